@@ -1,0 +1,23 @@
+cmake_minimum_required(VERSION 3.25)
+project(smalti LANGUAGES C CXX)
+
+option(SMALTI_BUILD_PYTHON "Build the Python extension" ON)
+option(SMALTI_BUILD_TESTS "Build the tests and benchmarks" OFF)
+set(SMALTI_SANITIZER "" CACHE STRING "A value for -fsanitize=, such as address or thread")
+
+include(cmake/Options.cmake)
+include(cmake/Dependencies.cmake)
+
+add_subdirectory(dialect)
+add_subdirectory(lowering)
+add_subdirectory(interp)
+add_subdirectory(tools)
+if(SMALTI_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
+if(SMALTI_BUILD_TESTS)
+  enable_testing()
+  include(cmake/Testing.cmake)
+  add_subdirectory(tests)
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,40 @@
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+
+# The extension shares a process with jaxlib's own MLIR, so it must export none of ours.
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+find_program(SMALTI_CCACHE ccache)
+if(SMALTI_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER
+      "${CMAKE_COMMAND}" -E env "CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}" "${SMALTI_CCACHE}")
+endif()
+
+# A TPU has no fused multiply-add, and results must not depend on the compiler's choices.
+add_compile_options(-Wall -Wextra -ffp-contract=off -ffunction-sections -fdata-sections)
+if(SMALTI_BUILD_TESTS)
+  add_compile_options(-Werror)
+endif()
+if(SMALTI_SANITIZER)
+  add_compile_options(-fsanitize=${SMALTI_SANITIZER} -fno-omit-frame-pointer -g1)
+  add_link_options(-fsanitize=${SMALTI_SANITIZER})
+endif()
+
+include(CheckLinkerFlag)
+check_linker_flag(CXX -fuse-ld=lld SMALTI_HAS_LLD)
+if(SMALTI_HAS_LLD AND NOT APPLE)
+  add_link_options(-fuse-ld=lld -Wl,--gc-sections)
+endif()
+
+include_directories("${PROJECT_SOURCE_DIR}")
+include_directories(SYSTEM "${PROJECT_BINARY_DIR}")  # TableGen's output

@@ -1,0 +1,71 @@
+// Runs a planned kernel. No MLIR is needed from here on.
+#ifndef SMALTI_INTERP_RUN_H_
+#define SMALTI_INTERP_RUN_H_
+
+#include <atomic>
+#include <bitset>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "dialect/chips.h"
+#include "interp/element_type.h"
+#include "interp/finding.h"
+
+namespace smalti::interp {
+
+struct Program;
+
+struct ArraySpec {
+  std::string name;
+  ElementType type;
+  std::vector<int64_t> shape;
+};
+
+// A kernel as its caller sees it. The operands are the grid's dynamic bounds (i32 scalars), then
+// the prefetched scalars, then the inputs.
+struct Signature {
+  std::string name;
+  std::vector<ArraySpec> operands;
+  std::vector<ArraySpec> results;
+};
+const Signature& SignatureOf(const Program& program);
+
+enum class Numerics : uint8_t { kTpu, kExact };
+
+// Indexed by FindingKind. `deadlock` and `unsupported` are reported whatever it holds, because the
+// kernel cannot go on.
+using CheckSet = std::bitset<static_cast<size_t>(FindingKind::kCount)>;
+CheckSet DefaultChecks();
+
+struct RunOptions {
+  const Chip* chip = nullptr;  // Required.
+  Numerics numerics = Numerics::kTpu;
+  CheckSet checks = DefaultChecks();
+  int threads = 1;
+  int32_t device_id = 0;
+  // The kernel stops soon after this turns true.
+  const std::atomic<bool>* interrupt = nullptr;
+  // Takes each line that the kernel prints. The default writes to standard output.
+  std::function<void(std::string_view)> print{};
+};
+
+struct RunResult {
+  std::vector<Finding> findings;
+  // Where the kernel was when it was interrupted; empty if it was not.
+  std::string interrupted_at;
+};
+
+// Arrays are dense and row-major, as SignatureOf describes them, with types narrower than a byte
+// packed as XLA packs them. A result may be the very memory of the operand that it aliases; no
+// other operand is ever written. Any number of threads may run one program at once.
+RunResult Run(const Program& program, std::span<const void* const> operands,
+              std::span<void* const> results, const RunOptions& options);
+
+}  // namespace smalti::interp
+
+#endif  // SMALTI_INTERP_RUN_H_

@@ -1,0 +1,45 @@
+// The SIMD kernels, for the best instruction set of this CPU. They accept any count and alignment,
+// touch nothing outside their arrays, and give the same bits on every instruction set, NaN payloads
+// apart. Strides count elements.
+#ifndef SMALTI_INTERP_SIMD_KERNELS_H_
+#define SMALTI_INTERP_SIMD_KERNELS_H_
+
+#include <cstddef>
+#include <cstdint>
+
+#include "interp/element_type.h"
+#include "interp/simd/lane_op.h"
+
+namespace smalti::interp {
+
+// `out` may be one of the operands. Operands past the op's arity are not read.
+using LaneKernel = void (*)(Lane* out, const Lane* a, const Lane* b, const Lane* c, int64_t count);
+LaneKernel KernelFor(LaneOp op);
+
+// Between stored form and lane form. Narrowing rounds floats to nearest even and truncates
+// integers; it undoes widening for every bit pattern, NaNs included.
+using WidenKernel = void (*)(Lane* out, const std::byte* stored, int64_t count);
+using NarrowKernel = void (*)(std::byte* stored, const Lane* in, int64_t count);
+WidenKernel WidenKernelFor(ElementType type);
+NarrowKernel NarrowKernelFor(ElementType type);
+
+void FillLanes(Lane* out, Lane value, int64_t count);
+
+// Reduces each of `rows` rows of `columns` >= 1 lanes to out[row], in an order that depends only on
+// `columns`. `op` is an addition, multiplication, minimum, maximum, and, or, or exclusive or.
+void ReduceRows(LaneOp op, Lane* out, const Lane* in, int64_t row_stride, int64_t rows,
+                int64_t columns);
+
+// out[column * out_stride + row] = in[row * in_stride + column], for elements of 1, 2 or 4 bytes.
+void Transpose(int element_bytes, std::byte* out, int64_t out_stride, const std::byte* in,
+               int64_t in_stride, int64_t rows, int64_t columns);
+
+// The index of the first element, of 2 or 4 bytes, whose bits are `pattern`; or `count`.
+int64_t FindPattern(int element_bytes, const std::byte* in, int64_t count, uint32_t pattern);
+
+// Such as "AVX3" or "NEON".
+const char* InstructionSetName();
+
+}  // namespace smalti::interp
+
+#endif  // SMALTI_INTERP_SIMD_KERNELS_H_
