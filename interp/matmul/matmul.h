@@ -39,6 +39,13 @@ struct MatmulProblem {
 // Each run of 128 products along k is summed from zero, and those sums are added to the result in
 // order. So an element's bits depend only on its row and column of the operands: not on m, n, the
 // strides, or whether an operand that bf16 holds exactly arrives as bf16 or as f32.
+//
+// Nor do they depend on the instruction set, NaN payloads apart: a run is a chain of fused
+// multiply-adds in the order 1, 0, 3, 2, ..., as x86's bf16 instruction has it. In kBf16x3 the
+// chain passes over the run three times: high x high, high x low, low x high.
+//
+// Integer sums wrap. An integer beside a float operand is converted to f32. `out` must not overlap
+// an operand.
 void Matmul(const MatmulProblem& problem);
 
 }  // namespace smalti::interp

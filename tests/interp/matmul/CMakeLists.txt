@@ -1,0 +1,1 @@
+smalti_test(matmul_test model.cc numerics_test.cc sweep_test.cc LINK smalti_matmul smalti_highway)

@@ -1,0 +1,48 @@
+#include "bench/matmul/peak.h"
+
+namespace smalti::bench {
+namespace {
+
+constexpr int kRounds = 200'000;
+constexpr int kChains = 14;  // Enough to hide the latency on x86, in its 16 registers.
+
+// In assembly, so that the compiler can neither drop nor merge the independent chains.
+#define SMALTI_CHAINS(instruction) \
+  ".irp i,0,1,2,3,4,5,6,7,8,9,10,11,12,13\n" instruction "\n.endr\n"
+
+template <typename Loop>
+double Rate(int operations, Loop loop) {
+  const double start = ThreadSeconds();
+  loop(kRounds);
+  return 1.0 * kRounds * kChains * operations / (ThreadSeconds() - start);
+}
+
+#ifdef __x86_64__
+#define SMALTI_LOOP(instruction)                                                                 \
+  [](long rounds) {                                                                              \
+    asm volatile("vzeroall\n1:\n" SMALTI_CHAINS(instruction) "dec %0\njnz 1b\nvzeroupper"        \
+                 : "+r"(rounds)                                                                  \
+                 :                                                                               \
+                 : "cc", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", \
+                   "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15");                \
+  }
+#endif
+
+}  // namespace
+
+double MeasurePeak(std::string_view path, [[maybe_unused]] bool bf16) {
+#ifdef __x86_64__
+  if (path == "AVX3_BF16" && bf16) {
+    return Rate(64, SMALTI_LOOP("vdpbf16ps %%zmm14,%%zmm15,%%zmm\\i"));
+  }
+  if (path.starts_with("AVX3")) {
+    return Rate(32, SMALTI_LOOP("vfmadd231ps %%zmm14,%%zmm15,%%zmm\\i"));
+  }
+  if (path == "AVX2") return Rate(16, SMALTI_LOOP("vfmadd231ps %%ymm14,%%ymm15,%%ymm\\i"));
+#else
+  static_cast<void>(path);
+#endif
+  return 0;
+}
+
+}  // namespace smalti::bench

@@ -1,0 +1,115 @@
+// What the blocking in matmul.cc needs from an instruction set.
+//
+// Kernels multiply 32-bit words. A word holds one f32 or i32, or two 16-bit elements that are
+// neighbours along k. A line is a row of the left operand or a column of the right one, and depth
+// runs along k. An odd depth is padded with a zero in both operands.
+#ifndef SMALTI_INTERP_MATMUL_KERNELS_H_
+#define SMALTI_INTERP_MATMUL_KERNELS_H_
+
+#include <cstddef>
+#include <cstdint>
+
+#include "interp/element_type.h"
+#include "interp/matmul/matmul.h"
+
+namespace smalti::interp::matmul {
+
+// Six rows of four vectors, with their operands, fill 32 registers; of two vectors, 16.
+inline constexpr int kTileRows = 6;
+// The lanes of a vector and the columns of a panel divide these, on every instruction set.
+inline constexpr int64_t kMaxLanes = 16;
+inline constexpr int64_t kMaxPanelColumns = 64;
+
+// Part of an operand. Strides count elements.
+struct Block {
+  const std::byte* data;
+  ElementType type;
+  int64_t line_stride;
+  int64_t depth_stride;
+  int64_t lines;
+  int64_t depth;
+
+  Block Slice(int64_t first_line, int64_t line_count, int64_t first_depth,
+              int64_t depth_count) const {
+    const int64_t offset = first_line * line_stride + first_depth * depth_stride;
+    return {.data = data + offset * StoredBytes(type),
+            .type = type,
+            .line_stride = line_stride,
+            .depth_stride = depth_stride,
+            .lines = line_count,
+            .depth = depth_count};
+  }
+};
+
+// Turns a block, one of whose strides is 1, into words. It may write up to the next multiple of
+// kMaxLanes lines and of 2 * kMaxLanes words. For the right operand, `out` and `stride` are aligned
+// for vectors.
+//   left:  out[line * stride + word]
+//   right: out[line / panel_columns * stride + word * panel_columns + line % panel_columns]
+using PackKernel = void (*)(const Block& block, Lane* out, int64_t stride);
+
+// Up to kTileRows rows of words, times a right operand that is packed or still in its array.
+struct Strip {
+  const std::byte* lhs;
+  int64_t lhs_row_bytes;
+  const std::byte* rhs;
+  int64_t rhs_depth_bytes;  // Between rows of words, or of elements.
+  int64_t rhs_panel_bytes;
+  Lane* out;
+  int64_t out_row_stride;
+  int64_t rows;
+  int64_t columns;
+  int64_t words;
+  int64_t run_words;  // So many are summed from zero, then added to `out`.
+  bool accumulate;
+};
+using MultiplyKernel = void (*)(const Strip& strip);
+
+// For operands of one element type.
+struct SourceKernels {
+  ElementType type;
+  bool holds_words;  // Elements that are neighbours along k need no conversion.
+  PackKernel pack_lhs;
+  PackKernel pack_rhs;
+  // Converts the right operand as it goes. Needs contiguous rows, an even depth and whole vectors.
+  // Null for integers.
+  MultiplyKernel multiply_unpacked;
+};
+
+// One way to form products.
+struct Arithmetic {
+  int64_t elements_per_word;
+  int64_t panel_columns;
+  MultiplyKernel multiply;
+  SourceKernels wide;    // f32 or i32. Types with no kernels of their own are widened to this.
+  SourceKernels narrow;  // bf16 or i8.
+};
+
+// The parts of an f32 in a bf16x3 product. An infinity or NaN is all in kHigh; in the other parts
+// it is zero, or it would meet zeros and opposite signs there.
+enum class Part : uint8_t { kWhole, kHigh, kFiniteHigh, kLow };
+
+// In place, on a multiple of kMaxLanes lanes, while subnormals flush.
+using SplitKernel = void (*)(Part part, Lane* lanes, int64_t count);
+
+struct Kernels {
+  const char* name;
+  SplitKernel split;
+  Arithmetic f32;
+  Arithmetic bf16;  // Only while subnormals flush.
+  Arithmetic i32;
+  Arithmetic i16;  // For integers of up to 16 bits.
+};
+
+// For Highway's best target.
+const Kernels& HighwayKernels();
+// Null if this CPU lacks the instructions.
+const Kernels* Avx512Bf16Kernels();
+// What Matmul uses.
+const Kernels& BestKernels();
+
+void MatmulWith(const Kernels& kernels, const MatmulProblem& problem);
+
+}  // namespace smalti::interp::matmul
+
+#endif  // SMALTI_INTERP_MATMUL_KERNELS_H_

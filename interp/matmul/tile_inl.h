@@ -1,0 +1,157 @@
+// The micro-kernel: a tile of sums that stays in registers for one run along k.
+//
+// A Product has Sum (a lane's type), kIsFloat, kElementsPerWord and Add(sum, lhs, rhs), which adds
+// the products of two vectors of words to `sum`.
+#if defined(SMALTI_INTERP_MATMUL_TILE_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef SMALTI_INTERP_MATMUL_TILE_INL_H_
+#undef SMALTI_INTERP_MATMUL_TILE_INL_H_
+#else
+#define SMALTI_INTERP_MATMUL_TILE_INL_H_
+#endif
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "hwy/cache_control.h"
+#include "hwy/highway.h"
+#include "interp/matmul/kernels.h"
+#include "interp/matmul/readers_inl.h"
+
+// Arrays of vectors stay in registers only if every loop over them is unrolled.
+#ifndef SMALTI_UNROLL
+#ifdef __clang__
+#define SMALTI_UNROLL _Pragma("unroll")
+#else
+#define SMALTI_UNROLL _Pragma("GCC unroll 16")
+#endif
+#endif
+
+HWY_BEFORE_NAMESPACE();
+namespace smalti::interp::matmul::HWY_NAMESPACE {
+
+// AVX-512 and aarch64 have 32 vector registers.
+inline constexpr int kPanelVectors = kLanes == 16 || HWY_ARCH_ARM_A64 ? 4 : 2;
+inline constexpr int64_t kPanelColumns = kPanelVectors * kLanes;
+static_assert(kMaxLanes % kLanes == 0 && kMaxPanelColumns % kPanelColumns == 0);
+
+template <typename Product, typename Reader, int kRows, int kVectors>
+class Tile {
+ public:
+  static HWY_INLINE void Multiply(const Strip& strip, const std::byte* rhs, Lane* out,
+                                  int64_t out_row_stride) {
+    const std::byte* lhs = strip.lhs;
+    const int64_t lhs_row_bytes = strip.lhs_row_bytes;
+    const int64_t rhs_depth_bytes = strip.rhs_depth_bytes;
+    const int64_t rhs_word_bytes = rhs_depth_bytes * Reader::kElementsPerWord;
+    Prefetch(out, out_row_stride);
+    for (int64_t done = 0; done < strip.words; done += strip.run_words) {
+      Tile tile;
+      const std::byte* end = lhs + std::min(strip.run_words, strip.words - done) * sizeof(Lane);
+      do {
+        // The second product of a pair goes first, because vdpbf16ps has it so.
+        SMALTI_UNROLL for (int word = kWordsPerPair - 1; word >= 0; --word) {
+          tile.AddProducts(lhs + word * sizeof(Lane), lhs_row_bytes, rhs + word * rhs_word_bytes,
+                           rhs_depth_bytes);
+        }
+        lhs += kWordsPerPair * sizeof(Lane);
+        rhs += kWordsPerPair * rhs_word_bytes;
+      } while (lhs != end);
+      if (strip.accumulate || done > 0) {
+        tile.template Store<true>(out, out_row_stride);
+      } else {
+        tile.template Store<false>(out, out_row_stride);
+      }
+    }
+  }
+
+ private:
+  using SumTag = hn::Rebind<typename Product::Sum, WordTag>;
+  static constexpr int kWordsPerPair = 2 / Product::kElementsPerWord;
+
+  HWY_INLINE Tile() { SMALTI_UNROLL for (auto& sum : sums_) sum = hn::Zero(SumTag()); }
+
+  static HWY_INLINE void Prefetch(const Lane* out, int64_t row_stride) {
+    SMALTI_UNROLL for (int row = 0; row < kRows; ++row, out += row_stride) {
+      SMALTI_UNROLL for (int column = 0; column < kVectors * kLanes; column += 16) {
+        hwy::Prefetch(out + column);
+      }
+    }
+  }
+
+  HWY_INLINE void AddProducts(const std::byte* lhs, int64_t lhs_row_bytes, const std::byte* rhs,
+                              int64_t rhs_depth_bytes) {
+    Words right[kVectors];
+    SMALTI_UNROLL for (int i = 0; i < kVectors; ++i) {
+      right[i] =
+          Reader::Across(rhs + i * kLanes * sizeof(typename Reader::Element), rhs_depth_bytes);
+    }
+    SMALTI_UNROLL for (int row = 0; row < kRows; ++row) {
+      uint32_t word = 0;
+      std::memcpy(&word, lhs + row * lhs_row_bytes, sizeof(word));
+      const Words left = hn::Set(WordTag(), word);
+      SMALTI_UNROLL for (int i = 0; i < kVectors; ++i) {
+        auto& sum = sums_[row * kVectors + i];
+        sum = Product::Add(sum, left, right[i]);
+      }
+    }
+  }
+
+  template <bool kAdd>
+  HWY_INLINE void Store(Lane* out, int64_t row_stride) const {
+    const WordTag d;
+    SMALTI_UNROLL for (int row = 0; row < kRows; ++row, out += row_stride) {
+      SMALTI_UNROLL for (int i = 0; i < kVectors; ++i) {
+        auto sum = sums_[row * kVectors + i];
+        if (kAdd) sum = hn::Add(hn::BitCast(SumTag(), hn::LoadU(d, out + i * kLanes)), sum);
+        hn::StoreU(hn::BitCast(d, sum), d, out + i * kLanes);
+      }
+    }
+  }
+
+  hn::Vec<SumTag> sums_[kRows * kVectors];
+};
+
+inline HWY_NOINLINE void CopyLanes(Lane* to, int64_t to_stride, const Lane* from,
+                                   int64_t from_stride, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row) {
+    std::memcpy(to + row * to_stride, from + row * from_stride, columns * sizeof(Lane));
+  }
+}
+
+template <typename Product, typename Reader, int kRows>
+HWY_NOINLINE void MultiplyRows(const Strip& strip) {
+  const std::byte* rhs = strip.rhs;
+  const int64_t stride = strip.out_row_stride;
+  int64_t column = 0;
+  for (; column + kPanelColumns <= strip.columns; column += kPanelColumns) {
+    Tile<Product, Reader, kRows, kPanelVectors>::Multiply(strip, rhs, strip.out + column, stride);
+    rhs += strip.rhs_panel_bytes;
+  }
+  for (; column < strip.columns; column += kLanes) {
+    Lane* out = strip.out + column;
+    const int64_t left = strip.columns - column;
+    const bool partial = left < kLanes;
+    Lane edge[kRows * kLanes] = {};
+    if (partial && strip.accumulate) CopyLanes(edge, kLanes, out, stride, kRows, left);
+    Tile<Product, Reader, kRows, 1>::Multiply(strip, rhs, partial ? edge : out,
+                                              partial ? kLanes : stride);
+    if (partial) CopyLanes(out, stride, edge, kLanes, kRows, left);
+    rhs += kLanes * sizeof(typename Reader::Element);
+  }
+}
+
+template <typename Product, typename Reader>
+void Multiply(const Strip& strip) {
+  static constexpr MultiplyKernel kByRows[kTileRows] = {
+      MultiplyRows<Product, Reader, 1>, MultiplyRows<Product, Reader, 2>,
+      MultiplyRows<Product, Reader, 3>, MultiplyRows<Product, Reader, 4>,
+      MultiplyRows<Product, Reader, 5>, MultiplyRows<Product, Reader, 6>};
+  kByRows[strip.rows - 1](strip);
+}
+
+}  // namespace smalti::interp::matmul::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif  // SMALTI_INTERP_MATMUL_TILE_INL_H_
