@@ -55,6 +55,10 @@ struct FloatFormat {
     if (specials == Specials::kIeee) return sign_bit() - (1U << mantissa_bits) - 1;
     return sign_bit() - (specials == Specials::kNanIsAllOnes ? 2 : 1);
   }
+  // Where there is one, the next pattern is the infinity or the NaN.
+  constexpr uint32_t overflow() const {
+    return largest_finite() + (specials == Specials::kNone ? 0 : 1);
+  }
 };
 
 inline constexpr FloatFormat kF4E2M1Fn = {2, 1, 1, Specials::kNone};
@@ -62,6 +66,14 @@ inline constexpr FloatFormat kF8E4M3Fn = {4, 3, 7, Specials::kNanIsAllOnes};
 inline constexpr FloatFormat kF8E4M3B11Fnuz = {4, 3, 11, Specials::kNanIsNegativeZero};
 inline constexpr FloatFormat kF8E5M2 = {5, 2, 15, Specials::kIeee};
 inline constexpr FloatFormat kF16 = {5, 10, 15, Specials::kIeee};
+
+// For the five types above.
+constexpr FloatFormat FormatOf(ElementType type) {
+  if (type == ElementType::kF4E2M1Fn) return kF4E2M1Fn;
+  if (type == ElementType::kF8E4M3Fn) return kF8E4M3Fn;
+  if (type == ElementType::kF8E4M3B11Fnuz) return kF8E4M3B11Fnuz;
+  return type == ElementType::kF8E5M2 ? kF8E5M2 : kF16;
+}
 
 template <FloatFormat format>
 constexpr Lane Decode(uint32_t stored) {
@@ -89,7 +101,7 @@ constexpr uint32_t EncodeNan(uint32_t sign, Lane lane) {
   // The payload survives where it can, so that encoding undoes decoding.
   const uint32_t payload = (lane & (kImplicitBit - 1)) >> (kMantissaBits - format.mantissa_bits);
   const uint32_t quiet = 1U << (format.mantissa_bits - 1);
-  return sign | (format.largest_finite() + 1) | (payload != 0 ? payload : quiet);
+  return sign | format.overflow() | (payload != 0 ? payload : quiet);
 }
 
 template <FloatFormat format>
@@ -105,12 +117,8 @@ constexpr uint32_t Encode(Lane lane) {
   const uint32_t magnitude = (std::max(0, exponent - 1) << format.mantissa_bits) +
                              ShiftRightToNearestEven(significand, std::min(shift, 31));
 
-  if (magnitude > format.largest_finite()) {
-    // Where there is one, the next pattern is the infinity or the NaN.
-    return sign | (format.largest_finite() + (format.specials == Specials::kNone ? 0 : 1));
-  }
   if (magnitude == 0 && format.specials == Specials::kNanIsNegativeZero) return 0;
-  return sign | magnitude;
+  return sign | std::min(magnitude, format.overflow());
 }
 
 // f8E8M0FNU is an exponent alone: no sign, no zero, and its least value is an f32 subnormal.

@@ -1,0 +1,91 @@
+// Arrays between stored form and lane form.
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <utility>
+
+#include "interp/simd/kernels.h"
+#include "interp/simd/scalar_formats.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "interp/simd/conversion.cc"
+#include "hwy/foreach_target.h"
+// Headers that are compiled once for each target must come after that one.
+#include "interp/simd/formats_inl.h"
+#include "interp/simd/stored_inl.h"
+#include "interp/simd/vector_inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace smalti::interp::HWY_NAMESPACE {
+namespace {
+
+template <ElementType type>
+using Stored = hwy::UnsignedFromSize<StoredBytes(type)>;
+
+template <ElementType type>
+HWY_INLINE LaneVec LoadWidened(const std::byte* stored, int64_t index) {
+  const auto elements = LoadElements(hn::Rebind<Stored<type>, LaneTag>(), stored, index);
+  if constexpr (type == ElementType::kI8 || type == ElementType::kI16) {
+    return AsLanes(PromoteTo(IntTag(), AsInts(elements)));
+  } else {
+    return Widen<type>(PromoteTo(LaneTag(), elements));
+  }
+}
+
+template <ElementType type>
+void WidenArray(Lane* out, const std::byte* stored, int64_t count) {
+  int64_t i = 0;
+  if constexpr (StoredBytes(type) == sizeof(Lane)) {
+    if (count > 0) std::memmove(out, stored, count * sizeof(Lane));
+    return;
+  } else if constexpr (!kPortable) {
+    HWY_UNROLL(4)
+    for (; i + kLanes <= count; i += kLanes)
+      StoreU(LoadWidened<type>(stored, i), LaneTag(), out + i);
+  }
+  for (; i < count; ++i) out[i] = WidenScalar(type, LoadElement<Stored<type>>(stored, i));
+}
+
+template <ElementType type>
+void NarrowArray(std::byte* stored, const Lane* in, int64_t count) {
+  int64_t i = 0;
+  if constexpr (StoredBytes(type) == sizeof(Lane)) {
+    if (count > 0) std::memmove(stored, in, count * sizeof(Lane));
+    return;
+  } else if constexpr (!kPortable) {
+    const hn::Rebind<Stored<type>, LaneTag> tag;
+    HWY_UNROLL(4)
+    for (; i + kLanes <= count; i += kLanes) {
+      StoreElements(stored, i, TruncateTo(tag, Narrow<type>(LoadU(LaneTag(), in + i))));
+    }
+  }
+  for (; i < count; ++i) StoreElement<Stored<type>>(stored, i, NarrowScalar(type, in[i]));
+}
+
+template <class Types>
+struct Kernels;
+template <size_t... types>
+struct Kernels<std::index_sequence<types...>> {
+  static constexpr WidenKernel kWiden[] = {&WidenArray<static_cast<ElementType>(types)>...};
+  static constexpr NarrowKernel kNarrow[] = {&NarrowArray<static_cast<ElementType>(types)>...};
+};
+using AllKernels = Kernels<std::make_index_sequence<kElementTraits.size()>>;
+
+WidenKernel FindWiden(ElementType type) { return AllKernels::kWiden[static_cast<size_t>(type)]; }
+NarrowKernel FindNarrow(ElementType type) { return AllKernels::kNarrow[static_cast<size_t>(type)]; }
+
+}  // namespace
+}  // namespace smalti::interp::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace smalti::interp {
+
+HWY_EXPORT(FindWiden);
+HWY_EXPORT(FindNarrow);
+
+WidenKernel WidenKernelFor(ElementType type) { return HWY_DYNAMIC_DISPATCH(FindWiden)(type); }
+NarrowKernel NarrowKernelFor(ElementType type) { return HWY_DYNAMIC_DISPATCH(FindNarrow)(type); }
+
+}  // namespace smalti::interp
+#endif  // HWY_ONCE

@@ -1,0 +1,65 @@
+// The search for a bit pattern, tuned for arrays that do not hold it.
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+
+#include "interp/simd/kernels.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "interp/simd/find_pattern.cc"
+#include "hwy/foreach_target.h"
+// Headers that are compiled once for each target must come after that one.
+#include "interp/simd/stored_inl.h"
+#include "interp/simd/vector_inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace smalti::interp::HWY_NAMESPACE {
+namespace {
+
+// Advances from `index`, by `vectors` at a time, while none of them holds the pattern.
+template <int vectors, class T>
+HWY_INLINE int64_t SkipMismatches(const std::byte* in, int64_t index, int64_t count, T pattern) {
+  constexpr int64_t kWidth = kLanes * sizeof(Lane) / sizeof(T);
+  const hn::FixedTag<T, kWidth> tag;
+  const auto wanted = Set(tag, pattern);
+  for (; index + vectors * kWidth <= count; index += vectors * kWidth) {
+    auto found = Eq(LoadElements(tag, in, index), wanted);
+    for (int k = 1; k < vectors; ++k)
+      found = Or(found, Eq(LoadElements(tag, in, index + k * kWidth), wanted));
+    if (!AllFalse(tag, found)) break;
+  }
+  return index;
+}
+
+template <class T>
+int64_t Find(const std::byte* in, int64_t count, uint32_t pattern) {
+  if (pattern > std::numeric_limits<T>::max()) return count;
+  int64_t index = 0;
+  if constexpr (!kPortable) {
+    index = SkipMismatches<4, T>(in, index, count, pattern);
+    index = SkipMismatches<1, T>(in, index, count, pattern);
+  }
+  while (index < count && LoadElement<T>(in, index) != pattern) ++index;
+  return index;
+}
+
+int64_t FindAny(int element_bytes, const std::byte* in, int64_t count, uint32_t pattern) {
+  return element_bytes == 2 ? Find<uint16_t>(in, count, pattern)
+                            : Find<uint32_t>(in, count, pattern);
+}
+
+}  // namespace
+}  // namespace smalti::interp::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace smalti::interp {
+
+HWY_EXPORT(FindAny);
+
+int64_t FindPattern(int element_bytes, const std::byte* in, int64_t count, uint32_t pattern) {
+  return HWY_DYNAMIC_DISPATCH(FindAny)(element_bytes, in, count, pattern);
+}
+
+}  // namespace smalti::interp
+#endif  // HWY_ONCE
