@@ -48,6 +48,15 @@ struct Block {
 //   right: out[line / panel_columns * stride + word * panel_columns + line % panel_columns]
 using PackKernel = void (*)(const Block& block, Lane* out, int64_t stride);
 
+// Rows of the left operand's array that a later strip needs. They are prefetched a little at a
+// time, because a burst would stall on the cache's miss buffers.
+struct Upcoming {
+  const std::byte* data;
+  int64_t row_bytes;
+  int64_t rows;
+  int64_t pair_bytes;  // How far to move for each pair of products.
+};
+
 // Up to kTileRows rows of words, times a right operand that is packed or still in its array.
 struct Strip {
   const std::byte* lhs;
@@ -62,6 +71,7 @@ struct Strip {
   int64_t words;
   int64_t run_words;  // So many are summed from zero, then added to `out`.
   bool accumulate;
+  Upcoming upcoming;
 };
 using MultiplyKernel = void (*)(const Strip& strip);
 

@@ -16,9 +16,9 @@ namespace matmul {
 namespace {
 
 constexpr int64_t kRunDepth = 128;
-constexpr int64_t kBlockWords = 256;  // Along k. bf16x3 takes one run instead, of up to:
-constexpr int64_t kMaxBlockWords = 3 * kRunDepth;
-constexpr int64_t kRhsWords = 64 * 1024;       // Half of a small L2.
+constexpr int64_t kBlockWords = 256;               // Along k.
+constexpr int64_t kMaxBlockWords = 3 * kRunDepth;  // A block of bf16x3 is one run.
+constexpr int64_t kRhsWords = 64 * 1024;           // Half of a small L2.
 constexpr int64_t kSkinnyRhsWords = 4 * 1024;  // Half of L1, for a block that is used only twice.
 constexpr int64_t kSkinnyRows = 2 * kTileRows;
 constexpr int64_t kMaxBlockColumns = 1024;
@@ -106,7 +106,7 @@ class BlockedProduct {
   int64_t MultiplyUnpacked() {
     const SourceKernels* source = rhs_.direct();
     const int64_t columns = problem_.n / kMaxLanes * kMaxLanes;
-    if (problem_.m > kTileRows || source == nullptr || source->multiply_unpacked == nullptr ||
+    if (problem_.m > kSkinnyRows || source == nullptr || source->multiply_unpacked == nullptr ||
         rhs_.whole().line_stride != 1 || depth_ % 2 != 0 || columns == 0) {
       return 0;
     }
@@ -144,19 +144,30 @@ class BlockedProduct {
     const int64_t step = by_columns ? kTransposedRows : kSkinnyRows;
     strip_.columns = columns;
     for (int64_t row = 0; row < problem_.m; row += step) {
-      int64_t rows = std::min(step, problem_.m - row);
+      const int64_t rows = std::min(step, problem_.m - row);
       PrepareLhs(row, rows);
-      strip_.out = problem_.out + row * problem_.out_row_stride + column;
-      for (;;) {
+      const std::byte* lhs = strip_.lhs;
+      for (int64_t done = 0; done < rows; done += strip_.rows) {
         // Very short tiles wait for their own sums, so the last two share their rows evenly.
-        strip_.rows = rows <= kTileRows ? rows : std::min<int64_t>(kTileRows, (rows + 1) / 2);
+        const int64_t left = rows - done;
+        strip_.rows = left <= kTileRows ? left : std::min<int64_t>(kTileRows, (left + 1) / 2);
+        strip_.lhs = lhs + done * strip_.lhs_row_bytes;
+        strip_.out = problem_.out + (row + done) * problem_.out_row_stride + column;
+        if (!by_columns) strip_.upcoming = UpcomingRows(row + done + step);
         multiply(strip_);
-        rows -= strip_.rows;
-        if (rows == 0) break;
-        strip_.lhs += strip_.rows * strip_.lhs_row_bytes;
-        strip_.out += strip_.rows * problem_.out_row_stride;
       }
     }
+  }
+
+  Upcoming UpcomingRows(int64_t row) const {
+    if (row >= problem_.m) return {};
+    const Block block = lhs_.whole().Slice(row, std::min<int64_t>(kTileRows, problem_.m - row),
+                                           first_depth_, depth_);
+    const int bytes = StoredBytes(block.type);
+    return {.data = block.data,
+            .row_bytes = block.line_stride * bytes,
+            .rows = block.lines,
+            .pair_bytes = IsSplit(problem_) ? bytes : 2 * bytes};
   }
 
   void PrepareLhs(int64_t row, int64_t rows) {

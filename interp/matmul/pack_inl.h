@@ -190,7 +190,7 @@ template <typename Reader>
 void PackRhsAcross(const Block& block, Lane* out, int64_t stride) {
   const VectorGrid<Reader, false> grid(block);
   const int64_t groups = VectorCount(block.lines);
-  constexpr int kStep = 2;  // Never more than one word past the depth's end.
+  constexpr int kStep = 2;  // Neighbours in a panel, so that narrow panels fill whole cache lines.
   for (int64_t word = 0, words = WordCount<Reader>(block); word < words; word += kStep) {
     for (int64_t group = 0; group < groups; ++group) {
       Words v[kStep];
@@ -229,7 +229,7 @@ constexpr Arithmetic MakeArithmetic() {
   using enum ElementType;
   return {.elements_per_word = Product::kElementsPerWord,
           .panel_columns = kPanelColumns,
-          .multiply = Multiply<Product, WordReader>,
+          .multiply = Multiply<Product, PanelReader>,
           .wide = MakeSourceKernels<Product, WideReader>(Product::kIsFloat ? kF32 : kI32),
           .narrow = MakeSourceKernels<Product, NarrowReader>(Product::kIsFloat ? kBf16 : kI8)};
 }

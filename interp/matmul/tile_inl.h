@@ -13,8 +13,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
-#include "hwy/cache_control.h"
 #include "hwy/highway.h"
 #include "interp/matmul/kernels.h"
 #include "interp/matmul/readers_inl.h"
@@ -36,24 +36,31 @@ inline constexpr int kPanelVectors = kLanes == 16 || HWY_ARCH_ARM_A64 ? 4 : 2;
 inline constexpr int64_t kPanelColumns = kPanelVectors * kLanes;
 static_assert(kMaxLanes % kLanes == 0 && kMaxPanelColumns % kPanelColumns == 0);
 
+// Reads a right operand that is packed.
+struct PanelReader : WordReader {};
+
 template <typename Product, typename Reader, int kRows, int kVectors>
 class Tile {
  public:
-  static HWY_INLINE void Multiply(const Strip& strip, const std::byte* rhs, Lane* out,
-                                  int64_t out_row_stride) {
+  // `index` counts the strip's tiles.
+  static HWY_INLINE void Multiply(const Strip& strip, int64_t index, const std::byte* rhs,
+                                  Lane* out, int64_t out_row_stride) {
     const std::byte* lhs = strip.lhs;
-    const int64_t lhs_row_bytes = strip.lhs_row_bytes;
-    const int64_t rhs_depth_bytes = strip.rhs_depth_bytes;
-    const int64_t rhs_word_bytes = rhs_depth_bytes * Reader::kElementsPerWord;
-    Prefetch(out, out_row_stride);
+    const int64_t rhs_word_bytes = strip.rhs_depth_bytes * Reader::kElementsPerWord;
+    Upcoming upcoming = ShareOf(strip, index);
+    if (strip.accumulate) PrefetchResult(out, out_row_stride);
     for (int64_t done = 0; done < strip.words; done += strip.run_words) {
       Tile tile;
       const std::byte* end = lhs + std::min(strip.run_words, strip.words - done) * sizeof(Lane);
       do {
         // The second product of a pair goes first, because vdpbf16ps has it so.
         SMALTI_UNROLL for (int word = kWordsPerPair - 1; word >= 0; --word) {
-          tile.AddProducts(lhs + word * sizeof(Lane), lhs_row_bytes, rhs + word * rhs_word_bytes,
-                           rhs_depth_bytes);
+          tile.AddProducts(strip, lhs + word * sizeof(Lane), rhs + word * rhs_word_bytes);
+        }
+        if constexpr (kPacked) {
+          PrefetchLhs(upcoming);
+        } else {
+          PrefetchNextTile(rhs, strip.rhs_depth_bytes);
         }
         lhs += kWordsPerPair * sizeof(Lane);
         rhs += kWordsPerPair * rhs_word_bytes;
@@ -68,28 +75,59 @@ class Tile {
 
  private:
   using SumTag = hn::Rebind<typename Product::Sum, WordTag>;
+  static constexpr bool kPacked = std::is_same_v<Reader, PanelReader>;
   static constexpr int kWordsPerPair = 2 / Product::kElementsPerWord;
+  static constexpr int64_t kVectorBytes = kLanes * sizeof(typename Reader::Element);
+  static constexpr int64_t kCacheLine = 64;
+  // A strip has few wide tiles, so each of them must fetch more.
+  static constexpr int kUpcomingRows = kPanelColumns == kMaxPanelColumns ? 2 : 1;
 
   HWY_INLINE Tile() { SMALTI_UNROLL for (auto& sum : sums_) sum = hn::Zero(SumTag()); }
 
-  static HWY_INLINE void Prefetch(const Lane* out, int64_t row_stride) {
+  static HWY_INLINE Upcoming ShareOf(const Strip& strip, int64_t index) {
+    Upcoming share = strip.upcoming;
+    if ((index + 1) * kUpcomingRows > share.rows) return {strip.lhs, 0, 0, 0};
+    share.data += index * kUpcomingRows * share.row_bytes;
+    return share;
+  }
+
+  static HWY_INLINE void PrefetchToL2(const std::byte* p) { __builtin_prefetch(p, 0, 2); }
+
+  static HWY_INLINE void PrefetchLhs(Upcoming& upcoming) {
+    SMALTI_UNROLL for (int row = 0; row < kUpcomingRows; ++row) {
+      PrefetchToL2(upcoming.data + row * upcoming.row_bytes);
+    }
+    upcoming.data += upcoming.pair_bytes;
+  }
+
+  // The CPU's own prefetcher does not follow a walk down the columns of a wide array.
+  static HWY_INLINE void PrefetchNextTile(const std::byte* rhs, int64_t row_bytes) {
+    constexpr int64_t kBytes = kVectors * kVectorBytes;
+    rhs += std::max(kBytes, 2 * kCacheLine);
+    SMALTI_UNROLL for (int64_t byte = 0; byte < kBytes; byte += kCacheLine) {
+      PrefetchToL2(rhs + byte);
+      PrefetchToL2(rhs + row_bytes + byte);
+    }
+  }
+
+  static HWY_INLINE void PrefetchResult(const Lane* out, int64_t row_stride) {
     SMALTI_UNROLL for (int row = 0; row < kRows; ++row, out += row_stride) {
-      SMALTI_UNROLL for (int column = 0; column < kVectors * kLanes; column += 16) {
-        hwy::Prefetch(out + column);
+      SMALTI_UNROLL for (int i = 0; i < kVectors * kLanes; i += kCacheLine / sizeof(Lane)) {
+        __builtin_prefetch(out + i);
       }
     }
   }
 
-  HWY_INLINE void AddProducts(const std::byte* lhs, int64_t lhs_row_bytes, const std::byte* rhs,
-                              int64_t rhs_depth_bytes) {
+  HWY_INLINE void AddProducts(const Strip& strip, const std::byte* lhs, const std::byte* rhs) {
+    const int64_t panel_bytes = kPacked ? strip.rhs_panel_bytes : kPanelVectors * kVectorBytes;
     Words right[kVectors];
     SMALTI_UNROLL for (int i = 0; i < kVectors; ++i) {
-      right[i] =
-          Reader::Across(rhs + i * kLanes * sizeof(typename Reader::Element), rhs_depth_bytes);
+      const int64_t offset = i / kPanelVectors * panel_bytes + i % kPanelVectors * kVectorBytes;
+      right[i] = Reader::Across(rhs + offset, strip.rhs_depth_bytes);
     }
     SMALTI_UNROLL for (int row = 0; row < kRows; ++row) {
       uint32_t word = 0;
-      std::memcpy(&word, lhs + row * lhs_row_bytes, sizeof(word));
+      std::memcpy(&word, lhs + row * strip.lhs_row_bytes, sizeof(word));
       const Words left = hn::Set(WordTag(), word);
       SMALTI_UNROLL for (int i = 0; i < kVectors; ++i) {
         auto& sum = sums_[row * kVectors + i];
@@ -120,22 +158,36 @@ inline HWY_NOINLINE void CopyLanes(Lane* to, int64_t to_stride, const Lane* from
   }
 }
 
+// Goes on from `column` while tiles of kPanels panels fit, and returns where it stopped.
+template <typename Product, typename Reader, int kRows, int kPanels>
+HWY_INLINE int64_t MultiplyPanels(const Strip& strip, int64_t column) {
+  constexpr int64_t kColumns = kPanels * kPanelColumns;
+  for (; column + kColumns <= strip.columns; column += kColumns) {
+    const int64_t panel = column / kPanelColumns;
+    Tile<Product, Reader, kRows, kPanels * kPanelVectors>::Multiply(
+        strip, panel, strip.rhs + panel * strip.rhs_panel_bytes, strip.out + column,
+        strip.out_row_stride);
+  }
+  return column;
+}
+
 template <typename Product, typename Reader, int kRows>
 HWY_NOINLINE void MultiplyRows(const Strip& strip) {
-  const std::byte* rhs = strip.rhs;
-  const int64_t stride = strip.out_row_stride;
+  // It takes eight sums to hide the latency of two FMA units, so the shortest tiles are wider.
+  constexpr int kPanels = 8 / (kRows * kPanelVectors);
   int64_t column = 0;
-  for (; column + kPanelColumns <= strip.columns; column += kPanelColumns) {
-    Tile<Product, Reader, kRows, kPanelVectors>::Multiply(strip, rhs, strip.out + column, stride);
-    rhs += strip.rhs_panel_bytes;
-  }
+  if constexpr (kPanels > 1) column = MultiplyPanels<Product, Reader, kRows, kPanels>(strip, 0);
+  column = MultiplyPanels<Product, Reader, kRows, 1>(strip, column);
+  const int64_t panel = column / kPanelColumns;
+  const std::byte* rhs = strip.rhs + panel * strip.rhs_panel_bytes;
+  const int64_t stride = strip.out_row_stride;
   for (; column < strip.columns; column += kLanes) {
     Lane* out = strip.out + column;
     const int64_t left = strip.columns - column;
     const bool partial = left < kLanes;
     Lane edge[kRows * kLanes] = {};
     if (partial && strip.accumulate) CopyLanes(edge, kLanes, out, stride, kRows, left);
-    Tile<Product, Reader, kRows, 1>::Multiply(strip, rhs, partial ? edge : out,
+    Tile<Product, Reader, kRows, 1>::Multiply(strip, panel, rhs, partial ? edge : out,
                                               partial ? kLanes : stride);
     if (partial) CopyLanes(out, stride, edge, kLanes, kRows, left);
     rhs += kLanes * sizeof(typename Reader::Element);
