@@ -1,0 +1,1 @@
+smalti_benchmark(simd_benchmark kernels_benchmark.cc LINK smalti_simd smalti_highway)

@@ -17,6 +17,7 @@ namespace smalti::interp::HWY_NAMESPACE {
 using enum LaneOp;
 
 // Of equal operands x86 returns the second, so asking in both orders settles the sign of a zero.
+// The bits of two different NaNs might combine to an infinity.
 template <class V>
 HWY_INLINE V Larger(V x, V y) {
   return And(Max(x, y), Max(y, x));
@@ -42,8 +43,8 @@ HWY_INLINE V FloatArithmetic(V x, V y) {
   if constexpr (op == kDivF) return x / y;
   if constexpr (op == kMaximumF) return IfThenElse(AreOrdered(x, y), Larger(x, y), x + y);
   if constexpr (op == kMinimumF) return IfThenElse(AreOrdered(x, y), Smaller(x, y), x + y);
-  if constexpr (op == kMaxNumF) return Larger(NumberOr(x, y), NumberOr(y, x));
-  if constexpr (op == kMinNumF) return Smaller(NumberOr(x, y), NumberOr(y, x));
+  if constexpr (op == kMaxNumF) return Larger(NumberOr(x, y), NumberOr(y, NumberOr(x, y)));
+  if constexpr (op == kMinNumF) return Smaller(NumberOr(x, y), NumberOr(y, NumberOr(x, y)));
   if constexpr (op == kFloor) return Floor(x);
   if constexpr (op == kCeil) return Ceil(x);
   if constexpr (op == kTrunc) return Trunc(x);
