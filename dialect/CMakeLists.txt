@@ -1,0 +1,26 @@
+add_library(smalti_chips STATIC chips.cc)
+
+find_program(SMALTI_TBLGEN mlir-tblgen HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
+set(records base.td debug_ops.td kernel_ops.td memory_ops.td ops.td sync_ops.td vector_ops.td)
+list(TRANSFORM MLIR_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE includes)
+
+# generate(OUTPUT RECORDS FLAGS...) runs TableGen, and adds OUTPUT to `generated`.
+macro(generate output input)
+  add_custom_command(
+    OUTPUT ${output}
+    COMMAND ${SMALTI_TBLGEN} ${ARGN} -I${PROJECT_SOURCE_DIR} ${includes} --write-if-changed
+            ${CMAKE_CURRENT_SOURCE_DIR}/${input} -o ${output}
+    DEPENDS ${records})
+  list(APPEND generated ${output})
+endmacro()
+generate(dialect.h.inc base.td -gen-dialect-decls)
+generate(dialect.cc.inc base.td -gen-dialect-defs)
+generate(enums.h.inc base.td -gen-enum-decls)
+generate(enums.cc.inc base.td -gen-enum-defs)
+generate(types.h.inc base.td -gen-typedef-decls)
+generate(types.cc.inc base.td -gen-typedef-defs)
+generate(interfaces.h.inc base.td -gen-op-interface-decls)
+generate(interfaces.cc.inc base.td -gen-op-interface-defs)
+generate(ops.h.inc ops.td -gen-op-decls)
+generate(ops.cc.inc ops.td -gen-op-defs)
+add_custom_target(smalti_dialect_generated DEPENDS ${generated})

@@ -1,0 +1,143 @@
+// The dialect, with its types, enums and interfaces.
+#ifndef SMALTI_DIALECT_BASE_TD
+#define SMALTI_DIALECT_BASE_TD
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/BuiltinTypeInterfaces.td"
+include "mlir/IR/EnumAttr.td"
+include "mlir/IR/OpAsmInterface.td"
+include "mlir/IR/OpBase.td"
+include "mlir/Interfaces/ControlFlowInterfaces.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Smalti_Dialect : Dialect {
+  let name = "smalti";
+  let cppNamespace = "::smalti";
+  let summary = "Block kernels for TPUs";
+  let useDefaultTypePrinterParser = 1;
+  let hasOperationAttrVerify = 1;
+}
+
+class Smalti_Op<string mnemonic, list<Trait> traits = []> : Op<Smalti_Dialect, mnemonic, traits>;
+
+// Enums
+
+class Smalti_Enum<string name, string summary, list<I32EnumAttrCase> cases>
+    : I32EnumAttr<name, summary, cases> {
+  let cppNamespace = "::smalti";
+}
+
+def Smalti_MemorySpace : Smalti_Enum<"MemorySpace", "a memory space", [
+  I32EnumAttrCase<"Hbm", 0, "hbm">,
+  I32EnumAttrCase<"Any", 1, "any">,
+  I32EnumAttrCase<"Host", 2, "host">,
+  I32EnumAttrCase<"Vmem", 3, "vmem">,
+  I32EnumAttrCase<"Smem", 4, "smem">,
+  I32EnumAttrCase<"Cmem", 5, "cmem">,
+  I32EnumAttrCase<"Semaphore", 6, "semaphore">]>;
+
+def Smalti_AxisSemantics : Smalti_Enum<"AxisSemantics", "how a grid axis may run", [
+  I32EnumAttrCase<"Arbitrary", 0, "arbitrary">,
+  I32EnumAttrCase<"Parallel", 1, "parallel">,
+  I32EnumAttrCase<"CoreParallel", 2, "core_parallel">]>;
+
+def Smalti_DmaSide : Smalti_Enum<"DmaSide", "one end of a DMA", [
+  I32EnumAttrCase<"Source", 0, "source">,
+  I32EnumAttrCase<"Target", 1, "target">]>;
+
+def Smalti_Precision : Smalti_Enum<"Precision", "a matmul's precision", [
+  I32EnumAttrCase<"Default", 0, "default">,
+  I32EnumAttrCase<"High", 1, "high">,
+  I32EnumAttrCase<"Highest", 2, "highest">]>;
+
+def Smalti_Extremum : Smalti_Enum<"Extremum", "max or min", [
+  I32EnumAttrCase<"Max", 0, "max">,
+  I32EnumAttrCase<"Min", 1, "min">]>;
+
+def Smalti_Count : TypedSignlessIntegerAttrBase<I64, "int64_t", "an integer from 0 to 2^31 - 1"> {
+  let predicate = And<[I64Attr.predicate,
+                       CPred<"::llvm::cast<::mlir::IntegerAttr>($_self).getValue().isIntN(31)">]>;
+  let convertFromStorage = "$_self.getInt()";
+}
+
+// Types
+
+def Smalti_SemaphoreType : TypeDef<Smalti_Dialect, "Semaphore"> {
+  let mnemonic = "semaphore";
+  let summary = "a counter, as the element of a ref";
+}
+
+def Smalti_DmaSemaphoreType : TypeDef<Smalti_Dialect, "DmaSemaphore"> {
+  let mnemonic = "dma_semaphore";
+  let summary = "a counter of the data that DMAs have moved, as the element of a ref";
+}
+
+def Smalti_Ref : TypeDef<Smalti_Dialect, "Ref"> {
+  let mnemonic = "ref";
+  let summary = "a ref";
+  let parameters = (ins ArrayRefParameter<"int64_t">:$shape, "::mlir::Type":$elementType,
+                        "::smalti::MemorySpace":$space);
+  let hasCustomAssemblyFormat = 1;
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    int64_t getRank() const { return static_cast<int64_t>(getShape().size()); }
+    // A size that is known only at run time is mlir::ShapedType::kDynamic.
+    int64_t getNumDynamicDims() const;
+    bool hasStaticShape() const { return getNumDynamicDims() == 0; }
+    // The shape must be static.
+    int64_t getNumElements() const;
+    bool holdsSemaphores() const { return getSpace() == MemorySpace::Semaphore; }
+  }];
+}
+
+class Smalti_RefWhere<string condition, string summary>
+    : Type<And<[Smalti_Ref.predicate,
+                CPred<"::llvm::cast<::smalti::RefType>($_self)." # condition>]>,
+           summary, "::smalti::RefType">;
+def Smalti_DataRef : Smalti_RefWhere<"holdsSemaphores() == false", "a ref of numbers">;
+def Smalti_SemaphoreRef : Smalti_RefWhere<"holdsSemaphores()", "a ref of semaphores">;
+
+def Smalti_Vector : VectorOfNonZeroRankOf<[AnySignlessInteger, AnyFloat]>;
+def Smalti_FloatVector : VectorOfNonZeroRankOf<[AnyFloat]>;
+def Smalti_IntegerVector : VectorOfNonZeroRankOf<[AnySignlessInteger]>;
+def Smalti_Mask : VectorOfNonZeroRankOf<[I1]>;
+def Smalti_Value : AnyTypeOf<[AnySignlessInteger, AnyFloat, Smalti_Vector], "a scalar or a vector">;
+
+// Traits and interfaces
+
+// Ops that matter only to a TPU's profiler or clock.
+def Smalti_Hint : NativeOpTrait<"Hint"> { let cppNamespace = "::smalti"; }
+
+def Smalti_DeclarationOpInterface : OpInterface<"DeclarationOpInterface"> {
+  let cppNamespace = "::smalti";
+  let description = "A prefetch, input, output or scratch.";
+  let methods = [
+    InterfaceMethod<"The author's name for the ref; may be empty.", "::llvm::StringRef", "getName">,
+    InterfaceMethod<"", "::mlir::TypedValue<::smalti::RefType>", "getRef">];
+}
+
+def Smalti_WindowOpInterface : OpInterface<"WindowOpInterface", [Smalti_DeclarationOpInterface]> {
+  let cppNamespace = "::smalti";
+  let description = "An input or an output.";
+  let methods = [
+    InterfaceMethod<"", "::mlir::RankedTensorType", "getArrayType">,
+    InterfaceMethod<"Empty, or one block that ends in a yield.", "::mlir::Region&", "getIndexMap">,
+    InterfaceMethod<"", "bool", "getResident">,
+    InterfaceMethod<"", "std::optional<::smalti::MemorySpace>", "getPlacement">,
+    InterfaceMethod<"", "bool", "getElementIndexed">,
+    InterfaceMethod<"", "std::optional<::llvm::ArrayRef<int64_t>>", "getPadLow">,
+    InterfaceMethod<"", "std::optional<::llvm::ArrayRef<int64_t>>", "getPadHigh">,
+    InterfaceMethod<"", "std::optional<int64_t>", "getBuffers">,
+    InterfaceMethod<"", "bool", "getRevisitAny">];
+  let extraSharedClassDeclaration = [{
+    // Whether the ref is the array itself, and not a buffer that the grid fills or writes back.
+    bool isArrayItself() {
+      const MemorySpace space = $_op.getRef().getType().getSpace();
+      return $_op.getResident() || (space != MemorySpace::Vmem && space != MemorySpace::Smem &&
+                                    space != MemorySpace::Cmem);
+    }
+  }];
+}
+
+#endif  // SMALTI_DIALECT_BASE_TD

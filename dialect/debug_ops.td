@@ -1,0 +1,106 @@
+// Assertions, printing, and hints that change no result. All have unknown effects, so that passes
+// leave them where they are.
+include "dialect/base.td"
+
+def Smalti_AssertOp : Smalti_Op<"assert"> {
+  let summary = "Fails the kernel with a message unless a condition holds";
+  let description = [{
+    ```mlir
+    %valid = arith.cmpi sge, %i, %c0 : i32
+    smalti.assert %valid, "the row is negative"
+    ```
+  }];
+  let arguments = (ins I1:$condition, StrAttr:$message);
+  let assemblyFormat = "$condition `,` $message attr-dict";
+}
+
+def Smalti_PrintOp : Smalti_Op<"print"> {
+  let summary = "Prints a line of text and scalars";
+  let description = [{
+    Each `{}` takes the next value, and `{u}` prints an integer as unsigned. `{{` and `}}` are
+    braces. If the format has no placeholder, the values follow the text.
+
+    - (C1) Every brace is part of one of those four.
+    - (C2) There are no placeholders, or one for each value.
+
+    ```mlir
+    smalti.print "step {} of {u}", %i, %c0 : i32, i32
+    ```
+  }];
+  let arguments = (ins StrAttr:$format, Variadic<AnyTypeOf<[AnySignlessInteger, AnyFloat]>>:$values);
+  let assemblyFormat = "$format attr-dict (`,` $values^ `:` type($values))?";
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    PrintFormat getParsedFormat();
+  }];
+}
+
+def Smalti_PrintRefOp : Smalti_Op<"print_ref"> {
+  let summary = "Prints a label and all that a ref holds";
+  let description = [{
+    - (C1) The shape is static.
+
+    ```mlir
+    smalti.print_ref "tile: ", %vmem : !smalti.ref<8x128xf32, vmem>
+    ```
+  }];
+  let arguments = (ins StrAttr:$label, Smalti_DataRef:$ref);
+  let assemblyFormat = "$label `,` $ref attr-dict `:` qualified(type($ref))";
+  let hasVerifier = 1;
+}
+
+def Smalti_TraceStartOp : Smalti_Op<"trace_start", [Smalti_Hint]> {
+  let summary = "Opens a named span in a TPU's profile";
+  let description = [{
+    ```mlir
+    smalti.trace_start "softmax"
+    smalti.trace_stop
+    ```
+  }];
+  let arguments = (ins StrAttr:$label, DefaultValuedAttr<Smalti_Count, "10">:$level);
+  let assemblyFormat = "$label attr-dict";
+}
+
+def Smalti_TraceStopOp : Smalti_Op<"trace_stop", [Smalti_Hint]> {
+  let summary = "Closes the innermost span";
+  let description = [{
+    ```mlir
+    smalti.trace_start "epilogue" {level = 1}
+    smalti.trace_stop
+    ```
+  }];
+  let assemblyFormat = "attr-dict";
+}
+
+def Smalti_TraceValueOp : Smalti_Op<"trace_value", [Smalti_Hint]> {
+  let summary = "Records a scalar in a TPU's profile";
+  let description = [{
+    ```mlir
+    smalti.trace_value "step", %i : i32
+    ```
+  }];
+  let arguments = (ins StrAttr:$label, AnyTypeOf<[I32, F32]>:$value);
+  let assemblyFormat = "$label `,` $value attr-dict `:` type($value)";
+}
+
+def Smalti_DelayOp : Smalti_Op<"delay", [Smalti_Hint]> {
+  let summary = "Idles a TPU's core for some nanoseconds";
+  let description = [{
+    ```mlir
+    smalti.delay %i
+    ```
+  }];
+  let arguments = (ins I32:$nanoseconds);
+  let assemblyFormat = "$nanoseconds attr-dict";
+}
+
+def Smalti_PowerStateOp : Smalti_Op<"power_state", [Smalti_Hint]> {
+  let summary = "Asks a TPU's core to change its clock rate";
+  let description = [{
+    ```mlir
+    smalti.power_state 1
+    ```
+  }];
+  let arguments = (ins Smalti_Count:$state);
+  let assemblyFormat = "$state attr-dict";
+}
