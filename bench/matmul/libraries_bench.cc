@@ -27,6 +27,7 @@ using interp::ElementType;
 using interp::Lane;
 
 constexpr int kTurns = 15;
+constexpr int kRun = 128;
 
 struct Operands {
   int size;
@@ -64,22 +65,26 @@ Contender OpenBlas(const Operands& o) {
           }};
 }
 
-// The primitive is made once, outside the timing. Throws if this CPU lacks the type.
-Contender OneDnn(const Operands& o) {
+// One call of oneDNN, for `depth` products from `first` on. Its primitive is made outside the
+// timing. Throws if this CPU lacks the type.
+Contender OneDnnCall(const Operands& o, int first, int depth) {
   using Type = dnnl::memory::data_type;
   const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
-  const auto matrix = [&](Type type, void* data) {
-    return dnnl::memory({{o.size, o.size}, type, dnnl::memory::format_tag::ab}, engine, data);
+  const auto matrix = [&](Type type, int rows, int columns, void* data) {
+    return dnnl::memory({{rows, columns}, type, {o.size, 1}}, engine, data);
   };
   const Type type = o.type == ElementType::kF32 ? Type::f32 : Type::bf16;
-  const dnnl::memory lhs = matrix(type, o.lhs);
-  const dnnl::memory rhs = matrix(type, o.rhs);
-  const dnnl::memory out = matrix(Type::f32, o.out);
-#if DNNL_VERSION_MAJOR < 3
-  const dnnl::matmul::primitive_desc plan({lhs.get_desc(), rhs.get_desc(), out.get_desc()}, engine);
-#else
-  const dnnl::matmul::primitive_desc plan(engine, lhs.get_desc(), rhs.get_desc(), out.get_desc());
-#endif
+  const int offset = first * StoredBytes(o.type);
+  const dnnl::memory lhs = matrix(type, o.size, depth, o.lhs + offset);
+  const dnnl::memory rhs = matrix(type, depth, o.size, o.rhs + offset * o.size);
+  const dnnl::memory out = matrix(Type::f32, o.size, o.size, o.out);
+  dnnl::post_ops after;
+  if (first > 0) after.append_sum();
+  dnnl::primitive_attr attributes;
+  attributes.set_post_ops(after);
+  // oneDNN 2's form, as in Debian 12.
+  const dnnl::matmul::primitive_desc plan({lhs.get_desc(), rhs.get_desc(), out.get_desc()},
+                                          attributes, engine);
   const std::unordered_map<int, dnnl::memory> arguments = {
       {DNNL_ARG_SRC, lhs}, {DNNL_ARG_WEIGHTS, rhs}, {DNNL_ARG_DST, out}};
   return {
@@ -90,6 +95,15 @@ Contender OneDnn(const Operands& o) {
       }};
 }
 
+// The nearest that oneDNN comes to the order of matmul.h.
+Contender OneDnnInRuns(const Operands& o) {
+  std::vector<Contender> calls;
+  for (int first = 0; first < o.size; first += kRun) calls.push_back(OneDnnCall(o, first, kRun));
+  return {calls.back().name + " in runs", [calls] {
+            for (const Contender& call : calls) call.multiply();
+          }};
+}
+
 std::vector<Contender> Contenders(const Operands& o) {
   std::vector<Contender> all;
   const auto& paths = interp::matmul::AllPaths();
@@ -98,7 +112,8 @@ std::vector<Contender> Contenders(const Operands& o) {
   }
   if (o.type == ElementType::kF32) all.push_back(OpenBlas(o));
   try {
-    all.push_back(OneDnn(o));
+    all.push_back(OneDnnCall(o, 0, o.size));
+    all.push_back(OneDnnInRuns(o));
   } catch (const dnnl::error& error) {
     std::printf("oneDNN has no %s matmul here: %s\n", NameOf(o.type), error.what());
   }
@@ -141,7 +156,7 @@ void Compare(ElementType type, int size) {
   }
   for (size_t i = 0; i < contenders.size(); ++i) {
     std::sort(rates[i].begin(), rates[i].end());
-    std::printf("%-4s %4d  %-32s %6.1f GFLOP/s  %5.1f%% of results have Smalti's bits\n",
+    std::printf("%-4s %4d  %-36s %6.1f GFLOP/s  %5.1f%% of results have Smalti's bits\n",
                 NameOf(type), size, contenders[i].name.c_str(), rates[i][kTurns / 2],
                 100 * SameBits(contenders[i], operands, reference));
   }

@@ -19,7 +19,7 @@
 #undef HWY_NAMESPACE
 #define HWY_NAMESPACE N_AVX3_WITH_BF16
 namespace hwy {
-namespace HWY_NAMESPACE = N_AVX3;
+namespace HWY_NAMESPACE = N_AVX3;  // NOLINT(misc-unused-alias-decls): the next header uses it.
 }
 
 #include "interp/matmul/pack_inl.h"

@@ -62,7 +62,7 @@ struct Strip {
   const std::byte* lhs;
   int64_t lhs_row_bytes;
   const std::byte* rhs;
-  int64_t rhs_depth_bytes;  // Between rows of words, or of elements.
+  int64_t rhs_depth_bytes;  // Between rows of an operand that is not packed.
   int64_t rhs_panel_bytes;
   Lane* out;
   int64_t out_row_stride;

@@ -123,7 +123,7 @@ class BlockedProduct {
     const int64_t panel_stride = panel * (strip_.words + kSlackWords);
     const int64_t step = BlockColumns();
     strip_.rhs = reinterpret_cast<const std::byte*>(workspace_.rhs.data());
-    strip_.rhs_depth_bytes = panel * sizeof(Lane);
+
     strip_.rhs_panel_bytes = panel_stride * sizeof(Lane);
     for (int64_t column = first_column; column < problem_.n; column += step) {
       const int64_t columns = std::min(step, problem_.n - column);

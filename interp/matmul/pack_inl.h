@@ -57,7 +57,7 @@ HWY_INLINE void TransposeSquare([[maybe_unused]] Words* v) {
 #if HWY_MAX_BYTES > 16
   SMALTI_UNROLL for (int distance = 4; distance < kLanes; distance *= 2) {
     SMALTI_UNROLL for (int i = 0; i < kLanes; ++i) {
-      if ((i & distance) == 0) DealBlocks(v[i], v[i + distance]);
+      if ((i & distance) == 0) DealBlocks(v[i], v[i | distance]);
     }
   }
 #endif

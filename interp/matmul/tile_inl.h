@@ -46,16 +46,21 @@ class Tile {
   static HWY_INLINE void Multiply(const Strip& strip, int64_t index, const std::byte* rhs,
                                   Lane* out, int64_t out_row_stride) {
     const std::byte* lhs = strip.lhs;
-    const int64_t rhs_word_bytes = strip.rhs_depth_bytes * Reader::kElementsPerWord;
+    const int64_t rhs_word_bytes = kPacked ? kPanelColumns * int64_t{sizeof(Lane)}
+                                           : strip.rhs_depth_bytes * Reader::kElementsPerWord;
     Upcoming upcoming = ShareOf(strip, index);
     if (strip.accumulate) PrefetchResult(out, out_row_stride);
     for (int64_t done = 0; done < strip.words; done += strip.run_words) {
       Tile tile;
       const std::byte* end = lhs + std::min(strip.run_words, strip.words - done) * sizeof(Lane);
       do {
+        // x86 reaches three rows from one pointer. Left to itself, the compiler computes each
+        // row's address anew, which takes issue slots from the FMAs.
+        const std::byte* lower = lhs + (kRows > 3 ? 3 * strip.lhs_row_bytes : 0);
+        const std::byte* const halves[] = {Opaque(lhs), Opaque(lower)};
         // The second product of a pair goes first, because vdpbf16ps has it so.
         SMALTI_UNROLL for (int word = kWordsPerPair - 1; word >= 0; --word) {
-          tile.AddProducts(strip, lhs + word * sizeof(Lane), rhs + word * rhs_word_bytes);
+          tile.AddProducts(strip, halves, word, rhs + word * rhs_word_bytes);
         }
         if constexpr (kPacked) {
           PrefetchLhs(upcoming);
@@ -91,6 +96,11 @@ class Tile {
     return share;
   }
 
+  static HWY_INLINE const std::byte* Opaque(const std::byte* p) {
+    asm("" : "+r"(p));
+    return p;
+  }
+
   static HWY_INLINE void PrefetchToL2(const std::byte* p) { __builtin_prefetch(p, 0, 2); }
 
   static HWY_INLINE void PrefetchLhs(Upcoming& upcoming) {
@@ -118,7 +128,8 @@ class Tile {
     }
   }
 
-  HWY_INLINE void AddProducts(const Strip& strip, const std::byte* lhs, const std::byte* rhs) {
+  HWY_INLINE void AddProducts(const Strip& strip, const std::byte* const* halves, int word,
+                              const std::byte* rhs) {
     const int64_t panel_bytes = kPacked ? strip.rhs_panel_bytes : kPanelVectors * kVectorBytes;
     Words right[kVectors];
     SMALTI_UNROLL for (int i = 0; i < kVectors; ++i) {
@@ -126,9 +137,10 @@ class Tile {
       right[i] = Reader::Across(rhs + offset, strip.rhs_depth_bytes);
     }
     SMALTI_UNROLL for (int row = 0; row < kRows; ++row) {
-      uint32_t word = 0;
-      std::memcpy(&word, lhs + row * strip.lhs_row_bytes, sizeof(word));
-      const Words left = hn::Set(WordTag(), word);
+      uint32_t bits = 0;
+      std::memcpy(&bits, halves[row / 3] + row % 3 * strip.lhs_row_bytes + word * sizeof(Lane),
+                  sizeof(bits));
+      const Words left = hn::Set(WordTag(), bits);
       SMALTI_UNROLL for (int i = 0; i < kVectors; ++i) {
         auto& sum = sums_[row * kVectors + i];
         sum = Product::Add(sum, left, right[i]);
