@@ -1,0 +1,40 @@
+set(SMALTI_XLA_INCLUDE_DIR "" CACHE PATH "XLA's FFI headers; by default those of Python's jaxlib")
+set(SMALTI_EXTENSION_DIR "${CMAKE_CURRENT_BINARY_DIR}" CACHE PATH "Where the extension is built")
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+if(NOT SKBUILD AND NOT TARGET Python::SABIModule)
+  # CMake 3.25 lacks this target, which differs from the other only on Windows.
+  add_library(Python::SABIModule INTERFACE IMPORTED)
+  target_link_libraries(Python::SABIModule INTERFACE Python::Module)
+endif()
+
+function(ask_python variable code)
+  execute_process(COMMAND "${Python_EXECUTABLE}" -c "${code}" OUTPUT_VARIABLE answer
+                  OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  set(${variable} "${answer}" PARENT_SCOPE)
+endfunction()
+ask_python(nanobind_ROOT "import nanobind; print(nanobind.cmake_dir())")
+find_package(nanobind CONFIG REQUIRED)
+if(NOT SMALTI_XLA_INCLUDE_DIR)
+  ask_python(SMALTI_XLA_INCLUDE_DIR "import jaxlib; print(jaxlib.__path__[0] + '/include')")
+endif()
+
+nanobind_add_module(_native STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE
+  native/activity.cc
+  native/buffers.cc
+  native/dot_handler.cc
+  native/kernel_handler.cc
+  native/ledger.cc
+  native/module.cc
+  native/program_cache.cc)
+target_include_directories(_native SYSTEM PRIVATE "${SMALTI_XLA_INCLUDE_DIR}")
+target_link_libraries(_native PRIVATE smalti_chips smalti_interp smalti_lowering smalti_plan)
+set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${SMALTI_EXTENSION_DIR}")
+# jaxlib has an MLIR of its own in the same process, so none of ours may be exported.
+if(APPLE)
+  target_link_options(_native PRIVATE "LINKER:-exported_symbol,_PyInit__native")
+else()
+  target_link_options(_native PRIVATE "LINKER:--exclude-libs,ALL")
+endif()
+
+install(TARGETS _native LIBRARY DESTINATION smalti COMPONENT python)

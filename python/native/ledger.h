@@ -1,0 +1,82 @@
+// The process's record of findings and kernel calls. Every function may be called from any thread.
+#ifndef SMALTI_PYTHON_NATIVE_LEDGER_H_
+#define SMALTI_PYTHON_NATIVE_LEDGER_H_
+
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "interp/finding.h"
+
+namespace smalti::python {
+
+// Where a finding arose.
+struct Origin {
+  std::string tpu;
+  int32_t device = 0;
+};
+
+// How an error reaches the program.
+enum class Delivery : uint8_t {
+  kRaised,    // The caller raises it at once.
+  kFailed,    // The call fails, and the program sees that if it reads a result.
+  kDeferred,  // The call must not fail, so it waits for TakeDeferred.
+};
+
+struct Entry {
+  interp::Finding finding;
+  Origin origin;
+  bool unseen = false;  // An error that no exception has carried to the program yet.
+};
+
+struct KernelCalls {
+  std::string name;
+  std::string tpu;
+  int64_t calls = 0;
+};
+
+// The message of the exception that carries the errors among `findings`; empty if there is none.
+std::string ErrorText(std::span<const interp::Finding> findings);
+
+class Ledger {
+ public:
+  // Never destroyed, since XLA's threads may outlive static destructors.
+  static Ledger& Get();
+
+  // Repeats of a finding are merged. Returns whether this one is new.
+  bool Add(const interp::Finding& finding, const Origin& origin, Delivery delivery);
+  // Returns whether this is the kernel's first call.
+  bool CountCall(const std::string& kernel, std::string_view tpu);
+
+  // Returns the errors that an exception's message carries, and counts them as seen.
+  std::vector<Entry> MarkSeen(std::string_view message);
+  // Returns the ErrorText of the deferred errors, and counts them as seen.
+  std::string TakeDeferred();
+
+  std::vector<Entry> Entries() const;
+  std::vector<KernelCalls> Kernels() const;
+  void Clear();
+
+ private:
+  struct Record {
+    Entry entry;
+    std::set<std::string> texts{};  // The wordings in which its repeats were raised.
+    std::optional<interp::Finding> deferred{};
+  };
+
+  mutable std::mutex mutex_;
+  std::vector<Record> records_;
+  std::map<std::string, size_t> index_by_identity_;
+  std::map<std::pair<std::string, std::string>, int64_t> calls_;
+};
+
+}  // namespace smalti::python
+
+#endif  // SMALTI_PYTHON_NATIVE_LEDGER_H_

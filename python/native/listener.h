@@ -1,0 +1,20 @@
+// The rare events for which a running kernel calls into Python, from whichever thread runs it.
+#ifndef SMALTI_PYTHON_NATIVE_LISTENER_H_
+#define SMALTI_PYTHON_NATIVE_LISTENER_H_
+
+#include <string_view>
+
+#include "python/native/ledger.h"
+
+namespace smalti::python {
+
+// A line of pl.debug_print's.
+void NotifyPrint(std::string_view line);
+// A finding that is not a repeat.
+void NotifyFinding(const Entry& entry);
+// A kernel's first call.
+void NotifyKernel();
+
+}  // namespace smalti::python
+
+#endif  // SMALTI_PYTHON_NATIVE_LISTENER_H_

@@ -1,0 +1,230 @@
+// The extension smalti._native. smalti/_native.pyi describes it.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+
+#include "dialect/chips.h"
+#include "lowering/import.h"
+#include "python/native/activity.h"
+#include "python/native/handlers.h"
+#include "python/native/ledger.h"
+#include "python/native/listener.h"
+#include "python/native/program_cache.h"
+
+namespace nb = nanobind;
+
+namespace smalti::python {
+namespace {
+
+using interp::Finding;
+using interp::FindingKind;
+using interp::Label;
+using interp::Severity;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+// Null when there is no listener, or no longer a Python to call. It is never released.
+std::atomic<PyObject*> listener = nullptr;
+
+// A kernel's strings and its source files need not be UTF-8.
+nb::str Text(std::string_view bytes) {
+  PyObject* text = PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace");
+  if (text == nullptr) throw nb::python_error();
+  return nb::steal<nb::str>(text);
+}
+
+template <typename Call>
+void Notify(Call call) {
+  PyObject* target = listener;
+  if (target == nullptr) return;
+  const nb::gil_scoped_acquire gil;
+  try {
+    call(nb::handle(target));
+  } catch (nb::python_error& error) {
+    // No exception can pass through XLA, so Ctrl-C is made pending again.
+    if (error.matches(PyExc_KeyboardInterrupt)) {
+      PyErr_SetInterrupt();
+    } else {
+      error.discard_as_unraisable(target);
+    }
+  }
+}
+
+Finding MakeFinding(std::string_view kind, bool is_error, std::string kernel, std::string message,
+                    std::vector<Label> labels, std::string help) {
+  const std::optional<FindingKind> known = interp::FindingKindNamed(kind);
+  if (!known) throw nb::value_error("no such kind of finding");
+  return {.kind = *known,
+          .severity = is_error ? Severity::kError : Severity::kWarning,
+          .kernel = std::move(kernel),
+          .message = std::move(message),
+          .labels = std::move(labels),
+          .help = std::move(help)};
+}
+
+Label LabelAt(const SourceFrame& frame, std::string text) {
+  const int end_column = frame.endLine == frame.line ? frame.endColumn : 0;
+  return {.location = {frame.file, frame.line, frame.column, end_column}, .text = std::move(text)};
+}
+
+std::variant<std::string, Finding> Import(std::string_view mosaic, const CustomCall& call) {
+  auto imported = importMosaic(mosaic, call);
+  if (auto* source = std::get_if<std::string>(&imported)) return std::move(*source);
+  const auto& error = std::get<SourceError>(imported);
+  Finding finding{
+      .kind = FindingKind::kUnsupported, .kernel = call.kernelName, .message = error.message};
+  if (!error.frames.empty()) finding.labels.push_back(LabelAt(error.frames.front(), "here"));
+  if (!call.callSite.empty()) {
+    Label site = LabelAt(call.callSite.front(), "the kernel is called here");
+    if (!finding.labels.empty() && finding.labels.back().location == site.location) {
+      finding.labels.pop_back();
+    }
+    finding.labels.push_back(std::move(site));
+  }
+  return finding;
+}
+
+std::optional<Finding> Plan(std::string_view digest, std::string_view source,
+                            std::string_view name) {
+  Planned planned = PlanCached(digest, source, name);
+  if (auto* finding = std::get_if<Finding>(&planned)) return std::move(*finding);
+  return std::nullopt;
+}
+
+// Python has no way to change the exit status once its own exit handlers run.
+void FailAtExit() {
+  Py_AtExit([] {
+    std::fflush(nullptr);
+    std::_Exit(1);
+  });
+}
+
+void BindChips(nb::module_& m) {
+  nb::class_<Chip>(m, "Chip")
+      .def_ro("name", &Chip::name)
+      .def_ro("device_kind", &Chip::deviceKind)
+      .def_ro("generation", &Chip::generation)
+      .def_ro("cores_per_chip", &Chip::coresPerChip)
+      .def_ro("cores_per_device", &Chip::coresPerDevice)
+      .def_ro("hbm_bytes", &Chip::hbmBytes);
+  m.def("chips", [] { return std::vector<Chip>(allChips().begin(), allChips().end()); });
+}
+
+void BindFindings(nb::module_& m) {
+  nb::class_<SourceFrame>(m, "Frame").def(nb::init<std::string, int, int, int, int>());
+  nb::class_<Label>(m, "Label")
+      .def("__init__", [](Label* self, const SourceFrame& frame,
+                          std::string text) { new (self) Label(LabelAt(frame, std::move(text))); })
+      .def_prop_ro("file", [](const Label& label) { return Text(label.location.file); })
+      .def_prop_ro("line", [](const Label& label) { return label.location.line; })
+      .def_prop_ro("column", [](const Label& label) { return label.location.column; });
+  nb::class_<Finding>(m, "Finding")
+      .def_prop_ro("kind", [](const Finding& finding) { return NameOf(finding.kind); })
+      .def_prop_ro("is_error",
+                   [](const Finding& finding) { return finding.severity == Severity::kError; })
+      .def_prop_ro("kernel", [](const Finding& finding) { return Text(finding.kernel); })
+      .def_prop_ro("message", [](const Finding& finding) { return Text(finding.message); })
+      .def_ro("labels", &Finding::labels, nb::rv_policy::copy)
+      .def("render",
+           [](const Finding& finding, bool color) { return Text(Render(finding, color)); });
+  m.def("make_finding", MakeFinding);
+  m.def("finding_kinds", [] {
+    std::vector<std::string_view> names(static_cast<size_t>(FindingKind::kCount));
+    for (size_t i = 0; i < names.size(); ++i) names[i] = NameOf(static_cast<FindingKind>(i));
+    return names;
+  });
+  m.def("default_checks", [] { return interp::DefaultChecks().to_ullong(); });
+}
+
+void BindLedger(nb::module_& m) {
+  nb::class_<Entry>(m, "Entry")
+      .def_ro("finding", &Entry::finding)
+      .def_ro("unseen", &Entry::unseen)
+      .def_prop_ro("tpu", [](const Entry& entry) { return entry.origin.tpu; })
+      .def_prop_ro("device", [](const Entry& entry) { return entry.origin.device; });
+  nb::class_<KernelCalls>(m, "KernelCalls")
+      .def_ro("name", &KernelCalls::name)
+      .def_ro("tpu", &KernelCalls::tpu)
+      .def_ro("calls", &KernelCalls::calls);
+  m.def("record", [](const Finding& finding, std::string tpu) {
+    const Origin origin{.tpu = std::move(tpu)};
+    if (Ledger::Get().Add(finding, origin, Delivery::kRaised)) {
+      NotifyFinding({.finding = finding, .origin = origin});
+    }
+  });
+  m.def("mark_seen", [](std::string_view message) { return Ledger::Get().MarkSeen(message); });
+  m.def("take_deferred", [] { return Text(Ledger::Get().TakeDeferred()); });
+  m.def("entries", [] { return Ledger::Get().Entries(); });
+  m.def("kernels", [] { return Ledger::Get().Kernels(); });
+  m.def("clear", [] { Ledger::Get().Clear(); });
+}
+
+void BindKernels(nb::module_& m) {
+  nb::enum_<SideEffects>(m, "SideEffects")
+      .value("PURE", SideEffects::kPure)
+      .value("DATAFLOW_SIDE_EFFECTING", SideEffects::kDataflow)
+      .value("SIDE_EFFECTING", SideEffects::kAlways);
+  nb::class_<CallArray>(m, "CallArray")
+      .def(nb::init<std::vector<int64_t>, std::string, std::string>());
+  nb::class_<CustomCall>(m, "CustomCall")
+      .def(nb::init<>())
+      .def_rw("kernel_name", &CustomCall::kernelName)
+      .def_rw("backend_config", &CustomCall::backendConfig)
+      .def_rw("side_effects", &CustomCall::sideEffects)
+      .def_rw("metadata", &CustomCall::metadata)
+      .def_rw("operands", &CustomCall::operands)
+      .def_rw("results", &CustomCall::results)
+      .def_rw("aliases", &CustomCall::aliases)
+      .def_rw("call_site", &CustomCall::callSite);
+  m.def("import_mosaic", Import, WithoutGil());
+  m.def("plan", Plan, WithoutGil());
+  m.def("kernel_handler", [] { return nb::capsule(KernelHandler()); });
+  m.def("dot_handler", [] { return nb::capsule(DotHandler()); });
+}
+
+void BindProcess(nb::module_& m) {
+  m.def("set_listener", [](nb::object target) { listener = target.release().ptr(); });
+  m.def("chain_interrupt_handler", ChainInterruptHandler);
+  m.def("wait_for_kernels", WaitForKernels, WithoutGil());
+  m.def(
+      "stop_kernels",
+      [] {
+        StopKernels();
+        listener = nullptr;
+      },
+      WithoutGil());
+  m.def("fail_at_exit", FailAtExit);
+}
+
+}  // namespace
+
+void NotifyPrint(std::string_view line) {
+  Notify([&](nb::handle target) { target.attr("on_print")(Text(line)); });
+}
+
+void NotifyFinding(const Entry& entry) {
+  Notify([&](nb::handle target) { target.attr("on_finding")(Entry(entry)); });
+}
+
+void NotifyKernel() {
+  Notify([](nb::handle target) { target.attr("on_kernel")(); });
+}
+
+}  // namespace smalti::python
+
+NB_MODULE(_native, m) {
+  // JAX's caches keep chips until the process ends.
+  nb::set_leak_warnings(false);
+  smalti::python::BindChips(m);
+  smalti::python::BindFindings(m);
+  smalti::python::BindLedger(m);
+  smalti::python::BindKernels(m);
+  smalti::python::BindProcess(m);
+}

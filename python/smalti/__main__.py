@@ -1,0 +1,5 @@
+import sys
+
+from smalti._cli import main
+
+sys.exit(main())

@@ -1,0 +1,61 @@
+"""The names of chips and slices, and where each device of a slice sits."""
+
+import functools
+import math
+import re
+
+from smalti import _native
+from smalti._native import Chip
+
+_OTHER_NAMES = {"5litepod": "v5e", "trillium": "v6e", "ironwood": "7x"}
+_CLOUD_NAMES = {"v5e": "v5litepod"}
+
+
+def _bare(spelling: str) -> str:
+    return re.sub(r"[\s_-]", "", spelling.lower()).removeprefix("tpu").removeprefix("v")
+
+
+@functools.cache
+def _by_spelling() -> dict[str, Chip]:
+    chips = {_bare(s): chip for chip in _native.chips() for s in (chip.name, chip.device_kind)}
+    return chips | {other: chips[_bare(name)] for other, name in _OTHER_NAMES.items()}
+
+
+def parse(spelling: str) -> tuple[Chip, int | None]:
+    """Returns the chip, and the number of devices if `spelling` names a slice such as v6e-8."""
+    if chip := _by_spelling().get(_bare(spelling)):
+        return chip, None
+    name, _, size = spelling.strip().rpartition("-")
+    chip = _by_spelling().get(_bare(name))
+    if chip is None or not re.fullmatch("[0-9]+", size):
+        known = ", ".join(chip.name for chip in _native.chips())
+        raise ValueError(f"there is no TPU called {spelling!r}; choose from {known}")
+    # The number counts TensorCores, of which a Megacore device has two.
+    devices, spare = divmod(int(size), chip.cores_per_device)
+    if devices == 0 or spare:
+        raise ValueError(f"{spelling!r} is not a slice: {size} cores make no whole devices")
+    return chip, devices
+
+
+def accelerator_type(chip: Chip, devices: int) -> str:
+    """The slice's name on Google Cloud."""
+    name = _CLOUD_NAMES.get(chip.name, chip.name)
+    return f"{name if name.startswith('v') else 'tpu' + name}-{devices * chip.cores_per_device}"
+
+
+@functools.cache
+def _most_even_box(volume: int, rank: int) -> tuple[int, ...]:
+    if rank == 1:
+        return (volume,)
+    sides = (side for side in range(1, math.isqrt(volume) + 1) if volume % side == 0)
+    return min(((side, *_most_even_box(volume // side, rank - 1)) for side in sides), key=sum)
+
+
+def position(chip: Chip, devices: int, index: int) -> tuple[list[int], int]:
+    """Returns the coordinates of a device's chip within the slice, and its core on that chip."""
+    per_chip = chip.cores_per_chip // chip.cores_per_device
+    chips = -(-devices // per_chip)
+    is_3d = chip.cores_per_chip > 1 and chip.generation >= 4 and chips > 4
+    width, height = _most_even_box(chips, 3 if is_3d else 2)[:2]
+    at, core = divmod(index, per_chip)
+    return [at % width, at // width % height, at // (width * height)], core

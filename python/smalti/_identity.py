@@ -1,0 +1,123 @@
+"""Gives JAX's CPU devices a TPU's identity. The client stays the CPU's, and so does lowering."""
+
+import dataclasses
+import os
+import re
+from typing import Any
+
+import jax
+
+from smalti import _chips, _jax_private, _options, _session
+from smalti._options import Options
+
+_TPU_COMPILER_OPTIONS = ("xla_tpu_", "xla_jf_", "xla_sc_", "xla_mosaic_", "xla_msa_", "megascale_")
+
+# XLA aborts the process when a device is 40 s late for a collective, as a slow kernel can be.
+_PATIENT_COLLECTIVES = {
+    "xla_cpu_collective_call_warn_stuck_timeout_seconds": 3600,
+    "xla_cpu_collective_call_terminate_timeout_seconds": 86400,
+}
+
+_peak_bytes: dict[int, int] = {}
+
+
+def check_possible(options: Options, present: Options | None) -> None:
+    """Raises RuntimeError if JAX's devices exist already, and are not what `options` needs."""
+    if not _jax_private.backend_has_started():
+        return
+    client = _jax_private.default_client()
+    if client.platform != "cpu":
+        problem = f"JAX has already started its {client.platform} backend"
+    elif options.devices not in (None, client.local_device_count()):
+        problem = f"JAX has started with {client.local_device_count()}, not {options.devices}, "
+        problem += "devices"
+    elif present and present.chip is not options.chip:
+        problem = f"JAX's devices are already {present.chip.name}, not {options.chip.name}"
+    else:
+        return
+    raise RuntimeError(f"{problem}. Call smalti.enable before the program first uses a device.")
+
+
+def install() -> None:
+    _jax_private.use_cpu_for_tpu(_configure_backend)
+    _jax_private.assume_current_libtpu()
+    _jax_private.on_compile(_drop_tpu_options)
+    for primitive, parameter in _jax_private.PLATFORM_PRIMITIVES.items():
+        _jax_private.override_cpu_lowering(primitive, _taking_tpu_branch(parameter))
+    attributes = {
+        "platform": property(lambda _: "tpu"),
+        "device_kind": property(lambda _: _options.current().chip.device_kind),
+        "num_cores": property(lambda _: _options.current().chip.cores_per_device),
+        "coords": property(lambda device: _position(device)[0]),
+        "core_on_chip": property(lambda device: _position(device)[1]),
+        "memory_stats": _memory_stats,
+    }
+    for name, value in attributes.items():
+        setattr(jax.Device, name, value)
+    jax.default_backend = lambda: "tpu"
+
+
+def _configure_backend() -> None:
+    """Runs at the last moment, when the program has made its own settings."""
+    options = _options.process_wide()
+    flags = os.environ.get("XLA_FLAGS", "")
+    jax.config.update("jax_platforms", "cpu")
+    if options.devices is not None:
+        jax.config.update("jax_num_cpu_devices", options.devices)
+    devices = jax.config.values["jax_num_cpu_devices"]
+    if devices < 1:
+        counts = re.findall(r"--xla_force_host_platform_device_count=(\d+)", flags)
+        devices = int(counts[-1]) if counts else 1
+    _session.describe_slice(dataclasses.replace(options, devices=devices))
+    # XLA_FLAGS may also name a file of flags.
+    if devices > 1 and flags.lstrip()[:1] in ("", "-"):
+        more = (f"--{name}={v}" for name, v in _PATIENT_COLLECTIVES.items() if name not in flags)
+        os.environ["XLA_FLAGS"] = " ".join([flags, *more]).strip()
+
+
+def _drop_tpu_options(options: dict[str, Any], _: Any) -> dict[str, Any]:
+    return {name: v for name, v in options.items() if not name.startswith(_TPU_COMPILER_OPTIONS)}
+
+
+def _position(device: Any) -> tuple[list[int], int]:
+    devices = jax.devices()
+    index = device.id if jax.process_count() == 1 else devices.index(device)
+    return _chips.position(_options.current().chip, len(devices), index)
+
+
+def _memory_stats(device: Any) -> dict[str, int]:
+    sizes = {
+        shard.data.unsafe_buffer_pointer(): shard.data.nbytes
+        for array in device.client.live_arrays()
+        for shard in array.addressable_shards
+        if shard.device == device
+    }
+    limit, used = _options.current().chip.hbm_bytes, sum(sizes.values())
+    peak = _peak_bytes[device.id] = max(used, _peak_bytes.get(device.id, 0))
+    return {
+        "num_allocs": len(sizes),
+        "bytes_in_use": used,
+        "peak_bytes_in_use": peak,
+        "largest_alloc_size": max(sizes.values(), default=0),
+        "bytes_limit": limit,
+        "bytes_reserved": 0,
+        "peak_bytes_reserved": 0,
+        "bytes_reservable_limit": max(limit - used, 0),
+        "largest_free_block_bytes": max(limit - used, 0),
+    }
+
+
+def _taking_tpu_branch(parameter: str) -> _jax_private.Rule:
+    """A rule for lax.platform_dependent, which names each branch's platforms; None is any other."""
+
+    def rule(original: _jax_private.Rule, ctx: Any, *args: Any, **params: Any) -> Any:
+        branches = params.get(parameter) or ()
+        for chosen, platforms in enumerate(branches):
+            if platforms is None or "tpu" in platforms:
+                params[parameter] = tuple(
+                    ("cpu",) if i == chosen else () for i in range(len(branches))
+                )
+                break
+        return original(ctx, *args, **params)
+
+    return rule

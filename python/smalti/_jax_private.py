@@ -1,0 +1,422 @@
+"""Every use that Smalti makes of a private JAX name. Importing this module checks that they exist.
+
+The other modules get small functions from here, and decide what to do with them.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import importlib
+import importlib.metadata
+import re
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from types import TracebackType
+from typing import Any, NamedTuple
+
+import jax
+
+SUPPORTED = "0.10.2, 0.11.0 and 0.12.1"
+
+Rule = Callable[..., Any]  # A lowering rule: (context, *operands, **parameters) to results.
+
+
+def _need(module: str, *attributes: str) -> Any:
+    """Returns the module jax._src.MODULE, which must have the (dotted) attributes."""
+    name = missing = f"jax._src.{module}"
+    try:
+        found = importlib.import_module(name)
+        for attribute in attributes:
+            missing = f"{name}.{attribute}"
+            functools.reduce(getattr, attribute.split("."), found)
+    except (ImportError, AttributeError) as error:
+        raise RuntimeError(
+            f"Smalti does not work with JAX {jax.__version__}, which lacks {missing}. "
+            f"It is tested with JAX {SUPPORTED}."
+        ) from error
+    return found
+
+
+_array = _need("array", "ArrayImpl._value", "ArrayImpl.block_until_ready")
+_bridge = _need(
+    "xla_bridge",
+    "_backend_factories",
+    "_get_backend_uncached",
+    "backends",
+    "backends_are_initialized",
+    "get_tpu_library_path",
+)
+_cloud = _need("cloud_tpu_init", "running_in_cloud_tpu_vm")
+_compiler = _need("compiler", "get_compile_options")
+_conditionals = _need("lax.control_flow.conditionals", "cond_p", "platform_index_p")
+_config = _need("config")
+_core = _need("core", "eval_context")
+_custom_call = _need("tpu_custom_call", "_tpu_custom_call_lowering", "tpu_custom_call_p")
+_dispatch = _need("dispatch", "runtime_tokens.clear")
+_lib = _need("lib", "tpu.register_dialect")
+_mlir = _need(
+    "interpreters.mlir",
+    "_lowerings",
+    "_platform_specific_lowerings",
+    "custom_call",
+    "dtype_to_ir_type",
+    "make_ir_context",
+    "register_lowering",
+)
+_mosaic = _need("pallas.mosaic.lowering")
+_mpmd = _need("pallas.mpmd", "_mpmd_map_tpu_lowering", "mpmd_map_p")
+_pallas_call = _need("pallas.pallas_call", "pallas_call_p")
+_pallas_core = _need("pallas.core", "get_interpret_effects")
+_registration = _need("pallas.mosaic.pallas_call_registration", "pallas_call_tpu_lowering_rule")
+_sources = _need(
+    "source_info_util",
+    "current",
+    "is_user_filename",
+    "register_exclusion",
+    "register_inclusion",
+    "user_frames",
+)
+_tracebacks = _need("traceback_util", "register_exclusion")
+
+ir = _need("lib.mlir.ir")
+hlo = _need("lib.mlir.dialects.hlo")
+
+_JAX_FOLDER = Path(jax.__file__).parent
+
+
+# Backends
+
+
+def backend_has_started() -> bool:
+    return bool(_bridge.backends_are_initialized())
+
+
+def default_client() -> Any:
+    return _bridge._get_backend_uncached(None)
+
+
+def use_cpu_for_tpu(before_start: Callable[[], None]) -> None:
+    """Serves the CPU's client to whoever asks for the TPU's, and never loads libtpu."""
+    backends, get_backend = _bridge.backends, _bridge._get_backend_uncached
+
+    def start_backends() -> Any:
+        if not backend_has_started():
+            before_start()
+        return backends()
+
+    def refuse(*_: Any, **__: Any) -> None:
+        raise RuntimeError("Smalti emulates the TPU, and does not let JAX load libtpu")
+
+    _bridge.backends = start_backends
+    _bridge._get_backend_uncached = lambda platform=None: get_backend(
+        "cpu" if platform in (None, "tpu") else platform
+    )
+    _bridge.get_tpu_library_path = refuse
+    factories = _bridge._backend_factories
+    factories["tpu"] = dataclasses.replace(factories["tpu"], factory=refuse)
+    _cloud.running_in_cloud_tpu_vm = False
+
+
+def _version(text: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", text)[:3]))
+
+
+@functools.cache
+def _pinned_libtpu() -> tuple[int, ...] | None:
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        for requirement in importlib.metadata.requires("jax") or ():
+            if pin := re.match(r"libtpu *==([\d.]+)", requirement):
+                return _version(pin[1])
+    return None
+
+
+def assume_current_libtpu() -> None:
+    """JAX's version gates see the libtpu that `pip install jax[tpu]` would give."""
+
+    def is_at_least(version: str) -> bool:
+        pinned = _pinned_libtpu()
+        return pinned is None or pinned >= _version(version)
+
+    for module in (_cloud, _custom_call, _mosaic):
+        if hasattr(module, "is_libtpu_at_least"):
+            module.is_libtpu_at_least = is_at_least
+
+
+def on_compile(edit: Callable[[dict[str, Any], Any], dict[str, Any]]) -> None:
+    """`edit` takes a computation's compiler options and devices, and returns the options to use."""
+    original = _compiler.get_compile_options
+
+    @functools.wraps(original)
+    def get_compile_options(*args: Any, **kwargs: Any) -> Any:
+        options = dict(kwargs.get("env_options_overrides") or {})
+        kwargs["env_options_overrides"] = edit(options, kwargs.get("device_assignment"))
+        return original(*args, **kwargs)
+
+    _compiler.get_compile_options = get_compile_options
+
+
+# Results
+
+
+def after_reading(check: Callable[[Any], None]) -> None:
+    """Calls `check` with each array that the program has waited for or copied to the host."""
+    array = _array.ArrayImpl
+
+    def checked(method: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        def read(self: Any) -> Any:
+            result = method(self)
+            check(self)
+            return result
+
+        return read
+
+    array.block_until_ready = checked(array.block_until_ready)
+    array._value = property(checked(array._value.fget))
+
+
+def drop_effect_tokens() -> None:
+    """A failed computation's tokens would fail every later wait for effects."""
+    _dispatch.runtime_tokens.clear()
+
+
+def outside_any_trace() -> contextlib.AbstractContextManager[None]:
+    return _core.eval_context()  # type: ignore[no-any-return]
+
+
+# Source lines
+
+
+class Frame(NamedTuple):
+    """Lines and columns count from 1, and 0 is unknown."""
+
+    file: str
+    line: int
+    column: int = 0
+    end_line: int = 0
+    end_column: int = 0
+
+
+def classify_frames(our_folder: Path) -> None:
+    """Hides Smalti's frames, and counts the kernels that ship with JAX as source worth citing."""
+    _sources.register_inclusion(str(_JAX_FOLDER / "experimental" / "pallas" / "ops"))
+    _sources.register_exclusion(f"{our_folder}/")
+    _tracebacks.register_exclusion(str(our_folder))
+
+
+def _user_frames(source_info: Any) -> list[Frame]:
+    return [
+        Frame(f.file_name, f.start_line, f.start_column + 1, f.end_line, f.end_column + 1)
+        for f in _sources.user_frames(source_info.traceback)
+    ]
+
+
+def call_site() -> list[Frame]:
+    """The frames of the equation that is being lowered: the innermost outside JAX comes first."""
+    frames = _user_frames(_sources.current())
+    return [f for f in frames if not Path(f.file).is_relative_to(_JAX_FOLDER)] or frames
+
+
+def definition_of(jaxpr: Any) -> Frame | None:
+    info = getattr(jaxpr, "jaxpr", jaxpr).debug_info
+    if info.func_filename and info.func_lineno and _sources.is_user_filename(info.func_filename):
+        return Frame(info.func_filename, info.func_lineno)
+    return None
+
+
+def name_of(jaxpr: Any) -> str:
+    return str(jaxpr.debug_info.func_name)
+
+
+def _locals_named(name: str, trace: TracebackType | None) -> Iterator[Any]:
+    """That variable's values in JAX's frames, the innermost first."""
+    for frame, _ in reversed(list(traceback.walk_tb(trace))):
+        if frame.f_globals.get("__name__", "").startswith("jax.") and name in frame.f_locals:
+            yield frame.f_locals[name]
+
+
+def refused_line(error: BaseException) -> Frame | None:
+    """The user's line for the equation that JAX was lowering when it raised `error`."""
+    for equation in _locals_named("eqn", error.__traceback__):
+        if hasattr(equation, "source_info") and (frames := _user_frames(equation.source_info)):
+            return frames[0]
+    return None
+
+
+def refused_block(error: BaseException) -> Frame | None:
+    """The index map of the block that JAX was checking when it raised `error`."""
+    for mapping in _locals_named("bm", error.__traceback__):
+        if hasattr(mapping, "index_map_jaxpr"):
+            return definition_of(mapping.index_map_jaxpr)
+    return None
+
+
+# Lowering
+
+# Each primitive that holds a kernel, with the rule that lowers it for a TPU.
+KERNEL_PRIMITIVES: Mapping[Any, Rule] = {
+    _pallas_call.pallas_call_p: _registration.pallas_call_tpu_lowering_rule,
+    _mpmd.mpmd_map_p: _mpmd._mpmd_map_tpu_lowering,
+    _custom_call.tpu_custom_call_p: lambda *a, **k: _custom_call._tpu_custom_call_lowering(*a, **k),
+}
+# Each primitive behind lax.platform_dependent, with its parameter of platforms for each branch.
+PLATFORM_PRIMITIVES: Mapping[Any, str] = {
+    _conditionals.platform_index_p: "platforms",
+    _conditionals.cond_p: "branches_platforms",
+}
+
+
+def override_cpu_lowering(primitive: Any, rule: Rule) -> None:
+    """In modules for the CPU alone, calls `rule` with JAX's own rule and then its arguments."""
+    for table in (_mlir._platform_specific_lowerings["cpu"], _mlir._lowerings):
+        if primitive in table:
+            break
+    else:
+        _mlir.register_lowering(primitive, functools.partial(rule, None), platform="cpu")
+        return
+    original = table[primitive].rule
+
+    def choose(ctx: Any, *args: Any, **params: Any) -> Any:
+        if tuple(ctx.module_context.platforms) == ("cpu",):
+            return rule(original, ctx, *args, **params)
+        return original(ctx, *args, **params)
+
+    table[primitive] = dataclasses.replace(table[primitive], rule=choose)
+
+
+def intercept_tpu_custom_call(rule: Rule) -> None:
+    """Every TPU rule ends in one function. `rule` is called with it and then its arguments."""
+    original = _custom_call._tpu_custom_call_lowering
+    _custom_call._tpu_custom_call_lowering = functools.partial(rule, original)
+
+
+def drop_interpreter_effects(when: Callable[[Any], bool]) -> None:
+    """JAX's interpreter gives calls ordered effects, which the same call on a TPU lacks."""
+    original = _pallas_core.get_interpret_effects
+    _pallas_core.get_interpret_effects = lambda mode: set() if when(mode) else original(mode)
+
+
+def is_for_gpu(parameter: Any) -> bool:
+    """Whether a kernel's mesh, compiler parameters or interpret mode belong to a GPU back end."""
+    return type(parameter).__module__.startswith(
+        ("jax._src.pallas.triton", "jax._src.pallas.mosaic_gpu")
+    )
+
+
+def keeping_source_lines() -> contextlib.AbstractContextManager[Any]:
+    flag = getattr(_config, "jax_mosaic_unzip_debug_locations", None)
+    return flag(False) if flag else contextlib.nullcontext()
+
+
+def pass_tokens_through(ctx: Any) -> None:
+    if ctx.tokens_out is None:
+        ctx.set_tokens_out(ctx.tokens_in)
+
+
+def is_exporting(ctx: Any) -> bool:
+    return bool(ctx.module_context.lowering_parameters.for_export)
+
+
+def device_count(ctx: Any) -> int:
+    """How many devices run the computation that is being lowered."""
+    axes = ctx.module_context.axis_context
+    return int(axes.mesh.size if hasattr(axes, "mesh") else getattr(axes, "num_devices", 1))
+
+
+def is_partitioned_by_xla(ctx: Any) -> bool:
+    """Whether XLA may yet split the op among devices, unlike within a whole shard_map."""
+    axes = ctx.module_context.axis_context
+    if not hasattr(axes, "mesh"):
+        return device_count(ctx) > 1
+    manual = {*axes.manual_axes, *axes.mesh.manual_axes}
+    return any(size > 1 and name not in manual for name, size in axes.mesh.shape.items())
+
+
+def fixes_summation_order(dot_params: Mapping[str, Any]) -> bool:
+    order = dot_params.get("reduction_order")
+    return order is not None and bool(_need("lax.lax", "_is_ordered")._is_ordered(order))
+
+
+def with_operand_types(ctx: Any, dtypes: Sequence[Any]) -> Any:
+    avals = [aval.update(dtype=dtype) for aval, dtype in zip(ctx.avals_in, dtypes, strict=True)]
+    return ctx.replace(avals_in=avals)
+
+
+def element_type(dtype: Any) -> Any:
+    return _mlir.dtype_to_ir_type(dtype)
+
+
+def result_types_of(rule: Rule, ctx: Any, *args: Any, **params: Any) -> list[Any]:
+    """Runs a rule for its checks and its types, and discards the ops that it makes."""
+    scratch = ir.Module.create()
+    try:
+        with ir.InsertionPoint(scratch.body):
+            return [result.type for result in rule(ctx, *args, **params)]
+    finally:
+        for op in reversed(list(scratch.body.operations)):
+            op.erase()
+
+
+def mosaic_text(config: Any) -> str:
+    """The module as generic text. Our MLIR cannot read all of a newer one's bytecode."""
+    context = _mlir.make_ir_context()
+    _lib.tpu.register_dialect(context)
+    context.allow_unregistered_dialects = True
+    module = ir.Module.parse(config.lowered_module_asm, context)
+    return str(
+        module.operation.get_asm(
+            print_generic_op_form=True, enable_debug_info=True, assume_verified=True
+        )
+    )
+
+
+def backend_config(config: Any) -> str:
+    """The custom call's JSON, less the module."""
+    return str(dataclasses.replace(config, lowered_module_asm=b"").to_json().decode())
+
+
+def memory_spaces(config: Any) -> tuple[dict[int, str], dict[int, str]]:
+    """Where the call pins operands and results, by their index."""
+
+    def named(spaces: Sequence[Any] | None) -> dict[int, str]:
+        pinned = ((i, space) for i, space in enumerate(spaces or ()) if space is not None)
+        return {i: space.name.lower().removesuffix("_mem") for i, space in pinned}
+
+    return named(config.input_memory_spaces), named(config.output_memory_spaces)
+
+
+def ffi_call(
+    target: str,
+    operands: Sequence[Any],
+    result_types: Sequence[Any],
+    attributes: Mapping[str, str | bool | int | Sequence[int]],
+    *,
+    aliases: Mapping[int, int] | None = None,
+    has_side_effect: bool = False,
+) -> list[Any]:
+    """Emits a call of an FFI handler on row-major arrays."""
+
+    def row_major(array_type: Any) -> list[int]:
+        return list(reversed(range(ir.RankedTensorType(array_type).rank)))
+
+    def attribute(value: str | bool | int | Sequence[int]) -> Any:
+        if isinstance(value, str):
+            return ir.StringAttr.get(value)
+        if isinstance(value, bool):
+            return ir.BoolAttr.get(value)
+        if isinstance(value, int):
+            return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)
+        return ir.DenseI64ArrayAttr.get([int(number) for number in value])
+
+    call = _mlir.custom_call(
+        target,
+        operands=list(operands),
+        result_types=list(result_types),
+        backend_config={name: attribute(value) for name, value in attributes.items()},
+        api_version=4,
+        has_side_effect=has_side_effect,
+        operand_output_aliases=dict(aliases or {}),
+        operand_layouts=[row_major(operand.type) for operand in operands],
+        result_layouts=[row_major(result_type) for result_type in result_types],
+    )
+    return list(call.results)

@@ -1,0 +1,98 @@
+import enum
+from collections.abc import Sequence
+from typing import Protocol
+
+class Chip:
+    name: str
+    device_kind: str
+    generation: int
+    cores_per_chip: int
+    cores_per_device: int
+    hbm_bytes: int
+
+def chips() -> list[Chip]: ...
+
+# Findings
+
+class Frame:
+    def __init__(
+        self, file: str, line: int, column: int, end_line: int, end_column: int, /
+    ) -> None: ...
+
+class Label:
+    file: str
+    line: int
+    column: int
+    def __init__(self, frame: Frame, text: str, /) -> None: ...
+
+class Finding:
+    kind: str
+    is_error: bool
+    kernel: str
+    message: str
+    labels: list[Label]
+    def render(self, color: bool, /) -> str: ...
+
+def make_finding(
+    kind: str, is_error: bool, kernel: str, message: str, labels: Sequence[Label], help: str, /
+) -> Finding: ...
+def finding_kinds() -> list[str]: ...
+def default_checks() -> int: ...  # Bit i stands for finding_kinds()[i].
+
+# The ledger: see python/native/ledger.h
+
+class Entry:
+    finding: Finding
+    unseen: bool
+    tpu: str
+    device: int
+
+class KernelCalls:
+    name: str
+    tpu: str
+    calls: int
+
+def record(finding: Finding, tpu: str, /) -> None: ...  # The caller raises it, if it is an error.
+def mark_seen(message: str, /) -> list[Entry]: ...
+def take_deferred() -> str: ...
+def entries() -> list[Entry]: ...
+def kernels() -> list[KernelCalls]: ...
+def clear() -> None: ...
+
+# Kernels: see lowering/custom_call.h
+
+class SideEffects(enum.Enum):
+    PURE = 0
+    DATAFLOW_SIDE_EFFECTING = 1
+    SIDE_EFFECTING = 2
+
+class CallArray:
+    def __init__(self, shape: Sequence[int], element_type: str, memory_space: str, /) -> None: ...
+
+class CustomCall:
+    kernel_name: str
+    backend_config: str
+    side_effects: SideEffects
+    metadata: str
+    operands: Sequence[CallArray]
+    results: Sequence[CallArray]
+    aliases: Sequence[tuple[int, int]]
+    call_site: Sequence[Frame]
+
+def import_mosaic(mosaic: str, call: CustomCall, /) -> str | Finding: ...
+def plan(digest: str, source: str, name: str, /) -> Finding | None: ...
+def kernel_handler() -> object: ...
+def dot_handler() -> object: ...
+
+# The process: see python/native/activity.h and listener.h
+
+class _Listener(Protocol):
+    def on_print(self, line: str, /) -> None: ...
+    def on_finding(self, entry: Entry, /) -> None: ...
+    def on_kernel(self) -> None: ...
+
+def set_listener(listener: _Listener, /) -> None: ...
+def chain_interrupt_handler() -> None: ...
+def wait_for_kernels() -> None: ...
+def stop_kernels() -> None: ...
+def fail_at_exit() -> None: ...

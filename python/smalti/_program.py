@@ -1,0 +1,150 @@
+"""Runs a script or a module in this process, as the `python` command would."""
+
+import builtins
+import dataclasses
+import importlib.machinery
+import importlib.util
+import os
+import pkgutil
+import runpy
+import sys
+import types
+from collections.abc import Iterator
+from pathlib import Path
+
+from smalti import _native, _session
+
+_EXIT_EXCEPTION = 1
+_EXIT_USAGE = 2
+
+
+class _NotFoundError(Exception):
+    pass
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    name: str
+    args: list[str]
+    is_module: bool
+
+    def run(self) -> int:
+        """Returns the exit status, unless the program raises SystemExit."""
+        sys.argv[:] = [self.name, *self.args]
+        try:
+            if self.is_module:
+                _run_module(self.name)
+            else:
+                _run_script(self.name)
+        except SystemExit:
+            raise
+        except _NotFoundError as error:
+            print(f"smalti run: error: {error}", file=sys.stderr)
+            _session.keep_exit_status()
+            return _EXIT_USAGE
+        except BaseException as error:
+            uncaught = error
+        else:
+            return 0
+        return _die_of(uncaught)
+
+
+def _search_first(folder: str) -> None:
+    if not sys.flags.safe_path:
+        sys.path[0] = folder
+
+
+def _execute(code: types.CodeType, **attributes: object) -> None:
+    # runpy would take the module away again, before the program's threads and exit handlers end.
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    vars(main).update(attributes, __builtins__=builtins)
+    exec(code, vars(main))
+
+
+def _run_script(name: str) -> None:
+    path = os.path.abspath(name)
+    if pkgutil.get_importer(path) is not None:  # A folder or a zip file.
+        runpy.run_path(name, run_name="__main__")
+        return
+    _search_first(os.path.dirname(os.path.realpath(path)))
+    code = compile(Path(path).read_bytes(), path, "exec", dont_inherit=True)
+    _execute(code, __file__=path, __loader__=importlib.machinery.SourceFileLoader("__main__", path))
+
+
+def _find(name: str) -> importlib.machinery.ModuleSpec:
+    try:
+        spec = None if name.startswith(".") or not name else importlib.util.find_spec(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise  # A parent package exists, and one of its own imports failed.
+        spec = None
+    if spec is None:
+        raise _NotFoundError(f"there is no module named {name!r}")
+    return spec if spec.submodule_search_locations is None else _find(f"{name}.__main__")
+
+
+def _run_module(name: str) -> None:
+    _search_first(os.getcwd())
+    spec = _find(name)
+    code = getattr(spec.loader, "get_code", lambda _: None)(spec.name)
+    if code is None:
+        raise _NotFoundError(f"the module {name!r} has no Python code to run")
+    sys.argv[0] = spec.origin or name
+    _execute(
+        code, __file__=spec.origin, __loader__=spec.loader, __package__=spec.parent, __spec__=spec
+    )
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _hide_frames(error: BaseException, packages: tuple[str, ...]) -> None:
+    kept = []
+    trace = error.__traceback__
+    while trace is not None:
+        if str(trace.tb_frame.f_globals.get("__name__")).partition(".")[0] not in packages:
+            kept.append(trace)
+        trace = trace.tb_next
+    for entry in reversed(kept):
+        trace = types.TracebackType(trace, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    error.__traceback__ = trace
+
+
+def _findings_in(error: BaseException) -> list[_native.Finding]:
+    words = (word for word in error.args if isinstance(word, str))
+    text = "\n".join(words).encode(errors="replace").decode()
+    return [entry.finding for entry in _native.mark_seen(text)]
+
+
+def _die_of(error: BaseException) -> int:
+    """Prints the traceback, and returns the exit status."""
+    status = _EXIT_EXCEPTION
+    for link in _chain(error):
+        findings = _findings_in(link)
+        if findings or isinstance(link, KeyboardInterrupt):
+            _hide_frames(link, ("smalti", "runpy", "jax", "jaxlib"))
+            link.__notes__ = [n for n in getattr(link, "__notes__", ()) if not _is_noise(n)]
+        # An exception that the program raised while it handled ours is the program's own.
+        is_cause = link is error or link is error.__cause__
+        if is_cause and any(finding.kind == "unsupported" for finding in findings):
+            status = _session.EXIT_UNSUPPORTED
+            _session.keep_exit_status()
+    while (first := error.__traceback__) and _is_ours(first):
+        error.__traceback__ = first.tb_next
+    sys.last_value = error
+    sys.excepthook(type(error), error, error.__traceback__)
+    return _session.EXIT_INTERRUPTED if isinstance(error, KeyboardInterrupt) else status
+
+
+def _is_ours(entry: types.TracebackType) -> bool:
+    return entry.tb_frame.f_globals.get("__name__") in (__name__, "runpy")
+
+
+def _is_noise(note: str) -> bool:
+    """Notes of JAX's and Python's on how the exception came to be raised."""
+    return "JAX_TRACEBACK_FILTERING" in note or note.startswith("Normalization failed")

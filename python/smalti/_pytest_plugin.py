@@ -1,0 +1,142 @@
+"""The pytest plugin. It does nothing unless pytest is given --smalti."""
+
+import contextlib
+import dataclasses
+import pickle
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import pytest
+
+from smalti import _native, _options, _session
+from smalti._report import Finding, Report, finding_of
+
+_NAME = "smalti-session"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("smalti", "running Pallas TPU kernels on a CPU")
+    for name, keywords in _options.FLAGS.items():
+        flag = "--smalti" if name == "tpu" else _options.flag_of(name, "--smalti-")
+        if name == "tpu":
+            keywords = keywords | {"help": "run on emulated TPUs: v4, v5e, v5p, v6e, 7x, v6e-8..."}
+        group.addoption(flag, dest=f"smalti_{name}", **keywords)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    # A conftest.py may well use a device.
+    _activate(early_config, early_config.known_args_namespace)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    _activate(config, config.option)
+
+
+def _activate(config: pytest.Config, arguments: Any) -> None:
+    given = {name: getattr(arguments, f"smalti_{name}", None) for name in _options.FLAGS}
+    if given["tpu"] is None or config.pluginmanager.has_plugin(_NAME):
+        return
+    try:
+        _session.start(_options.process_wide().updated(**given), report_at_exit=False)
+    except (OSError, RuntimeError, ValueError) as error:
+        raise pytest.UsageError(f"--smalti: {error}") from None
+    config.pluginmanager.register(_Session(), _NAME)
+
+
+@dataclasses.dataclass
+class _Outcome:
+    """What a process has found. An xdist worker sends it to the controller."""
+
+    report: Report = dataclasses.field(default_factory=Report)
+    # Findings that should fail the run, but arose outside any test.
+    strays: list[Finding] = dataclasses.field(default_factory=list)
+
+
+class _Session:
+    def __init__(self) -> None:
+        self._outcome = _Outcome()
+        self._blamed: set[Finding] = set()
+
+    def _new_failures(self) -> list[Finding]:
+        _session.settle()
+        strict = _options.process_wide().strict
+        failing = (e for e in _native.entries() if e.unseen or (strict and not e.finding.is_error))
+        failures = [finding for finding in map(finding_of, failing) if finding not in self._blamed]
+        self._blamed.update(failures)
+        return failures
+
+    def _start_afresh(self) -> None:
+        self._outcome.strays += self._new_failures()
+        self._outcome.report.merge(Report.so_far())
+        self._blamed.clear()
+        _session.forget()
+
+    @contextlib.contextmanager
+    def _blaming(self, item: pytest.Item, phase: str) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, pytest.fail.Exception):
+            if failures := self._new_failures():
+                item.add_report_section(phase, "smalti", "\n\n".join(map(str, failures)))
+            raise
+        except pytest.skip.Exception:
+            self._fail_for_findings()
+            raise
+        self._fail_for_findings()
+
+    def _fail_for_findings(self) -> None:
+        if failures := self._new_failures():
+            pytest.fail("\n\n".join(map(str, failures)), pytrace=False)
+
+    def pytest_collection_finish(self) -> None:
+        self._start_afresh()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
+        with self._blaming(item, "setup"):
+            return (yield)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        with self._blaming(item, "call"):
+            return (yield)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, None, None]:
+        try:
+            with self._blaming(item, "teardown"):
+                return (yield)
+        finally:
+            self._start_afresh()
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        if sent := getattr(node, "workeroutput", {}).get("smalti"):
+            outcome = pickle.loads(sent)
+            self._outcome.report.merge(outcome.report)
+            self._outcome.strays += outcome.strays
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if session.exitstatus == pytest.ExitCode.INTERRUPTED:
+            self._outcome.report.merge(Report.so_far())
+        else:
+            self._start_afresh()
+        if hasattr(session.config, "workeroutput"):
+            session.config.workeroutput["smalti"] = pickle.dumps(self._outcome)
+            return
+        if session.exitstatus == pytest.ExitCode.OK and not session.config.option.collectonly:
+            with contextlib.redirect_stderr(None):  # The summary shows it.
+                _session.warn_if_no_kernels(self._outcome.report)
+            self._start_afresh()
+            if self._outcome.strays:
+                session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        if path := _options.process_wide().report:
+            self._outcome.report.write(path)
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        report = self._outcome.report
+        terminalreporter.section("smalti")
+        for finding in dict.fromkeys([*report.of_severity("warning"), *self._outcome.strays]):
+            terminalreporter.line(f"{finding}\n")
+        terminalreporter.line(report.summary(_options.process_wide().chip.name))

@@ -1,0 +1,39 @@
+"""Turns an exception from JAX's TPU lowering into a `target-refusal` at the user's own lines."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from smalti import _jax_private, _native, _options
+from smalti._jax_private import Frame
+
+_INTERPRET_HELP = (
+    "Smalti runs calls with interpret=... as a TPU would; if this kernel is not meant for a TPU, "
+    "--keep-interpret leaves it to JAX"
+)
+
+
+def record(error: Exception, params: Mapping[str, Any], call_site: list[Frame]) -> None:
+    """Records the finding, and adds its lines to `error`, whose traceback does not show them."""
+    bodies = [params["jaxpr"]] if "jaxpr" in params else list(params.get("jaxprs", ()))
+    name = params.get("name") or params.get("kernel_name")
+    name = name or "_".join(map(_jax_private.name_of, bodies))
+    places = [_culprit(error, bodies), *((f, "the kernel is called here") for f in call_site[:1])]
+    labels = [_native.Label(_native.Frame(*frame), text) for frame, text in places if frame]
+    help_text = _INTERPRET_HELP if params.get("interpret") else ""
+
+    def finding(message: str) -> _native.Finding:
+        return _native.make_finding("target-refusal", True, name, message, labels, help_text)
+
+    chip = _options.current().chip.name
+    headline = f"JAX cannot lower this kernel for TPU {chip}"
+    reason = " ".join(str(error).split("\n\n")[0].split())
+    _native.record(finding(f"{headline}: {reason or type(error).__name__}"), chip)
+    error.add_note(finding(headline).render(False).rstrip())
+
+
+def _culprit(error: Exception, bodies: list[Any]) -> tuple[Frame | None, str]:
+    if line := _jax_private.refused_line(error):
+        return line, "refused here"
+    if block := _jax_private.refused_block(error):
+        return block, "this block is refused"
+    return _jax_private.definition_of(bodies[0]) if bodies else None, "the kernel is defined here"

@@ -1,0 +1,150 @@
+"""Findings and kernel counts as plain data, and the report file that holds them."""
+
+import collections
+import dataclasses
+import json
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Self
+
+from smalti import _native
+
+VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Location:
+    """A place in a source file. Lines and columns count from 1, and 0 is unknown."""
+
+    file: str
+    line: int
+    column: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Finding:
+    """What Smalti has to say about a kernel. `str` gives it in full, with its source lines."""
+
+    kind: str
+    severity: str
+    kernel: str
+    tpu: str
+    device: int
+    message: str
+    locations: tuple[Location, ...]
+    _text: str = dataclasses.field(default="", repr=False, compare=False)
+
+    def __str__(self) -> str:
+        return self._text or f"{self.severity}[{self.kind}]: {self.message}"
+
+
+def finding_of(entry: _native.Entry) -> Finding:
+    found = entry.finding
+    places = (Location(label.file, label.line, label.column) for label in found.labels)
+    return Finding(
+        kind=found.kind,
+        severity="error" if found.is_error else "warning",
+        kernel=found.kernel,
+        tpu=entry.tpu,
+        device=entry.device,
+        message=found.message,
+        locations=tuple(dict.fromkeys(place for place in places if place.file)),
+        _text=found.render(False).rstrip(),
+    )
+
+
+def _identity(finding: Finding) -> Finding:
+    """What the repeats of a finding have in common."""
+    return dataclasses.replace(finding, device=0, message=re.sub(r"-?\b\d+", "", finding.message))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+@dataclasses.dataclass
+class Report:
+    findings: list[Finding] = dataclasses.field(default_factory=list)
+    # By the kernel's name and chip.
+    calls: collections.Counter[tuple[str, str]] = dataclasses.field(
+        default_factory=collections.Counter
+    )
+
+    @classmethod
+    def so_far(cls) -> Self:
+        """What this process has recorded."""
+        calls = {(kernel.name, kernel.tpu): kernel.calls for kernel in _native.kernels()}
+        return cls([finding_of(entry) for entry in _native.entries()], collections.Counter(calls))
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        data = json.loads(path.read_text(encoding="utf-8"))
+        if data["version"] != VERSION:
+            raise ValueError(f"{path} is a report of version {data['version']}, not {VERSION}")
+        calls = {(kernel["name"], kernel["tpu"]): kernel["calls"] for kernel in data["kernels"]}
+        return cls(
+            [_from_json(finding) for finding in data["findings"]], collections.Counter(calls)
+        )
+
+    def write(self, path: Path) -> None:
+        data = {
+            "version": VERSION,
+            "findings": [_to_json(finding) for finding in self.findings],
+            "kernels": [
+                {"name": name, "tpu": tpu, "calls": calls}
+                for (name, tpu), calls in sorted(self.calls.items())
+            ],
+        }
+        text = json.dumps(data, indent=2) + "\n"
+        if is_stream(path):
+            with path.open("a", encoding="utf-8") as stream:
+                stream.write(text)
+            return
+        # Renamed into place, so that a process that is killed leaves a whole report.
+        path = path.resolve()
+        draft = path.with_name(f".{path.name}.{os.getpid()}")
+        try:
+            draft.write_text(text, encoding="utf-8")
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def merge(self, other: "Report") -> None:
+        known = {_identity(finding) for finding in self.findings}
+        self.findings += [finding for finding in other.findings if _identity(finding) not in known]
+        self.calls += other.calls
+
+    def of_severity(self, severity: str) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity == severity]
+
+    def summary(self, tpu: str) -> str:
+        counts = (
+            _count(len(self.calls), "kernel"),
+            _count(self.calls.total(), "call"),
+            _count(len(self.of_severity("error")), "error"),
+            _count(len(self.of_severity("warning")), "warning"),
+        )
+        return f"smalti: emulated TPU {tpu}: {', '.join(counts)}; the TPU compiler was not asked"
+
+
+def is_stream(path: Path) -> bool:
+    """Whether `path` is something like /dev/stdout, which can be written only once."""
+    return path.parent in (Path("/dev"), Path("/dev/fd")) or path.is_fifo()
+
+
+def _public_fields(record: type) -> Iterable[str]:
+    return (field.name for field in dataclasses.fields(record) if not field.name.startswith("_"))
+
+
+def _to_json(finding: Finding) -> dict[str, Any]:
+    data = dataclasses.asdict(finding)
+    return {name: data[name] for name in _public_fields(Finding)}
+
+
+def _from_json(data: dict[str, Any]) -> Finding:
+    fields = {name: data[name] for name in _public_fields(Finding)}
+    places = (Location(at["file"], at["line"], at["column"]) for at in data["locations"])
+    fields["locations"] = tuple(places)
+    return Finding(**fields)

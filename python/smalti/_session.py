@@ -1,0 +1,199 @@
+"""Smalti's life in a process: starting, telling of findings as they come, and the exit.
+
+Nothing here imports JAX. Smalti attaches itself when the program does, so that the program can
+still set JAX's flags first.
+"""
+
+import atexit
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from smalti import _chips, _native, _on_import, _options, _report
+from smalti._options import Options
+from smalti._report import Report
+
+EXIT_FINDING = 1
+EXIT_UNSUPPORTED = 3
+EXIT_INTERRUPTED = 130
+
+_pid: int | None = None  # Of the process that started Smalti; a forked child has another.
+_attached = False
+_reports_itself = False
+_status_is_final = False
+_report_lock = threading.RLock()
+
+
+def start(options: Options, *, report_at_exit: bool = True) -> None:
+    """Starts Smalti, or changes its options. Raises OSError if an output cannot be written."""
+    global _pid, _reports_itself
+    if "jax" in sys.modules:
+        from smalti import _identity
+
+        _identity.check_possible(options, _options.process_wide() if _attached else None)
+    prepare_outputs(options)
+    changed = options != _options.process_wide()
+    _options.set_process_wide(options)
+    describe_slice(options)
+    if _pid is None:
+        _pid, _reports_itself = os.getpid(), report_at_exit
+        _native.set_listener(_Listener())
+        atexit.register(_finish)
+        _on_import.after_import("jax", _attach)
+    elif _attached and changed:
+        sys.modules["jax"].clear_caches()
+
+
+@contextlib.contextmanager
+def scoped(**changes: Any) -> Iterator[None]:
+    if _pid is None:
+        raise RuntimeError("smalti.options needs smalti.enable(), `smalti run` or pytest --smalti")
+    options = _options.current().updated(**changes)
+    with _options.overridden(options):
+        yield
+
+
+def settle() -> None:
+    """Waits until the kernels launched so far have recorded their findings."""
+    if _attached:
+        from smalti import _execution
+
+        _execution.settle()
+
+
+def forget() -> None:
+    """Drops the findings and counts so far, and the failures that JAX would raise again."""
+    _native.clear()
+    if _attached:
+        from smalti import _jax_private
+
+        _jax_private.drop_effect_tokens()
+
+
+def keep_exit_status() -> None:
+    """The status that the process is about to exit with says more than a finding's would."""
+    global _status_is_final
+    _status_is_final = True
+
+
+def prepare_outputs(options: Options) -> None:
+    if options.dump:
+        options.dump.mkdir(parents=True, exist_ok=True)
+    if options.report and not _report.is_stream(options.report):
+        options.report.parent.mkdir(parents=True, exist_ok=True)
+        with _report_lock:
+            Report.so_far().write(options.report)
+
+
+def describe_slice(options: Options) -> None:
+    """Sets the variables without which TPU libraries ask a cloud's metadata server."""
+    os.environ["TPU_SKIP_MDS_QUERY"] = "1"
+    os.environ["TPU_ACCELERATOR_TYPE"] = _chips.accelerator_type(options.chip, options.devices or 1)
+    os.environ.setdefault("TPU_NAME", "smalti")
+    os.environ.setdefault("TPU_WORKER_ID", "0")
+    os.environ.setdefault("TPU_WORKER_HOSTNAMES", "localhost")
+
+
+def warn_if_no_kernels(report: Report) -> None:
+    """Libraries fall back to plain JAX in silence, and such a run would look like a pass."""
+    if not report.calls and not report.findings:
+        help_text = "check that the program takes its TPU path, and uses the kernel's result"
+        finding = _native.make_finding(
+            "no-kernels", False, "", "the program ran no TPU kernel", [], help_text
+        )
+        _native.record(finding, _options.process_wide().chip.name)
+
+
+def _attach() -> None:
+    global _attached
+    from smalti import _dots, _execution, _identity, _lowering
+
+    _identity.install()
+    _execution.install()
+    _lowering.install()
+    _dots.install()
+    _options.current()  # Makes its JAX context now: that is not safe once JAX runs in threads.
+    sys.modules["jax"].clear_caches()
+    # Runs before JAX's own exit handlers, which destroy the devices.
+    atexit.register(_wind_down)
+    _attached = True
+
+
+def _show(finding: _native.Finding) -> None:
+    if sys.stderr is None or sys.stderr.closed:
+        return
+    color = sys.stderr.isatty() and not os.environ.get("NO_COLOR") and os.getenv("TERM") != "dumb"
+    sys.stderr.write(finding.render(color).rstrip() + "\n")
+    sys.stderr.flush()
+
+
+def _save_report(*, final: bool = False) -> None:
+    path = _options.process_wide().report
+    if _reports_itself and path and (final or not _report.is_stream(path)):
+        with _report_lock:
+            Report.so_far().write(path)
+
+
+class _Listener:
+    """Called from the threads that run kernels. The report is kept fresh in case of a kill."""
+
+    def on_print(self, line: str) -> None:
+        print(line.removesuffix("\n") + "\n", end="", flush=True)
+
+    def on_finding(self, entry: _native.Entry) -> None:
+        if not entry.finding.is_error:
+            _show(entry.finding)
+        _save_report()
+
+    def on_kernel(self) -> None:
+        _save_report()
+
+
+def _was_interrupted() -> bool:
+    return isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+
+
+def _wind_down() -> None:
+    if os.getpid() != _pid:
+        return
+    from smalti import _jax_private
+
+    if not _was_interrupted():
+        with contextlib.suppress(KeyboardInterrupt):
+            settle()
+    if _was_interrupted() or any(entry.finding.is_error for entry in _native.entries()):
+        _jax_private.drop_effect_tokens()
+
+
+def _finish() -> None:
+    if os.getpid() != _pid:
+        return
+    try:
+        if _reports_itself:
+            _conclude()
+    finally:
+        _native.stop_kernels()
+
+
+def _conclude() -> None:
+    options = _options.process_wide()
+    with contextlib.suppress(AttributeError, OSError, ValueError):  # It may be closed, or gone.
+        sys.stdout.flush()
+    if not _was_interrupted():
+        warn_if_no_kernels(Report.so_far())
+    unseen = [entry.finding for entry in _native.entries() if entry.unseen]
+    report = Report.so_far()
+    failed = bool(unseen or (options.strict and report.of_severity("warning")))
+    try:
+        _save_report(final=True)
+    except OSError as error:
+        print(f"smalti: cannot write the report: {error}", file=sys.stderr)
+        failed = True
+    if failed and not _status_is_final and not _was_interrupted():
+        _native.fail_at_exit()
+    for finding in unseen:
+        _show(finding)
+    print(report.summary(options.chip.name), file=sys.stderr)

@@ -1,0 +1,49 @@
+"""Enables Smalti in the test process, as four v6e devices.
+
+Each test starts with no findings, and fails if it leaves an error that it never saw. To expect one:
+
+    with pytest.raises(jax.errors.JaxRuntimeError, match="out-of-bounds"):
+        jax.block_until_ready(kernel(x))
+    (finding,) = smalti.findings()
+"""
+
+import contextlib
+
+import hypothesis
+import pytest
+
+from smalti import _native, _options, _session
+
+hypothesis.settings.register_profile(
+    "smalti",
+    database=None,
+    deadline=None,
+    derandomize=True,
+    max_examples=25,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("smalti")
+
+_session.start(_options.Options().updated(tpu="v6e", devices=4), report_at_exit=False)
+
+
+@pytest.fixture(autouse=True)
+def _no_findings_carry_over():
+    yield
+    _session.settle()
+    unseen = [entry.finding.render(False) for entry in _native.entries() if entry.unseen]
+    _session.forget()
+    if unseen:
+        pytest.fail("\n".join(unseen), pytrace=False)
+
+
+@pytest.fixture
+def emulate():
+    """`with emulate("v4"):` changes the chip. Make any mesh within the block."""
+
+    @contextlib.contextmanager
+    def as_chip(tpu):
+        with _options.overridden(_options.current().updated(tpu=tpu)):
+            yield
+
+    return as_chip

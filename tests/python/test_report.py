@@ -1,0 +1,41 @@
+import dataclasses
+import json
+from pathlib import Path
+
+import pytest
+
+from smalti import Location
+from smalti._report import Report
+
+SAMPLE = Path(__file__).with_name("data") / "report_v1.json"
+
+
+def test_version_1_is_frozen(tmp_path):
+    report = Report.read(SAMPLE)
+    assert report.findings[0].locations == (Location("scale.py", 14, 3),)
+    report.write(tmp_path / "report.json")
+    assert (tmp_path / "report.json").read_text() == SAMPLE.read_text()
+    assert [file.name for file in tmp_path.iterdir()] == ["report.json"]
+
+
+def test_unknown_fields_are_ignored_and_unknown_versions_are_not(tmp_path):
+    data, path = json.loads(SAMPLE.read_text()), tmp_path / "report.json"
+    for record in (data, data["findings"][0], data["findings"][0]["locations"][0]):
+        record["later"] = 1
+    path.write_text(json.dumps(data))
+    assert Report.read(path) == Report.read(SAMPLE)
+    path.write_text(json.dumps(data | {"version": 2}))
+    with pytest.raises(ValueError, match="version 2"):
+        Report.read(path)
+
+
+def test_merging_drops_repeats_and_adds_calls():
+    (finding,) = Report.read(SAMPLE).findings
+    first, repeat, other = (
+        dataclasses.replace(finding, message=message, device=device)
+        for device, message in enumerate(["`out0` row 3", "`out0` row -12", "`out1` row 3"])
+    )
+    report = dataclasses.replace(Report.read(SAMPLE), findings=[first])
+    report.merge(dataclasses.replace(Report.read(SAMPLE), findings=[repeat, other]))
+    assert report.findings == [first, other]
+    assert "1 kernel, 2 calls, 2 errors, 0 warnings" in report.summary("v6e")
