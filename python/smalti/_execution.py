@@ -4,6 +4,8 @@ A kernel on one device fails its computation, and JAX raises when a result is re
 peers cannot fail, so reading any array that spans devices raises its error instead.
 """
 
+import contextlib
+import contextvars
 import functools
 import signal
 from collections.abc import Callable
@@ -19,6 +21,8 @@ _MARKER_SIZE = 4096
 
 _has_kernels = False
 _used_devices: set[tuple[int, ...]] = set()
+# Whether an array is being read by Smalti rather than by the program.
+_is_settling = contextvars.ContextVar("is_settling", default=False)
 
 
 def install() -> None:
@@ -29,7 +33,8 @@ def install() -> None:
     # Whichever way a result is read, JAX makes one of these when the program sees the error.
     def note_error(self: BaseException, *args: Any) -> None:
         initialize(self, *args)
-        _native.mark_seen(str(self).encode(errors="replace").decode())
+        if not _is_settling.get():
+            _native.mark_seen(str(self).encode(errors="replace").decode())
 
     error_type.__init__ = note_error
 
@@ -51,11 +56,16 @@ def settle() -> None:
         return
     # Each device runs its own computations in order, and so do all those that span devices.
     groups = {ids if len(ids) == 1 else () for ids in tuple(_used_devices)}
-    with _jax_private.outside_any_trace(), jax.set_mesh(None), jax.transfer_guard("allow"):
-        markers = [_marker(jax.devices()[0].client, ids)() for ids in groups]
-    for marker in markers:
-        for shard in marker.addressable_shards:  # One by one, which raises no deferred error.
-            shard.data.block_until_ready()
+    token = _is_settling.set(True)
+    try:
+        with _jax_private.outside_any_trace(), jax.set_mesh(None), jax.transfer_guard("allow"):
+            for ids in groups:
+                marker = _marker(jax.devices()[0].client, ids)
+                # A computation inherits the failure of the one that it was queued behind.
+                with contextlib.suppress(jax.errors.JaxRuntimeError):
+                    marker().block_until_ready()
+    finally:
+        _is_settling.reset(token)
     _native.wait_for_kernels()
 
 
@@ -79,7 +89,7 @@ def _marker(client: Any, ids: tuple[int, ...]) -> Callable[[], Any]:
 
 def _raise_deferred_errors(array: Any) -> None:
     spans_devices = isinstance(array, jax.Array) and len(array.sharding.device_set) > 1
-    if spans_devices and (text := _native.take_deferred()):
+    if spans_devices and not _is_settling.get() and (text := _native.take_deferred()):
         raise jax.errors.JaxRuntimeError(f"FAILED_PRECONDITION: {text}")
 
 

@@ -79,8 +79,8 @@ _sources = _need(
 )
 _tracebacks = _need("traceback_util", "register_exclusion")
 
-ir = _need("lib.mlir.ir")
-hlo = _need("lib.mlir.dialects.hlo")
+ir = _need("lib.mlir", "ir").ir
+hlo = _need("lib.mlir.dialects", "hlo").hlo
 
 _JAX_FOLDER = Path(jax.__file__).parent
 
@@ -305,7 +305,7 @@ def is_for_gpu(parameter: Any) -> bool:
 
 def keeping_source_lines() -> contextlib.AbstractContextManager[Any]:
     flag = getattr(_config, "jax_mosaic_unzip_debug_locations", None)
-    return flag(False) if flag else contextlib.nullcontext()
+    return contextlib.nullcontext() if flag is None else flag(False)
 
 
 def pass_tokens_through(ctx: Any) -> None:

@@ -9,10 +9,9 @@ import pkgutil
 import runpy
 import sys
 import types
-from collections.abc import Iterator
 from pathlib import Path
 
-from smalti import _native, _session
+from smalti import _session, _tracebacks
 
 _EXIT_EXCEPTION = 1
 _EXIT_USAGE = 2
@@ -95,56 +94,16 @@ def _run_module(name: str) -> None:
     )
 
 
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    seen = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        error = error.__cause__ or error.__context__
-
-
-def _hide_frames(error: BaseException, packages: tuple[str, ...]) -> None:
-    kept = []
-    trace = error.__traceback__
-    while trace is not None:
-        if str(trace.tb_frame.f_globals.get("__name__")).partition(".")[0] not in packages:
-            kept.append(trace)
-        trace = trace.tb_next
-    for entry in reversed(kept):
-        trace = types.TracebackType(trace, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
-    error.__traceback__ = trace
-
-
-def _findings_in(error: BaseException) -> list[_native.Finding]:
-    words = (word for word in error.args if isinstance(word, str))
-    text = "\n".join(words).encode(errors="replace").decode()
-    return [entry.finding for entry in _native.mark_seen(text)]
-
-
 def _die_of(error: BaseException) -> int:
     """Prints the traceback, and returns the exit status."""
     status = _EXIT_EXCEPTION
-    for link in _chain(error):
-        findings = _findings_in(link)
-        if findings or isinstance(link, KeyboardInterrupt):
-            _hide_frames(link, ("smalti", "runpy", "jax", "jaxlib"))
-            link.__notes__ = [n for n in getattr(link, "__notes__", ()) if not _is_noise(n)]
-        # An exception that the program raised while it handled ours is the program's own.
-        is_cause = link is error or link is error.__cause__
-        if is_cause and any(finding.kind == "unsupported" for finding in findings):
-            status = _session.EXIT_UNSUPPORTED
-            _session.keep_exit_status()
-    while (first := error.__traceback__) and _is_ours(first):
-        error.__traceback__ = first.tb_next
+    if isinstance(error, KeyboardInterrupt):
+        status = _session.EXIT_INTERRUPTED
+    # An exception that the program raised while it handled ours is the program's own.
+    elif "unsupported" in _tracebacks.kinds_in(error) | _tracebacks.kinds_in(error.__cause__):
+        status = _session.EXIT_UNSUPPORTED
+        _session.keep_exit_status()
+    _tracebacks.tidy(error)
     sys.last_value = error
     sys.excepthook(type(error), error, error.__traceback__)
-    return _session.EXIT_INTERRUPTED if isinstance(error, KeyboardInterrupt) else status
-
-
-def _is_ours(entry: types.TracebackType) -> bool:
-    return entry.tb_frame.f_globals.get("__name__") in (__name__, "runpy")
-
-
-def _is_noise(note: str) -> bool:
-    """Notes of JAX's and Python's on how the exception came to be raised."""
-    return "JAX_TRACEBACK_FILTERING" in note or note.startswith("Normalization failed")
+    return status

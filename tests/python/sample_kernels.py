@@ -46,6 +46,16 @@ def clear_row(x, row):
     return call(jnp.asarray(row, jnp.int32).reshape(1), x)  # call of row_clearer
 
 
+def drop_an_error(x):
+    """Launches an `out-of-bounds` error in the background, and reads nothing."""
+
+    @jax.jit
+    def late(x):
+        return clear_row(jax.lax.fori_loop(0, 2000, lambda _, y: jnp.sin(y) * 2 + 1, x), 8)
+
+    late(x)
+
+
 def half_written(x):
     """An `uninitialized` warning."""
 
@@ -57,12 +67,12 @@ def half_written(x):
 
 
 def refused(x, **settings):
-    """JAX's TPU lowering has no rule for the FFT."""
+    """JAX's TPU lowering has no rule for lgamma."""
 
-    def fourier(x_ref, o_ref):
-        o_ref[...] = jnp.fft.fft(x_ref[...]).real  # refused op
+    def log_gamma(x_ref, o_ref):
+        o_ref[...] = jax.lax.lgamma(x_ref[...])  # refused op
 
-    return pl.pallas_call(fourier, like(x), **settings)(x)
+    return pl.pallas_call(log_gamma, like(x), **settings)(x)
 
 
 def unsupported(x):

@@ -122,11 +122,7 @@ def test_a_terminal_gets_colour():
     ("statement", "status", "kind"),
     [
         ("print(clear_row(X, 8))", 1, "out-of-bounds"),
-        (
-            "jax.jit(lambda x: (jax.debug.print(''), clear_row(x @ x.T @ x, 8)))(X)",
-            1,
-            "out-of-bounds",
-        ),
+        ("drop_an_error(X)", 1, "out-of-bounds"),
         ("unsupported(X)", 3, "unsupported"),
         ("refused(X)", 1, "target-refusal"),
     ],
@@ -136,6 +132,7 @@ def test_an_error_is_shown_once_without_inner_frames(statement, status, kind):
     done = run(KERNELS + statement)
     assert (done.returncode, kinds()) == (status, [kind]), done.stderr
     assert done.stderr.count(f"error[{kind}]") == 1
+    assert ("Traceback" in done.stderr) == ("drop" not in statement)
     assert "jax/_src" not in done.stderr
     assert "smalti/_" not in done.stderr
     assert "1 error, 0 warnings" in done.stderr.splitlines()[-1]
@@ -163,7 +160,7 @@ def test_ctrl_c_stops_a_kernel_and_the_program_can_go_on():
             endless(X).block_until_ready()
         except KeyboardInterrupt:
             print(double(X)[0, 1], flush=True)
-        jax.jit(lambda x: endless(x @ x.T @ x + 1))(X).block_until_ready()
+        jax.jit(lambda x: endless(x * x + 1))(X).block_until_ready()
         """
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([*SMALTI_RUN, write(source)], **pipes) as process:
@@ -198,7 +195,7 @@ def test_enable_after_jax_has_started():
         print(dot(x, x)[0, 0])
         smalti.enable(tpu="v5p", report="report.json")
         print(dot(x, x)[0, 0], jax.devices("tpu")[0].device_kind)
-        clear_row(X, 8)
+        drop_an_error(X)
         """
     done = execute(sys.executable, write(source))
     assert done.stdout == f"{2.0 * 257**2}\n{2.0 * 256**2} TPU v5\n"

@@ -51,11 +51,7 @@ def test_a_function_works_again_after_an_error():
 
 @pytest.mark.parametrize("device", [0, 3])
 def test_findings_waits_for_a_dropped_result(device):
-    @jax.jit
-    def late(x):
-        return clear_row(lax.fori_loop(0, 2000, lambda _, y: jnp.sin(y), x), 8)
-
-    late(jax.device_put(X, jax.devices()[device]))
+    sample_kernels.drop_an_error(jax.device_put(X, jax.devices()[device]))
     assert [(f.kind, f.device) for f in smalti.findings()] == [("out-of-bounds", device)]
     assert unseen() == ["out-of-bounds"]
     _session.forget()
@@ -117,10 +113,10 @@ def test_a_refusal_keeps_its_type_and_cites_the_op():
     with pytest.raises(NotImplementedError, match="Pallas TPU lowering") as raised:
         sample_kernels.refused(X)
     (finding,) = smalti.findings()
-    assert (finding.kind, finding.kernel) == ("target-refusal", "fourier")
+    assert (finding.kind, finding.kernel) == ("target-refusal", "log_gamma")
     assert "Pallas TPU lowering" in finding.message
     assert lines_in(finding)[0] == line_of("refused op")
-    assert "jnp.fft.fft" in "".join(raised.value.__notes__)
+    assert "jax.lax.lgamma" in "".join(raised.value.__notes__)
     assert "--keep-interpret" not in str(finding)
 
 

@@ -8,7 +8,7 @@ import jax, pytest, smalti
 from sample_kernels import *
 
 def test_never_reads_the_error():
-    jax.jit(lambda x: (jax.debug.print(""), clear_row(x @ x.T @ x, 8)))(X)
+    drop_an_error(X)
 
 def test_starts_clean():
     assert smalti.findings() == []
@@ -56,7 +56,7 @@ def test_an_error_fails_only_its_own_test(pytester, run, flags, also_failed):
 
 
 def test_an_error_outside_any_test_fails_the_run_but_no_test(pytester, run):
-    pytester.makepyfile("from sample_kernels import *\nclear_row(X, 8)\ndef test_a(): pass")
+    pytester.makepyfile("from sample_kernels import *\ndrop_an_error(X)\ndef test_a(): pass")
     result = run("--smalti=v6e")
     result.assert_outcomes(passed=1)
     assert result.ret == pytest.ExitCode.TESTS_FAILED

@@ -101,11 +101,12 @@ def test_shard_map_gives_each_device_its_place_in_the_mesh(order):
 
 
 def test_pl_kernel():
-    @pl.kernel(
-        out_type=like(X),
-        mesh=pltpu.create_tensorcore_mesh("core"),
-        scratch_types=[pltpu.VMEM(X.shape, X.dtype)],
-    )
+    if jax.__version_info__ < (0, 12):
+        mesh = pltpu.create_tensorcore_mesh("core")
+    else:
+        mesh = pltpu.TensorCoreMesh(axis_name="core")
+
+    @pl.kernel(out_type=like(X), mesh=mesh, scratch_types=[pltpu.VMEM(X.shape, X.dtype)])
     def negate(x_ref, o_ref, stage):
         pltpu.sync_copy(x_ref, stage)
         stage[...] = -stage[...]
