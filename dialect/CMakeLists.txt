@@ -24,3 +24,10 @@ generate(interfaces.cc.inc base.td -gen-op-interface-defs)
 generate(ops.h.inc ops.td -gen-op-decls)
 generate(ops.cc.inc ops.td -gen-op-defs)
 add_custom_target(smalti_dialect_generated DEPENDS ${generated})
+
+add_library(smalti_dialect STATIC
+  context.cc debug_ops.cc fold.cc kernel_ops.cc memory_ops.cc nesting.cc ops.cc optimize.cc
+  source.cc supported.cc sync_ops.cc types.cc vector_ops.cc)
+add_dependencies(smalti_dialect smalti_dialect_generated)
+target_link_libraries(smalti_dialect PUBLIC
+  smalti_mlir_headers MLIRArithDialect MLIRMathDialect MLIRParser MLIRSCFDialect MLIRVectorDialect)

@@ -17,6 +17,7 @@ def Smalti_Dialect : Dialect {
   let summary = "Block kernels for TPUs";
   let useDefaultTypePrinterParser = 1;
   let hasOperationAttrVerify = 1;
+  let extraClassDeclaration = "private: void registerTypes();";
 }
 
 class Smalti_Op<string mnemonic, list<Trait> traits = []> : Op<Smalti_Dialect, mnemonic, traits>;
@@ -55,11 +56,15 @@ def Smalti_Extremum : Smalti_Enum<"Extremum", "max or min", [
   I32EnumAttrCase<"Max", 0, "max">,
   I32EnumAttrCase<"Min", 1, "min">]>;
 
-def Smalti_Count : TypedSignlessIntegerAttrBase<I64, "int64_t", "an integer from 0 to 2^31 - 1"> {
-  let predicate = And<[I64Attr.predicate,
-                       CPred<"::llvm::cast<::mlir::IntegerAttr>($_self).getValue().isIntN(31)">]>;
+class Smalti_Natural<int width>
+    : TypedSignlessIntegerAttrBase<I64, "int64_t", "an integer from 0 to 2^" # width # " - 1"> {
+  let predicate = And<[
+      I64Attr.predicate,
+      CPred<"::llvm::cast<::mlir::IntegerAttr>($_self).getValue().isIntN(" # width # ")">]>;
   let convertFromStorage = "$_self.getInt()";
 }
+def Smalti_Count : Smalti_Natural<31>;
+def Smalti_Size : Smalti_Natural<63>;
 
 // Types
 

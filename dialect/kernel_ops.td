@@ -41,7 +41,7 @@ def Smalti_KernelOp : Smalti_Op<"kernel", [
   let arguments = (ins
       StrAttr:$name, DenseI64ArrayAttr:$grid,
       TypedArrayAttrBase<Smalti_AxisSemantics, "each axis's semantics">:$semantics,
-      OptionalAttr<Smalti_Count>:$vmem_limit_bytes, OptionalAttr<Smalti_Count>:$collective_id,
+      OptionalAttr<Smalti_Size>:$vmem_limit_bytes, OptionalAttr<Smalti_Count>:$collective_id,
       UnitAttr:$has_side_effects, UnitAttr:$droppable, UnitAttr:$has_communication,
       UnitAttr:$skip_device_barrier, UnitAttr:$disable_bounds_checks,
       UnitAttr:$disable_semaphore_checks, OptionalAttr<StrAttr>:$metadata,
@@ -53,11 +53,11 @@ def Smalti_KernelOp : Smalti_Op<"kernel", [
   let extraClassDeclaration = [{
     // getGrid() has mlir::ShapedType::kDynamic for `?`.
     AxisSemantics getAxisSemantics(int64_t axis);
-    ::llvm::SmallVector<DeclarationOpInterface> getDeclarations();
-    ::llvm::SmallVector<PrefetchOp> getPrefetches();
-    ::llvm::SmallVector<InputOp> getInputs();
-    ::llvm::SmallVector<OutputOp> getOutputs();
-    ::llvm::SmallVector<ScratchOp> getScratches();
+    std::vector<DeclarationOpInterface> getDeclarations();
+    std::vector<PrefetchOp> getPrefetches();
+    std::vector<InputOp> getInputs();
+    std::vector<OutputOp> getOutputs();
+    std::vector<ScratchOp> getScratches();
     // Whether `has_communication` is set, or a DMA or a signal names a device.
     bool communicates();
   }];
@@ -136,7 +136,7 @@ def Smalti_InputOp : Smalti_WindowOp<"input", (ins)> {
     - (C3) Without an index map, the ref has the array's shape.
     - (C4) A ref that is the array itself has no index map.
     - (C5) A `resident` ref is in `vmem` or `smem`, and has no `in`.
-    - (C6) The map yields one `i32` for each axis, and the window is not empty.
+    - (C6) The map yields one `i32` for each axis. The window is not empty, and the grid has an axis.
     - (C7) From outside, the map uses only the grid position, prefetches and constants.
     - (C8) The map computes and loads; it does not allocate, write or synchronise.
     - (C9) `element_indexed` needs a map. Padding needs `element_indexed`, and has one size from 0

@@ -16,7 +16,7 @@
 namespace smalti {
 
 // How deep regions may nest in a kernel that parseKernel returns, so that code may recurse on them.
-inline constexpr int kMaxNesting = 100;
+inline constexpr int kMaxNesting = 256;
 
 struct ParsedKernel {
   // Const, because assigning to it would free the context before its module.

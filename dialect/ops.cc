@@ -1,0 +1,68 @@
+// The dialect's registration and generated code. Verifiers are in the file of each op's family.
+#include "dialect/ops.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "mlir/IR/DialectImplementation.h"
+
+using namespace mlir;
+
+namespace smalti {
+namespace {
+
+// Numbered values, such as %0, have no name.
+StringRef nameOfValue(StringRef ssaName) {
+  return llvm::all_of(ssaName, llvm::isDigit) ? "" : ssaName;
+}
+
+// A ref's name is a string, which defaults to the name of the result.
+ParseResult parseName(OpAsmParser& parser, StringAttr& name) {
+  std::string text;
+  if (failed(parser.parseOptionalString(&text))) text = nameOfValue(parser.getResultName(0).first);
+  name = parser.getBuilder().getStringAttr(text);
+  return success();
+}
+
+void printName(OpAsmPrinter& printer, Operation* op, StringAttr name) {
+  std::string result;
+  llvm::raw_string_ostream stream(result);
+  printer.printOperand(op->getResult(0), stream);
+  if (nameOfValue(StringRef(result).drop_front()) == name.getValue()) return;
+  printer << ' ';
+  printer.printString(name.getValue());
+}
+
+}  // namespace
+
+LogicalResult SmaltiDialect::verifyOperationAttribute(Operation* op, NamedAttribute attribute) {
+  const auto number = dyn_cast<IntegerAttr>(attribute.getValue());
+  const bool isPositive = number && number.getType().isSignlessInteger(64) && number.getInt() > 0;
+  if (attribute.getName() == kVersionAttrName && isa<ModuleOp>(op)) {
+    if (isPositive && number.getInt() <= kFormatVersion) return success();
+    return op->emitError() << "this kernel is in format version "
+                           << (isPositive ? Twine(number.getInt()).str() : "?")
+                           << ", and this Smalti reads versions up to " << kFormatVersion;
+  }
+  if (attribute.getName() == kUnrollAttrName && op->getName().getStringRef() == "scf.for") {
+    if (isPositive && number.getValue().isIntN(31)) return success();
+    return op->emitOpError() << "needs a positive integer for " << attribute.getName();
+  }
+  return op->emitOpError() << "has the unknown attribute " << attribute.getName();
+}
+
+void SmaltiDialect::initialize() {
+  addOperations<
+#define GET_OP_LIST
+#include "dialect/ops.cc.inc"
+      >();
+  registerTypes();
+}
+
+}  // namespace smalti
+
+// clang-format off
+#include "dialect/dialect.cc.inc"
+#include "dialect/enums.cc.inc"
+#include "dialect/interfaces.cc.inc"
+#define GET_OP_CLASSES
+#include "dialect/ops.cc.inc"  // NOLINT(readability-duplicate-include)
+// clang-format on
