@@ -35,7 +35,7 @@ std::atomic<PyObject*> listener = nullptr;
 
 // A kernel's strings and its source files need not be UTF-8.
 nb::str Text(std::string_view bytes) {
-  PyObject* text = PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace");
+  PyObject* text = PyUnicode_DecodeUTF8(bytes.data(), bytes.size(), "replace");
   if (text == nullptr) throw nb::python_error();
   return nb::steal<nb::str>(text);
 }
