@@ -204,7 +204,7 @@ def Smalti_YieldOp : Smalti_Op<"yield", [
     ```
   }];
   let arguments = (ins Variadic<Smalti_Value>:$values);
-  let builders = [OpBuilder<(ins), [{}]>];
+  let builders = [OpBuilder<(ins), "/* No values. */">];
   let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
 }
 

@@ -1,0 +1,180 @@
+#include "lowering/export.h"
+
+#include "dialect/optimize.h"
+#include "dialect/source.h"
+#include "lowering/backend_config.h"
+#include "lowering/locations.h"
+#include "lowering/mosaic.h"
+#include "lowering/op_exporter.h"
+#include "mlir/Bytecode/BytecodeWriter.h"
+
+using namespace mlir;
+
+namespace smalti::mosaic {
+namespace {
+
+class KernelExporter {
+ public:
+  KernelExporter(KernelOp kernel, int version)
+      : kernel(kernel),
+        version(version),
+        context(kernel.getContext()),
+        builder(context),
+        location(exportLocation(kernel.getLoc())) {}
+
+  OwningOpRef<ModuleOp> run() {
+    OwningOpRef<ModuleOp> module = ModuleOp::create(location, kernel.getName());
+    (*module)->setAttr(kVersionAttr, builder.getI64IntegerAttr(version));
+    builder.setInsertionPointToEnd(module->getBody());
+    Operation* main = exportBody();
+    main->setAttr("tpu.core_type", makeAttr(context, "core_type", "tc"));
+    main->setAttr("scalar_prefetch", builder.getI64IntegerAttr(kernel.getPrefetches().size()));
+    main->setAttr("scratch_operands", builder.getI64IntegerAttr(kernel.getScratches().size()));
+    exportGrid(main);
+    return module;
+  }
+
+ private:
+  // The grid position, then the refs.
+  template <typename Declarations>
+  SmallVector<Value> argumentsWith(Declarations declarations) {
+    SmallVector<Value> arguments(kernel.getBody()->getArguments());
+    for (auto declaration : declarations) arguments.push_back(declaration.getRef());
+    return arguments;
+  }
+
+  Operation* makeFunction(const Twine& name, ValueRange arguments, size_t results) {
+    OperationState state(location, (kOpPrefix + "func.func").str());
+    Block& body = state.addRegion()->emplaceBlock();
+    for (Value argument : arguments) {
+      Location where = location;
+      if (auto declaration = argument.getDefiningOp<DeclarationOpInterface>()) {
+        where = NameLoc::get(builder.getStringAttr(declaration.getName()),
+                             exportLocation(declaration.getLoc()));
+      }
+      body.addArgument(exportType(argument.getType()), where);
+    }
+    const SmallVector<Type> resultTypes(results, builder.getI32Type());
+    state.addAttribute("sym_name", builder.getStringAttr(name));
+    state.addAttribute("function_type", TypeAttr::get(builder.getFunctionType(
+                                            body.getArgumentTypes(), resultTypes)));
+    return builder.create(state);
+  }
+
+  Operation* exportBody() {
+    const SmallVector<Value> arguments = argumentsWith(kernel.getDeclarations());
+    Operation* function = makeFunction(kernel.getName(), arguments, 0);
+    OpExporter ops(function->getRegion(0).front(), arguments, kernel.getLoc(), version);
+    for (Operation& op : *kernel.getBody()) {
+      if (!isa<DeclarationOpInterface>(op)) ops.exportOp(&op);
+    }
+    ops.exportReturn({}, kernel.getLoc());
+    return function;
+  }
+
+  void exportGrid(Operation* main) {
+    SmallVector<Attribute> semantics;
+    for (size_t axis = 0; axis < kernel.getGrid().size(); ++axis) {
+      const StringRef name = stringifyAxisSemantics(kernel.getAxisSemantics(axis));
+      semantics.push_back(makeAttr(context, "dimension_semantics", name));
+    }
+    main->setAttr("dimension_semantics", builder.getArrayAttr(semantics));
+    if (kernel.getGrid().empty()) return;
+    SmallVector<Attribute> windows;
+    for (auto op : kernel.getBody()->getOps<WindowOpInterface>()) {
+      windows.push_back(exportWindow(op, windows.size()));
+    }
+    main->setAttr("iteration_bounds", kernel.getGridAttr());
+    main->setAttr("window_params", builder.getArrayAttr(windows));
+  }
+
+  DictionaryAttr exportWindow(WindowOpInterface op, size_t index) {
+    const RefType ref = op.getRef().getType();
+    NamedAttrList window;
+    if (ref.holdsSemaphores() || ref.getSpace() == MemorySpace::Hbm ||
+        ref.getSpace() == MemorySpace::Any) {
+      return window.getDictionary(context);
+    }
+    window.set("transform_indices", exportIndexMap(op, index));
+    window.set("window_bounds", builder.getDenseI64ArrayAttr(ref.getShape()));
+    if (op.getElementIndexed()) {
+      const SmallVector<int64_t> zeros(ref.getRank());
+      const IntegerLists padding = {SmallVector<int64_t>(op.getPadLow().value_or(zeros)),
+                                    SmallVector<int64_t>(op.getPadHigh().value_or(zeros))};
+      window.set("window_kind", makeAttr(context, "element_window", printLists(padding)));
+    }
+    if (const std::optional<int64_t> buffers = op.getBuffers()) {
+      window.set("pipeline_mode", makeAttr(context, "pipeline_mode",
+                                           buffers == 1 ? "synchronous" : "double_buffered"));
+    }
+    if (op.getRevisitAny()) window.set("revisit_mode", makeAttr(context, "revisit_mode", "any"));
+    return window.getDictionary(context);
+  }
+
+  FlatSymbolRefAttr exportIndexMap(WindowOpInterface op, size_t index) {
+    const std::string name = (kernel.getName() + "_map_" + Twine(index)).str();
+    const SmallVector<Value> arguments = argumentsWith(kernel.getPrefetches());
+    const int64_t rank = op.getRef().getType().getRank();
+    Operation* function = makeFunction(name, arguments, rank);
+    OpExporter ops(function->getRegion(0).front(), arguments, op.getLoc(), version);
+    if (op.getIndexMap().empty()) {
+      ops.returnZeros(rank);
+    } else {
+      Block& map = op.getIndexMap().front();
+      for (Operation& inner : map.without_terminator()) ops.exportOp(&inner);
+      ops.exportReturn(map.back().getOperands(), map.back().getLoc());
+    }
+    return FlatSymbolRefAttr::get(context, name);
+  }
+
+  KernelOp kernel;
+  int version;
+  MLIRContext* context;
+  OpBuilder builder;
+  Location location;
+};
+
+}  // namespace
+}  // namespace smalti::mosaic
+
+namespace smalti {
+
+std::variant<MosaicKernel, SourceError> exportMosaic(std::string_view source, std::string_view name,
+                                                     const ExportOptions& options) {
+  if (options.version < kOldestExportVersion || options.version > kNewestMosaicVersion) {
+    return SourceError{.message = (Twine("Smalti writes Mosaic versions ") +
+                                   Twine(kOldestExportVersion) + " to " +
+                                   Twine(kNewestMosaicVersion) + ", not " + Twine(options.version))
+                                      .str()};
+  }
+  const auto parsed = parseKernel(source, name);
+  if (const auto* error = std::get_if<SourceError>(&parsed)) return *error;
+  KernelOp kernel = std::get<ParsedKernel>(parsed).kernel;
+  mosaic::prepareContext(kernel.getContext());
+  FirstError error(kernel.getContext());
+  // The passes may find that the only op that names a device cannot run.
+  kernel.setHasCommunication(kernel.communicates());
+  if (options.optimize) optimize(kernel);
+  const OwningOpRef<ModuleOp> module = mosaic::KernelExporter(kernel, options.version).run();
+  std::string bytecode;
+  llvm::raw_string_ostream stream(bytecode);
+  BytecodeWriterConfig config;
+  config.setDesiredBytecodeVersion(0);
+  if (failed(writeBytecodeToFile(*module, stream, config))) return error.take();
+  FailureOr<CustomCall> call = mosaic::exportCall(kernel, bytecode);
+  if (failed(call)) return error.take();
+  return MosaicKernel{.bytecode = std::move(bytecode), .call = std::move(*call)};
+}
+
+std::variant<CustomCall, SourceError> describeKernel(std::string_view source,
+                                                     std::string_view name) {
+  const auto parsed = parseKernel(source, name);
+  if (const auto* error = std::get_if<SourceError>(&parsed)) return *error;
+  KernelOp kernel = std::get<ParsedKernel>(parsed).kernel;
+  FirstError error(kernel.getContext());
+  FailureOr<CustomCall> call = mosaic::exportCall(kernel, "");
+  if (failed(call)) return error.take();
+  return std::move(*call);
+}
+
+}  // namespace smalti

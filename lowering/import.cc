@@ -1,0 +1,409 @@
+#include "lowering/import.h"
+
+#include "dialect/context.h"
+#include "dialect/optimize.h"
+#include "dialect/source.h"
+#include "dialect/types.h"
+#include "llvm/ADT/StringExtras.h"
+#include "lowering/backend_config.h"
+#include "lowering/export.h"
+#include "lowering/mosaic.h"
+#include "lowering/op_importer.h"
+#include "mlir/AsmParser/AsmParser.h"
+
+using namespace mlir;
+
+namespace smalti::mosaic {
+namespace {
+
+constexpr StringLiteral kCoreTypeAttr = "tpu.core_type";
+
+bool isZero(Attribute value) {
+  return isa_and_nonnull<IntegerAttr>(value) && cast<IntegerAttr>(value).getValue().isZero();
+}
+
+// Whether the function does nothing but return `rank` zeros.
+bool returnsZeros(Block& body, int64_t rank) {
+  auto isZeroConstant = [](Operation& op) {
+    return op.getName().getStringRef() == "stable_mosaic.arith.constant" &&
+           isZero(op.getAttr("value"));
+  };
+  return !body.empty() && llvm::all_of(llvm::drop_end(body), isZeroConstant) &&
+         body.back().getNumOperands() == rank &&
+         llvm::none_of(body.back().getOperands(), llvm::IsaPred<BlockArgument>);
+}
+
+class KernelImporter {
+ public:
+  KernelImporter(ModuleOp mosaic, const CustomCall& call, CallSettings settings, Location callSite)
+      : mosaic(mosaic),
+        call(call),
+        settings(std::move(settings)),
+        callSite(callSite),
+        builder(callSite.getContext()),
+        locations(mosaic),
+        ops(locations) {}
+
+  LogicalResult importInto(ModuleOp module) {
+    builder.setInsertionPointToEnd(module.getBody());
+    if (failed(checkVersion()) || failed(findFunctions())) return failure();
+    Incoming main(mainFunction, callSite, builder);
+    main.take("sym_name");
+    main.take("function_type");
+    main.takeIf(kCoreTypeAttr, makeAttr(builder.getContext(), "core_type", "tc"));
+    if (failed(buildKernel(main)) || failed(declareRefs(main)) ||
+        failed(refuseAttributes(main.attributes, "kernel function", callSite))) {
+      return failure();
+    }
+    if (usedFunctions.size() != functions.size()) return refuse("has more than one kernel");
+    const auto returned = ops.importFunction(*bodyOfMain(), arguments, builder, callSite);
+    if (failed(returned)) return failure();
+    return returned->empty() ? success() : refuse("has a kernel that returns values");
+  }
+
+ private:
+  InFlightDiagnostic refuse(const Twine& what) {
+    return emitError(callSite) << "the Mosaic module " << what;
+  }
+
+  Block* bodyOfMain() { return &mainFunction->getRegion(0).front(); }
+
+  LogicalResult checkVersion() {
+    NamedAttrList attributes(mosaic->getDiscardableAttrDictionary());
+    const auto version = dyn_cast_or_null<IntegerAttr>(attributes.erase(kVersionAttr));
+    if (!version || !version.getType().isSignlessInteger(64)) return refuse("has no version");
+    if (version.getInt() < kOldestImportVersion || version.getInt() > kNewestMosaicVersion) {
+      return emitError(callSite) << "this JAX writes Mosaic version " << version.getInt()
+                                 << ", and Smalti reads versions " << kOldestImportVersion << " to "
+                                 << kNewestMosaicVersion;
+    }
+    return refuseAttributes(attributes, "module", callSite);
+  }
+
+  // The kernel is the function with a core type or, failing that, the first.
+  LogicalResult findFunctions() {
+    if (!mosaic->getRegion(0).hasOneBlock()) return refuse("is empty");
+    for (Operation& op : *mosaic.getBody()) {
+      const auto name = op.getAttrOfType<StringAttr>("sym_name");
+      if (op.getName().getStringRef() != "stable_mosaic.func.func" || !name ||
+          op.getNumRegions() != 1 || !op.getRegion(0).hasOneBlock() ||
+          !functions.try_emplace(name, &op).second) {
+        return refuse("holds a ") << op.getName() << " that is not a plain function";
+      }
+      const std::optional<StringRef> core = bodyOf(op.getAttr(kCoreTypeAttr), "core_type");
+      if (core && core->starts_with("sc_")) return emitError(callSite) << kSparseCoreRefusal;
+      if (mainFunction == nullptr || core) mainFunction = &op;
+    }
+    usedFunctions.insert(mainFunction);
+    return mainFunction != nullptr ? success() : refuse("is empty");
+  }
+
+  LogicalResult buildKernel(Incoming& main) {
+    const auto bounds = main.take<DenseI64ArrayAttr>("iteration_bounds");
+    const ArrayRef<int64_t> grid = bounds ? bounds.asArrayRef() : ArrayRef<int64_t>();
+    SmallVector<Attribute> semantics(grid.size(),
+                                     builder.getAttr<AxisSemanticsAttr>(AxisSemantics::Arbitrary));
+    if (const auto theirs = main.take<ArrayAttr>("dimension_semantics")) {
+      semantics.clear();
+      for (const Attribute axis : theirs) {
+        const auto ours = symbolizeAxisSemantics(bodyOf(axis, "dimension_semantics").value_or(""));
+        if (!ours) return emitError(callSite) << "Smalti does not support the grid axis " << axis;
+        semantics.push_back(builder.getAttr<AxisSemanticsAttr>(*ours));
+      }
+    }
+    NamedAttrList attributes = settings.kernelAttributes;
+    const StringRef functionName = mainFunction->getAttrOfType<StringAttr>("sym_name");
+    attributes.set("name",
+                   builder.getStringAttr(call.kernelName.empty() ? functionName : call.kernelName));
+    attributes.set("grid", builder.getDenseI64ArrayAttr(grid));
+    attributes.set("semantics", builder.getArrayAttr(semantics));
+    if (failed(main.build(KernelOp::getOperationName(), {}, {}, attributes))) return failure();
+    Block& body = main.built->getRegion(0).emplaceBlock();
+    for (size_t axis = 0; axis < grid.size(); ++axis) {
+      arguments.push_back(body.addArgument(builder.getI32Type(), callSite));
+    }
+    builder.setInsertionPointToEnd(&body);
+    dynamicBounds = llvm::count_if(grid, ShapedType::isDynamic);
+    return success();
+  }
+
+  static int64_t takeCount(Incoming& main, StringRef key) {
+    const auto count = main.take<IntegerAttr>(key);
+    return count ? count.getValue().getLimitedValue(1 << 30) : 0;
+  }
+
+  LogicalResult checkCall(int64_t prefetches, int64_t scratches) {
+    const int64_t refs = std::ssize(call.operands) - dynamicBounds + std::ssize(call.results);
+    const int64_t wanted =
+        int64_t{bodyOfMain()->getNumArguments()} - std::ssize(arguments) - scratches;
+    if (refs != wanted || std::ssize(call.operands) < dynamicBounds + prefetches) {
+      return refuse("takes ") << wanted << " arrays, of which it prefetches " << prefetches
+                              << ", and " << dynamicBounds << " grid sizes; but the call has "
+                              << call.operands.size() << " operands and " << call.results.size()
+                              << " results";
+    }
+    for (const CallArray& bound : ArrayRef(call.operands).take_front(dynamicBounds)) {
+      if (!bound.shape.empty() || bound.elementType != "i32") {
+        return emitError(callSite) << "a dynamic grid size must be an i32 scalar";
+      }
+    }
+    llvm::SmallDenseSet<int64_t> aliased;
+    for (const auto& [operand, result] : call.aliases) {
+      if (operand < dynamicBounds || operand >= std::ssize(call.operands) || result < 0 ||
+          result >= std::ssize(call.results) || !aliased.insert(result).second) {
+        return emitError(callSite) << "result " << result << " cannot alias operand " << operand;
+      }
+    }
+    return success();
+  }
+
+  LogicalResult declareRefs(Incoming& main) {
+    const int64_t prefetches = takeCount(main, "scalar_prefetch");
+    const int64_t scratches = takeCount(main, "scratch_operands");
+    if (failed(checkCall(prefetches, scratches))) return failure();
+    for (int64_t i = 0; i < prefetches; ++i) {
+      if (failed(declarePrefetch(dynamicBounds + i))) return failure();
+    }
+    indexMapArguments = arguments;
+    const size_t firstInput = dynamicBounds + prefetches;
+    const size_t inputs = call.operands.size() - firstInput;
+    const auto windows = main.take<ArrayAttr>("window_params");
+    if (windows && windows.size() != inputs + call.results.size()) {
+      return refuse("has ") << windows.size() << " windows for " << inputs + call.results.size()
+                            << " arrays";
+    }
+    for (size_t i = 0; i < inputs + call.results.size(); ++i) {
+      const auto window =
+          windows ? dyn_cast<DictionaryAttr>(windows[i]) : builder.getDictionaryAttr({});
+      if (!window) return refuse("has a malformed window");
+      if (failed(i < inputs ? declareInput(firstInput + i, window)
+                            : declareOutput(i - inputs, window))) {
+        return failure();
+      }
+    }
+    for (int64_t i = 0; i < scratches; ++i) {
+      if (declare(ScratchOp::getOperationName(), {}) == nullptr) return failure();
+    }
+    return success();
+  }
+
+  // Declares the function's next argument. Null after an error.
+  Operation* declare(StringRef opName, NamedAttrList attributes) {
+    const BlockArgument argument = bodyOfMain()->getArgument(arguments.size());
+    const auto named = dyn_cast<NameLoc>(argument.getLoc());
+    OperationState state(named ? locations.import(named.getChildLoc(), callSite) : callSite,
+                         opName);
+    const Type type = importType(argument.getType(), callSite);
+    if (!isa_and_nonnull<RefType>(type)) {
+      if (type) refuse("has an argument of type ") << type << " where a memref belongs";
+      return nullptr;
+    }
+    state.addTypes(type);
+    state.attributes = std::move(attributes);
+    state.attributes.set("name", named ? named.getName() : builder.getStringAttr(""));
+    if (!state.name.hasTrait<OpTrait::ZeroRegions>()) state.addRegion();
+    Operation* op = builder.create(state);
+    arguments.push_back(op->getResult(0));
+    return op;
+  }
+
+  RankedTensorType typeOf(const CallArray& array) {
+    const bool isWord =
+        !array.elementType.empty() && llvm::all_of(array.elementType, llvm::isAlnum);
+    const Type element = isWord ? parseElementType(array.elementType) : nullptr;
+    if (!element || !isSupportedScalar(element)) {
+      emitError(callSite) << "Smalti does not support arrays of " << array.elementType;
+      return nullptr;
+    }
+    if (llvm::any_of(array.shape, [](int64_t size) { return size < 0; })) {
+      emitError(callSite) << "Smalti does not support arrays with a dynamic shape";
+      return nullptr;
+    }
+    return RankedTensorType::get(array.shape, element);
+  }
+
+  Type parseElementType(StringRef spelling) {
+    const FirstError silence(builder.getContext());
+    return parseType(spelling, builder.getContext());
+  }
+
+  LogicalResult declarePrefetch(size_t operand) {
+    const RankedTensorType array = typeOf(call.operands[operand]);
+    auto op =
+        cast_or_null<PrefetchOp>(array ? declare(PrefetchOp::getOperationName(), {}) : nullptr);
+    if (!op) return failure();
+    op.setPlacement(settings.operandSpaces[operand]);
+    const RefType ref = op.getRef().getType();
+    if (ref.getShape() == array.getShape() && ref.getElementType() == array.getElementType()) {
+      return success();
+    }
+    return refuse("prefetches ") << array << " as " << ref;
+  }
+
+  LogicalResult declareInput(size_t operand, DictionaryAttr window) {
+    return declareWindow<InputOp>(call.operands[operand], settings.operandSpaces[operand], window,
+                                  {});
+  }
+
+  LogicalResult declareOutput(int64_t result, DictionaryAttr window) {
+    NamedAttrList attributes;
+    for (const auto& [operand, aliased] : call.aliases) {
+      if (aliased == result)
+        attributes.set("aliases", builder.getI64IntegerAttr(operand - dynamicBounds));
+    }
+    return declareWindow<OutputOp>(call.results[result], settings.resultSpaces[result], window,
+                                   attributes);
+  }
+
+  template <typename Op>
+  LogicalResult declareWindow(const CallArray& array, std::optional<MemorySpace> pinned,
+                              DictionaryAttr window, NamedAttrList attributes) {
+    const RankedTensorType type = typeOf(array);
+    if (!type) return failure();
+    attributes.set("array", TypeAttr::get(type));
+    NamedAttrList theirs(window);
+    takeWindowSettings(theirs, attributes);
+    auto op = cast_or_null<Op>(declare(Op::getOperationName(), attributes));
+    if (!op || failed(takeIndexMap(theirs, op))) return failure();
+    const MemorySpace space = op.getRef().getType().getSpace();
+    const bool resident = pinned == space && op.getIndexMap().empty() &&
+                          (space == MemorySpace::Vmem || space == MemorySpace::Smem);
+    op.setResident(resident);
+    if (!resident) op.setPlacement(pinned);
+    return refuseAttributes(theirs, "window", callSite);
+  }
+
+  void takeWindowSettings(NamedAttrList& theirs, NamedAttrList& ours) {
+    const auto padding = parseLists(bodyOf(theirs.get("window_kind"), "element_window"));
+    if (padding && padding->size() == 2) {
+      theirs.erase("window_kind");
+      ours.set("element_indexed", builder.getUnitAttr());
+      for (auto [key, sizes] : llvm::zip_equal(std::array{"pad_low", "pad_high"}, *padding)) {
+        if (llvm::all_of(sizes, [](int64_t size) { return size == 0; })) continue;
+        ours.set(key, builder.getDenseI64ArrayAttr(sizes));
+      }
+    }
+    const std::optional<StringRef> mode = bodyOf(theirs.get("pipeline_mode"), "pipeline_mode");
+    if (mode == "synchronous" || mode == "double_buffered") {
+      theirs.erase("pipeline_mode");
+      ours.set("buffers", builder.getI64IntegerAttr(mode == "synchronous" ? 1 : 2));
+    }
+    const std::optional<StringRef> revisit = bodyOf(theirs.get("revisit_mode"), "revisit_mode");
+    if (revisit == "any") ours.set("revisit_any", builder.getUnitAttr());
+    if (revisit == "any" || revisit == "immediate") theirs.erase("revisit_mode");
+  }
+
+  LogicalResult takeIndexMap(NamedAttrList& theirs, WindowOpInterface op) {
+    const RefType ref = op.getRef().getType();
+    if (theirs.get("window_bounds") == builder.getDenseI64ArrayAttr(ref.getShape())) {
+      theirs.erase("window_bounds");
+    }
+    // pl.kernel gives whole arrays a constant affine map.
+    if (auto affine = dyn_cast_or_null<AffineMapAttr>(theirs.get("transform_indices"))) {
+      if (llvm::all_of(affine.getValue().getResults(),
+                       [](AffineExpr index) { return index == 0; })) {
+        theirs.erase("transform_indices");
+      }
+      return success();
+    }
+    const auto symbol = dyn_cast_or_null<FlatSymbolRefAttr>(theirs.get("transform_indices"));
+    Operation* function = symbol ? functions.lookup(symbol.getAttr()) : nullptr;
+    if (function == nullptr || function == mainFunction) return success();
+    theirs.erase("transform_indices");
+    usedFunctions.insert(function);
+    return importIndexMap(function, op);
+  }
+
+  LogicalResult importIndexMap(Operation* function, WindowOpInterface op) {
+    Incoming map(function, callSite, builder);
+    map.take("sym_name");
+    map.take("function_type");
+    if (failed(refuseAttributes(map.attributes, "index map", callSite))) return failure();
+    Block& body = function->getRegion(0).front();
+    if (body.getNumArguments() != indexMapArguments.size()) {
+      return refuse("has an index map that does not take the grid position and the prefetches");
+    }
+    const RefType ref = op.getRef().getType();
+    if (ref.getShape() == op.getArrayType().getShape() && !op.getElementIndexed() &&
+        returnsZeros(body, ref.getRank())) {
+      return success();
+    }
+    OpBuilder inner = OpBuilder::atBlockEnd(&op.getIndexMap().emplaceBlock());
+    const auto indices = ops.importFunction(body, indexMapArguments, inner, op.getLoc());
+    if (failed(indices)) return failure();
+    YieldOp::create(inner, locations.import(body.back().getLoc(), op.getLoc()), *indices);
+    return success();
+  }
+
+  ModuleOp mosaic;
+  const CustomCall& call;
+  CallSettings settings;
+  Location callSite;
+  OpBuilder builder;
+  LocationImporter locations;
+  OpImporter ops;
+  llvm::DenseMap<StringAttr, Operation*> functions;
+  llvm::SmallPtrSet<Operation*, 8> usedFunctions;
+  Operation* mainFunction = nullptr;
+  int64_t dynamicBounds = 0;
+  SmallVector<Value> arguments;  // What stands for each argument of the main function so far.
+  SmallVector<Value> indexMapArguments;
+};
+
+// The text's own lines mean nothing to the kernel's author, so errors go to the call site.
+OwningOpRef<ModuleOp> parseMosaic(std::string_view text, Location callSite) {
+  SourceError error;
+  {
+    FirstError parseError(callSite.getContext());
+    // MLIR's reader of bytecode trusts its input, and cannot read all of a newer MLIR's.
+    if (text.starts_with("ML\xEFR")) {
+      error.message = "it is bytecode, not text";
+    } else if (auto module = parseUnverified(text, "", callSite.getContext())) {
+      return module;
+    } else {
+      error = parseError.take();
+    }
+  }
+  InFlightDiagnostic diagnostic = emitError(callSite)
+                                  << "the Mosaic module cannot be read: " << error.message;
+  if (!error.frames.empty()) diagnostic << " (line " << error.frames.front().line << ")";
+  return nullptr;
+}
+
+FailureOr<std::string> importText(std::string_view text, const CustomCall& call,
+                                  MLIRContext* context) {
+  const Location callSite = locationOf(call.callSite, context);
+  FailureOr<CallSettings> settings = importSettings(call, callSite);
+  if (failed(settings)) return failure();
+  const OwningOpRef<ModuleOp> mosaic = parseMosaic(text, callSite);
+  if (!mosaic) return failure();
+  OwningOpRef<ModuleOp> module = ModuleOp::create(callSite);
+  (*module)->setAttr(kVersionAttrName, Builder(context).getI64IntegerAttr(kFormatVersion));
+  if (failed(KernelImporter(*mosaic, call, std::move(*settings), callSite).importInto(*module))) {
+    return failure();
+  }
+  const KernelOp kernel = verifiedKernel(*module);
+  if (!kernel) return failure();
+  tidy(kernel);
+  std::string printed;
+  llvm::raw_string_ostream stream(printed);
+  module->print(stream, OpPrintingFlags().enableDebugInfo().assumeVerified());
+  return printed;
+}
+
+}  // namespace
+}  // namespace smalti::mosaic
+
+namespace smalti {
+
+std::variant<std::string, SourceError> importMosaic(std::string_view mosaic,
+                                                    const CustomCall& call) {
+  const std::unique_ptr<MLIRContext> context = makeContext();
+  mosaic::prepareContext(context.get());
+  FirstError error(context.get());
+  FailureOr<std::string> text = mosaic::importText(mosaic, call, context.get());
+  if (failed(text)) return error.take();
+  return std::move(*text);
+}
+
+}  // namespace smalti

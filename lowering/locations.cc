@@ -1,0 +1,91 @@
+#include "lowering/locations.h"
+
+#include "dialect/source.h"
+
+using namespace mlir;
+
+namespace smalti::mosaic {
+namespace {
+
+Location withColumnsMoved(Location location, int by) {
+  std::vector<SourceFrame> frames = framesOf(location);
+  auto move = [&](int column) { return std::clamp(column, 0, 1 << 30) + by; };
+  for (SourceFrame& frame : frames) {
+    frame.column = move(frame.column);
+    if (frame.endColumn > 0) frame.endColumn = move(frame.endColumn);
+  }
+  return locationOf(frames, location.getContext());
+}
+
+bool isCall(StringRef primitive) {
+  return llvm::is_contained<StringRef>({"jit", "pjit", "closed_call", "checkpoint", "remat2"},
+                                       primitive);
+}
+
+bool takesRef(StringRef primitive) {
+  return llvm::is_contained<StringRef>({"get", "swap", "masked_load", "masked_swap"}, primitive) ||
+         primitive.starts_with("dma_") || primitive.starts_with("semaphore_");
+}
+
+}  // namespace
+
+struct LocationImporter::Parts {
+  Location traceback;
+  // From the primitive on; so it has several names only if the op was inlined.
+  SmallVector<StringRef> path{};
+};
+
+LocationImporter::Parts LocationImporter::split(Location location) {
+  auto outer = dyn_cast<NameLoc>(location);
+  auto inner = outer ? dyn_cast<NameLoc>(outer.getChildLoc()) : nullptr;
+  StringRef primitive = outer ? outer.getName().getValue() : "";
+  if (!inner || !primitive.consume_back(":")) return {location};
+  Parts parts{inner.getChildLoc()};
+  inner.getName().getValue().split(parts.path, '/');
+  parts.path.erase(parts.path.begin(), llvm::find(parts.path, primitive));
+  return parts;
+}
+
+LocationImporter::LocationImporter(Operation* module) {
+  llvm::DenseSet<Location> seen;
+  module->walk([&](Operation* op) {
+    if (!seen.insert(op->getLoc()).second) return;
+    const Parts parts = split(op->getLoc());
+    auto call = dyn_cast<CallSiteLoc>(parts.traceback);
+    if (call && parts.path.size() > 1) call = dyn_cast<CallSiteLoc>(call.getCaller());
+    for (; call; call = dyn_cast<CallSiteLoc>(call.getCaller())) {
+      auto frame = dyn_cast<NameLoc>(call.getCallee());
+      if (!frame || !knownCalls.insert({frame.getName(), call.getCaller()}).second) break;
+    }
+  });
+}
+
+Location LocationImporter::trueTraceback(const Parts& parts) const {
+  auto call = dyn_cast<CallSiteLoc>(parts.traceback);
+  if (!call || parts.path.size() <= 1) return parts.traceback;
+  // A body that was first lowered inside jax.numpy has no location, and then nothing was added. The
+  // innermost frame only looks like a body; other ops on that line can tell.
+  if (auto frame = dyn_cast<NameLoc>(call.getCallee());
+      frame && knownCalls.contains({frame.getName(), call.getCaller()})) {
+    return parts.traceback;
+  }
+  // A jitted function's body has true lines of its own if it is the author's, but cannot be told
+  // from one of jax.numpy's, except that those take no refs.
+  Location traceback = call.getCaller();
+  if (!isCall(parts.path.front()) || !takesRef(parts.path.back())) return traceback;
+  for (auto calls = llvm::count_if(parts.path, isCall); calls > 0; --calls) {
+    if (!(call = dyn_cast<CallSiteLoc>(call.getCallee()))) break;
+    traceback = CallSiteLoc::get(call.getCaller(), traceback);
+  }
+  return traceback;
+}
+
+Location LocationImporter::import(Location location, Location fallback) {
+  LocationAttr& result = imported[location];
+  if (!result) result = withColumnsMoved(trueTraceback(split(location)), 1);
+  return isa<UnknownLoc>(result) ? fallback : Location(result);
+}
+
+Location exportLocation(Location location) { return withColumnsMoved(location, -1); }
+
+}  // namespace smalti::mosaic

@@ -1,0 +1,158 @@
+#include "lowering/mosaic.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "mlir/IR/DialectImplementation.h"
+
+using namespace mlir;
+
+namespace smalti::mosaic {
+namespace {
+
+template <typename Base>
+struct TextStorage : Base {
+  using KeyTy = StringRef;
+  explicit TextStorage(StringRef text) : text(text) {}
+  bool operator==(const KeyTy& key) const { return key == text; }
+  static TextStorage* construct(StorageUniquer::StorageAllocator& allocator, const KeyTy& key) {
+    return new (allocator.allocate<TextStorage>()) TextStorage(allocator.copyInto(key));
+  }
+  StringRef text;
+};
+
+// MLIR's opaque attributes and types would do, but a memref refuses them.
+struct TpuAttr : Attribute::AttrBase<TpuAttr, Attribute, TextStorage<AttributeStorage>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(TpuAttr)
+  using Base::Base;
+  static constexpr StringLiteral name = "tpu.attribute";
+  StringRef text() const { return getImpl()->text; }
+};
+
+struct TpuType
+    : Type::TypeBase<TpuType, Type, TextStorage<TypeStorage>, MemRefElementTypeInterface::Trait> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(TpuType)
+  using Base::Base;
+  static constexpr StringLiteral name = "tpu.type";
+  StringRef text() const { return getImpl()->text; }
+};
+
+struct TpuDialect : Dialect {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(TpuDialect)
+  explicit TpuDialect(MLIRContext* context)
+      : Dialect(getDialectNamespace(), context, TypeID::get<TpuDialect>()) {
+    addAttributes<TpuAttr>();
+    addTypes<TpuType>();
+  }
+  static StringRef getDialectNamespace() { return "tpu"; }
+
+  Attribute parseAttribute(DialectAsmParser& parser, Type /*type*/) const override {
+    return TpuAttr::get(getContext(), parser.getFullSymbolSpec());
+  }
+  Type parseType(DialectAsmParser& parser) const override {
+    return TpuType::get(getContext(), parser.getFullSymbolSpec());
+  }
+  void printAttribute(Attribute attribute, DialectAsmPrinter& printer) const override {
+    printer << cast<TpuAttr>(attribute).text();
+  }
+  void printType(Type type, DialectAsmPrinter& printer) const override {
+    printer << cast<TpuType>(type).text();
+  }
+};
+
+Type importElement(Type element) {
+  auto tpu = dyn_cast<TpuType>(element);
+  if (tpu && tpu.text() == "semaphore") return SemaphoreType::get(element.getContext());
+  if (tpu && tpu.text() == "dma_semaphore") return DmaSemaphoreType::get(element.getContext());
+  return element;
+}
+
+}  // namespace
+
+void prepareContext(MLIRContext* context) {
+  context->allowUnregisteredDialects();
+  context->loadDialect<TpuDialect>();
+}
+
+Attribute makeAttr(MLIRContext* context, StringRef name, const Twine& body) {
+  return TpuAttr::get(context, (name + "<" + body + ">").str());
+}
+
+std::optional<StringRef> bodyOf(Attribute attribute, StringRef name) {
+  auto tpu = dyn_cast_or_null<TpuAttr>(attribute);
+  StringRef text = tpu ? tpu.text() : "";
+  if (text.consume_front(name) && text.consume_front("<") && text.consume_back(">")) return text;
+  return std::nullopt;
+}
+
+std::optional<IntegerLists> parseLists(std::optional<StringRef> body) {
+  if (!body) return std::nullopt;
+  StringRef text = *body;
+  auto consume = [&](StringRef token) { return (text = text.ltrim()).consume_front(token); };
+  IntegerLists lists;
+  do {
+    if (!consume("[")) return std::nullopt;
+    SmallVector<int64_t>& list = lists.emplace_back();
+    while (!consume("]")) {
+      if (!list.empty() && !consume(",")) return std::nullopt;
+      if ((text = text.ltrim()).consumeInteger(10, list.emplace_back())) return std::nullopt;
+    }
+  } while (consume(","));
+  if (!text.empty()) return std::nullopt;
+  return lists;
+}
+
+std::string printLists(const IntegerLists& lists) {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  llvm::interleaveComma(lists, stream, [&](ArrayRef<int64_t> list) {
+    llvm::interleaveComma(list, stream << '[');
+    stream << ']';
+  });
+  return text;
+}
+
+IntegerLists dotDimensionNumbers(const MatmulAxes& lhs, const MatmulAxes& rhs) {
+  SmallVector<int64_t> resultAxes;  // Pairs of an operand and one of its axes.
+  for (const int64_t axis : lhs.batch) resultAxes.append({0, axis});
+  for (const int64_t axis : lhs.free) resultAxes.append({0, axis});
+  for (const int64_t axis : rhs.free) resultAxes.append({1, axis});
+  return {lhs.contracting, rhs.contracting, lhs.free, rhs.free, resultAxes, lhs.batch, rhs.batch};
+}
+
+std::optional<MemorySpace> importSpace(Attribute space) {
+  StringRef name = bodyOf(space, "memory_space").value_or("");
+  name.consume_back(", tc");
+  return name == "semaphore_mem" ? MemorySpace::Semaphore : symbolizeMemorySpace(name);
+}
+
+Attribute exportSpace(MemorySpace space, MLIRContext* context) {
+  return makeAttr(context, "memory_space",
+                  space == MemorySpace::Semaphore ? "semaphore_mem" : stringifyMemorySpace(space));
+}
+
+Type importType(Type type, Location location) {
+  if (type.isIndex()) return IntegerType::get(type.getContext(), 32);
+  auto memref = dyn_cast<MemRefType>(type);
+  if (!memref) return type;
+  auto refuse = [&] { return emitError(location) << "Smalti does not support " << type << ": "; };
+  const std::optional<MemorySpace> space = importSpace(memref.getMemorySpace());
+  if (!space || !memref.getLayout().isIdentity()) {
+    refuse() << (space ? "it has a layout" : "its memory space is not a TensorCore's");
+    return nullptr;
+  }
+  return RefType::getChecked(refuse, type.getContext(), memref.getShape(),
+                             importElement(memref.getElementType()), *space);
+}
+
+Type exportType(Type type) {
+  auto ref = dyn_cast<RefType>(type);
+  if (!ref) return type;
+  Type element = ref.getElementType();
+  if (ref.holdsSemaphores()) {
+    const StringRef name = isa<SemaphoreType>(element) ? "semaphore" : "dma_semaphore";
+    element = TpuType::get(type.getContext(), name);
+  }
+  return MemRefType::get(ref.getShape(), element, MemRefLayoutAttrInterface(),
+                         exportSpace(ref.getSpace(), type.getContext()));
+}
+
+}  // namespace smalti::mosaic

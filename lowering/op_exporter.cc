@@ -1,0 +1,312 @@
+#include "lowering/op_exporter.h"
+
+#include <numbers>
+
+#include "llvm/ADT/TypeSwitch.h"
+#include "lowering/locations.h"
+#include "lowering/mosaic.h"
+#include "lowering/twins.h"
+#include "mlir/IR/Matchers.h"
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace mlir;
+
+namespace smalti::mosaic {
+namespace {
+
+NamedAttribute stridesOf(std::optional<ArrayRef<int64_t>> strides, Builder& builder) {
+  const SmallVector<int32_t> narrow(strides.value_or(ArrayRef<int64_t>()));
+  return {"strides", builder.getDenseI32ArrayAttr(narrow)};
+}
+
+}  // namespace
+
+OpExporter::OpExporter(Block& function, ValueRange arguments, Location location, int version)
+    : function(function),
+      builder(location.getContext()),
+      location(exportLocation(location)),
+      version(version) {
+  builder.setInsertionPointToEnd(&function);
+  for (auto [ours, theirs] : llvm::zip_equal(arguments, function.getArguments()))
+    values[ours] = theirs;
+}
+
+void OpExporter::exportOp(Operation* op) {
+  if (op->hasTrait<OpTrait::ConstantLike>()) return;
+  location = exportLocation(op->getLoc());
+  Operation* theirs = TypeSwitch<Operation*, Operation*>(op)
+                          .Case<AllocOp, LoadOp, StoreOp, DmaStartOp, DmaWaitOp, SemaphoreSignalOp,
+                                MatmulOp, ArgReduceOp, LogisticOp, PrintOp, PrintRefOp>(
+                              [&](auto typed) { return convert(typed); })
+                          .Default([&](Operation* other) {
+                            const StringRef name = other->getName().getStringRef();
+                            if (name == "math.isfinite") return convertIsFinite(other);
+                            return name == "math.log2" ? convertLog2(other) : convertPlain(other);
+                          });
+  for (auto [from, to] : llvm::zip_equal(op->getResults(), theirs->getResults())) values[from] = to;
+}
+
+void OpExporter::exportReturn(ValueRange results, Location ourLocation) {
+  location = exportLocation(ourLocation);
+  emit("func.return", lookupAll(results), {});
+}
+
+void OpExporter::returnZeros(int64_t count) {
+  emit("func.return", Values(count, constant(builder.getI32IntegerAttr(0))), {});
+}
+
+// Index maps use the kernel's constants but become functions of their own, so each function makes
+// the constants that it needs.
+Value OpExporter::lookup(Value ours) {
+  if (const Value theirs = values.lookup(ours)) return theirs;
+  const OpBuilder::InsertionGuard guard(builder);
+  builder.setInsertionPointToStart(&function);
+  const Value theirs = constant(cast<TypedAttr>(ours.getDefiningOp()->getAttr("value")));
+  return values[ours] = theirs;
+}
+
+OpExporter::Values OpExporter::lookupAll(ValueRange ours) {
+  Values theirs;
+  for (const Value value : ours) {
+    if (value) theirs.push_back(lookup(value));
+  }
+  return theirs;
+}
+
+OpExporter::Values OpExporter::indices(ValueRange ours) {
+  Values theirs;
+  for (const Value index : ours) {
+    APInt known;
+    theirs.push_back(matchPattern(index, m_ConstantInt(&known))
+                         ? constant(builder.getIndexAttr(known.getSExtValue()))
+                         : emitValue("arith.index_cast", lookup(index), builder.getIndexType()));
+  }
+  return theirs;
+}
+
+Value OpExporter::constant(TypedAttr value) {
+  return emit("arith.constant", {}, value.getType(), NamedAttribute("value", value))->getResult(0);
+}
+
+Value OpExporter::splat(Type type, double value) {
+  const FloatAttr element = builder.getFloatAttr(getElementTypeOrSelf(type), value);
+  auto vector = dyn_cast<VectorType>(type);
+  return constant(vector ? TypedAttr(DenseElementsAttr::get(vector, element)) : TypedAttr(element));
+}
+
+Operation* OpExporter::emit(StringRef name, ValueRange operands, TypeRange types,
+                            ArrayRef<NamedAttribute> attributes, unsigned regions) {
+  OperationState state(location, (kOpPrefix + name).str());
+  state.addOperands(operands);
+  for (const Type type : types) state.addTypes(exportType(type));
+  state.addAttributes(attributes);
+  for (unsigned i = 0; i < regions; ++i) state.addRegion();
+  return builder.create(state);
+}
+
+Value OpExporter::emitValue(StringRef name, ValueRange operands, Type type) {
+  return emit(name, operands, type)->getResult(0);
+}
+
+Operation* OpExporter::emitSegmented(StringRef name, ArrayRef<Values> groups, TypeRange types,
+                                     NamedAttrList attributes) {
+  Values operands;
+  SmallVector<int32_t> sizes;
+  for (const Values& group : groups) {
+    operands.append(group);
+    sizes.push_back(group.size());
+  }
+  attributes.set(kSegmentsAttr, builder.getDenseI32ArrayAttr(sizes));
+  return emit(name, operands, types, attributes);
+}
+
+SmallVector<OpExporter::Values> OpExporter::optionalGroups(ArrayRef<Value> ours, bool addSubcore) {
+  SmallVector<Values> groups;
+  for (const Value& value : ours) groups.push_back(lookupAll(value));
+  if (addSubcore && version >= kVersionWithSubcores) groups.emplace_back();
+  return groups;
+}
+
+Operation* OpExporter::emitLike(Operation* op, StringRef name,
+                                ArrayRef<NamedAttribute> attributes) {
+  Operation* theirs = emit(name, lookupAll(op->getOperands()), op->getResultTypes(), attributes,
+                           op->getNumRegions());
+  const OpBuilder::InsertionGuard guard(builder);
+  for (auto [from, to] : llvm::zip_equal(op->getRegions(), theirs->getRegions())) {
+    if (from.empty()) continue;
+    Block* block = builder.createBlock(&to);
+    for (const BlockArgument argument : from.getArguments()) {
+      values[argument] = block->addArgument(argument.getType(), theirs->getLoc());
+    }
+    for (Operation& inner : from.front()) exportOp(&inner);
+  }
+  return theirs;
+}
+
+// A twin, or an upstream op that Mosaic takes as it is.
+Operation* OpExporter::convertPlain(Operation* op) {
+  const Twin* twin = twinOfDialectOp(op->getName().getStringRef());
+  NamedAttrList attributes;
+  if (twin == nullptr) {
+    attributes = op->getAttrDictionary();
+    if (const Attribute unroll = attributes.erase(kUnrollAttrName)) {
+      attributes.set(kUnrollAttr, encode(unroll, Encoding::kI32));
+    }
+    return emitLike(op, op->getName().getStringRef(), attributes);
+  }
+  for (const TwinAttr& attribute : twin->attributes) {
+    if (const Attribute ours = attribute.ours.empty() ? nullptr : op->getAttr(attribute.ours)) {
+      attributes.set(attribute.theirs, encode(ours, attribute.encoding));
+    }
+  }
+  return emitLike(op, twin->theirs, attributes);
+}
+
+Operation* OpExporter::convertIsFinite(Operation* op) {
+  const Type mask = op->getResult(0).getType();
+  const Value weird = emitLike(op, "tpu.weird", {})->getResult(0);
+  return emit("arith.xori", {weird, constant(builder.getOneAttr(mask))}, mask);
+}
+
+Operation* OpExporter::convertLog2(Operation* op) {
+  if (version > kLastVersionOfOlderOps) return convertPlain(op);
+  const Type type = op->getResult(0).getType();
+  const Value log = emitLike(op, "math.log", {})->getResult(0);
+  return emit("arith.mulf", {log, splat(type, std::numbers::log2e)}, type);
+}
+
+Operation* OpExporter::convert(LogisticOp op) {
+  if (version > kLastVersionOfOlderOps) return convertPlain(op);
+  const Type type = op.getType();
+  const Value one = splat(type, 1);
+  const Value exp =
+      emitValue("math.exp", emitValue("arith.negf", lookup(op.getSource()), type), type);
+  return emit("arith.divf", {one, emitValue("arith.addf", {one, exp}, type)}, type);
+}
+
+Operation* OpExporter::convert(AllocOp op) {
+  if (op.getRef().getType().holdsSemaphores()) return emitLike(op, "tpu.sem_alloc", {});
+  return emitSegmented("memref.alloca", {{}, {}}, op->getResultTypes());
+}
+
+Operation* OpExporter::convert(LoadOp op) {
+  Values operands = {lookup(op.getRef())};
+  const NamedAttribute strides = stridesOf(op.getStrides(), builder);
+  if (op.getMask()) {
+    return emitSegmented("tpu.vector_load",
+                         {operands, indices(op.getIndices()), {lookup(op.getMask())}}, op.getType(),
+                         {strides});
+  }
+  operands.append(indices(op.getIndices()));
+  if (op.getStrides()) return emit("tpu.strided_load", operands, op.getType(), strides);
+  return emit(isa<VectorType>(op.getType()) ? "vector.load" : "memref.load", operands,
+              op.getType());
+}
+
+Operation* OpExporter::convert(StoreOp op) {
+  Values operands = {lookup(op.getValue()), lookup(op.getRef())};
+  const NamedAttribute strides = stridesOf(op.getStrides(), builder);
+  const bool isVector = isa<VectorType>(op.getValue().getType());
+  if (isVector && (op.getMask() || !op.getStrides())) {
+    const Value mask = op.getMask();
+    return emitSegmented("tpu.vector_store",
+                         {{operands[0]}, {operands[1]}, indices(op.getIndices()), lookupAll(mask)},
+                         {}, {strides});
+  }
+  operands.append(indices(op.getIndices()));
+  return isVector ? emit("tpu.strided_store", operands, {}, strides)
+                  : emit("memref.store", operands, {});
+}
+
+template <typename Op>
+Operation* OpExporter::convertDma(Op op, StringRef name, NamedAttrList attributes) {
+  attributes.set("priority", builder.getI32IntegerAttr(op.getPriority()));
+  const SmallVector<Values> groups =
+      optionalGroups({op.getSource(), op.getSourceSemaphore(), op.getTarget(),
+                      op.getTargetSemaphore(), op.getDevice(), op.getCore()},
+                     /*addSubcore=*/true);
+  return emitSegmented(name, groups, {}, std::move(attributes));
+}
+
+Operation* OpExporter::convert(DmaStartOp op) { return convertDma(op, "tpu.enqueue_dma", {}); }
+
+Operation* OpExporter::convert(DmaWaitOp op) {
+  // Mosaic's newer op describes a remote copy in full, which a kernel need not do.
+  const bool isPartial = (op.getDevice() || op.getCore() || op.getSide() == DmaSide::Source) &&
+                         !(op.getSourceSemaphore() && op.getTargetSemaphore());
+  if (isa<DmaSemaphoreType>(op.getAwaitedSemaphore().getType().getElementType()) &&
+      (version <= kLastVersionOfOlderOps || isPartial)) {
+    return convertOldWait(op);
+  }
+  const NamedAttribute side("wait_target", builder.getBoolAttr(op.getSide() == DmaSide::Target));
+  return convertDma(op, "tpu.wait_dma", {side});
+}
+
+// As JAX does it: a send has its refs swapped, and one constant as both the device and the core.
+Operation* OpExporter::convertOldWait(DmaWaitOp op) {
+  const bool isSend = op.getSide() == DmaSide::Source;
+  SmallVector<Values> groups =
+      optionalGroups({op.getAwaitedSemaphore(), isSend ? op.getTarget() : op.getSource(),
+                      op.getAwaitedRef(), op.getDevice(), op.getCore()},
+                     /*addSubcore=*/false);
+  if (IntegerAttr core; isSend) {
+    groups[3] = groups[4] = {constant(builder.getI32IntegerAttr(0))};
+  } else if (op.getCore() && matchPattern(op.getCore(), m_Constant(&core))) {
+    groups[4] = {constant(core)};  // A constant of its own, lest this look like a send.
+  }
+  return emitSegmented("tpu.wait_dma2", groups, {});
+}
+
+Operation* OpExporter::convert(SemaphoreSignalOp op) {
+  const SmallVector<Values> groups = optionalGroups(
+      {op.getSemaphore(), op.getAmount(), op.getDevice(), op.getCore()}, /*addSubcore=*/true);
+  return emitSegmented("tpu.sem_signal", groups, {});
+}
+
+Operation* OpExporter::convert(MatmulOp op) {
+  MLIRContext* context = builder.getContext();
+  NamedAttrList attributes;
+  const std::string axes = printLists(dotDimensionNumbers(op.getLhsAxes(), op.getRhsAxes()));
+  attributes.set("dimension_numbers", makeAttr(context, "dot_dimension_numbers", axes));
+  if (op.getPrecision() != Precision::Default) {
+    const char* precision = op.getPrecision() == Precision::High ? "bf16x3" : "fp32";
+    attributes.set("precision", makeAttr(context, "contract_precision", precision));
+  }
+  if (version >= kVersionWithTransposeHint) {
+    attributes.set("transpose_lhs_hint", builder.getBoolAttr(op.getFuseTransposedLhs()));
+  }
+  return emitLike(op, "tpu.matmul", attributes);
+}
+
+Operation* OpExporter::convert(ArgReduceOp op) {
+  NamedAttrList attributes;
+  attributes.set("axis", builder.getI32IntegerAttr(op.getAxis()));
+  attributes.set("kind", makeAttr(builder.getContext(), "reduction_kind",
+                                  "arg_" + stringifyExtremum(op.getKind())));
+  if (version < kVersionWithKeptArgAxis) return emitLike(op, "tpu.reduce_index", attributes);
+  SmallVector<int64_t> shape(op.getSource().getType().getShape());
+  shape[op.getAxis()] = 1;
+  Operation* kept =
+      emit("tpu.reduce_index", lookup(op.getSource()), VectorType::get(shape, op.getType().getElementType()), attributes);
+  return emit("tpu.reshape", kept->getResults(), op.getType());
+}
+
+Operation* OpExporter::convert(PrintOp op) {
+  const PrintFormat format = op.getParsedFormat();
+  std::string tag = format.texts.front();
+  for (auto [index, isUnsigned] : llvm::enumerate(format.isUnsigned)) {
+    const char* kind = isUnsigned ? "$u" : "$s";
+    if (isa<FloatType>(op.getValues()[index].getType())) kind = "$f";
+    tag += kind + std::to_string(index) + format.texts[index + 1];
+  }
+  return emitLike(op, "tpu.log",
+                  {{"tag", builder.getStringAttr(tag)},
+                   {"formatted", builder.getBoolAttr(!format.isUnsigned.empty())}});
+}
+
+Operation* OpExporter::convert(PrintRefOp op) {
+  const Attribute shape = builder.getDenseI64ArrayAttr(op.getRef().getType().getShape());
+  return emitLike(op, "tpu.log_buffer", {{"tag", op.getLabelAttr()}, {"shape", shape}});
+}
+
+}  // namespace smalti::mosaic

@@ -1,0 +1,161 @@
+#include "lowering/op_importer.h"
+
+#include "lowering/mosaic.h"
+
+using namespace mlir;
+
+namespace smalti::mosaic {
+
+LogicalResult refuseAttributes(ArrayRef<NamedAttribute> attributes, StringRef owner,
+                               Location location) {
+  if (attributes.empty()) return success();
+  std::string value;
+  llvm::raw_string_ostream(value) << attributes.front().getValue();
+  return emitError(location) << "Smalti does not support `"
+                             << attributes.front().getName().getValue()
+                             << "` = " << value.substr(0, 200) << " on Mosaic's " << owner;
+}
+
+Incoming::Incoming(Operation* op, Location location, OpBuilder& builder)
+    : op(op),
+      name(op->getName().getStringRef()),
+      location(location),
+      builder(builder),
+      attributes(op->getAttrDictionary()) {
+  name.consume_front(kOpPrefix);
+}
+
+void Incoming::takeIf(StringRef key, Attribute value) {
+  if (attributes.get(key) == value) attributes.erase(key);
+}
+
+void Incoming::translate(const TwinAttr& attribute, NamedAttrList& into) {
+  const Attribute theirs = attributes.get(attribute.theirs);
+  if (!theirs) return;
+  const FailureOr<Attribute> ours = decode(theirs, attribute.encoding);
+  if (failed(ours)) return;
+  attributes.erase(attribute.theirs);
+  if (*ours) into.set(attribute.ours, *ours);
+}
+
+FailureOr<SmallVector<ValueRange>> Incoming::takeSegments(size_t count) {
+  const auto sizes = take<DenseI32ArrayAttr>(kSegmentsAttr);
+  if (!sizes || sizes.asArrayRef().size() > count) return malformed();
+  SmallVector<ValueRange> groups;
+  ValueRange rest = operands;
+  for (const int32_t size : sizes.asArrayRef()) {
+    if (size < 0 || size > std::ssize(rest)) return malformed();
+    groups.push_back(rest.take_front(size));
+    rest = rest.drop_front(size);
+  }
+  if (!rest.empty()) return malformed();
+  groups.resize(count);
+  return groups;
+}
+
+LogicalResult Incoming::build(StringRef ourName, ValueRange ourOperands, TypeRange types,
+                              NamedAttrList ourAttributes) {
+  OperationState state(location, ourName);
+  // Creating the op would silently drop an attribute of the wrong kind.
+  if (failed(state.name.verifyInherentAttrs(
+          ourAttributes, [&] { return emitError(location) << "in Mosaic's " << name << ", "; }))) {
+    return failure();
+  }
+  state.addOperands(ourOperands);
+  state.addTypes(types);
+  state.attributes = std::move(ourAttributes);
+  if (!state.name.hasTrait<OpTrait::ZeroRegions>()) {
+    for (unsigned i = 0; i < op->getNumRegions(); ++i) state.addRegion();
+  }
+  built = builder.create(state);
+  results = built->getResults();
+  return success();
+}
+
+LogicalResult Incoming::buildSegmented(StringRef ourName, ArrayRef<ValueRange> groups,
+                                       NamedAttrList ourAttributes) {
+  SmallVector<Value> all;
+  SmallVector<int32_t> sizes;
+  for (const ValueRange group : groups) {
+    llvm::append_range(all, group);
+    sizes.push_back(group.size());
+  }
+  ourAttributes.set(kSegmentsAttr, builder.getDenseI32ArrayAttr(sizes));
+  return build(ourName, all, resultTypes, std::move(ourAttributes));
+}
+
+LogicalResult Incoming::malformed() const {
+  return emitError(location) << "Mosaic's " << name << " is malformed";
+}
+
+FailureOr<SmallVector<Value>> OpImporter::importFunction(Block& body, ValueRange arguments,
+                                                         OpBuilder& builder, Location fallback) {
+  if (body.empty() || body.back().getName().getStringRef() != "stable_mosaic.func.return") {
+    return emitError(fallback) << "a Mosaic function does not end in a return";
+  }
+  values.clear();
+  for (auto [from, to] : llvm::zip_equal(body.getArguments(), arguments)) values[from] = to;
+  for (Operation& op : llvm::drop_end(body)) {
+    if (failed(importOp(&op, builder, fallback))) return failure();
+  }
+  Incoming last(&body.back(), fallback, builder);
+  if (failed(importOperandsAndTypes(last)) ||
+      failed(refuseAttributes(last.attributes, last.name, fallback))) {
+    return failure();
+  }
+  return std::move(last.operands);
+}
+
+LogicalResult OpImporter::importOperandsAndTypes(Incoming& in) {
+  if (in.op->getNumSuccessors() != 0 || in.op->getPropertiesAsAttribute()) return in.malformed();
+  for (const Value operand : in.op->getOperands()) {
+    if (!in.operands.emplace_back(values.lookup(operand))) return in.malformed();
+  }
+  for (const Type type : in.op->getResultTypes()) {
+    Type& ours = types[type];
+    if (!ours && !(ours = importType(type, in.location))) return failure();
+    in.resultTypes.push_back(ours);
+  }
+  return success();
+}
+
+LogicalResult OpImporter::importOp(Operation* op, OpBuilder& builder, Location fallback) {
+  Incoming in(op, locations.import(op->getLoc(), fallback), builder);
+  ImportRule& cached = rules[op->getName()];
+  if (cached == nullptr && op->getName().getStringRef() != in.name)
+    cached = findImportRule(in.name);
+  const ImportRule rule = cached;
+  if (rule == nullptr)
+    return emitError(in.location) << "Smalti does not support Mosaic's " << in.name;
+  if (failed(importOperandsAndTypes(in)) || failed(rule(in)) ||
+      failed(refuseAttributes(in.attributes, in.name, in.location))) {
+    return failure();
+  }
+  if (!llvm::equal(ValueRange(in.results).getTypes(), in.resultTypes) ||
+      op->getNumRegions() != (in.built != nullptr ? in.built->getNumRegions() : 0)) {
+    return in.malformed();
+  }
+  for (auto [index, region] : llvm::enumerate(op->getRegions())) {
+    if (failed(importRegion(region, in.built->getRegion(index), in))) return failure();
+  }
+  for (auto [from, to] : llvm::zip_equal(op->getResults(), in.results)) values[from] = to;
+  return success();
+}
+
+LogicalResult OpImporter::importRegion(Region& from, Region& to, const Incoming& parent) {
+  if (from.empty()) return success();
+  if (!from.hasOneBlock()) return parent.malformed();
+  Block& block = to.emplaceBlock();
+  for (const BlockArgument argument : from.getArguments()) {
+    const Type type = importType(argument.getType(), parent.location);
+    if (!type) return failure();
+    values[argument] = block.addArgument(type, parent.location);
+  }
+  OpBuilder builder = OpBuilder::atBlockEnd(&block);
+  for (Operation& op : from.front()) {
+    if (failed(importOp(&op, builder, parent.location))) return failure();
+  }
+  return success();
+}
+
+}  // namespace smalti::mosaic
