@@ -1,2 +1,63 @@
 add_subdirectory(simd)
 add_subdirectory(matmul)
+
+# Everything that runs a planned kernel. It needs no MLIR.
+add_library(smalti_interp STATIC
+  checks/bounds.cc
+  checks/checks.cc
+  checks/memory_limit.cc
+  checks/race.cc
+  checks/revisit.cc
+  checks/semaphores.cc
+  checks/undefined.cc
+  checks/values.cc
+  dot.cc
+  exec/call.cc
+  exec/core.cc
+  exec/finding_log.cc
+  exec/float_mode.cc
+  exec/origins.cc
+  exec/parallel.cc
+  exec/split.cc
+  exec/values.cc
+  exec/window.cc
+  exec/wording.cc
+  finding.cc
+  memory/packing.cc
+  memory/place.cc
+  memory/poison.cc
+  memory/ref.cc
+  memory/region.cc
+  memory/repack.cc
+  memory/shadow.cc
+  memory/storage.cc
+  memory/strided.cc
+  ops/access.cc
+  ops/chain.cc
+  ops/contract.cc
+  ops/debug.cc
+  ops/lane_taint.cc
+  ops/random.cc
+  ops/reduce.cc
+  ops/scalar.cc
+  ops/shape.cc
+  ops/sync.cc
+  ops/view.cc
+  run.cc)
+target_compile_options(smalti_interp PRIVATE -O2)
+target_link_libraries(smalti_interp PUBLIC
+  smalti_chips smalti_matmul smalti_simd Threads::Threads absl::flat_hash_map absl::function_ref
+  absl::inlined_vector absl::node_hash_map absl::str_format absl::strings)
+
+add_library(smalti_plan STATIC
+  plan/builder.cc
+  plan/chain.cc
+  plan/control.cc
+  plan/declarations.cc
+  plan/elementwise.cc
+  plan/memory_ops.cc
+  plan/plan.cc
+  plan/scalar_ops.cc
+  plan/schedule.cc
+  plan/vector_ops.cc)
+target_link_libraries(smalti_plan PUBLIC smalti_interp PRIVATE smalti_dialect smalti_mlir_headers)

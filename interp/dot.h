@@ -11,6 +11,8 @@
 
 namespace smalti::interp {
 
+inline constexpr int kMaxDotRank = 12;  // Of each operand.
+
 struct DotOperand {
   const void* data;  // Dense, row-major, and of a float type of at least 8 bits.
   ElementType type;

@@ -61,6 +61,9 @@ struct Finding {
   std::string help{};
 };
 
+// A line of a file, without its line end.
+std::optional<std::string> SourceLine(const std::string& file, int line);
+
 // The finding as the terminal shows it, with source lines where their files can be read.
 std::string Render(const Finding& finding, bool color);
 

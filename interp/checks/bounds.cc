@@ -1,0 +1,96 @@
+// Catches a store, DMA, semaphore or block index that leaves any axis of its buffer.
+// Misses an index that passes the end of a view but stays inside the buffer; a TPU allows that too.
+#include "absl/strings/str_cat.h"
+#include "interp/checks/checks.h"
+#include "interp/exec/wording.h"
+
+namespace smalti::interp {
+
+namespace {
+
+struct Wording {
+  const char* what;
+  const char* on_a_tpu;
+  const char* help;
+};
+
+Wording WordingFor(AccessKind kind) {
+  constexpr const char* kDmaHelp = "shorten the copy, move its start back, or skip it with pl.when";
+  switch (kind) {
+    case AccessKind::kDmaSource:
+      return {"a DMA reads", "halts the core or, with bounds checks off, copies other data",
+              kDmaHelp};
+    case AccessKind::kDmaTarget:
+      return {"a DMA writes", "halts the core or, with bounds checks off, overwrites other data",
+              kDmaHelp};
+    case AccessKind::kSemaphore:
+      return {"a semaphore index is", "halts the core, or uses some other semaphore",
+              "allocate more semaphores, or take the index modulo their number"};
+    default:
+      return {"a store writes", "halts the core, or overwrites other data",
+              "clamp the index, mask the store, or skip it with pl.when"};
+  }
+}
+
+class BoundsCheck : public Check {
+ public:
+  using Check::Check;
+
+  void OnOverrun(const Buffer& buffer, AccessKind kind, const Overrun& overrun) override {
+    const Moment now = core_.now();
+    core_.log().AddFatal(
+        {FindingKind::kOutOfBounds, now.site, kCallSite, buffer.spec}, [&](Finding& finding) {
+          const Wording wording = WordingFor(kind);
+          finding.message = absl::StrCat(wording.what, " outside ", Quoted(*buffer.spec));
+          AddBuffer(finding, core_, *buffer.spec);
+          AddLabel(finding, core_, now, DescribeOverrun(overrun));
+          finding.notes.push_back(absl::StrCat("on a TPU, this ", wording.on_a_tpu));
+          if (overrun.begin < 0) finding.notes.emplace_back(kNegativeIndexNote);
+          finding.help = wording.help;
+        });
+  }
+
+  void OnSizeMismatch(const Ref& source, const Ref& target) override {
+    core_.log().AddFatal({FindingKind::kOutOfBounds, core_.now().site}, [&](Finding& finding) {
+      finding.message = absl::StrCat("a DMA copies a slice of shape ", Tuple(source.shape()),
+                                     " to one of shape ", Tuple(target.shape()));
+      AddBuffer(finding, core_, *source.buffer->spec);
+      AddBuffer(finding, core_, *target.buffer->spec);
+      AddLabel(finding, core_, core_.now(), "started here");
+      finding.notes.emplace_back(
+          "on a TPU, one size serves for both sides, so the copy runs past a slice or stops short");
+      finding.help = "give both slices the same size";
+    });
+  }
+
+  void OnBlockOverrun(const WindowPlan& window, const Dims& index) override {
+    core_.log().AddFatal(
+        {FindingKind::kOutOfBounds, window.index_site, kCallSite, &window}, [&](Finding& finding) {
+          const BufferSpec& array = core_.program().arrays[window.array].spec;
+          finding.message = absl::StrCat("the index map of ", Quoted(window.spec),
+                                         " picks a block outside its array");
+          AddBuffer(finding, core_, window.spec);
+          finding.context.push_back(absl::StrCat(
+              "the array has shape ", Tuple(array.shape),
+              window.by_element
+                  ? ""
+                  : ", which makes " + Tuple(BlockCounts(core_.program(), window)) + " blocks"));
+          AddLabel(finding, core_, core_.now(), absl::StrCat("the map gives ", Tuple(index)));
+          finding.notes.emplace_back(
+              "on a TPU, the pipeline's DMA halts the core or, with bounds checks off, moves other "
+              "data");
+          finding.help =
+              window.by_element
+                  ? "shrink the grid, or clamp the index"
+                  : "shrink the grid, or clamp the index; it counts blocks, not elements";
+        });
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Observer> MakeBoundsCheck(Core& core) {
+  return std::make_unique<BoundsCheck>(core);
+}
+
+}  // namespace smalti::interp

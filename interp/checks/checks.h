@@ -1,0 +1,40 @@
+// The checks. Each is an observer in a file of its own, which says what it catches and misses.
+#ifndef SMALTI_INTERP_CHECKS_CHECKS_H_
+#define SMALTI_INTERP_CHECKS_CHECKS_H_
+
+#include <memory>
+
+#include "interp/exec/core.h"
+#include "interp/exec/observer.h"
+#include "interp/run.h"
+
+namespace smalti::interp {
+
+void AddChecks(Core& core, const CheckSet& checks);
+
+std::unique_ptr<Observer> MakeAssertionCheck(Core& core);
+std::unique_ptr<Observer> MakeAssumptionCheck(Core& core);
+std::unique_ptr<Observer> MakeBoundsCheck(Core& core);
+std::unique_ptr<Observer> MakeLeakCheck(Core& core);
+std::unique_ptr<Observer> MakeMemoryLimitCheck(Core& core);
+std::unique_ptr<Observer> MakeNanCheck(Core& core);
+std::unique_ptr<Observer> MakeRaceCheck(Core& core);
+std::unique_ptr<Observer> MakeRevisitCheck(Core& core);
+// These two follow the same undefined values: those from loads outside a buffer, and all others.
+std::unique_ptr<Observer> MakeStrayLoadCheck(Core& core);
+std::unique_ptr<Observer> MakeUninitializedCheck(Core& core);
+
+// For a core whose wait nothing can end.
+void ReportDeadlock(Core& core);
+
+class Check : public Observer {
+ public:
+  explicit Check(Core& core) : core_(core) {}
+
+ protected:
+  Core& core_;
+};
+
+}  // namespace smalti::interp
+
+#endif  // SMALTI_INTERP_CHECKS_CHECKS_H_

@@ -1,0 +1,129 @@
+// Catches buffers that cannot all fit in SMEM, or in the VMEM that a kernel may use. It is an error
+// if those that the compiler must keep are too large, and a warning if only the rest tip the sum.
+// Misses the compiler's own spills and temporaries; only the compiler knows those.
+#include <algorithm>
+#include <bit>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "interp/checks/checks.h"
+#include "interp/exec/wording.h"
+
+namespace smalti::interp {
+
+namespace {
+
+constexpr int64_t kLanes = 128;
+
+int64_t RoundUp(int64_t value, int64_t multiple) {
+  return (value + multiple - 1) / multiple * multiple;
+}
+
+// The least that the buffer takes, with its tiles' padding.
+int64_t PaddedBytes(const BufferSpec& buffer) {
+  Dims shape = buffer.shape;
+  const int rank = shape.size();
+  const int bits = BitsOf(buffer.type);
+  if (rank >= 2 || (rank == 1 && buffer.space == Space::kVmem))
+    shape.back() = RoundUp(shape.back(), kLanes);
+  if (rank >= 2 && buffer.space == Space::kVmem && shape[rank - 2] > 0) {
+    int64_t& rows = shape[rank - 2];
+    const auto tile = static_cast<int64_t>(std::min<uint64_t>(std::bit_ceil<uint64_t>(rows), 8));
+    rows = RoundUp(rows, std::max<int64_t>(tile, 32 / bits));
+  }
+  return Product(shape) * bits / 8;
+}
+
+struct Use {
+  const BufferSpec* buffer;
+  int copies;
+  bool certain;
+
+  int64_t bytes() const { return PaddedBytes(*buffer) * copies; }
+};
+
+int64_t Total(const std::vector<Use>& uses, bool only_certain) {
+  int64_t total = 0;
+  for (const Use& use : uses) total += use.certain || !only_certain ? use.bytes() : 0;
+  return total;
+}
+
+class MemoryLimitCheck : public Check {
+ public:
+  using Check::Check;
+
+  void OnStart() override {
+    const Chip& chip = *core_.options().chip;
+    const int64_t vmem = core_.program().vmem_limit_bytes.value_or(chip.defaultScopedVmemBytes);
+    CheckSpace(Space::kSmem, "SMEM", chip.smemBytes);
+    CheckSpace(Space::kVmem, "VMEM", std::min(vmem, chip.vmemBytes));
+  }
+
+ private:
+  // At the moment when most is allocated.
+  std::vector<Use> UsesOf(Space space) const {
+    const Program& program = core_.program();
+    const auto add_local = [&](std::vector<Use>& uses, const BufferSpec& spec) {
+      if (spec.space == space && (spec.read || spec.written)) uses.push_back({&spec, 1, spec.kept});
+    };
+    std::vector<Use> uses;
+    for (const std::vector<int>& set : program.scoped_sets) {
+      std::vector<Use> scoped;
+      for (int local : set) add_local(scoped, program.locals[local].spec);
+      if (Total(scoped, false) > Total(uses, false)) uses = std::move(scoped);
+    }
+    for (const LocalPlan& local : program.locals) {
+      if (local.spec.role == Role::kScratch) add_local(uses, local.spec);
+    }
+    for (const WindowPlan& window : program.windows) {
+      if (window.spec.space != space) continue;
+      // XLA may choose to keep a whole array on chip itself, outside the kernel's limit.
+      const bool whole = window.spec.shape == program.arrays[window.array].spec.shape;
+      uses.push_back({&window.spec, Product(core_.grid()) > 1 ? window.copies : 1,
+                      !whole || space == Space::kSmem});
+    }
+    std::ranges::sort(uses, {},
+                      [](const Use& use) { return std::pair(-use.bytes(), use.buffer->name); });
+    return uses;
+  }
+
+  void CheckSpace(Space space, const char* name, int64_t limit) {
+    const std::vector<Use> uses = UsesOf(space);
+    if (Total(uses, false) <= limit) return;
+    const Chip& chip = *core_.options().chip;
+    const bool certain = Total(uses, true) > limit;
+    const auto word = [&](Finding& finding) {
+      if (!certain) finding.severity = Severity::kWarning;
+      finding.message = absl::StrCat(
+          "the kernel's buffers take ", DescribeBytes(Total(uses, false)), " of ", name,
+          ", and the limit on ", std::string(chip.name), " is ", DescribeBytes(limit));
+      constexpr size_t kMostListed = 6;
+      for (size_t i = 0; i < std::min(uses.size(), kMostListed); ++i) {
+        finding.context.push_back(absl::StrCat(DescribeBytes(uses[i].bytes()), ": ",
+                                               DescribeBuffer(*uses[i].buffer),
+                                               uses[i].copies > 1 ? ", double-buffered" : ""));
+      }
+      finding.notes.emplace_back(certain ? "the TPU compiler refuses such a kernel"
+                                         : "the TPU compiler refuses such a kernel, unless it can "
+                                           "do without some of these buffers");
+      finding.help = Help(space, limit < chip.vmemBytes);
+    };
+    const FindingKey key{FindingKind::kMemoryLimit, kCallSite, kCallSite, uses[0].buffer};
+    certain ? core_.log().AddFatal(key, word) : static_cast<void>(core_.log().Add(key, word));
+  }
+
+  static const char* Help(Space space, bool can_raise) {
+    if (space == Space::kSmem)
+      return "pass less, or flatten tables: SMEM pads the last axis of a matrix to 128";
+    return can_raise ? "use smaller blocks, or raise vmem_limit_bytes in pltpu.CompilerParams"
+                     : "use smaller blocks";
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Observer> MakeMemoryLimitCheck(Core& core) {
+  return std::make_unique<MemoryLimitCheck>(core);
+}
+
+}  // namespace smalti::interp

@@ -1,0 +1,42 @@
+// Catches the grid's return to an output block that it has left, unless the output is aliased or
+// asks to be fetched again.
+// Misses windows indexed by element, whose blocks may overlap on purpose.
+#include "absl/strings/str_cat.h"
+#include "interp/checks/checks.h"
+#include "interp/exec/wording.h"
+
+namespace smalti::interp {
+
+namespace {
+
+class RevisitCheck : public Check {
+ public:
+  using Check::Check;
+
+  void OnRevisit(const WindowPlan& window, const Dims& index, int64_t left_at) override {
+    core_.log().Add(
+        {FindingKind::kOutputRevisit, window.index_site, kCallSite, &window},
+        [&](Finding& finding) {
+          finding.message = absl::StrCat("the grid returns to a block of ", Quoted(window.spec),
+                                         " that it has left");
+          AddBuffer(finding, core_, window.spec);
+          finding.context.push_back(absl::StrCat("block ", Tuple(index),
+                                                 " was written back after grid point ",
+                                                 GridPoint(core_, left_at)));
+          AddLabel(finding, core_, core_.now(), "the index map picks it again");
+          finding.notes.emplace_back(
+              "on a TPU, an output block is not fetched again: it starts with another block's "
+              "data, and overwrites the earlier result");
+          finding.help =
+              "make the axes that the output's index map ignores the last ones of the grid";
+        });
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Observer> MakeRevisitCheck(Core& core) {
+  return std::make_unique<RevisitCheck>(core);
+}
+
+}  // namespace smalti::interp

@@ -1,0 +1,69 @@
+// Catches values that are not what the author said or meant: an untrue `pl.multiple_of`, a failed
+// `pl.debug_check` and, on request, the first NaN or infinity that arithmetic makes.
+// Misses a promise whose value nothing uses, and a NaN that a matmul or a sum makes while another
+// of its operands' elements is already not finite.
+#include <cmath>
+
+#include "absl/strings/str_cat.h"
+#include "interp/checks/checks.h"
+#include "interp/exec/wording.h"
+
+namespace smalti::interp {
+
+namespace {
+
+class AssumptionCheck : public Check {
+ public:
+  using Check::Check;
+
+  void OnFalseMultiple(int32_t value, int32_t multiple) override {
+    core_.log().Add({FindingKind::kFalseAssumption, core_.now().site}, [&](Finding& finding) {
+      finding.message = absl::StrCat(value, " is promised to be a multiple of ", multiple);
+      AddLabel(finding, core_, core_.now(), "promised here");
+      finding.notes.emplace_back(
+          "the TPU compiler trusts the promise, so an access at this index reaches other elements");
+      finding.help = "round the value, or promise less";
+    });
+  }
+};
+
+class AssertionCheck : public Check {
+ public:
+  using Check::Check;
+
+  void OnFailedAssertion(std::string_view message) override {
+    core_.log().AddFatal({FindingKind::kAssertion, core_.now().site}, [&](Finding& finding) {
+      finding.message = message;
+      AddLabel(finding, core_, core_.now(), "this check fails");
+      finding.notes.emplace_back("on a TPU, this halts the core if debug checks are enabled");
+    });
+  }
+};
+
+class NanCheck : public Check {
+ public:
+  explicit NanCheck(Core& core) : Check(core) { core.tracks_nans = true; }
+
+  void OnNonFinite(float result) override {
+    core_.log().AddFatal({FindingKind::kNan, core_.now().site}, [&](Finding& finding) {
+      finding.message = absl::StrCat("an op makes ", std::isnan(result) ? "a NaN" : "an infinity",
+                                     " from finite values");
+      AddLabel(finding, core_, core_.now(), "made here");
+      finding.notes.emplace_back("a TPU carries on with it");
+      finding.help =
+          "look for an overflow, a division by zero, or a root or logarithm of a negative number";
+    });
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Observer> MakeAssumptionCheck(Core& core) {
+  return std::make_unique<AssumptionCheck>(core);
+}
+std::unique_ptr<Observer> MakeAssertionCheck(Core& core) {
+  return std::make_unique<AssertionCheck>(core);
+}
+std::unique_ptr<Observer> MakeNanCheck(Core& core) { return std::make_unique<NanCheck>(core); }
+
+}  // namespace smalti::interp

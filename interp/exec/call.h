@@ -1,0 +1,58 @@
+// The caller's side of one run: the grid's size and the arrays, which all of its cores share.
+#ifndef SMALTI_INTERP_EXEC_CALL_H_
+#define SMALTI_INTERP_EXEC_CALL_H_
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "interp/exec/program.h"
+#include "interp/memory/dims.h"
+#include "interp/memory/storage.h"
+#include "interp/run.h"
+
+namespace smalti::interp {
+
+class Call {
+ public:
+  Call(const Program& program, std::span<const void* const> operands,
+       std::span<void* const> results, const RunOptions& options);
+
+  const Program& program() const { return program_; }
+  const RunOptions& options() const { return options_; }
+  const Dims& grid() const { return grid_; }
+  // Saturates, for a grid that is too large to run.
+  int64_t steps() const { return steps_; }
+
+  // In stored form.
+  std::byte* array(int index) const { return arrays_[index]; }
+
+  // For each block of an output window, 1 + the last step that had it, or 0. Empty for inputs, and
+  // for windows indexed by element.
+  std::span<std::atomic<uint32_t>> visits(int window) { return visits_[window]; }
+  void ForgetVisits();
+
+  // Hands over the results that had to be kept in another form.
+  void Finish();
+
+ private:
+  std::byte* Bind(const ArrayPlan& array, std::span<const void* const> operands);
+
+  const Program& program_;
+  const RunOptions& options_;
+  std::span<void* const> results_;
+  Dims grid_;
+  int64_t steps_ = 1;
+  std::vector<std::byte*> arrays_;
+  std::vector<Storage> copies_;
+  std::vector<std::vector<std::atomic<uint32_t>>> visits_;
+};
+
+// How many blocks a window divides its array into, along each axis.
+Dims BlockCounts(const Program& program, const WindowPlan& window);
+
+}  // namespace smalti::interp
+
+#endif  // SMALTI_INTERP_EXEC_CALL_H_

@@ -1,0 +1,97 @@
+// What a core announces as it runs. Checks listen to these; the core is safe without any.
+#ifndef SMALTI_INTERP_EXEC_OBSERVER_H_
+#define SMALTI_INTERP_EXEC_OBSERVER_H_
+
+#include <cstdint>
+#include <string_view>
+
+#include "interp/memory/buffer.h"
+#include "interp/memory/dims.h"
+#include "interp/memory/ref.h"
+#include "interp/memory/region.h"
+#include "interp/memory/taint.h"
+
+namespace smalti::interp {
+
+struct WindowPlan;
+
+enum class AccessKind : uint8_t {
+  kLoad,
+  kStore,
+  kDmaSource,
+  kDmaTarget,
+  kFetch,      // A window is filled with another block.
+  kWriteBack,  // A window's block goes to its array.
+  kFree,
+  kSemaphore,
+};
+
+struct Access {
+  Buffer* buffer = nullptr;
+  Region region;
+  AccessKind kind = AccessKind::kLoad;
+  bool writes = false;
+};
+
+struct SemaphoreRef {
+  Buffer* buffer = nullptr;
+  int64_t index = 0;
+
+  explicit operator bool() const { return buffer != nullptr; }
+  Semaphore& operator*() const { return buffer->semaphores[index]; }
+  Semaphore* operator->() const { return &**this; }
+};
+
+struct Dma {
+  Access source;
+  Access target;
+  SemaphoreRef source_semaphore;  // Only a remote DMA has one.
+  SemaphoreRef target_semaphore;
+};
+
+// What an undefined value may not decide.
+enum class Decision : uint8_t {
+  kAddress,
+  kBlockIndex,
+  kBranch,
+  kLoopBound,
+  kSemaphoreCount,
+  kAssertion,
+};
+
+class Observer {
+ public:
+  virtual ~Observer() = default;
+
+  virtual void OnStart() {}
+  virtual void OnGridStep() {}
+  // After the last write-back, when the results are final. Not if the core has halted.
+  virtual void OnEnd() {}
+
+  // Before the access, and only for a buffer that has watchers. DMAs are announced whole.
+  virtual void OnAccess(const Access& /*access*/) {}
+  virtual void OnDmaStart(const Dma& /*dma*/) {}
+  virtual void OnSignal(SemaphoreRef /*semaphore*/, int64_t /*amount*/) {}
+  // After the amount has been taken.
+  virtual void OnWait(SemaphoreRef /*semaphore*/, int64_t /*amount*/) {}
+  virtual void OnSemaphoreRead(SemaphoreRef /*semaphore*/) {}
+  // A scratch or scoped buffer's life ends.
+  virtual void OnFree(Buffer& /*buffer*/) {}
+
+  // The core leaves out whatever is outside the buffer. Stray loads are not announced: they taint.
+  virtual void OnOverrun(const Buffer& /*buffer*/, AccessKind /*kind*/,
+                         const Overrun& /*overrun*/) {}
+  virtual void OnSizeMismatch(const Ref& /*source*/, const Ref& /*target*/) {}
+  virtual void OnBlockOverrun(const WindowPlan& /*window*/, const Dims& /*index*/) {}
+  virtual void OnRevisit(const WindowPlan& /*window*/, const Dims& /*index*/, int64_t /*left_at*/) {
+  }
+  virtual void OnUndefinedDecision(Taint /*taint*/, Decision /*decision*/) {}
+  virtual void OnFalseMultiple(int32_t /*value*/, int32_t /*multiple*/) {}
+  virtual void OnFailedAssertion(std::string_view /*message*/) {}
+  // Only while the core's `tracks_nans` is set.
+  virtual void OnNonFinite(float /*result*/) {}
+};
+
+}  // namespace smalti::interp
+
+#endif  // SMALTI_INTERP_EXEC_OBSERVER_H_

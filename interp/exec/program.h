@@ -1,0 +1,102 @@
+// A planned kernel: flat code over numbered slots, and the buffers that it runs on.
+#ifndef SMALTI_INTERP_EXEC_PROGRAM_H_
+#define SMALTI_INTERP_EXEC_PROGRAM_H_
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "interp/exec/values.h"
+#include "interp/finding.h"
+#include "interp/memory/buffer.h"
+#include "interp/memory/dims.h"
+#include "interp/run.h"
+
+namespace smalti::interp {
+
+class Core;
+struct Instruction;
+
+// Returns the next instruction, or null if the code ends or the core has stopped.
+using Handler = const Instruction* (*)(Core&, const Instruction*);
+
+// Scalar and control instructions need only their slots; the others keep their details in `op`.
+struct Instruction {
+  Handler run = nullptr;
+  const void* op = nullptr;
+  Slot result = 0;
+  Slot a = kZeroSlot;
+  Slot b = kZeroSlot;
+  Slot c = kZeroSlot;
+  int32_t jump = 0;  // From this instruction.
+  SiteId site = kCallSite;
+};
+
+struct GridAxis {
+  std::optional<int64_t> size;  // Absent if an operand gives it.
+  bool parallel = false;
+  Slot position = 0;
+};
+
+// An operand, a result, or both if they are aliased.
+struct ArrayPlan {
+  BufferSpec spec;
+  std::optional<int> operand;
+  std::optional<int> result;
+  std::vector<Slot> refs;  // Those that are the array itself.
+};
+
+struct WindowPlan {
+  BufferSpec spec;
+  int array = 0;
+  Slot ref = 0;
+  std::vector<Slot> index;  // Where the index maps leave the block's index.
+  SiteId index_site = kCallSite;
+  bool by_element = false;  // The index counts elements of the padded array, not blocks.
+  Dims low_padding;
+  Dims high_padding;
+  bool refetched = false;  // An output that is fetched again when the grid returns to a block.
+  int copies = 1;          // How many a TPU keeps on chip.
+
+  bool output() const { return spec.role == Role::kOutput; }
+};
+
+// Scratch, a barrier semaphore, or a scoped allocation.
+struct LocalPlan {
+  BufferSpec spec;
+  std::optional<Slot> ref;  // Absent for one that an instruction hands out.
+};
+
+struct Program {
+  Signature signature;
+  // Each site's Python frames, innermost first.
+  std::vector<std::vector<SourceLocation>> sites;
+  std::vector<GridAxis> grid;
+  std::deque<ArrayPlan> arrays;
+  std::deque<WindowPlan> windows;
+  std::deque<LocalPlan> locals;
+  // Sets of `locals` that are allocated at one time, besides the scratch.
+  std::vector<std::vector<int>> scoped_sets;
+  std::optional<int64_t> vmem_limit_bytes;
+
+  std::vector<Instruction> index_maps;
+  std::vector<Instruction> body;
+  std::vector<ScalarValue> scalars{1};  // With the constants in place.
+  int block_slots = 0;
+  int ref_slots = 0;
+  std::deque<BlockType> block_types;
+  std::vector<std::shared_ptr<const void>> ops;
+
+  // Whether steps affect one another in ways that undefined values do not reveal.
+  bool steps_in_order = false;
+  double work_per_step = 0;  // Roughly, in elements.
+  // Set once running parts of the grid side by side has had to be undone.
+  mutable std::atomic<bool> splitting_failed = false;
+};
+
+}  // namespace smalti::interp
+
+#endif  // SMALTI_INTERP_EXEC_PROGRAM_H_

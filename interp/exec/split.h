@@ -1,0 +1,21 @@
+// Runs parts of a grid side by side, with the results of running it in order.
+//
+// One core runs its steps in order even along a `parallel` axis, and kernels do carry scratch along
+// it. So each part starts with undefined scratch. If an undefined value then reaches an output or
+// decides anything, or there is any finding at all, the attempt is abandoned.
+#ifndef SMALTI_INTERP_EXEC_SPLIT_H_
+#define SMALTI_INTERP_EXEC_SPLIT_H_
+
+#include "absl/functional/function_ref.h"
+#include "interp/exec/call.h"
+#include "interp/exec/core.h"
+
+namespace smalti::interp {
+
+// Whether every step has run. If not, the call is ready to be run in order. `add_checks` must give
+// a core the checks that notice undefined decisions, overruns and leftover semaphores.
+bool TryRunSplit(Call& call, absl::FunctionRef<void(Core&)> add_checks);
+
+}  // namespace smalti::interp
+
+#endif  // SMALTI_INTERP_EXEC_SPLIT_H_

@@ -1,0 +1,75 @@
+#include "interp/exec/values.h"
+
+#include "interp/simd/kernels.h"
+
+namespace smalti::interp {
+
+void Block::Allocate(const BlockType& new_type, bool tainted) {
+  type = &new_type;
+  lender = nullptr;
+  strides = new_type.dense;
+  own_data = Storage(new_type.count * new_type.bytes());
+  own_taints = tainted ? Storage(new_type.count * sizeof(Taint)) : Storage();
+  data = own_data.data();
+  taints = tainted ? own_taints.data<Taint>() : nullptr;
+}
+
+void Block::Release() {
+  own_data = {};
+  own_taints = {};
+  lender = nullptr;
+}
+
+bool Block::dense() const {
+  for (int axis = 0; axis < strides.size(); ++axis) {
+    if (type->shape[axis] != 1 && strides[axis] != type->dense[axis]) return false;
+  }
+  return true;
+}
+
+Block Block::Densified() const {
+  if (dense()) return *this;
+  Block copy;
+  copy.Allocate(*type, taints != nullptr);
+  CopyElements(type->bytes(), type->shape, copy, *this);
+  return copy;
+}
+
+Block Block::Widened() const {
+  Block lanes = *this;
+  lanes.taints = nullptr;
+  lanes = lanes.Densified();
+  if (type->bytes() == sizeof(Lane)) return lanes;
+  const Storage wide(type->count * sizeof(Lane));
+  WidenKernelFor(type->element)(wide.data<Lane>(), lanes.data, type->count);
+  lanes.own_data = wide;
+  lanes.data = wide.data();
+  return lanes;
+}
+
+void Block::Detach() {
+  Dims distinct = type->shape;
+  for (int axis = 0; axis < distinct.size(); ++axis) {
+    if (strides[axis] == 0) distinct[axis] = 1;
+  }
+  own_data = Storage(Product(distinct) * type->bytes());
+  const Elements copy{.data = own_data.data(), .strides = DenseStrides(distinct)};
+  CopyElements(type->bytes(), distinct, copy, *this);
+  data = copy.data;
+  for (int axis = 0; axis < distinct.size(); ++axis) {
+    if (strides[axis] != 0) strides[axis] = copy.strides[axis];
+  }
+  lender = nullptr;
+}
+
+void Block::DropTaintsIfDefined() {
+  if (taints == nullptr || AnyTaint(taints, type->count)) return;
+  taints = nullptr;
+  own_taints = {};
+}
+
+void NarrowInto(Block& block, const Lane* lanes) {
+  NarrowKernelFor(block.type->element)(block.data, lanes, block.type->count);
+}
+
+}  // namespace smalti::interp

@@ -1,0 +1,69 @@
+// The values that a core's slots hold, besides refs.
+#ifndef SMALTI_INTERP_EXEC_VALUES_H_
+#define SMALTI_INTERP_EXEC_VALUES_H_
+
+#include <cstdint>
+
+#include "interp/element_type.h"
+#include "interp/memory/buffer.h"
+#include "interp/memory/dims.h"
+#include "interp/memory/place.h"
+#include "interp/memory/storage.h"
+#include "interp/memory/taint.h"
+
+namespace smalti::interp {
+
+// Scalars, blocks and refs each have their own numbering.
+using Slot = uint32_t;
+
+// Scalar slot 0 always holds a defined zero.
+inline constexpr Slot kZeroSlot = 0;
+
+// In lane form.
+struct alignas(8) ScalarValue {
+  Lane bits = 0;
+  Taint taint = 0;
+
+  int32_t AsInt() const { return static_cast<int32_t>(bits); }
+};
+
+struct BlockType {
+  BlockType(ElementType element, const Dims& shape)
+      : element(element), shape(shape), dense(DenseStrides(shape)), count(Product(shape)) {}
+
+  int bytes() const { return StoredBytes(element); }
+
+  ElementType element;
+  Dims shape;
+  Dims dense;
+  int64_t count;
+};
+
+// A vector value, in stored form. Broadcasts, slices and transposes only change strides, and a load
+// points into its buffer until something is about to overwrite it. Copies share the elements.
+struct Block : Elements {
+  const BlockType* type = nullptr;
+  Storage own_data;
+  Storage own_taints;
+  Buffer* lender = nullptr;
+
+  // Dense and uninitialised.
+  void Allocate(const BlockType& new_type, bool tainted);
+  void Release();
+
+  bool dense() const;
+  Block Densified() const;
+  // Dense, with 32-bit elements in lane form, and without taints.
+  Block Widened() const;
+  // Copies the elements out of the lender's memory.
+  void Detach();
+  // Keeps later ops on their fast paths.
+  void DropTaintsIfDefined();
+};
+
+// Fills `block`, which is dense, from as many lanes as it has elements.
+void NarrowInto(Block& block, const Lane* lanes);
+
+}  // namespace smalti::interp
+
+#endif  // SMALTI_INTERP_EXEC_VALUES_H_

@@ -1,0 +1,144 @@
+#include "interp/exec/window.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "interp/exec/call.h"
+#include "interp/exec/core.h"
+
+namespace smalti::interp {
+
+Window::Window(Core& core, const WindowPlan& plan, Buffer& array,
+               std::span<std::atomic<uint32_t>> visits)
+    : core_(core),
+      plan_(plan),
+      array_(array),
+      visits_(visits),
+      block_counts_(BlockCounts(core.program(), plan)) {
+  const ArrayPlan& array_plan = core.program().arrays[plan.array];
+  aliased_ = array_plan.operand && array_plan.result;
+  whole_array_.SetWhole(array);
+  buffer_.spec = &plan.spec;
+  buffer_.size = Product(plan.spec.shape);
+  if (plan.output()) unwritten_ = core.origins().TaintFor(OriginKind::kUnwritten, plan.spec);
+}
+
+void Window::Follow() {
+  Dims index;
+  for (Slot slot : plan_.index) index.push_back(core_.scalar(slot).AsInt());
+  core_.set_site(plan_.index_site);
+  for (Slot slot : plan_.index)
+    core_.RequireDefined(core_.scalar(slot).taint, Decision::kBlockIndex);
+  if (open_ && index == index_) return;
+  Leave();
+  index_ = index;
+  Enter();
+}
+
+Dims Window::StartOf(const Dims& index) const {
+  Dims start = index;
+  for (int axis = 0; axis < index.size(); ++axis) {
+    start[axis] = plan_.by_element ? index[axis] - plan_.low_padding[axis]
+                                   : index[axis] * plan_.spec.shape[axis];
+  }
+  return start;
+}
+
+bool Window::InRange(const Dims& index) const {
+  if (array_.size == 0) return true;
+  for (int axis = 0; axis < index.size(); ++axis) {
+    const int64_t limit = plan_.by_element ? plan_.low_padding[axis] + array_.spec->shape[axis] +
+                                                 plan_.high_padding[axis]
+                                           : block_counts_[axis];
+    if (index[axis] < 0 || index[axis] >= limit) return false;
+  }
+  return true;
+}
+
+bool Window::NoteVisit() {
+  if (visits_.empty()) return plan_.by_element;
+  visit_ = &visits_[OffsetOf(index_, DenseStrides(block_counts_))];
+  const uint32_t earlier = visit_->exchange(1, std::memory_order_relaxed);
+  if (earlier == 0) return false;
+  // Another thread may have the block. Its array must not be touched.
+  if (core_.speculative()) core_.Halt();
+  if (!plan_.refetched && !aliased_) core_.Notify(&Observer::OnRevisit, plan_, index_, earlier - 1);
+  return true;
+}
+
+// A whole block of an array that nothing else writes needs no copy.
+bool Window::TryBorrow() {
+  const bool exclusive = plan_.output() ? !aliased_ && !plan_.refetched && !plan_.by_element
+                                        : !aliased_ && !plan_.spec.written;
+  const Region& region = block_.place.region;
+  if (!exclusive || !block_.whole || region.empty() || !IsDefined(block_.place)) return false;
+  if (!region.contiguous()) {
+    if (plan_.spec.viewed) return false;
+    buffer_.array_strides = region.strides;
+  }
+  buffer_.data = array_.data + region.offset * array_.element_bytes();
+  return true;
+}
+
+Place Window::OwnPart() {
+  Ref whole;
+  whole.SetWhole(buffer_);
+  return whole.Locate(block_.skipped, block_.place.region.shape, {}).place;
+}
+
+void Window::Enter() {
+  const bool in_range = InRange(index_);
+  if (!in_range) core_.Notify(&Observer::OnBlockOverrun, plan_, index_);
+  visit_ = nullptr;
+  const bool returning = plan_.output() && in_range && NoteVisit();
+  if (core_.halted()) return;
+  open_ = true;
+  block_ = whole_array_.Locate(StartOf(index_), plan_.spec.shape, {});
+  if (buffer_.watchers > 0) core_.Announce(WholePlace(buffer_), AccessKind::kFetch, true);
+
+  buffer_.array_strides.clear();
+  borrowed_ = TryBorrow();
+  if (!borrowed_) {
+    if (!buffer_.storage) buffer_.storage = Storage(buffer_.size * buffer_.element_bytes());
+    buffer_.data = buffer_.storage.data();
+  }
+  Taint taint = unwritten_;
+  if (!plan_.output() && !block_.whole) {
+    taint = core_.origins().TaintFor(OriginKind::kPadding, plan_.spec);
+  }
+  buffer_.shadow.Reset(buffer_.size, taint);
+  buffer_.last_undefined_write = {};
+
+  const bool fetched = !plan_.output() || (returning && plan_.refetched);
+  if (!fetched || block_.place.region.empty()) return;
+  core_.Announce(block_.place, AccessKind::kFetch, false);
+  if (!borrowed_) Copy(OwnPart(), block_.place);
+}
+
+void Window::Leave() {
+  if (!std::exchange(open_, false) || !plan_.output() || block_.place.region.empty()) return;
+  if (visit_ != nullptr) {
+    const int64_t step = std::min<int64_t>(core_.last_step(), std::numeric_limits<int32_t>::max());
+    visit_->store(step + 1, std::memory_order_relaxed);
+  }
+  if (buffer_.watchers > 0) core_.Announce(WholePlace(buffer_), AccessKind::kWriteBack, false);
+  core_.Announce(block_.place, AccessKind::kWriteBack, true);
+  if (borrowed_ && buffer_.shadow.AllDefined()) return;
+  if (Copy(block_.place, OwnPart())) return;
+  if (buffer_.last_undefined_write.happened()) {
+    array_.last_undefined_write = buffer_.last_undefined_write;
+  }
+  // The value may have been defined, had the earlier steps run first.
+  if (core_.speculative()) core_.Halt();
+}
+
+void Window::TaintUnvisitedBlocks() {
+  if (aliased_) return;
+  for (int64_t block = 0; block < std::ssize(visits_); ++block) {
+    if (visits_[block].load(std::memory_order_relaxed) != 0) continue;
+    const Dims start = StartOf(IndexAt(block, block_counts_));
+    SetTaint(whole_array_.Locate(start, plan_.spec.shape, {}).place, unwritten_);
+  }
+}
+
+}  // namespace smalti::interp

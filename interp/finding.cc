@@ -1,0 +1,124 @@
+#include "interp/finding.h"
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <fstream>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+
+namespace smalti::interp {
+
+namespace {
+
+constexpr auto kKindNames = std::to_array<std::string_view>(
+    {"out-of-bounds", "uninitialized", "race", "deadlock", "semaphore-leak", "output-revisit",
+     "false-assumption", "memory-limit", "target-refusal", "assertion", "nan", "no-kernels",
+     "unsupported"});
+static_assert(kKindNames.size() == static_cast<size_t>(FindingKind::kCount));
+
+// Names, messages and source lines are the user's text, and must not steer the terminal.
+std::string Printable(std::string text) {
+  std::ranges::replace_if(
+      text, [](unsigned char c) { return (c < ' ' && c != '\n') || c == 0x7F; }, ' ');
+  return text;
+}
+
+// Relative to the working directory, for a file under it.
+std::string ShortPath(const std::string& file) {
+  std::error_code error;
+  const std::string here = std::filesystem::current_path(error).string() + "/";
+  return !error && here.size() > 2 && file.starts_with(here) ? file.substr(here.size()) : file;
+}
+
+// Columns count bytes, but a terminal gives one cell to all the bytes of a character.
+size_t Cells(std::string_view text) {
+  return std::ranges::count_if(text, [](unsigned char c) { return (c & 0xC0) != 0x80; });
+}
+
+class Page {
+ public:
+  explicit Page(bool color) : color_(color) {}
+
+  void Add(const std::string& text) { text_ += Printable(text); }
+  void Add(const char* style, const std::string& text) {
+    if (color_) absl::StrAppend(&text_, "\x1b[", style, "m");
+    Add(text);
+    if (color_) text_ += "\x1b[0m";
+  }
+  std::string Take() { return std::move(text_); }
+
+ private:
+  bool color_;
+  std::string text_;
+};
+
+constexpr const char* kBold = "1";
+constexpr const char* kRed = "1;31";
+constexpr const char* kYellow = "1;33";
+constexpr const char* kBlue = "1;34";
+
+void AddExcerpt(Page& page, const SourceLocation& at, const char* style) {
+  const std::optional<std::string> line = SourceLine(at.file, at.line);
+  if (!line) return;
+  const std::string number = absl::StrFormat("%4d", at.line);
+  page.Add(kBlue, absl::StrCat("\n", number, " | "));
+  page.Add(*line);
+  if (at.column < 1 || at.column > std::ssize(*line)) return;
+  const std::string_view text = *line;
+  const size_t length = at.end_column > at.column ? at.end_column - at.column : text.size();
+  page.Add(kBlue, absl::StrCat("\n", std::string(number.size(), ' '), " | "));
+  page.Add(std::string(Cells(text.substr(0, at.column - 1)), ' '));
+  page.Add(style, std::string(Cells(text.substr(at.column - 1, length)), '^'));
+}
+
+}  // namespace
+
+std::string_view NameOf(FindingKind kind) { return kKindNames[static_cast<size_t>(kind)]; }
+
+std::optional<FindingKind> FindingKindNamed(std::string_view name) {
+  const auto* found = std::ranges::find(kKindNames, name);
+  if (found == kKindNames.end()) return std::nullopt;
+  return static_cast<FindingKind>(found - kKindNames.begin());
+}
+
+std::optional<std::string> SourceLine(const std::string& file, int line) {
+  std::error_code error;
+  if (line < 1 || !std::filesystem::is_regular_file(file, error)) return std::nullopt;
+  std::ifstream stream(file);
+  std::string text;
+  for (int number = 1; number <= line; ++number) {
+    if (!std::getline(stream, text)) return std::nullopt;
+  }
+  if (line == 1 && text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  if (text.ends_with('\r')) text.pop_back();
+  return text;
+}
+
+std::string Render(const Finding& finding, bool color) {
+  const bool error = finding.severity == Severity::kError;
+  const char* style = error ? kRed : kYellow;
+  Page page(color);
+  page.Add(style,
+           absl::StrCat(error ? "error[" : "warning[", std::string(NameOf(finding.kind)), "]"));
+  page.Add(kBold, ": " + finding.message);
+  for (const std::string& line : finding.context) page.Add("\n  " + line);
+  for (const Label& label : finding.labels) {
+    const SourceLocation& at = label.location;
+    page.Add(kBold, absl::StrCat("\n", ShortPath(at.file), ":", at.line, ":", at.column, ":"));
+    page.Add(" " + label.text);
+    AddExcerpt(page, at, style);
+  }
+  for (const std::string& note : finding.notes) {
+    page.Add(kBold, "\nnote:");
+    page.Add(" " + note);
+  }
+  if (!finding.help.empty()) {
+    page.Add(kBold, "\nhelp:");
+    page.Add(" " + finding.help);
+  }
+  return page.Take();
+}
+
+}  // namespace smalti::interp

@@ -1,0 +1,71 @@
+// A kernel's memory: arrays, windows, scratch and semaphores.
+#ifndef SMALTI_INTERP_MEMORY_BUFFER_H_
+#define SMALTI_INTERP_MEMORY_BUFFER_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "interp/element_type.h"
+#include "interp/memory/dims.h"
+#include "interp/memory/shadow.h"
+#include "interp/memory/storage.h"
+
+namespace smalti::interp {
+
+// Indexes the program's source positions. The first is the kernel's call site.
+using SiteId = uint32_t;
+inline constexpr SiteId kCallSite = 0;
+
+// Where and when something happened. Steps count grid points in row-major order.
+struct Moment {
+  SiteId site = kCallSite;
+  int64_t step = -1;
+
+  bool happened() const { return step >= 0; }
+};
+
+enum class Space : uint8_t { kHbm, kVmem, kSmem, kCmem, kSemaphore };
+enum class Role : uint8_t { kPrefetch, kInput, kOutput, kScratch, kScoped, kBarrier };
+
+struct BufferSpec {
+  std::string name;
+  Role role = Role::kScratch;
+  Space space = Space::kVmem;
+  ElementType type = ElementType::kI32;
+  Dims shape;
+  SiteId site = kCallSite;
+  bool counts_bytes = false;  // A DMA semaphore.
+  bool written = false;       // The kernel has a store or DMA to it.
+  bool read = false;          // The kernel has a load or DMA from it.
+  bool viewed = false;        // Something other than a plain load or store uses it.
+  bool kept = false;          // It is used in a way that a compiler cannot replace with registers.
+};
+
+struct Semaphore {
+  int64_t count = 0;
+  Moment last_signal;
+  Moment last_wait;
+};
+
+struct Buffer {
+  const BufferSpec* spec = nullptr;
+  int64_t size = 0;
+  std::byte* data = nullptr;
+  Storage storage;
+  // A window that is never viewed may lie in its array instead of in a dense copy. Then these are
+  // its strides in `data`; offsets, the shadow's too, still count as if it were dense.
+  Dims array_strides;
+  Shadow shadow;
+  std::vector<Semaphore> semaphores;
+  Moment last_undefined_write;
+  bool lent = false;  // Some loaded values may still point into `data`.
+  int watchers = 0;   // Observers that want to hear of each access.
+
+  int element_bytes() const { return StoredBytes(spec->type); }
+};
+
+}  // namespace smalti::interp
+
+#endif  // SMALTI_INTERP_MEMORY_BUFFER_H_

@@ -1,0 +1,18 @@
+#include "interp/memory/packing.h"
+
+#include <algorithm>
+
+namespace smalti::interp {
+
+void Unpack(int bits, std::byte* out, const std::byte* packed, int64_t count) {
+  const auto mask = static_cast<std::byte>((1 << bits) - 1);
+  for (int64_t i = 0; i < count; ++i) out[i] = packed[i * bits >> 3] >> (i * bits & 7) & mask;
+}
+
+void Pack(int bits, std::byte* packed, const std::byte* in, int64_t count) {
+  const auto mask = static_cast<std::byte>((1 << bits) - 1);
+  std::fill_n(packed, (count * bits + 7) / 8, std::byte{0});
+  for (int64_t i = 0; i < count; ++i) packed[i * bits >> 3] |= (in[i] & mask) << (i * bits & 7);
+}
+
+}  // namespace smalti::interp

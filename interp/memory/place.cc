@@ -1,0 +1,275 @@
+#include "interp/memory/place.h"
+
+#include <algorithm>
+
+#include "interp/memory/repack.h"
+#include "interp/memory/storage.h"
+#include "interp/memory/strided.h"
+
+namespace smalti::interp {
+
+namespace {
+
+int BufferBits(const Place& place) { return BitsOf(place.buffer->spec->type); }
+bool PacksRows(const Place& place) { return BitsOf(place.type) > BufferBits(place); }
+
+// Calls `visit(offset, count)` for each run of adjacent elements.
+template <typename Visit>
+void ForEachRun(const Region& region, Visit visit) {
+  ForEachRow(region.shape, region.strides, region.strides, [&](const RowPair& row) {
+    if (row.a_step == 1) return visit(region.offset + row.a, row.count);
+    for (int64_t i = 0; i < row.count; ++i) visit(region.offset + row.a + i * row.a_step, 1);
+  });
+}
+
+// Calls `visit(RowPart, offset in the buffer, offset in the other array)` for each narrow row of a
+// repacked place.
+template <typename Visit>
+void ForEachPart(const Place& place, const Dims& other_strides, Visit visit) {
+  const ElementType own = place.buffer->spec->type;
+  const Region& region = place.region;
+  ForEachLastAxisRow(region.shape, region.strides, other_strides, [&](const RowPair& pair) {
+    const int64_t row = (region.offset + pair.a) / place.pitch;
+    const int64_t column = (region.offset + pair.a) % place.pitch;
+    if (PacksRows(place)) {
+      const int parts = BitsOf(place.type) / BitsOf(own);
+      for (int part = 0; part < parts; ++part) {
+        visit(RowPart{place.type, own, part, pair.count, pair.b_step, pair.a_step},
+              (row * parts + part) * place.pitch + column, pair.b);
+      }
+    } else {
+      const int parts = BitsOf(own) / BitsOf(place.type);
+      const int part = static_cast<int>(row % parts);
+      visit(RowPart{own, place.type, part, pair.count, pair.a_step, pair.b_step},
+            row / parts * place.pitch + column, pair.b);
+    }
+  });
+}
+
+// Room for the taints from the first element of a buffer's row to its last.
+class RowTaints {
+ public:
+  explicit RowTaints(const Place& place)
+      : shadow_(place.buffer->shadow),
+        count_(place.region.shape.empty()
+                   ? 1
+                   : (place.region.shape.back() - 1) * place.region.strides.back() + 1),
+        storage_(count_ * sizeof(Taint)) {}
+
+  Taint* Read(int64_t offset) {
+    shadow_.Read(offset, count_, storage_.data<Taint>());
+    return storage_.data<Taint>();
+  }
+  void Write(int64_t offset) { shadow_.Write(offset, count_, storage_.data<Taint>()); }
+
+ private:
+  Shadow& shadow_;
+  int64_t count_;
+  Storage storage_;
+};
+
+void ReadRepacked(const Place& place, const Elements& to) {
+  const Buffer& buffer = *place.buffer;
+  RowTaints taints(place);
+  const auto move = [&](const RowPart& row, const auto* own, auto* other) {
+    PacksRows(place) ? InsertPart(row, other, own) : ExtractPart(row, own, other);
+  };
+  ForEachPart(place, to.strides, [&](const RowPart& row, int64_t own, int64_t other) {
+    move(row, buffer.data + own * buffer.element_bytes(),
+         to.data + other * StoredBytes(place.type));
+    if (to.taints != nullptr) move(row, taints.Read(own), to.taints + other);
+  });
+}
+
+void WriteRepacked(const Place& place, const Elements& from) {
+  Buffer& buffer = *place.buffer;
+  RowTaints taints(place);
+  const auto move = [&](const RowPart& row, auto* own, const auto* other) {
+    PacksRows(place) ? ExtractPart(row, other, own) : InsertPart(row, own, other);
+  };
+  ForEachPart(place, from.strides, [&](RowPart row, int64_t own, int64_t other) {
+    move(row, buffer.data + own * buffer.element_bytes(),
+         from.data + other * StoredBytes(place.type));
+    if (from.taints == nullptr && (PacksRows(place) || buffer.shadow.AllDefined())) return;
+    static constexpr Taint kDefined = 0;
+    if (from.taints == nullptr) row.narrow_step = 0;
+    move(row, taints.Read(own), from.taints == nullptr ? &kDefined : from.taints + other);
+    taints.Write(own);
+  });
+  if (from.taints == nullptr && PacksRows(place)) SetTaint(place, 0);
+}
+
+Region PackedFootprint(const Place& place) {
+  const int parts = BitsOf(place.type) / BufferBits(place);
+  const Region& region = place.region;
+  const int64_t column = region.offset % place.pitch;
+  Region words{.offset = (region.offset - column) * parts + column, .shape = {}, .strides = {}};
+  for (int axis = 0; axis + 1 < region.shape.size(); ++axis) {
+    words.shape.push_back(region.shape[axis]);
+    words.strides.push_back(region.strides[axis] * parts);
+  }
+  words.shape.push_back(parts);
+  words.strides.push_back(place.pitch);
+  if (!region.shape.empty()) {
+    words.shape.push_back(region.shape.back());
+    words.strides.push_back(region.strides.back());
+  }
+  return words;
+}
+
+Region SplitFootprint(const Place& place) {
+  const int parts = BufferBits(place) / BitsOf(place.type);
+  const Region& region = place.region;
+  const int64_t first_row = region.offset / place.pitch;
+  Region words{.offset = first_row / parts * place.pitch + region.offset % place.pitch,
+               .shape = {},
+               .strides = {}};
+  // From the first axis that steps by part of a word, the rows are covered as one range.
+  int64_t last_row = first_row;
+  for (int axis = 0; axis + 1 < region.shape.size(); ++axis) {
+    const int64_t rows = region.strides[axis] / place.pitch;
+    if (last_row == first_row && rows % parts == 0) {
+      words.shape.push_back(region.shape[axis]);
+      words.strides.push_back(region.strides[axis] / parts);
+    } else {
+      last_row += (region.shape[axis] - 1) * rows;
+    }
+  }
+  words.shape.push_back(last_row / parts - first_row / parts + 1);
+  words.strides.push_back(place.pitch);
+  if (!region.shape.empty()) {
+    words.shape.push_back(region.shape.back());
+    words.strides.push_back(region.strides.back());
+  }
+  return words;
+}
+
+}  // namespace
+
+void CopyElements(int element_bytes, const Dims& shape, const Elements& to, const Elements& from) {
+  CopyStrided(element_bytes, shape, to.data, to.strides, from.data, from.strides);
+  if (to.taints == nullptr) return;
+  if (from.taints != nullptr) {
+    return CopyStrided(sizeof(Taint), shape, to.taints, to.strides, from.taints, from.strides);
+  }
+  const Taint defined = 0;
+  CopyStrided(sizeof(Taint), shape, to.taints, to.strides, &defined, Dims::Filled(shape.size(), 0));
+}
+
+Place WholePlace(Buffer& buffer) {
+  const Dims& shape = buffer.spec->shape;
+  return {.buffer = &buffer,
+          .type = buffer.spec->type,
+          .region = {.offset = 0, .shape = shape, .strides = DenseStrides(shape)}};
+}
+
+Region Footprint(const Place& place) {
+  if (!place.repacked() || place.region.empty()) return place.region;
+  return PacksRows(place) ? PackedFootprint(place) : SplitFootprint(place);
+}
+
+Elements Memory(const Place& place) {
+  const Buffer& buffer = *place.buffer;
+  const Region& region = place.region;
+  Elements memory{.data = buffer.data, .strides = region.strides};
+  if (buffer.array_strides.empty()) return memory.At(region.offset, buffer.element_bytes());
+  // The window has no views, so the place has the window's own axes.
+  const Dims& shape = buffer.spec->shape;
+  int64_t dense_stride = 1;
+  for (int axis = shape.size() - 1; axis >= 0; --axis) {
+    const bool unit = region.strides[axis] == dense_stride;
+    memory.strides[axis] =
+        buffer.array_strides[axis] * (unit ? 1 : region.strides[axis] / dense_stride);
+    dense_stride *= shape[axis];
+  }
+  if (region.offset == 0) return memory;
+  const int64_t offset = OffsetOf(IndexAt(region.offset, shape), buffer.array_strides);
+  return memory.At(offset, buffer.element_bytes());
+}
+
+bool IsDefined(const Place& place) {
+  const Shadow& shadow = place.buffer->shadow;
+  if (shadow.AllDefined() || place.region.empty()) return true;
+  const Region region = Footprint(place);
+  if (shadow.SurelyDefined(region.offset, region.last() - region.offset + 1)) return true;
+  bool defined = true;
+  ForEachRun(region, [&](int64_t offset, int64_t count) {
+    defined = defined && shadow.Defined(offset, count);
+  });
+  return defined;
+}
+
+Taint FirstTaint(const Place& place) {
+  const Shadow& shadow = place.buffer->shadow;
+  Taint taint = 0;
+  ForEachRun(Footprint(place), [&](int64_t offset, int64_t count) {
+    if (taint != 0 || shadow.Defined(offset, count)) return;
+    for (int64_t i = 0; taint == 0; ++i) taint = shadow.At(offset + i);
+  });
+  return taint;
+}
+
+void SetTaint(const Place& place, Taint taint) {
+  Shadow& shadow = place.buffer->shadow;
+  if (taint == 0 && shadow.AllDefined()) return;
+  ForEachRun(Footprint(place),
+             [&](int64_t offset, int64_t count) { shadow.Fill(offset, count, taint); });
+}
+
+void Read(const Place& place, const Elements& to) {
+  const Region& region = place.region;
+  if (region.empty()) return;
+  if (place.repacked()) return ReadRepacked(place, to);
+  const Elements from = Memory(place);
+  CopyStrided(StoredBytes(place.type), region.shape, to.data, to.strides, from.data, from.strides);
+  if (to.taints == nullptr) return;
+  const Shadow& shadow = place.buffer->shadow;
+  ForEachRow(region.shape, region.strides, to.strides, [&](const RowPair& row) {
+    const int64_t offset = region.offset + row.a;
+    if (row.a_step == 1 && row.b_step == 1)
+      return shadow.Read(offset, row.count, to.taints + row.b);
+    for (int64_t i = 0; i < row.count; ++i) {
+      to.taints[row.b + i * row.b_step] = shadow.At(offset + i * row.a_step);
+    }
+  });
+}
+
+void Write(const Place& place, const Elements& from) {
+  const Region& region = place.region;
+  if (region.empty()) return;
+  if (place.repacked()) return WriteRepacked(place, from);
+  const Elements to = Memory(place);
+  CopyStrided(StoredBytes(place.type), region.shape, to.data, to.strides, from.data, from.strides);
+  if (from.taints == nullptr) return SetTaint(place, 0);
+  Shadow& shadow = place.buffer->shadow;
+  ForEachRow(region.shape, region.strides, from.strides, [&](const RowPair& row) {
+    const int64_t offset = region.offset + row.a;
+    const Taint* taints = from.taints + row.b;
+    if (row.a_step == 1 && row.b_step == 1) return shadow.Write(offset, row.count, taints);
+    if (row.a_step == 1 && row.b_step == 0) return shadow.Fill(offset, row.count, *taints);
+    for (int64_t i = 0; i < row.count; ++i) {
+      shadow.Fill(offset + i * row.a_step, 1, taints[i * row.b_step]);
+    }
+  });
+}
+
+bool Copy(const Place& to, const Place& from) {
+  const Dims& shape = from.region.shape;
+  const int64_t count = Product(shape);
+  if (count == 0) return true;
+  const bool defined = IsDefined(from);
+  if (defined && !from.repacked()) {
+    Write(to, Memory(from));
+    return true;
+  }
+  const Storage data(count * StoredBytes(from.type));
+  const Storage taints = defined ? Storage() : Storage(count * sizeof(Taint));
+  const Elements staged{.data = data.data(),
+                        .taints = defined ? nullptr : taints.data<Taint>(),
+                        .strides = DenseStrides(shape)};
+  Read(from, staged);
+  Write(to, staged);
+  return defined;
+}
+
+}  // namespace smalti::interp

@@ -1,0 +1,53 @@
+// The bits that undefined elements hold. In types wide enough to spare a pattern, they carry
+// "undefined" from one kernel's results, or from `lax.empty`, to a later kernel's operands.
+#ifndef SMALTI_INTERP_MEMORY_POISON_H_
+#define SMALTI_INTERP_MEMORY_POISON_H_
+
+#include <cstdint>
+
+#include "interp/element_type.h"
+#include "interp/memory/buffer.h"
+#include "interp/memory/taint.h"
+
+namespace smalti::interp {
+
+// In stored form: a NaN for the floats that have one, and otherwise a large negative number.
+constexpr uint32_t PoisonBits(ElementType type) {
+  switch (type) {
+    case ElementType::kF32:
+      return 0x7FD5A171;
+    case ElementType::kBf16:
+      return 0x7FD5;
+    case ElementType::kF16:
+      return 0x7EAD;
+    case ElementType::kF8E4M3Fn:
+    case ElementType::kF8E5M2:
+      return 0x7F;
+    case ElementType::kF8E8M0Fnu:
+      return 0xFF;
+    case ElementType::kI32:
+      return 0x8BD5A171;
+    default:
+      return 1U << (BitsOf(type) - 1);
+  }
+}
+
+constexpr bool PoisonIsReserved(ElementType type) {
+  return BitsOf(type) == 32 || (IsFloat(type) && BitsOf(type) == 16);
+}
+
+// Says that arrays in this process may now hold poison. Until then no operand is searched for it,
+// which saves a pass over memory.
+void NotePoison();
+
+// Gives `taint` to the buffer's elements that hold poison. Returns whether there were any.
+bool TaintPoison(Buffer& buffer, Taint taint);
+
+// Overwrites the wholly undefined elements, so that results never depend on stale memory. In the
+// others it zeroes the undefined nibbles.
+void PoisonTainted(ElementType type, std::byte* data, const Taint* taints, int64_t count);
+void PoisonTainted(Buffer& buffer);
+
+}  // namespace smalti::interp
+
+#endif  // SMALTI_INTERP_MEMORY_POISON_H_

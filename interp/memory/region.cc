@@ -1,0 +1,74 @@
+#include "interp/memory/region.h"
+
+#include <algorithm>
+
+#include "interp/memory/strided.h"
+
+namespace smalti::interp {
+
+namespace {
+
+// The region's runs of adjacent elements, in order.
+class Runs {
+ public:
+  explicit Runs(const Region& region) : region_(region), begin_(region.offset) {
+    Collapse(region_.shape, {&region_.strides, 1}, 1);
+    if (region_.strides.back() == 1) {
+      length_ = region_.shape.pop_back();
+      region_.strides.pop_back();
+    }
+    index_ = Dims::Filled(region_.shape.size(), 0);
+  }
+
+  int64_t begin() const { return begin_; }
+  int64_t end() const { return begin_ + length_; }
+  bool Next() {
+    const bool more = Advance(index_, region_.shape);
+    begin_ = region_.offset + OffsetOf(index_, region_.strides);
+    return more;
+  }
+
+ private:
+  Region region_;
+  Dims index_;
+  int64_t begin_;
+  int64_t length_ = 1;
+};
+
+// A range that holds every offset of the region, modulo `modulus`.
+Overlap Residues(const Region& region, int64_t modulus) {
+  const int64_t first = region.offset % modulus;
+  int64_t last = first;
+  for (int axis = 0; axis < region.shape.size(); ++axis) {
+    last += (region.shape[axis] - 1) * (region.strides[axis] % modulus);
+  }
+  return last < modulus ? Overlap{first, last} : Overlap{0, modulus - 1};
+}
+
+// Tells tiles that lie side by side apart without walking their rows.
+bool ApartWithinRows(const Region& a, const Region& b) {
+  return std::ranges::any_of(a.strides, [&](int64_t stride) {
+    if (stride <= 1) return false;
+    const Overlap in_a = Residues(a, stride);
+    const Overlap in_b = Residues(b, stride);
+    return in_a.last < in_b.first || in_b.last < in_a.first;
+  });
+}
+
+}  // namespace
+
+std::optional<Overlap> FindOverlap(const Region& a, const Region& b) {
+  if (a.empty() || b.empty() || a.last() < b.offset || b.last() < a.offset) return std::nullopt;
+  if (ApartWithinRows(a, b) || ApartWithinRows(b, a)) return std::nullopt;
+  std::optional<Overlap> overlap;
+  Runs in_a(a);
+  Runs in_b(b);
+  do {
+    const int64_t begin = std::max(in_a.begin(), in_b.begin());
+    const int64_t end = std::min(in_a.end(), in_b.end());
+    if (begin < end) overlap = Overlap{overlap ? overlap->first : begin, end - 1};
+  } while (in_a.end() <= in_b.end() ? in_a.Next() : in_b.Next());
+  return overlap;
+}
+
+}  // namespace smalti::interp

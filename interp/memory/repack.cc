@@ -1,0 +1,66 @@
+#include "interp/memory/repack.h"
+
+#include "interp/memory/strided.h"
+
+namespace smalti::interp {
+
+namespace {
+
+template <typename Wide, typename Narrow, typename Move>
+void ForEachPair(const RowPart& row, Wide* __restrict wide, Narrow* __restrict narrow, Move move) {
+  const int64_t count = row.count;
+  if (row.wide_step == 1 && row.narrow_step == 1) {  // A loop that the compiler vectorises.
+    for (int64_t i = 0; i < count; ++i) move(wide[i], narrow[i]);
+  } else {
+    for (int64_t i = 0; i < count; ++i) move(wide[i * row.wide_step], narrow[i * row.narrow_step]);
+  }
+}
+
+template <typename Use>
+void WithWords(const RowPart& row, Use use) {
+  const int shift = row.part * BitsOf(row.narrow);
+  const uint32_t mask = (1U << BitsOf(row.narrow)) - 1;
+  WithWord(StoredBytes(row.wide), [&](auto wide) {
+    WithWord(StoredBytes(row.narrow), [&](auto narrow) { use(wide, narrow, shift, mask); });
+  });
+}
+
+int FirstNibble(const RowPart& row) { return row.part * BitsOf(row.narrow) / 4; }
+
+}  // namespace
+
+void ExtractPart(const RowPart& row, const std::byte* wide, std::byte* narrow) {
+  WithWords(row, [&]<typename Wide, typename Narrow>(Wide, Narrow, int shift, uint32_t mask) {
+    ForEachPair(row, reinterpret_cast<const Wide*>(wide), reinterpret_cast<Narrow*>(narrow),
+                [=](Wide from, Narrow& to) { to = static_cast<Narrow>(from >> shift & mask); });
+  });
+}
+
+void InsertPart(const RowPart& row, std::byte* wide, const std::byte* narrow) {
+  WithWords(row, [&]<typename Wide, typename Narrow>(Wide, Narrow, int shift, uint32_t mask) {
+    ForEachPair(row, reinterpret_cast<Wide*>(wide), reinterpret_cast<const Narrow*>(narrow),
+                [=](Wide& to, Narrow from) {
+                  to = static_cast<Wide>((to & ~(mask << shift)) | (from & mask) << shift);
+                });
+  });
+}
+
+void ExtractPart(const RowPart& row, const Taint* wide, Taint* narrow) {
+  const int shift = FirstNibble(row);
+  const Taint nibbles = NibblesOf(row.narrow);
+  ForEachPair(row, wide, narrow,
+              [=](Taint from, Taint& to) { to = WithNibbles(from, from >> shift & nibbles); });
+}
+
+void InsertPart(const RowPart& row, Taint* wide, const Taint* narrow) {
+  const int shift = FirstNibble(row);
+  const Taint nibbles = NibblesOf(row.narrow);
+  // Two 2-bit parts share a nibble: the first of them clears it, and the second adds to it.
+  const bool starts_nibble = row.part * BitsOf(row.narrow) % 4 == 0;
+  const unsigned kept = NibblesOf(row.wide) & (starts_nibble ? ~(nibbles << shift) : ~0U);
+  ForEachPair(row, wide, narrow, [=](Taint& to, Taint from) {
+    to = Merged(WithNibbles(to, to & kept), WithNibbles(from, (from & nibbles) << shift));
+  });
+}
+
+}  // namespace smalti::interp

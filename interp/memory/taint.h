@@ -1,0 +1,58 @@
+// What is undefined in one element, and why.
+//
+// The low byte has a bit for each undefined nibble, because kernels pack narrow values into words
+// and mask the halves apart. The high byte names the origin. Zero is a defined element.
+#ifndef SMALTI_INTERP_MEMORY_TAINT_H_
+#define SMALTI_INTERP_MEMORY_TAINT_H_
+
+#include <algorithm>
+#include <cstdint>
+
+#include "interp/element_type.h"
+
+namespace smalti::interp {
+
+using Taint = uint16_t;
+using OriginId = uint8_t;
+
+inline constexpr Taint kAllNibbles = 0xFF;
+
+constexpr Taint TaintFrom(OriginId origin) { return origin << 8 | kAllNibbles; }
+constexpr OriginId OriginOf(Taint taint) { return taint >> 8; }
+constexpr Taint NibblesOf(ElementType type) { return (1 << (BitsOf(type) + 3) / 4) - 1; }
+
+// Arithmetic spreads one undefined bit over the whole element.
+constexpr Taint Smeared(Taint taint) { return taint == 0 ? 0 : taint | kAllNibbles; }
+
+constexpr Taint WithNibbles(Taint taint, unsigned nibbles) {
+  nibbles &= kAllNibbles;
+  return nibbles == 0 ? 0 : (taint & ~kAllNibbles) | nibbles;
+}
+
+// Of two origins the higher wins; the graver kinds have the higher numbers.
+constexpr Taint Merged(Taint a, Taint b) { return std::max(a, b) | ((a | b) & kAllNibbles); }
+
+// Between the stored form and the lane form of an element.
+constexpr Taint WidenedTaint(ElementType type, Taint taint) {
+  if (BitsOf(type) == 32) return taint;
+  const Taint nibbles = NibblesOf(type);
+  if ((taint & nibbles) == 0) return 0;
+  if (IsFloat(type)) return Smeared(taint);
+  const bool sign_undefined = (taint & (nibbles + 1) / 2) != 0;
+  return WithNibbles(taint, sign_undefined ? taint | ~nibbles : taint & nibbles);
+}
+
+constexpr Taint NarrowedTaint(ElementType type, Taint taint) {
+  if (IsFloat(type) && BitsOf(type) < 32) return Smeared(taint);
+  return WithNibbles(taint, taint & NibblesOf(type));
+}
+
+inline bool AnyTaint(const Taint* taints, int64_t count) {
+  Taint any = 0;
+  for (int64_t i = 0; i < count; ++i) any |= taints[i];
+  return any != 0;
+}
+
+}  // namespace smalti::interp
+
+#endif  // SMALTI_INTERP_MEMORY_TAINT_H_

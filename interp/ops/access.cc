@@ -1,0 +1,275 @@
+#include "interp/ops/access.h"
+
+#include <algorithm>
+
+#include "interp/exec/core.h"
+#include "interp/memory/poison.h"
+#include "interp/memory/strided.h"
+#include "interp/simd/scalar.h"
+
+namespace smalti::interp::ops {
+
+namespace {
+
+// The same elements with axes of size 1 added or removed.
+Elements As(const Elements& elements, const Dims& shape, const Dims& new_shape) {
+  if (shape == new_shape) return elements;
+  return {elements.data, elements.taints, *ReshapedStrides(shape, elements.strides, new_shape)};
+}
+
+Elements From(const Elements& elements, const Dims& index, int bytes) {
+  return elements.At(OffsetOf(index, elements.strides), bytes);
+}
+
+// Reads into dense memory with room for taints, when some elements are undefined or out of reach.
+void ReadUndefined(Core& core, const Target& target, const Elements& to, int64_t count) {
+  const Place& place = target.place;
+  const BufferSpec& buffer = *place.buffer->spec;
+  Origins& origins = core.origins();
+  if (!target.whole) {
+    std::fill_n(to.taints, count,
+                target.overrun ? origins.TaintForStray(buffer, core.now(), *target.overrun)
+                               : origins.TaintFor(OriginKind::kPadding, buffer));
+  }
+  Read(place, From(to, target.skipped, StoredBytes(place.type)));
+  PoisonTainted(place.type, to.data, to.taints, count);
+  Taint gravest = 0;
+  for (int64_t i = 0; i < count; ++i) gravest = std::max(gravest, to.taints[i]);
+  if (gravest != 0) origins.NoteRead(gravest, buffer, core.now());
+}
+
+// Whether the store is to go ahead.
+bool BeginStore(Core& core, const Target& target) {
+  if (target.overrun && !core.halted()) {
+    core.Notify(&Observer::OnOverrun, *target.place.buffer, AccessKind::kStore, *target.overrun);
+  }
+  if (core.halted() || target.place.region.empty()) return false;
+  core.Announce(target.place, AccessKind::kStore, true);
+  core.PrepareWrite(target.place);
+  return true;
+}
+
+void FinishStore(Core& core, const Place& place, const Elements& value) {
+  Write(place, value);
+  if (value.taints != nullptr && !IsDefined(place)) place.buffer->last_undefined_write = core.now();
+}
+
+// The offset of a scalar that is plainly in its buffer, where nothing watches.
+std::optional<int64_t> PlainOffset(Core& core, const Address& address) {
+  const Ref& ref = core.ref(address.ref);
+  const Buffer& buffer = *ref.buffer;
+  if (ref.taint != 0 || ref.dropped || ref.pitch != 0 || buffer.watchers != 0 ||
+      !buffer.array_strides.empty()) {
+    return std::nullopt;
+  }
+  int64_t offset = ref.offset;
+  for (int i = 0; i < ref.rank; ++i) {
+    const RefAxis& axis = ref.axes[i];
+    const ScalarValue index = core.scalar(address.indices[i]);
+    const int64_t position = axis.start + index.AsInt();
+    if (index.taint != 0 || position < 0 || position >= axis.limit) return std::nullopt;
+    offset += index.AsInt() * axis.stride;
+  }
+  return offset;
+}
+
+// The smallest box around the elements that a dense mask may select.
+struct Box {
+  Dims first;
+  Dims shape;
+};
+
+std::optional<Box> SelectedBox(const Elements& mask, const Dims& shape) {
+  Dims low = shape;
+  Dims high = Dims::Filled(shape.size(), -1);
+  Dims rows = shape;
+  const int64_t columns = std::exchange(rows.back(), 1);
+  Dims index = Dims::Filled(shape.size(), 0);
+  const auto include = [&](int64_t column) {
+    index.back() = column;
+    for (int axis = 0; axis < shape.size(); ++axis) {
+      low[axis] = std::min(low[axis], index[axis]);
+      high[axis] = std::max(high[axis], index[axis]);
+    }
+    index.back() = 0;
+  };
+  do {
+    const Elements row = From(mask, index, 1);
+    const auto selects = [&](int64_t i) {
+      return row.data[i] != std::byte{0} || (row.taints != nullptr && row.taints[i] != 0);
+    };
+    int64_t begin = 0;
+    int64_t end = columns;
+    while (begin < end && !selects(begin)) ++begin;
+    while (begin < end && !selects(end - 1)) --end;
+    if (begin == end) continue;
+    include(begin);
+    include(end - 1);
+  } while (Advance(index, rows));
+  if (high[0] < 0) return std::nullopt;
+  for (int axis = 0; axis < shape.size(); ++axis) high[axis] += 1 - low[axis];
+  return Box{.first = low, .shape = high};
+}
+
+// `mask` and `value` share their strides.
+void Blend(const Dims& shape, int bytes, const Elements& to, const Elements& mask,
+           const Elements& value) {
+  WithWord(bytes, [&]<typename Word>(Word) {
+    auto* __restrict kept = reinterpret_cast<Word*>(to.data);
+    const auto* given = reinterpret_cast<const Word*>(value.data);
+    const std::byte* selected = mask.data;
+    ForEachElement(shape, to.strides, value.strides, [=](int64_t i, int64_t j) {
+      const Word if_true = given[j];
+      kept[i] = selected[j] != std::byte{0} ? if_true : kept[i];
+    });
+  });
+  if (to.taints == nullptr) return;
+  ForEachElement(shape, to.strides, value.strides, [&](int64_t i, int64_t j) {
+    if (mask.data[j] != std::byte{0}) to.taints[i] = value.taints != nullptr ? value.taints[j] : 0;
+    if (mask.taints != nullptr && mask.taints[j] != 0) to.taints[i] = Smeared(mask.taints[j]);
+  });
+}
+
+void StoreMasked(Core& core, const Address& address, const Block& value, const Block& mask) {
+  Dims index = address.Resolve(core);
+  const Dims strides = DenseStrides(address.shape);
+  const std::optional<Box> box = SelectedBox({mask.data, mask.taints, strides}, address.shape);
+  if (!box) return;
+  for (int axis = 0; axis < index.size(); ++axis) {
+    index[axis] += box->first[axis] * (address.steps.empty() ? 1 : address.steps[axis]);
+  }
+  const Target target = core.ref(address.ref).Locate(index, box->shape, address.steps);
+  if (!BeginStore(core, target)) return;
+
+  const Place& place = target.place;
+  const BlockType type(place.type, place.region.shape);
+  Block blend;
+  blend.Allocate(type, value.taints != nullptr || mask.taints != nullptr || !IsDefined(place));
+  Read(place, blend);
+  const int64_t first = OffsetOf(box->first, strides) + OffsetOf(target.skipped, strides);
+  Blend(type.shape, type.bytes(), blend, Elements{mask.data, mask.taints, strides}.At(first, 1),
+        Elements{value.data, value.taints, strides}.At(first, type.bytes()));
+  // What the mask leaves undefined was not made so by this line.
+  value.taints != nullptr || mask.taints != nullptr ? FinishStore(core, place, blend)
+                                                    : Write(place, blend);
+}
+
+}  // namespace
+
+Dims Address::Resolve(Core& core) const {
+  Dims index;
+  Taint taint = core.ref(ref).taint;
+  for (Slot slot : indices) {
+    index.push_back(core.scalar(slot).AsInt());
+    taint = std::max(taint, core.scalar(slot).taint);
+  }
+  core.RequireDefined(taint, Decision::kAddress);
+  return index;
+}
+
+void ScalarLoad::Run(Core& core) const {
+  const Ref& ref = core.ref(address.ref);
+  const int bytes = StoredBytes(ref.type);
+  if (const auto offset = PlainOffset(core, address);
+      offset && ref.buffer->shadow.At(*offset) == 0) {
+    core.scalar(result) = {.bits =
+                               WidenScalar(ref.type, ReadWord(bytes, ref.buffer->data, *offset))};
+    return;
+  }
+  const Target target = ref.Locate(address.Resolve(core), address.shape, {});
+  core.Announce(target.place, AccessKind::kLoad, false);
+  alignas(Lane) std::array<std::byte, sizeof(Lane)> stored{};
+  Taint taint = 0;
+  ReadUndefined(core, target, {stored.data(), &taint, address.shape}, 1);
+  core.scalar(result) = {.bits = WidenScalar(ref.type, ReadWord(bytes, stored.data(), 0)),
+                         .taint = WidenedTaint(ref.type, taint)};
+}
+
+void ScalarStore::Run(Core& core) const {
+  const Ref& ref = core.ref(address.ref);
+  const int bytes = StoredBytes(ref.type);
+  const uint32_t bits = NarrowScalar(ref.type, core.scalar(value).bits);
+  Taint taint = NarrowedTaint(ref.type, core.scalar(value).taint);
+  if (const auto offset = PlainOffset(core, address); offset && taint == 0) {
+    WriteWord(bytes, ref.buffer->data, *offset, bits);
+    if (ref.buffer->shadow.At(*offset) != 0) ref.buffer->shadow.Fill(*offset, 1, 0);
+    return;
+  }
+  const Target target = ref.Locate(address.Resolve(core), address.shape, {});
+  if (!BeginStore(core, target)) return;
+  alignas(Lane) std::array<std::byte, sizeof(Lane)> stored{};
+  WriteWord(bytes, stored.data(), 0, bits);
+  FinishStore(core, target.place, {stored.data(), taint != 0 ? &taint : nullptr, address.shape});
+}
+
+void Load::Run(Core& core) const {
+  const Target target =
+      core.ref(address.ref).Locate(address.Resolve(core), address.shape, address.steps);
+  const Place& place = target.place;
+  core.Announce(place, AccessKind::kLoad, false);
+  Block& block = core.block(result);
+  const bool defined = target.whole && IsDefined(place);
+  if (defined && !place.repacked()) {
+    block.Release();
+    static_cast<Elements&>(block) = As(Memory(place), address.shape, type->shape);
+    block.type = type;
+    block.lender = place.buffer;
+    place.buffer->lent = true;
+    return;
+  }
+  block.Allocate(*type, !defined);
+  const Elements to{block.data, block.taints, DenseStrides(address.shape)};
+  if (defined) return Read(place, to);
+  ReadUndefined(core, target, to, type->count);
+  block.DropTaintsIfDefined();
+}
+
+void MaskLoaded::Run(Core& core) const {
+  const Block& loaded = core.block(value);
+  const Block selected = core.block(mask).Densified();
+  const BlockType& type = *loaded.type;
+  const Taint left_out =
+      core.origins().TaintFor(OriginKind::kMaskedOff, *core.ref(ref).buffer->spec);
+  Block& block = core.block(result);
+  block.Allocate(type, true);
+  CopyElements(type.bytes(), type.shape, block, loaded);
+  for (int64_t i = 0; i < type.count; ++i) {
+    if (selected.data[i] == std::byte{0}) block.taints[i] = left_out;
+    if (selected.taints != nullptr && selected.taints[i] != 0) {
+      block.taints[i] = Smeared(selected.taints[i]);
+    }
+  }
+  PoisonTainted(type.element, block.data, block.taints, type.count);
+  block.DropTaintsIfDefined();
+}
+
+void Store::Run(Core& core) const {
+  const Block& block = core.block(value);
+  if (mask) return StoreMasked(core, address, block.Densified(), core.block(*mask).Densified());
+  const Target target =
+      core.ref(address.ref).Locate(address.Resolve(core), address.shape, address.steps);
+  if (!BeginStore(core, target)) return;
+  const Elements all = As(block, block.type->shape, address.shape);
+  FinishStore(core, target.place, From(all, target.skipped, block.type->bytes()));
+}
+
+std::optional<Elements> Store::TakeOver(Core& core, const Dims& shape,
+                                        std::span<const Slot> spent) const {
+  const Target target =
+      core.ref(address.ref).Locate(address.Resolve(core), address.shape, address.steps);
+  const Place& place = target.place;
+  if (!target.whole || place.repacked() || core.halted()) return std::nullopt;
+  const Elements memory = As(Memory(place), address.shape, shape);
+  // Results are written a row at a time.
+  for (int axis = shape.size() - 1; axis >= 0; --axis) {
+    if (shape[axis] == 1) continue;
+    if (memory.strides[axis] != 1) return std::nullopt;
+    break;
+  }
+  core.Announce(place, AccessKind::kStore, true);
+  core.PrepareWrite(place, spent);
+  SetTaint(place, 0);
+  return memory;
+}
+
+}  // namespace smalti::interp::ops

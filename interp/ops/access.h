@@ -1,0 +1,69 @@
+// Loads and stores.
+#ifndef SMALTI_INTERP_OPS_ACCESS_H_
+#define SMALTI_INTERP_OPS_ACCESS_H_
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "interp/exec/program.h"
+#include "interp/memory/dims.h"
+#include "interp/memory/place.h"
+#include "interp/memory/ref.h"
+
+namespace smalti::interp::ops {
+
+struct Address {
+  Slot ref;
+  std::vector<Slot> indices;
+  Dims shape;  // Has the ref's rank.
+  Dims steps;  // Positive, or empty if all are 1.
+
+  // Also tells the observers if the address is undefined.
+  Dims Resolve(Core& core) const;
+};
+
+struct ScalarLoad {
+  Address address;
+  Slot result;
+  void Run(Core& core) const;
+};
+
+struct ScalarStore {
+  Address address;
+  Slot value;
+  void Run(Core& core) const;
+};
+
+struct Load {
+  Address address;
+  const BlockType* type;  // The address's shape, give or take axes of size 1.
+  Slot result;
+  void Run(Core& core) const;
+};
+
+// Makes the elements that a load's mask leaves out undefined.
+struct MaskLoaded {
+  Slot ref;
+  Slot value;
+  Slot mask;
+  Slot result;
+  void Run(Core& core) const;
+};
+
+struct Store {
+  Address address;
+  Slot value;  // Has the address's shape, give or take axes of size 1.
+  std::optional<Slot> mask;
+  void Run(Core& core) const;
+
+  // Lets the op that computes a wholly defined value of `shape` write it straight to memory, in
+  // place of this store. It may overwrite the blocks in `spent` element by element. Gives nothing
+  // if the store is not that simple.
+  std::optional<Elements> TakeOver(Core& core, const Dims& shape,
+                                   std::span<const Slot> spent) const;
+};
+
+}  // namespace smalti::interp::ops
+
+#endif  // SMALTI_INTERP_OPS_ACCESS_H_

@@ -1,0 +1,291 @@
+#include "interp/ops/chain.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "absl/container/inlined_vector.h"
+#include "interp/exec/core.h"
+#include "interp/memory/strided.h"
+#include "interp/ops/lane_taint.h"
+#include "interp/simd/scalar.h"
+
+namespace smalti::interp::ops {
+
+namespace {
+
+// 2 KiB for each register: a dozen fit the first-level cache, and a call is well amortised.
+constexpr int64_t kStripLanes = 512;
+constexpr std::array<Taint, kStripLanes> kNoTaints{};
+
+template <typename T>
+using Few = absl::InlinedVector<T, 8>;
+
+// An input or output, seen as rows of columns.
+struct Port {
+  std::byte* data;
+  Taint* taints;
+  ElementType type;
+  int64_t row_stride = 0;
+  int64_t column_stride = 0;
+  int64_t offset = 0;  // Of the current strip.
+};
+
+// One run of a chain. A strip is some whole rows, or a piece of one row.
+class Evaluation {
+ public:
+  Evaluation(Core& core, const Chain& chain, bool tainted)
+      : core_(core),
+        chain_(chain),
+        tainted_(tainted),
+        homes_(chain.registers * kStripLanes * sizeof(Lane)),
+        values_(chain.registers, homes_.data<Lane>()) {
+    if (!tainted) return;
+    taint_homes_ = Storage(chain.registers * kStripLanes * sizeof(Taint));
+    taints_.resize(chain.registers);
+  }
+
+  // The inputs in order, then the outputs.
+  void AddPort(const Elements& elements, ElementType type) {
+    ports_.push_back({.data = elements.data, .taints = elements.taints, .type = type});
+    strides_.push_back(elements.strides);
+  }
+
+  void Run() {
+    Dims outer = chain_.shape;
+    Collapse(outer, {strides_.data(), strides_.size()}, 2);
+    const int64_t columns = outer.pop_back();
+    const int64_t rows = outer.pop_back();
+    for (size_t i = 0; i < ports_.size(); ++i) {
+      ports_[i].column_stride = strides_[i].pop_back();
+      ports_[i].row_stride = strides_[i].pop_back();
+    }
+    const int64_t most_rows = std::clamp<int64_t>(kStripLanes / columns, 1, rows);
+    SetUniforms(most_rows * std::min(columns, kStripLanes));
+    Dims index = Dims::Filled(outer.size(), 0);
+    do {
+      for (int64_t row = 0; row < rows; row += most_rows) {
+        for (int64_t column = 0; column < columns; column += kStripLanes) {
+          for (size_t i = 0; i < ports_.size(); ++i) {
+            Port& port = ports_[i];
+            port.offset =
+                OffsetOf(index, strides_[i]) + row * port.row_stride + column * port.column_stride;
+          }
+          rows_ = std::min(most_rows, rows - row);
+          columns_ = std::min(kStripLanes, columns - column);
+          tainted_ || core_.tracks_nans ? RunStripCarefully() : RunStrip();
+        }
+      }
+    } while (Advance(index, outer) && !core_.halted());
+  }
+
+ private:
+  using Step = Chain::Step;
+
+  int64_t count() const { return rows_ * columns_; }
+  Lane* Home(Chain::Register reg) const { return homes_.data<Lane>() + reg * kStripLanes; }
+  Taint* TaintHome(Chain::Register reg) const {
+    return taint_homes_.data<Taint>() + reg * kStripLanes;
+  }
+  Port& Output(int index) { return ports_[chain_.inputs.size() + index]; }
+  bool Contiguous(const Port& port) const {
+    return port.column_stride == 1 && (rows_ == 1 || port.row_stride == columns_);
+  }
+
+  void SetUniforms(int64_t lanes) {
+    for (const auto& [reg, slot] : chain_.uniforms) {
+      const ScalarValue scalar = core_.scalar(slot);
+      FillLanes(Home(reg), scalar.bits, lanes);
+      values_[reg] = Home(reg);
+      if (scalar.taint == 0) continue;
+      std::fill_n(TaintHome(reg), lanes, scalar.taint);
+      taints_[reg] = TaintHome(reg);
+    }
+  }
+
+  void RunStrip() {
+    for (const Step& step : chain_.steps) {
+      switch (step.action) {
+        case Chain::Action::kRead:
+          Read(step);
+          break;
+        case Chain::Action::kCompute:
+          if (step.needed) Compute(step);
+          break;
+        case Chain::Action::kWrite:
+          Write(step);
+      }
+    }
+  }
+
+  void RunStripCarefully() {
+    for (const Step& step : chain_.steps) {
+      if (step.action == Chain::Action::kRead) {
+        Read(step);
+        if (tainted_) ReadTaints(step);
+      } else if (step.action == Chain::Action::kWrite) {
+        Write(step);
+        if (tainted_) WriteTaints(step);
+      } else if (step.needed || core_.tracks_nans) {
+        Compute(step);
+        if (tainted_) ComputeTaints(step);
+        if (core_.tracks_nans && CanOverflow(step.op)) LookForNans(step);
+      }
+    }
+  }
+
+  void Read(const Step& step) {
+    const Port& port = ports_[step.port];
+    const int bytes = StoredBytes(port.type);
+    const std::byte* data = port.data + port.offset * bytes;
+    Lane* home = Home(step.reg);
+    values_[step.reg] = home;
+    if (port.column_stride == 0) {
+      for (int64_t row = 0; row < rows_; ++row) {
+        const Lane value = WidenScalar(port.type, ReadWord(bytes, data, row * port.row_stride));
+        FillLanes(home + row * columns_, value, columns_);
+      }
+    } else if (!Contiguous(port)) {
+      const WidenKernel widen = WidenKernelFor(port.type);
+      for (int64_t row = 0; row < rows_; ++row) {
+        widen(home + row * columns_, data + row * port.row_stride * bytes, columns_);
+      }
+    } else if (bytes == sizeof(Lane)) {
+      values_[step.reg] = reinterpret_cast<const Lane*>(data);
+    } else {
+      WidenKernelFor(port.type)(home, data, count());
+    }
+  }
+
+  void Compute(const Step& step) {
+    Lane* out = Home(step.reg);
+    if (step.port >= 0 && Contiguous(Output(step.port))) {
+      out = reinterpret_cast<Lane*>(Output(step.port).data) + Output(step.port).offset;
+    }
+    const auto [a, b, c] = step.operands;
+    step.kernel(out, values_[a], values_[b], values_[c], count());
+    values_[step.reg] = out;
+  }
+
+  void Write(const Step& step) {
+    const Port& port = Output(step.port);
+    const int bytes = StoredBytes(port.type);
+    std::byte* data = port.data + port.offset * bytes;
+    const Lane* lanes = values_[step.reg];
+    if (Contiguous(port) && bytes == sizeof(Lane) && reinterpret_cast<const Lane*>(data) == lanes)
+      return;
+    const NarrowKernel narrow = NarrowKernelFor(port.type);
+    if (Contiguous(port)) return narrow(data, lanes, count());
+    for (int64_t row = 0; row < rows_; ++row) {
+      narrow(data + row * port.row_stride * bytes, lanes + row * columns_, columns_);
+    }
+  }
+
+  void ReadTaints(const Step& step) {
+    const Port& port = ports_[step.port];
+    taints_[step.reg] = nullptr;
+    if (port.taints == nullptr) return;
+    Taint* home = TaintHome(step.reg);
+    for (int64_t row = 0; row < rows_; ++row) {
+      const Taint* from = port.taints + port.offset + row * port.row_stride;
+      Taint* to = home + row * columns_;
+      port.column_stride == 0 ? std::fill_n(to, columns_, *from) : std::copy_n(from, columns_, to);
+    }
+    if (!AnyTaint(home, count())) return;
+    const ElementType type = port.type;
+    if (BitsOf(type) < 32) {
+      std::transform(home, home + count(), home, [=](Taint t) { return WidenedTaint(type, t); });
+    }
+    taints_[step.reg] = home;
+  }
+
+  void ComputeTaints(const Step& step) {
+    TaintedLanes in;
+    bool any = false;
+    for (int i = 0; i < 3; ++i) {
+      const Taint* taints = i < ArityOf(step.op) ? taints_[step.operands[i]] : nullptr;
+      any = any || taints != nullptr;
+      in.values[i] = values_[step.operands[i]];
+      in.taints[i] = taints != nullptr ? taints : kNoTaints.data();
+    }
+    if (any) PropagateTaints(step.op, in, TaintHome(step.reg), count());
+    taints_[step.reg] = any ? TaintHome(step.reg) : nullptr;
+  }
+
+  void WriteTaints(const Step& step) {
+    const Port& port = Output(step.port);
+    const Taint* taints = taints_[step.reg] != nullptr ? taints_[step.reg] : kNoTaints.data();
+    const ElementType type = port.type;
+    std::transform(taints, taints + count(), port.taints + port.offset,
+                   [=](Taint t) { return NarrowedTaint(type, t); });
+  }
+
+  void LookForNans(const Step& step) {
+    const Lane* result = values_[step.reg];
+    const Lane* a = values_[step.operands[0]];
+    const Lane* b = ArityOf(step.op) > 1 ? values_[step.operands[1]] : a;
+    const Taint* taints = tainted_ ? taints_[step.reg] : nullptr;
+    for (int64_t i = 0; i < count() && !core_.halted(); ++i) {
+      if (IsFinite(result[i]) || !IsFinite(a[i]) || !IsFinite(b[i])) continue;
+      if (taints != nullptr && taints[i] != 0) continue;
+      core_.set_site(step.site);
+      core_.Notify(&Observer::OnNonFinite, std::bit_cast<float>(result[i]));
+      return;
+    }
+  }
+
+  Core& core_;
+  const Chain& chain_;
+  bool tainted_;
+  Storage homes_;
+  Storage taint_homes_;
+  absl::InlinedVector<const Lane*, 32> values_;  // A register's home, or an array's own memory.
+  absl::InlinedVector<const Taint*, 32> taints_;
+  Few<Port> ports_;
+  Few<Dims> strides_;
+  int64_t rows_ = 0;
+  int64_t columns_ = 0;
+};
+
+// Whether the last axis that has several elements is dense or broadcast.
+bool ReadsByRows(const Block& block) {
+  for (int axis = block.strides.size() - 1; axis >= 0; --axis) {
+    if (block.type->shape[axis] != 1) return block.strides[axis] <= 1;
+  }
+  return true;
+}
+
+}  // namespace
+
+void Chain::Run(Core& core) const {
+  const bool tainted =
+      std::ranges::any_of(inputs, [&](Slot slot) { return core.block(slot).taints != nullptr; }) ||
+      std::ranges::any_of(uniforms, [&](Uniform u) { return core.scalar(u.scalar).taint != 0; });
+  std::optional<Elements> memory;
+  if (sink && !tainted && !core.tracks_nans) {
+    core.set_site(sink->site);
+    memory = sink->store.TakeOver(core, shape, sink->spent);
+  }
+
+  Evaluation evaluation(core, *this, tainted);
+  for (Slot slot : inputs) {
+    Block& input = core.block(slot);
+    if (!ReadsByRows(input)) input = input.Densified();
+    evaluation.AddPort(input, input.type->element);
+  }
+  for (const Output& output : outputs) {
+    const bool in_memory = memory && &output == &outputs.back();
+    if (!in_memory) core.block(output.slot).Allocate(*output.type, tainted);
+    evaluation.AddPort(in_memory ? *memory : core.block(output.slot), output.type->element);
+  }
+  evaluation.Run();
+  if (core.halted()) return;
+  if (tainted) {
+    for (const Output& output : outputs) core.block(output.slot).DropTaintsIfDefined();
+  }
+  if (sink && !memory) {
+    core.set_site(sink->site);
+    sink->store.Run(core);
+  }
+}
+
+}  // namespace smalti::interp::ops

@@ -1,0 +1,66 @@
+// Elementwise ops of one shape, run together strip by strip, so that what passes between them never
+// leaves the first-level cache.
+#ifndef SMALTI_INTERP_OPS_CHAIN_H_
+#define SMALTI_INTERP_OPS_CHAIN_H_
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "interp/exec/program.h"
+#include "interp/ops/access.h"
+#include "interp/simd/kernels.h"
+
+namespace smalti::interp::ops {
+
+struct Chain {
+  // Numbers a strip of lanes.
+  using Register = uint32_t;
+
+  enum class Action : uint8_t { kRead, kCompute, kWrite };
+
+  struct Step {
+    Action action;
+    Register reg;  // What is set or, for kWrite, written. Never one of the operands.
+    int port = 0;  // The input to read or the output to write. For kCompute, the output that is
+                   // written next and is exactly these lanes, or -1.
+    LaneOp op = LaneOp::kCount;
+    LaneKernel kernel = nullptr;
+    std::array<Register, 3> operands{};
+    SiteId site = kCallSite;
+    bool needed = true;  // If not, it runs only to see whether it makes a NaN.
+  };
+
+  // A register that holds one scalar in every lane throughout.
+  struct Uniform {
+    Register reg;
+    Slot scalar;
+  };
+
+  struct Output {
+    Slot slot;
+    const BlockType* type;
+  };
+
+  // A store of the last output, which nothing else uses.
+  struct Sink {
+    Store store;
+    SiteId site;
+    std::vector<Slot> spent;  // Inputs that nothing reads afterwards.
+  };
+
+  Dims shape;
+  std::vector<Slot> inputs;
+  std::vector<Uniform> uniforms;
+  std::vector<Step> steps;
+  std::vector<Output> outputs;
+  std::optional<Sink> sink;
+  Register registers = 0;
+
+  void Run(Core& core) const;
+};
+
+}  // namespace smalti::interp::ops
+
+#endif  // SMALTI_INTERP_OPS_CHAIN_H_

@@ -1,0 +1,172 @@
+#include "interp/ops/contract.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "interp/exec/core.h"
+#include "interp/exec/parallel.h"
+#include "interp/memory/strided.h"
+#include "interp/ops/reduce.h"
+
+namespace smalti::interp::ops {
+
+namespace {
+
+// Multiply-adds that take as long as handing work to a waiting thread.
+constexpr int64_t kLeastWorkPerThread = 1 << 20;
+// A multiple of every micro-kernel's tile.
+constexpr int64_t kCutGranule = 64;
+
+// A factor as a stack of matrices, [free, contracting], copied if its axes do not merge.
+class Matrices {
+ public:
+  explicit Matrices(const Factor& factor)
+      : data_(factor.data), type_(factor.type), batch_(Pick(factor.shape, factor.axes.batch)) {
+    const ContractionAxes& axes = factor.axes;
+    Dims order = axes.batch;
+    for (int64_t axis : axes.free) order.push_back(axis);
+    for (int64_t axis : axes.contracting) order.push_back(axis);
+    const Dims shape = Pick(factor.shape, order);
+    free = Product(Pick(factor.shape, axes.free));
+    depth = Product(Pick(factor.shape, axes.contracting));
+
+    const auto merged = [&](const Dims& group) {
+      const Dims sizes = Pick(factor.shape, group);
+      return ReshapedStrides(sizes, Pick(factor.strides, group), {Product(sizes)});
+    };
+    const auto along_free = merged(axes.free);
+    const auto along_depth = merged(axes.contracting);
+    if (along_free && along_depth) {
+      batch_strides_ = Pick(factor.strides, axes.batch);
+      free_stride_ = along_free->back();
+      depth_stride_ = along_depth->back();
+      return;
+    }
+    copy_ = Storage(Product(shape) * StoredBytes(type_));
+    batch_strides_ = DenseStrides(shape);
+    CopyStrided(StoredBytes(type_), shape, copy_.data(), batch_strides_, data_,
+                Pick(factor.strides, order));
+    data_ = copy_.data();
+    free_stride_ = depth;
+  }
+
+  int64_t count() const { return Product(batch_); }
+
+  // From row `first` on.
+  MatrixView At(int64_t index, int64_t first) const {
+    const int64_t offset = OffsetOf(IndexAt(index, batch_), batch_strides_) + first * free_stride_;
+    return {data_ + offset * StoredBytes(type_), type_, free_stride_, depth_stride_};
+  }
+
+  int64_t free;
+  int64_t depth;
+
+ private:
+  const std::byte* data_;
+  ElementType type_;
+  Dims batch_;
+  Dims batch_strides_;
+  int64_t free_stride_ = 1;
+  int64_t depth_stride_ = 1;
+  Storage copy_;
+};
+
+// An undefined element spoils its own row or column of the result, and no more.
+void SpreadFactorTaints(const Block& factor, const ContractionAxes& axes, int first_free,
+                        Block& result) {
+  if (factor.taints == nullptr) return;
+  Dims kept = factor.type->shape;
+  for (int64_t axis : axes.contracting) kept[static_cast<int>(axis)] = 1;
+  Dims strides = DenseStrides(kept);
+  for (int64_t axis : axes.contracting) strides[static_cast<int>(axis)] = 0;
+  const Storage lines(Product(kept) * sizeof(Taint));
+  std::fill_n(lines.data<Taint>(), Product(kept), 0);
+  SpreadTaints(factor.type->shape, lines.data<Taint>(), strides, factor.taints, factor.strides);
+
+  Dims in_result = Dims::Filled(result.strides.size(), 0);
+  for (int i = 0; i < axes.batch.size(); ++i)
+    in_result[i] = strides[static_cast<int>(axes.batch[i])];
+  for (int i = 0; i < axes.free.size(); ++i) {
+    in_result[first_free + i] = strides[static_cast<int>(axes.free[i])];
+  }
+  SpreadTaints(result.type->shape, result.taints, result.strides, lines.data<Taint>(), in_result);
+}
+
+Factor FactorOf(const Block& block, const ContractionAxes& axes) {
+  return {block.data, block.type->element, block.type->shape, block.strides, axes};
+}
+
+}  // namespace
+
+void Contract(const Factor& lhs, const Factor& rhs, MatmulPrecision precision, bool accumulate,
+              int threads, Lane* out) {
+  const Matrices left(lhs);
+  const Matrices right(rhs);
+  const int64_t m = left.free;
+  const int64_t n = right.free;
+  const int64_t batches = left.count();
+  if (batches * m * n == 0) return;
+  const double work = static_cast<double>(batches * m * n) * static_cast<double>(left.depth);
+  threads = static_cast<int>(std::clamp<double>(work / kLeastWorkPerThread, 1, threads));
+
+  // No element's sum depends on how the result is cut. Each piece of rows packs all of `rhs`.
+  const bool cut_rows = n < threads * kCutGranule;
+  const int64_t length = cut_rows ? m : n;
+  const int64_t wanted = batches % threads == 0 || batches > 4 * threads ? 1 : threads;
+  const int64_t piece =
+      ((length + wanted - 1) / wanted + kCutGranule - 1) / kCutGranule * kCutGranule;
+  const int64_t pieces = (length + piece - 1) / piece;
+  std::atomic<int64_t> next_task = 0;
+  RunTogether(static_cast<int>(std::min<int64_t>(threads, batches * pieces)), [&] {
+    for (int64_t task = next_task++; task < batches * pieces; task = next_task++) {
+      const int64_t batch = task / pieces;
+      const int64_t first = task % pieces * piece;
+      const int64_t count = std::min(piece, length - first);
+      const int64_t row = cut_rows ? first : 0;
+      const int64_t column = cut_rows ? 0 : first;
+      MatrixView transposed = right.At(batch, column);
+      std::swap(transposed.row_stride, transposed.column_stride);
+      Matmul({.m = cut_rows ? count : m,
+              .n = cut_rows ? n : count,
+              .k = left.depth,
+              .lhs = left.At(batch, row),
+              .rhs = transposed,
+              .out = out + (batch * m + row) * n + column,
+              .out_row_stride = n,
+              .accumulate = accumulate,
+              .precision = precision});
+    }
+  });
+}
+
+void Contraction::Run(Core& core) const {
+  const Block& left = core.block(lhs);
+  const Block& right = core.block(rhs);
+  const Block* start = accumulator ? &core.block(*accumulator) : nullptr;
+  Block& block = core.block(result);
+  block.Allocate(*type, left.taints != nullptr || right.taints != nullptr ||
+                            (start != nullptr && start->taints != nullptr));
+  const Storage sums =
+      type->bytes() == sizeof(Lane) ? block.own_data : Storage(type->count * sizeof(Lane));
+  if (start != nullptr) {
+    std::copy_n(start->Widened().data, type->count * sizeof(Lane), sums.data());
+  }
+  const bool exact = core.options().numerics == Numerics::kExact;
+  Contract(FactorOf(left, lhs_axes), FactorOf(right, rhs_axes),
+           exact ? MatmulPrecision::kF32 : tpu_precision, start != nullptr, core.threads(),
+           sums.data<Lane>());
+  if (sums.data() != block.data) NarrowInto(block, sums.data<Lane>());
+
+  if (block.taints != nullptr) {
+    std::fill_n(block.taints, type->count, 0);
+    SpreadFactorTaints(left, lhs_axes, lhs_axes.batch.size(), block);
+    SpreadFactorTaints(right, rhs_axes, lhs_axes.batch.size() + lhs_axes.free.size(), block);
+    if (start != nullptr && start->taints != nullptr) {
+      SpreadTaints(type->shape, block.taints, block.strides, start->taints, start->strides);
+    }
+    block.DropTaintsIfDefined();
+  }
+  LookForNans(core, block, {&left, &right, start != nullptr ? start : &left});
+}
+
+}  // namespace smalti::interp::ops

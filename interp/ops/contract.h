@@ -1,0 +1,46 @@
+// Matmuls over any batch and contracting axes.
+#ifndef SMALTI_INTERP_OPS_CONTRACT_H_
+#define SMALTI_INTERP_OPS_CONTRACT_H_
+
+#include <cstddef>
+
+#include "interp/element_type.h"
+#include "interp/exec/program.h"
+#include "interp/matmul/matmul.h"
+#include "interp/memory/dims.h"
+
+namespace smalti::interp::ops {
+
+struct ContractionAxes {
+  Dims batch;
+  Dims free;
+  Dims contracting;
+};
+
+struct Factor {
+  const std::byte* data;
+  ElementType type;
+  const Dims& shape;
+  const Dims& strides;
+  const ContractionAxes& axes;
+};
+
+// `out` is dense: the batch axes, the free axes of `lhs`, then those of `rhs`.
+void Contract(const Factor& lhs, const Factor& rhs, MatmulPrecision precision, bool accumulate,
+              int threads, Lane* out);
+
+struct Contraction {
+  Slot lhs;
+  Slot rhs;
+  std::optional<Slot> accumulator;  // Absent if it is zero.
+  ContractionAxes lhs_axes;
+  ContractionAxes rhs_axes;
+  MatmulPrecision tpu_precision;
+  const BlockType* type;
+  Slot result;
+  void Run(Core& core) const;
+};
+
+}  // namespace smalti::interp::ops
+
+#endif  // SMALTI_INTERP_OPS_CONTRACT_H_

@@ -1,0 +1,78 @@
+#include "interp/ops/debug.h"
+
+#include <array>
+#include <bit>
+#include <charconv>
+#include <cstdio>
+
+#include "absl/strings/str_cat.h"
+#include "interp/exec/core.h"
+#include "interp/memory/strided.h"
+#include "interp/simd/scalar.h"
+
+namespace smalti::interp::ops {
+
+namespace {
+
+std::string Text(ScalarValue value, ElementType type, bool is_unsigned) {
+  if (value.taint != 0) return "undefined";
+  if (!IsFloat(type)) {
+    return is_unsigned || type == ElementType::kI1 ? absl::StrCat(NarrowScalar(type, value.bits))
+                                                   : absl::StrCat(value.AsInt());
+  }
+  std::array<char, 32> digits;  // The fewest that read back as the same f32.
+  std::string text(
+      digits.data(),
+      std::to_chars(digits.begin(), digits.end(), std::bit_cast<float>(value.bits)).ptr);
+  return text.find_first_of(".en") == std::string::npos ? text + ".0" : text;
+}
+
+void Emit(Core& core, const std::string& line) {
+  if (core.options().print) return core.options().print(line);
+  std::fwrite(line.data(), 1, line.size(), stdout);
+  std::fputc('\n', stdout);
+  std::fflush(stdout);
+}
+
+}  // namespace
+
+void Assert::Run(Core& core) const {
+  const ScalarValue holds = core.scalar(condition);
+  core.RequireDefined(holds.taint, Decision::kAssertion);
+  if (holds.taint == 0 && holds.bits == 0) core.Notify(&Observer::OnFailedAssertion, message);
+}
+
+void Print::Run(Core& core) const {
+  std::string line;
+  for (const Field& field : fields) {
+    absl::StrAppend(&line, field.before,
+                    Text(core.scalar(field.value), field.type, field.is_unsigned));
+  }
+  Emit(core, line + after);
+}
+
+void PrintRef::Run(Core& core) const {
+  const Place place = core.ref(ref).LocateAll().place;
+  core.Announce(place, AccessKind::kLoad, false);
+  const BlockType type(place.type, place.region.shape);
+  Block block;
+  block.Allocate(type, true);
+  Read(place, block);
+
+  const int rank = type.shape.size();
+  std::string text = label + std::string(rank, '[');
+  for (int64_t i = 0; i < type.count; ++i) {
+    if (i > 0) {
+      int ended = 0;
+      while (ended + 1 < rank && i % type.dense[rank - 2 - ended] == 0) ++ended;
+      text += ended == 0 ? ", "
+                         : absl::StrCat(std::string(ended, ']'), ",\n",
+                                        std::string(rank - ended, ' '), std::string(ended, '['));
+    }
+    const Lane bits = WidenScalar(type.element, ReadWord(type.bytes(), block.data, i));
+    text += Text({.bits = bits, .taint = block.taints[i]}, type.element, false);
+  }
+  Emit(core, text + std::string(rank, ']'));
+}
+
+}  // namespace smalti::interp::ops

@@ -1,0 +1,39 @@
+// Assertions and printing.
+#ifndef SMALTI_INTERP_OPS_DEBUG_H_
+#define SMALTI_INTERP_OPS_DEBUG_H_
+
+#include <string>
+#include <vector>
+
+#include "interp/exec/program.h"
+
+namespace smalti::interp::ops {
+
+struct Assert {
+  Slot condition;
+  std::string message;
+  void Run(Core& core) const;
+};
+
+struct Print {
+  struct Field {
+    std::string before;
+    Slot value;
+    ElementType type;
+    bool is_unsigned;
+  };
+
+  std::vector<Field> fields;
+  std::string after;
+  void Run(Core& core) const;
+};
+
+struct PrintRef {
+  std::string label;
+  Slot ref;
+  void Run(Core& core) const;
+};
+
+}  // namespace smalti::interp::ops
+
+#endif  // SMALTI_INTERP_OPS_DEBUG_H_

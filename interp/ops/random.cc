@@ -1,0 +1,88 @@
+#include "interp/ops/random.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "interp/exec/core.h"
+#include "interp/memory/strided.h"
+#include "interp/ops/reduce.h"
+#include "interp/simd/scalar.h"
+
+namespace smalti::interp::ops {
+
+namespace {
+
+// SplitMix64, by Steele, Lea and Flood: a counter, and a function that scrambles it.
+constexpr uint64_t kIncrement = 0x9E3779B97F4A7C15;
+
+uint64_t Scramble(uint64_t x) {
+  x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9;
+  x = (x ^ x >> 27) * 0x94D049BB133111EB;
+  return x ^ x >> 31;
+}
+
+double Fraction(Lane bits) { return std::ldexp(bits, -32); }
+
+uint32_t RoundToInteger(ElementType type, float value, Lane bits) {
+  const double limit = std::ldexp(1, BitsOf(type) - 1);
+  const double rounded = std::isnan(value) ? 0 : std::floor(value + Fraction(bits));
+  return NarrowScalar(type, static_cast<int32_t>(std::clamp(rounded, -limit, limit - 1)));
+}
+
+uint32_t RoundToFloat(ElementType type, float value, Lane bits) {
+  const auto value_of = [&](uint32_t stored) {
+    return std::bit_cast<float>(WidenScalar(type, stored));
+  };
+  const uint32_t nearest = NarrowScalar(type, std::bit_cast<Lane>(std::abs(value)));
+  const double magnitude = std::abs(value);
+  const double near = value_of(nearest);
+  // Among positive floats, the next bit pattern is the next value.
+  const double far = value_of(near < magnitude ? nearest + 1 : nearest - 1);
+  const bool between =
+      near != magnitude && std::isfinite(far) && (near < magnitude) == (magnitude < far);
+  const bool away = between && Fraction(bits) < (magnitude - near) / (far - near);
+  return NarrowScalar(
+      type, std::bit_cast<Lane>(std::copysign(static_cast<float>(away ? far : near), value)));
+}
+
+}  // namespace
+
+void Seed::Run(Core& core) const {
+  core.random_state = 0;
+  core.random_taint = 0;
+  for (Slot slot : seeds) {
+    core.random_state = Scramble(core.random_state + kIncrement + core.scalar(slot).bits);
+    core.random_taint = std::max(core.random_taint, Smeared(core.scalar(slot).taint));
+  }
+}
+
+void RandomBits::Run(Core& core) const {
+  Block& block = core.block(result);
+  block.Allocate(*type, core.random_taint != 0);
+  auto* lanes = reinterpret_cast<Lane*>(block.data);
+  const uint64_t state = core.random_state;
+  for (int64_t i = 0; i < type->count; ++i) lanes[i] = Scramble(state + (i + 1) * kIncrement) >> 32;
+  core.random_state += type->count * kIncrement;
+  if (block.taints != nullptr) std::fill_n(block.taints, type->count, core.random_taint);
+}
+
+void StochasticRound::Run(Core& core) const {
+  const Block values = core.block(source).Densified();
+  const Block random = core.block(bits).Densified();
+  Block& block = core.block(result);
+  block.Allocate(*type, values.taints != nullptr || random.taints != nullptr);
+  const auto round = IsFloat(type->element) ? RoundToFloat : RoundToInteger;
+  for (int64_t i = 0; i < type->count; ++i) {
+    WriteWord(type->bytes(), block.data, i,
+              round(type->element, reinterpret_cast<const float*>(values.data)[i],
+                    reinterpret_cast<const Lane*>(random.data)[i]));
+  }
+  if (block.taints == nullptr) return;
+  std::fill_n(block.taints, type->count, 0);
+  for (const Taint* taints : {values.taints, random.taints}) {
+    if (taints != nullptr) SpreadTaints({type->count}, block.taints, {1}, taints, {1});
+  }
+}
+
+}  // namespace smalti::interp::ops

@@ -1,0 +1,32 @@
+// The core's random generator, and rounding that uses random bits. The bits are not a TPU's.
+#ifndef SMALTI_INTERP_OPS_RANDOM_H_
+#define SMALTI_INTERP_OPS_RANDOM_H_
+
+#include <vector>
+
+#include "interp/exec/program.h"
+
+namespace smalti::interp::ops {
+
+struct Seed {
+  std::vector<Slot> seeds;
+  void Run(Core& core) const;
+};
+
+struct RandomBits {
+  const BlockType* type;
+  Slot result;
+  void Run(Core& core) const;
+};
+
+struct StochasticRound {
+  Slot source;
+  Slot bits;
+  const BlockType* type;
+  Slot result;
+  void Run(Core& core) const;
+};
+
+}  // namespace smalti::interp::ops
+
+#endif  // SMALTI_INTERP_OPS_RANDOM_H_

@@ -1,0 +1,149 @@
+#include "interp/ops/reduce.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <optional>
+
+#include "interp/exec/core.h"
+#include "interp/memory/strided.h"
+#include "interp/ops/lane_taint.h"
+#include "interp/simd/kernels.h"
+
+namespace smalti::interp::ops {
+
+namespace {
+
+// A dense array seen as [outer, size, inner] around one axis.
+struct Around {
+  Around(const Dims& shape, int axis)
+      : size(shape[axis]), inner(DenseStrides(shape)[axis]), outer(Product(shape) / size / inner) {}
+
+  int64_t size;
+  int64_t inner;
+  int64_t outer;
+};
+
+void ReduceAxis(LaneOp op, const Around& at, Lane* out, const Lane* in) {
+  if (at.inner == 1) return ReduceRows(op, out, in, at.size, at.outer, at.size);
+  const LaneKernel combine = KernelFor(op);
+  for (int64_t i = 0; i < at.outer; ++i, out += at.inner) {
+    std::copy_n(in, at.inner, out);
+    in += at.inner;
+    for (int64_t j = 1; j < at.size; ++j, in += at.inner) combine(out, out, in, in, at.inner);
+  }
+}
+
+// Adds to the taints of `result` those that reducing `source` along `axes` brings.
+void ReduceTaints(const Block& source, const Dims& axes, Block& result) {
+  if (source.taints == nullptr) return;
+  Dims kept = source.type->shape;
+  for (int64_t axis : axes) kept[static_cast<int>(axis)] = 1;
+  Dims strides = DenseStrides(kept);
+  for (int64_t axis : axes) strides[static_cast<int>(axis)] = 0;
+  SpreadTaints(source.type->shape, result.taints, strides, source.taints, source.strides);
+}
+
+std::optional<float> FirstNonFinite(const Block& block) {
+  if (!IsFloat(block.type->element)) return std::nullopt;
+  const Block dense = block.Densified();
+  const Block wide = dense.Widened();
+  const auto* lanes = reinterpret_cast<const Lane*>(wide.data);
+  for (int64_t i = 0; i < block.type->count; ++i) {
+    if (IsFinite(lanes[i]) || (dense.taints != nullptr && dense.taints[i] != 0)) continue;
+    return std::bit_cast<float>(lanes[i]);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void SpreadTaints(const Dims& shape, Taint* to, const Dims& to_strides, const Taint* from,
+                  const Dims& from_strides) {
+  ForEachRow(shape, to_strides, from_strides, [&](const RowPair& row) {
+    Taint* __restrict out = to + row.a;
+    const Taint* in = from + row.b;
+    if (row.a_step == 0 && row.b_step == 1) {
+      Taint gravest = 0;
+      for (int64_t i = 0; i < row.count; ++i) gravest = std::max(gravest, in[i]);
+      *out = std::max(*out, Smeared(gravest));
+    } else if (row.a_step == 1 && row.b_step == 1) {
+      for (int64_t i = 0; i < row.count; ++i) out[i] = std::max(out[i], Smeared(in[i]));
+    } else if (row.a_step == 1 && row.b_step == 0) {
+      const Taint taint = Smeared(*in);
+      for (int64_t i = 0; i < row.count && taint != 0; ++i) out[i] = std::max(out[i], taint);
+    } else {
+      for (int64_t i = 0; i < row.count; ++i) {
+        out[i * row.a_step] = std::max(out[i * row.a_step], Smeared(in[i * row.b_step]));
+      }
+    }
+  });
+}
+
+void LookForNans(Core& core, const Block& result, std::initializer_list<const Block*> operands) {
+  if (!core.tracks_nans) return;
+  const std::optional<float> made = FirstNonFinite(result);
+  if (made &&
+      std::ranges::none_of(operands, [](auto* in) { return FirstNonFinite(*in).has_value(); })) {
+    core.Notify(&Observer::OnNonFinite, *made);
+  }
+}
+
+void Reduce::Run(Core& core) const {
+  const Block& from = core.block(source);
+  const Block& start = core.block(accumulator);
+  const Block wide = from.Widened();
+  const auto* lanes = reinterpret_cast<const Lane*>(wide.data);
+  Storage partial;
+  Dims shape = from.type->shape;
+  for (int i = axes.size() - 1; i >= 0; --i) {
+    const Around at(shape, static_cast<int>(axes[i]));
+    Storage reduced(at.outer * at.inner * sizeof(Lane));
+    ReduceAxis(op, at, reduced.data<Lane>(), lanes);
+    shape[static_cast<int>(axes[i])] = 1;
+    partial = std::move(reduced);
+    lanes = partial.data<Lane>();
+  }
+  const BlockType& type = *start.type;
+  const Storage total(type.count * sizeof(Lane));
+  KernelFor(op)(total.data<Lane>(), reinterpret_cast<const Lane*>(start.Widened().data), lanes,
+                lanes, type.count);
+
+  Block& block = core.block(result);
+  block.Allocate(type, from.taints != nullptr || start.taints != nullptr);
+  NarrowInto(block, total.data<Lane>());
+  if (block.taints != nullptr) {
+    std::fill_n(block.taints, type.count, 0);
+    ReduceTaints(from, axes, block);
+    ReduceTaints(start, {}, block);
+    block.DropTaintsIfDefined();
+  }
+  if (op == LaneOp::kAddF) LookForNans(core, block, {&from, &start});
+}
+
+void ArgReduce::Run(Core& core) const {
+  const Block& from = core.block(source);
+  const Block wide = from.Widened();
+  const Around at(from.type->shape, axis);
+  const Storage winners(type->count * sizeof(Lane));
+  for (int64_t i = 0; i < type->count; ++i) {
+    const float* values = reinterpret_cast<const float*>(wide.data) +
+                          i / at.inner * at.size * at.inner + i % at.inner;
+    int64_t best = 0;
+    for (int64_t j = 1; j < at.size && !std::isnan(values[best * at.inner]); ++j) {
+      const float held = values[best * at.inner];
+      const float value = values[j * at.inner];
+      if (std::isnan(value) || (greatest ? value > held : value < held)) best = j;
+    }
+    winners.data<Lane>()[i] = static_cast<Lane>(best);
+  }
+  Block& block = core.block(result);
+  block.Allocate(*type, from.taints != nullptr);
+  NarrowInto(block, winners.data<Lane>());
+  if (block.taints == nullptr) return;
+  std::fill_n(block.taints, type->count, 0);
+  ReduceTaints(from, {axis}, block);
+  block.DropTaintsIfDefined();
+}
+
+}  // namespace smalti::interp::ops

@@ -1,0 +1,43 @@
+// Reductions along axes.
+#ifndef SMALTI_INTERP_OPS_REDUCE_H_
+#define SMALTI_INTERP_OPS_REDUCE_H_
+
+#include <cstdint>
+
+#include "interp/exec/program.h"
+#include "interp/memory/dims.h"
+#include "interp/simd/lane_op.h"
+
+namespace smalti::interp::ops {
+
+// Narrow floats are summed in f32 and rounded once.
+struct Reduce {
+  LaneOp op;
+  Slot source;
+  Slot accumulator;  // A block of the result's type, which may have rank 0.
+  Dims axes;         // Ascending.
+  Slot result;
+  void Run(Core& core) const;
+};
+
+// The first of several extremes wins, and a NaN beats any number.
+struct ArgReduce {
+  bool greatest;
+  Slot source;
+  int axis;
+  const BlockType* type;
+  Slot result;
+  void Run(Core& core) const;
+};
+
+// Taints each element of `to` that any undefined element of `from` lands on, when `shape` is walked
+// with both strides.
+void SpreadTaints(const Dims& shape, Taint* to, const Dims& to_strides, const Taint* from,
+                  const Dims& from_strides);
+
+// Tells the observers if a defined result is not finite, though every defined operand is.
+void LookForNans(Core& core, const Block& result, std::initializer_list<const Block*> operands);
+
+}  // namespace smalti::interp::ops
+
+#endif  // SMALTI_INTERP_OPS_REDUCE_H_

@@ -1,0 +1,135 @@
+#include "interp/ops/scalar.h"
+
+#include <array>
+#include <bit>
+#include <utility>
+
+#include "interp/exec/core.h"
+#include "interp/ops/lane_taint.h"
+#include "interp/simd/scalar.h"
+
+namespace smalti::interp::ops {
+
+namespace {
+
+[[gnu::noinline]] const Instruction* FinishUnusual(LaneOp op, Lane bits, Core& core,
+                                                   const Instruction* instruction) {
+  const ScalarValue a = core.scalar(instruction->a);
+  const ScalarValue b = core.scalar(instruction->b);
+  const ScalarValue c = core.scalar(instruction->c);
+  Taint taint = 0;
+  PropagateTaints(op, {{&a.bits, &b.bits, &c.bits}, {&a.taint, &b.taint, &c.taint}}, &taint, 1);
+  core.scalar(instruction->result) = {.bits = bits, .taint = taint};
+  if (core.tracks_nans && CanOverflow(op) && taint == 0 && !IsFinite(bits) && IsFinite(a.bits) &&
+      IsFinite(b.bits)) {
+    core.set_site(instruction->site);
+    core.Notify(&Observer::OnNonFinite, std::bit_cast<float>(bits));
+  }
+  return core.Continue(instruction, instruction + 1);
+}
+
+template <LaneOp op>
+const Instruction* RunScalar(Core& core, const Instruction* instruction) {
+  const ScalarValue a = core.scalar(instruction->a);
+  const ScalarValue b = ArityOf(op) > 1 ? core.scalar(instruction->b) : ScalarValue{};
+  const ScalarValue c = ArityOf(op) > 2 ? core.scalar(instruction->c) : ScalarValue{};
+  const Lane bits = Scalar<op>(a.bits, b.bits, c.bits);
+  if ((a.taint | b.taint | c.taint) != 0 || (CanOverflow(op) && !IsFinite(bits))) [[unlikely]] {
+    return FinishUnusual(op, bits, core, instruction);
+  }
+  core.scalar(instruction->result) = {.bits = bits};
+  return instruction + 1;
+}
+
+template <size_t... ops>
+constexpr std::array<Handler, sizeof...(ops)> ScalarHandlers(std::index_sequence<ops...>) {
+  return {&RunScalar<static_cast<LaneOp>(ops)>...};
+}
+
+}  // namespace
+
+Handler ScalarHandler(LaneOp op) {
+  static constexpr auto kHandlers =
+      ScalarHandlers(std::make_index_sequence<static_cast<size_t>(LaneOp::kCount)>());
+  return kHandlers[static_cast<size_t>(op)];
+}
+
+const Instruction* MoveScalar(Core& core, const Instruction* instruction) {
+  core.scalar(instruction->result) = core.scalar(instruction->a);
+  return instruction + 1;
+}
+
+const Instruction* MoveBlock(Core& core, const Instruction* instruction) {
+  core.block(instruction->result) = core.block(instruction->a);
+  return instruction + 1;
+}
+
+const Instruction* ReleaseBlock(Core& core, const Instruction* instruction) {
+  core.block(instruction->a).Release();
+  return instruction + 1;
+}
+
+const Instruction* GridSize(Core& core, const Instruction* instruction) {
+  const int64_t size = core.grid()[static_cast<int>(instruction->a)];
+  core.scalar(instruction->result) = {.bits = static_cast<Lane>(size)};
+  return instruction + 1;
+}
+
+const Instruction* DeviceId(Core& core, const Instruction* instruction) {
+  core.scalar(instruction->result) = {.bits = static_cast<Lane>(core.options().device_id)};
+  return instruction + 1;
+}
+
+const Instruction* AssumeMultiple(Core& core, const Instruction* instruction) {
+  const ScalarValue value = core.scalar(instruction->a);
+  const int32_t multiple = core.scalar(instruction->b).AsInt();
+  if (value.taint != 0) {
+    // Had the earlier steps run first, there might have been a value to check.
+    if (core.speculative()) core.Halt();
+  } else if (value.AsInt() % multiple != 0) {
+    core.set_site(instruction->site);
+    core.Notify(&Observer::OnFalseMultiple, value.AsInt(), multiple);
+  }
+  return core.Continue(instruction, instruction + 1);
+}
+
+const Instruction* Jump(Core& core, const Instruction* instruction) {
+  return core.Continue(instruction, instruction + instruction->jump);
+}
+
+const Instruction* JumpUnless(Core& core, const Instruction* instruction) {
+  const ScalarValue condition = core.scalar(instruction->a);
+  const Instruction* next = instruction + (condition.bits != 0 ? 1 : instruction->jump);
+  if (condition.taint == 0) [[likely]] {
+    return next;
+  }
+  core.set_site(instruction->site);
+  core.RequireDefined(condition.taint, Decision::kBranch);
+  return core.Continue(instruction, next);
+}
+
+const Instruction* EnterLoop(Core& core, const Instruction* instruction) {
+  const ScalarValue begin = core.scalar(instruction->a);
+  const ScalarValue end = core.scalar(instruction->b);
+  const ScalarValue step = core.scalar(instruction->c);
+  core.set_site(instruction->site);
+  core.RequireDefined(Merged(begin.taint, Merged(end.taint, step.taint)), Decision::kLoopBound);
+  core.scalar(instruction->result) = {.bits = begin.bits};
+  const bool runs = begin.AsInt() < end.AsInt();
+  if (runs && step.AsInt() <= 0 && !core.halted()) {
+    core.log().Unsupported("a loop whose step is not positive");
+  }
+  return core.Continue(instruction, instruction + (runs ? 1 : instruction->jump));
+}
+
+const Instruction* RepeatLoop(Core& core, const Instruction* instruction) {
+  ScalarValue& counter = core.scalar(instruction->result);
+  const int64_t next = int64_t{counter.AsInt()} + core.scalar(instruction->c).AsInt();
+  if (next >= core.scalar(instruction->b).AsInt()) return instruction + 1;
+  counter.bits = static_cast<Lane>(next);
+  return core.Continue(instruction, instruction + instruction->jump);
+}
+
+const Instruction* End(Core&, const Instruction*) { return nullptr; }
+
+}  // namespace smalti::interp::ops

@@ -1,0 +1,160 @@
+#include "interp/ops/shape.h"
+
+#include <algorithm>
+
+#include "interp/exec/core.h"
+#include "interp/memory/repack.h"
+#include "interp/memory/strided.h"
+#include "interp/simd/scalar.h"
+
+namespace smalti::interp::ops {
+
+namespace {
+
+// A block that shares the elements of `source` from `offset` on. The caller sets its strides.
+Block& ViewOf(Core& core, const Block& source, int64_t offset, const BlockType* type, Slot result) {
+  Block& view = core.block(result);
+  view = source;
+  view.type = type;
+  view.data += offset * type->bytes();
+  if (view.taints != nullptr) view.taints += offset;
+  return view;
+}
+
+int64_t Modulo(int64_t value, int64_t size) { return (value % size + size) % size; }
+
+}  // namespace
+
+void Literal::Run(Core& core) const {
+  Block& block = core.block(result);
+  block.Release();
+  block.type = type;
+  block.data = const_cast<std::byte*>(data.data());  // Blocks are written only as they are made.
+  block.taints = nullptr;
+  block.strides = strides;
+}
+
+void Splat::Run(Core& core) const {
+  const ScalarValue value = core.scalar(scalar);
+  const Taint taint = NarrowedTaint(type->element, value.taint);
+  Block& block = core.block(result);
+  block.Allocate(BlockType(type->element, {}), taint != 0);
+  block.type = type;
+  block.strides = Dims::Filled(type->shape.size(), 0);
+  WriteWord(type->bytes(), block.data, 0, NarrowScalar(type->element, value.bits));
+  if (taint != 0) *block.taints = taint;
+}
+
+void Restride::Run(Core& core) const {
+  const Block& from = core.block(source);
+  Block& view = ViewOf(core, from, OffsetOf(start, from.strides), type, result);
+  view.strides.clear();
+  for (const Axis& axis : axes) view.strides.push_back(from.strides[axis.source_axis] * axis.step);
+}
+
+void Reshape::Run(Core& core) const {
+  const Block& from = core.block(source);
+  if (const auto strides = ReshapedStrides(from.type->shape, from.strides, type->shape)) {
+    ViewOf(core, from, 0, type, result).strides = *strides;
+  } else {
+    ViewOf(core, from.Densified(), 0, type, result).strides = type->dense;
+  }
+}
+
+void Extract::Run(Core& core) const {
+  const Block& from = core.block(source);
+  const ElementType element = from.type->element;
+  const int64_t offset = OffsetOf(index, from.strides);
+  if (type != nullptr) {
+    ViewOf(core, from, offset, type, result).strides =
+        Dims(std::span(from.strides.begin() + index.size(), from.strides.end()));
+    return;
+  }
+  core.scalar(result) = {
+      .bits = WidenScalar(element, ReadWord(StoredBytes(element), from.data, offset)),
+      .taint = from.taints != nullptr ? WidenedTaint(element, from.taints[offset]) : Taint{0}};
+}
+
+void Concatenate::Run(Core& core) const {
+  Block& block = core.block(result);
+  block.Allocate(*type, std::ranges::any_of(sources, [&](Slot slot) {
+    return core.block(slot).taints != nullptr;
+  }));
+  int64_t position = 0;
+  for (Slot slot : sources) {
+    const Block& part = core.block(slot);
+    CopyElements(type->bytes(), part.type->shape,
+                 block.At(position * block.strides[axis], type->bytes()), part);
+    position += part.type->shape[axis];
+  }
+}
+
+void Repack::Run(Core& core) const {
+  const Block from = core.block(source).Densified();
+  Block& to = core.block(result);
+  to.Allocate(*type, from.taints != nullptr);
+  const bool packs = BitsOf(type->element) > BitsOf(from.type->element);
+  const Block& wide = packs ? to : from;
+  const Block& narrow = packs ? from : to;
+  const int parts = BitsOf(wide.type->element) / BitsOf(narrow.type->element);
+  const int64_t columns = type->shape.back();
+  for (int64_t row = 0; row < narrow.type->count / columns; ++row) {
+    const RowPart part{
+        wide.type->element, narrow.type->element, static_cast<int>(row % parts), columns, 1, 1};
+    const int64_t in_wide = row / parts * columns;
+    const auto move = [&](auto* words, auto* elements) {
+      packs ? InsertPart(part, words, elements) : ExtractPart(part, words, elements);
+    };
+    move(wide.data + in_wide * wide.type->bytes(),
+         narrow.data + row * columns * narrow.type->bytes());
+    if (to.taints != nullptr) move(wide.taints + in_wide, narrow.taints + row * columns);
+  }
+}
+
+void Rotate::Run(Core& core) const {
+  const Block& from = core.block(source);
+  const BlockType& type = *from.type;
+  const ScalarValue by = core.scalar(amount);
+  Block& to = core.block(result);
+  to.Allocate(type, from.taints != nullptr || by.taint != 0);
+  const int64_t size = type.shape[axis];
+  const int across = stride_axis.value_or(axis);
+  for (int64_t i = 0; i < (stride_axis ? type.shape[across] : 1); ++i) {
+    const auto copy = [&](int64_t to_index, int64_t from_index, int64_t count) {
+      Dims shape = type.shape;
+      shape[across] = 1;
+      shape[axis] = count;
+      CopyElements(
+          type.bytes(), shape,
+          to.At(i * to.strides[across] + to_index * to.strides[axis], type.bytes()),
+          from.At(i * from.strides[across] + from_index * from.strides[axis], type.bytes()));
+    };
+    const int64_t shift = Modulo(by.AsInt() + i * stride, size);
+    copy(shift, 0, size - shift);
+    copy(0, size - shift, shift);
+  }
+  if (by.taint != 0) std::fill_n(to.taints, type.count, Smeared(by.taint));
+}
+
+void Gather::Run(Core& core) const {
+  const Block& from = core.block(source);
+  const Block picks = core.block(indices).Densified();
+  const Block lanes = picks.Widened();
+  Block& to = core.block(result);
+  to.Allocate(*type, from.taints != nullptr || picks.taints != nullptr);
+  Dims strides = from.strides;
+  const int64_t step = std::exchange(strides[axis], 0);
+  const int64_t size = from.type->shape[axis];
+  const int bytes = type->bytes();
+  ForEachElement(type->shape, type->dense, strides, [&](int64_t i, int64_t base) {
+    const int64_t offset =
+        base + Modulo(reinterpret_cast<const int32_t*>(lanes.data)[i], size) * step;
+    WriteWord(bytes, to.data, i, ReadWord(bytes, from.data, offset));
+    if (to.taints == nullptr) return;
+    const Taint of_pick = picks.taints != nullptr ? Smeared(picks.taints[i]) : 0;
+    to.taints[i] = of_pick != 0 || from.taints == nullptr ? of_pick : from.taints[offset];
+  });
+  to.DropTaintsIfDefined();
+}
+
+}  // namespace smalti::interp::ops

@@ -1,0 +1,54 @@
+// DMAs and semaphores. A DMA lands as it starts, which is one of the orders that a TPU allows; the
+// race check answers for the others.
+#ifndef SMALTI_INTERP_OPS_SYNC_H_
+#define SMALTI_INTERP_OPS_SYNC_H_
+
+#include <optional>
+
+#include "interp/exec/program.h"
+
+namespace smalti::interp::ops {
+
+// The core that an op addresses.
+struct Peer {
+  std::optional<Slot> device;
+  std::optional<Slot> core;
+};
+
+struct DmaStart {
+  Slot source;
+  Slot target;
+  std::optional<Slot> source_semaphore;
+  Slot target_semaphore;
+  Peer peer;
+  void Run(Core& core) const;
+};
+
+struct DmaWait {
+  Slot semaphore;
+  Slot sized_by;
+  void Run(Core& core) const;
+};
+
+struct Signal {
+  Slot semaphore;
+  Slot amount;
+  Peer peer;
+  void Run(Core& core) const;
+};
+
+struct Wait {
+  Slot semaphore;
+  Slot amount;
+  void Run(Core& core) const;
+};
+
+struct ReadSemaphore {
+  Slot semaphore;
+  Slot result;
+  void Run(Core& core) const;
+};
+
+}  // namespace smalti::interp::ops
+
+#endif  // SMALTI_INTERP_OPS_SYNC_H_

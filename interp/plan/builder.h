@@ -1,0 +1,114 @@
+// Assembles a program: slots for MLIR's values, sites for its locations, and instructions.
+#ifndef SMALTI_INTERP_PLAN_BUILDER_H_
+#define SMALTI_INTERP_PLAN_BUILDER_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "dialect/source_error.h"
+#include "interp/exec/core.h"
+#include "interp/exec/program.h"
+#include "interp/finding.h"
+#include "llvm/ADT/DenseMap.h"
+#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/Operation.h"
+#include "mlir/IR/Value.h"
+
+namespace smalti::interp {
+
+ElementType ElementTypeOf(mlir::Type type);  // Of a scalar, vector, tensor or ref.
+Dims DimsOf(llvm::ArrayRef<int64_t> values);
+bool IsBlock(mlir::Value value);
+
+// Constants and splats get no slot of their own, and are made where they are used.
+bool IsMadeOnDemand(mlir::Operation* op);
+
+class Builder {
+ public:
+  explicit Builder(Program& program) : program_(program), code_(&program.body) {}
+
+  Program& program() { return program_; }
+
+  SiteId SiteOf(mlir::Location location);
+  // Instructions from here on have this op's site.
+  void At(mlir::Operation* op) { site_ = SiteOf(op->getLoc()); }
+  void At(SiteId site) { site_ = site; }
+  SiteId site() const { return site_; }
+  // Only the first failure is kept.
+  void Fail(FindingKind kind, std::string message);
+  const std::optional<Finding>& failure() const { return failure_; }
+
+  const BlockType* TypeOf(mlir::Type type);  // A scalar is a block of rank 0.
+  const BlockType* TypeOf(ElementType element, const Dims& shape);
+
+  Slot Constant(Lane bits);
+  Slot NewScalar();
+  Slot NewBlock() { return blocks_.Take(program_.block_slots); }
+  // For a ref that is set once, before the grid starts.
+  Slot NewLastingRef() { return program_.ref_slots++; }
+  // A block that is released after the current op.
+  Slot NewTemporary() { return temporaries_.emplace_back(NewBlock()); }
+  std::vector<Slot> TakeTemporaries() { return std::exchange(temporaries_, {}); }
+
+  Slot Define(mlir::Value value);
+  void Bind(mlir::Value value, Slot slot) { slots_[value] = slot; }
+  Slot Use(mlir::Value value);
+  std::vector<Slot> Use(mlir::ValueRange values);
+  std::optional<Slot> UseIfAny(mlir::Value value);
+  // The scalar that a value is, or that fills it.
+  std::optional<Slot> UniformOf(mlir::Value value);
+  Slot Splat(Slot scalar, const BlockType* type);
+  // After a value's last use. Its slot may be given out again.
+  void Release(mlir::Value value);
+  void ReleaseBlock(Slot slot);
+
+  void WriteTo(std::vector<Instruction>& code) { code_ = &code; }
+  int32_t here() const { return static_cast<int32_t>(code_->size()); }
+  // Returns the instruction's position.
+  int32_t Emit(Instruction instruction);
+  void SetJump(int32_t from, int32_t to) { (*code_)[from].jump = to - from; }
+  template <typename Op>
+  void EmitOp(Op op) {
+    auto owned = std::make_shared<const Op>(std::move(op));
+    Emit({.run = &RunOp<Op>, .op = owned.get()});
+    program_.ops.push_back(std::move(owned));
+  }
+
+  // Counts toward the estimate of a step's cost, as often as the enclosing loops run.
+  void AddWork(int64_t elements);
+  double repeats = 1;
+  // The locals that the enclosing blocks have allocated so far.
+  std::vector<int> scoped;
+
+ private:
+  class FreeSlots {
+   public:
+    Slot Take(int& count);
+    void Give(Slot slot) { free_.push_back(slot); }
+
+   private:
+    std::vector<Slot> free_;
+  };
+
+  Program& program_;
+  std::vector<Instruction>* code_;
+  SiteId site_ = kCallSite;
+  std::optional<Finding> failure_;
+  llvm::DenseMap<mlir::Value, Slot> slots_;
+  llvm::DenseMap<mlir::Location, SiteId> sites_;
+  llvm::DenseMap<mlir::Type, const BlockType*> types_;
+  llvm::DenseMap<uint64_t, Slot> constants_;
+  FreeSlots blocks_;
+  FreeSlots refs_;
+  std::vector<Slot> temporaries_;
+};
+
+SourceLocation ToSourceLocation(const SourceFrame& frame);
+
+}  // namespace smalti::interp
+
+#endif  // SMALTI_INTERP_PLAN_BUILDER_H_

@@ -1,0 +1,201 @@
+// Turns a unit of elementwise ops into a chain: lane ops in SSA form, then registers for them.
+#include "interp/ops/chain.h"
+
+#include <algorithm>
+
+#include "interp/ops/lane_taint.h"
+#include "interp/plan/elementwise.h"
+#include "interp/plan/emit.h"
+
+namespace smalti::interp {
+
+namespace {
+
+using ops::Chain;
+
+class ChainWriter : public LaneWriter {
+ public:
+  explicit ChainWriter(Builder& builder) : builder_(builder) {}
+
+  Id Constant(Lane bits) override { return Uniform(builder_.Constant(bits)); }
+
+  Id Apply(LaneOp op, llvm::ArrayRef<Id> operands) override {
+    return Add({.kind = Node::kComputed,
+                .op = op,
+                .operands = llvm::SmallVector<Id, 3>(operands),
+                .site = builder_.site()});
+  }
+
+  void Write(mlir::Operation* op) {
+    builder_.At(op);
+    llvm::SmallVector<Id, 3> operands;
+    for (const mlir::Value operand : op->getOperands()) operands.push_back(IdOf(operand));
+    for (const auto [result, id] :
+         llvm::zip(op->getResults(), WriteElementwise(op, operands, *this))) {
+      ids_[result] = id;
+    }
+  }
+
+  // The last output is written after every other step.
+  void AddOutput(mlir::Value value, Slot slot, bool last) {
+    const BlockType* type = builder_.TypeOf(value.getType());
+    const int index = static_cast<int>(chain_.outputs.size());
+    const Id id = WithoutNarrowing(ids_.lookup(value), type->element);
+    chain_.outputs.push_back({.slot = slot, .type = type});
+    nodes_[id].needed = true;
+    if (last) {
+      last_output_ = {id, index};
+    } else {
+      nodes_[id].outputs.push_back(index);
+    }
+  }
+
+  std::optional<Slot> InputSlot(mlir::Value value) const {
+    const auto id = ids_.find(value);
+    if (id == ids_.end() || nodes_[id->second].kind != Node::kInput) return std::nullopt;
+    const Slot slot = chain_.inputs[nodes_[id->second].input];
+    return input_values_[nodes_[id->second].input] == value ? std::optional(slot) : std::nullopt;
+  }
+
+  Chain Finish(const Dims& shape) {
+    chain_.shape = shape;
+    MarkUses();
+    for (Id id = 0; id < nodes_.size(); ++id) {
+      if (nodes_[id].kept()) AddSteps(id);
+    }
+    if (last_output_) AddWrite(last_output_->first, last_output_->second);
+    builder_.AddWork(Product(shape) * std::ssize(chain_.steps));
+    return std::move(chain_);
+  }
+
+ private:
+  struct Node {
+    enum Kind : uint8_t { kInput, kUniform, kComputed } kind;
+    int input = 0;
+    Chain::Register reg = 0;
+    LaneOp op = LaneOp::kCount;
+    llvm::SmallVector<Id, 3> operands{};
+    SiteId site = kCallSite;
+    llvm::SmallVector<int, 1> outputs{};
+    bool needed = false;
+    int uses = 0;
+
+    bool kept() const { return needed || uses > 0 || (kind == kComputed && ops::CanOverflow(op)); }
+  };
+
+  Id Add(Node node) {
+    nodes_.push_back(std::move(node));
+    return nodes_.size() - 1;
+  }
+
+  Id Uniform(Slot scalar) {
+    const auto [known, added] = uniforms_.try_emplace(scalar);
+    if (added) {
+      known->second = Add({.kind = Node::kUniform, .reg = chain_.registers++});
+      chain_.uniforms.push_back({.reg = nodes_.back().reg, .scalar = scalar});
+    }
+    return known->second;
+  }
+
+  Id IdOf(mlir::Value value) {
+    if (const auto known = ids_.find(value); known != ids_.end()) return known->second;
+    if (const std::optional<Slot> scalar = builder_.UniformOf(value)) return Uniform(*scalar);
+    chain_.inputs.push_back(builder_.Use(value));
+    input_values_.push_back(value);
+    return ids_[value] =
+               Add({.kind = Node::kInput, .input = static_cast<int>(chain_.inputs.size()) - 1});
+  }
+
+  // Writing an output narrows it anyway.
+  Id WithoutNarrowing(Id id, ElementType type) const {
+    const Node& node = nodes_[id];
+    if (node.op == LaneOp::kRoundToBf16 && type == ElementType::kBf16) return node.operands[0];
+    return id;
+  }
+
+  void MarkUses() {
+    if (last_output_) ++nodes_[last_output_->first].uses;
+    for (const Node& node : llvm::reverse(nodes_)) {
+      if (!node.kept()) continue;
+      for (const Id operand : node.operands) {
+        ++nodes_[operand].uses;
+        nodes_[operand].needed |= node.needed;
+      }
+    }
+  }
+
+  void AddSteps(Id id) {
+    Node& node = nodes_[id];
+    if (node.kind != Node::kUniform)
+      node.reg = free_.empty() ? chain_.registers++ : free_.pop_back_val();
+    if (node.kind == Node::kInput) {
+      chain_.steps.push_back({.action = Chain::Action::kRead, .reg = node.reg, .port = node.input});
+    } else if (node.kind == Node::kComputed) {
+      Chain::Step step{.action = Chain::Action::kCompute,
+                       .reg = node.reg,
+                       .port = -1,
+                       .op = node.op,
+                       .kernel = KernelFor(node.op),
+                       .site = node.site,
+                       .needed = node.needed};
+      for (const auto [i, operand] : llvm::enumerate(node.operands))
+        step.operands[i] = nodes_[operand].reg;
+      chain_.steps.push_back(step);
+      for (const Id operand : node.operands) {
+        if (--nodes_[operand].uses == 0) Free(nodes_[operand]);
+      }
+    }
+    for (const int output : node.outputs) AddWrite(id, output);
+    if (node.uses == 0) Free(node);
+  }
+
+  void AddWrite(Id id, int output) {
+    const Chain::Register reg = nodes_[id].reg;
+    if (!chain_.steps.empty() && chain_.outputs[output].type->bytes() == sizeof(Lane)) {
+      Chain::Step& previous = chain_.steps.back();
+      if (previous.action == Chain::Action::kCompute && previous.reg == reg) previous.port = output;
+    }
+    chain_.steps.push_back({.action = Chain::Action::kWrite, .reg = reg, .port = output});
+  }
+
+  void Free(const Node& node) {
+    if (node.kind != Node::kUniform) free_.push_back(node.reg);
+  }
+
+  Builder& builder_;
+  Chain chain_;
+  std::vector<Node> nodes_;
+  std::vector<mlir::Value> input_values_;
+  llvm::DenseMap<mlir::Value, Id> ids_;
+  llvm::DenseMap<Slot, Id> uniforms_;
+  llvm::SmallVector<Chain::Register> free_;
+  std::optional<std::pair<Id, int>> last_output_;
+};
+
+}  // namespace
+
+void EmitChain(Builder& builder, const Schedule& schedule, const Unit& unit) {
+  ChainWriter writer(builder);
+  for (mlir::Operation* op : unit.chain) writer.Write(op);
+  for (mlir::Operation* op : unit.chain) {
+    for (const mlir::Value result : op->getResults()) {
+      if (schedule.Escapes(result))
+        writer.AddOutput(result, builder.Define(result), /*last=*/false);
+    }
+  }
+  std::optional<Chain::Sink> sink;
+  if (auto store = mlir::cast_if_present<StoreOp>(unit.op)) {
+    sink = {
+        .store = PlanStore(builder, store), .site = builder.SiteOf(store.getLoc()), .spent = {}};
+    sink->store.value = builder.NewTemporary();
+    writer.AddOutput(ThroughAbsorbed(store.getValue()), sink->store.value, /*last=*/true);
+    for (const mlir::Value value : unit.last_used) {
+      if (const std::optional<Slot> slot = writer.InputSlot(value)) sink->spent.push_back(*slot);
+    }
+  }
+  Chain chain = writer.Finish(builder.TypeOf(unit.chain[0]->getResult(0).getType())->shape);
+  chain.sink = std::move(sink);
+  builder.EmitOp(std::move(chain));
+}
+
+}  // namespace smalti::interp

@@ -1,0 +1,174 @@
+// Blocks and structured control flow, as jumps.
+#include <algorithm>
+
+#include "interp/ops/scalar.h"
+#include "interp/ops/view.h"
+#include "interp/plan/emit.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+namespace smalti::interp {
+
+namespace {
+
+namespace scf = mlir::scf;
+
+// Assigns all at once: a value may come from a slot that another one goes to.
+void EmitMoves(Builder& builder, mlir::ValueRange values, llvm::ArrayRef<Slot> targets) {
+  const auto move = [&](bool block, Slot to, Slot from) {
+    if (to != from)
+      builder.Emit({.run = block ? ops::MoveBlock : ops::MoveScalar, .result = to, .a = from});
+  };
+  std::vector<Slot> sources = builder.Use(values);
+  for (size_t i = 0; i < sources.size(); ++i) {
+    const bool block = IsBlock(values[i]);
+    const bool overwritten = llvm::any_of(llvm::seq(i), [&](size_t earlier) {
+      return IsBlock(values[earlier]) == block && targets[earlier] == sources[i];
+    });
+    if (!overwritten) continue;
+    const Slot saved = block ? builder.NewTemporary() : builder.NewScalar();
+    move(block, saved, std::exchange(sources[i], saved));
+  }
+  for (size_t i = 0; i < sources.size(); ++i) move(IsBlock(values[i]), targets[i], sources[i]);
+}
+
+void ReleaseTemporaries(Builder& builder) {
+  for (const Slot slot : builder.TakeTemporaries()) builder.ReleaseBlock(slot);
+}
+
+std::vector<Slot> DefineAll(Builder& builder, mlir::ValueRange values) {
+  std::vector<Slot> slots;
+  for (const mlir::Value value : values) slots.push_back(builder.Define(value));
+  return slots;
+}
+
+void BindAll(Builder& builder, mlir::ValueRange values, llvm::ArrayRef<Slot> slots) {
+  for (const auto [value, slot] : llvm::zip(values, slots)) builder.Bind(value, slot);
+}
+
+// Weighs the work of a loop's body while it lives.
+class Repeating {
+ public:
+  Repeating(Builder& builder, std::optional<int64_t> trips)
+      : builder_(builder), outer_(builder.repeats) {
+    constexpr int64_t kGuessedTrips = 8;
+    builder.repeats *= static_cast<double>(trips.value_or(kGuessedTrips));
+  }
+  ~Repeating() { builder_.repeats = outer_; }
+
+ private:
+  Builder& builder_;
+  double outer_;
+};
+
+void Emit(Builder& builder, scf::IfOp op) {
+  const std::vector<Slot> results = DefineAll(builder, op.getResults());
+  const int32_t branch =
+      builder.Emit({.run = ops::JumpUnless, .a = builder.Use(op.getCondition())});
+  EmitBlock(builder, *op.thenBlock(), results);
+  if (op.elseBlock() == nullptr ||
+      (results.empty() && op.elseBlock()->without_terminator().empty())) {
+    return builder.SetJump(branch, builder.here());
+  }
+  const int32_t skip = builder.Emit({.run = ops::Jump});
+  builder.SetJump(branch, builder.here());
+  EmitBlock(builder, *op.elseBlock(), results);
+  builder.SetJump(skip, builder.here());
+}
+
+void Emit(Builder& builder, scf::ForOp op) {
+  const std::vector<Slot> carried = DefineAll(builder, op.getResults());
+  BindAll(builder, op.getRegionIterArgs(), carried);
+  EmitMoves(builder, op.getInitArgs(), carried);
+  ReleaseTemporaries(builder);
+  Instruction loop{.run = ops::EnterLoop,
+                   .result = builder.Define(op.getInductionVar()),
+                   .a = builder.Use(op.getLowerBound()),
+                   .b = builder.Use(op.getUpperBound()),
+                   .c = builder.Use(op.getStep())};
+  const int32_t entry = builder.Emit(loop);
+  const std::optional<llvm::APInt> trips = op.getStaticTripCount();
+  const Repeating repeating(builder,
+                            trips ? std::optional<int64_t>(trips->getZExtValue()) : std::nullopt);
+  EmitBlock(builder, *op.getBody(), carried);
+  builder.At(op);
+  loop.run = ops::RepeatLoop;
+  builder.SetJump(builder.Emit(loop), entry + 1);
+  builder.SetJump(entry, builder.here());
+}
+
+void Emit(Builder& builder, scf::WhileOp op) {
+  const std::vector<Slot> carried = DefineAll(builder, op.getBeforeArguments());
+  std::vector<Slot> results = DefineAll(builder, op.getResults());
+  BindAll(builder, op.getAfterArguments(), results);
+  EmitMoves(builder, op.getInits(), carried);
+  ReleaseTemporaries(builder);
+  const Repeating repeating(builder, std::nullopt);
+  const int32_t top = builder.here();
+  const Slot condition = builder.NewScalar();
+  results.insert(results.begin(), condition);
+  EmitBlock(builder, *op.getBeforeBody(), results);
+  builder.At(op);
+  const int32_t exit = builder.Emit({.run = ops::JumpUnless, .a = condition});
+  EmitBlock(builder, *op.getAfterBody(), carried);
+  builder.At(op);
+  builder.SetJump(builder.Emit({.run = ops::Jump}), top);
+  builder.SetJump(exit, builder.here());
+  for (const mlir::Value argument : op.getBeforeArguments()) builder.Release(argument);
+}
+
+void Emit(Builder& builder, ScopeOp op) {
+  EmitBlock(builder, *op.getBody(), DefineAll(builder, op.getResults()));
+}
+
+void Emit(Builder& builder, AllocOp op) {
+  const int local = PlanLocal(builder, op.getRef(), op.getName(), Role::kScoped);
+  builder.scoped.push_back(local);
+  builder.EmitOp(ops::Allocate{.local = local, .result = builder.Define(op.getRef())});
+}
+
+void EmitOp(Builder& builder, mlir::Operation* op) {
+  if (EmitVectorOp(builder, op) || EmitScalarOp(builder, op) || EmitMemoryOp(builder, op)) return;
+  const auto emit = [&](auto typed) { Emit(builder, typed); };
+  if (Dispatch<scf::IfOp, scf::ForOp, scf::WhileOp, ScopeOp, AllocOp>(op, emit)) return;
+  builder.Fail(FindingKind::kUnsupported,
+               "Smalti cannot run " + op->getName().getStringRef().str());
+}
+
+// Semaphores go first, so that a DMA that is never waited for is reported once, as that.
+void FreeScoped(Builder& builder, size_t kept) {
+  Program& program = builder.program();
+  std::vector<int>& scoped = builder.scoped;
+  if (scoped.size() == kept) return;
+  program.scoped_sets.push_back(scoped);
+  std::ranges::sort(llvm::drop_begin(scoped, kept), {}, [&](int local) {
+    return std::pair(program.locals[local].spec.space != Space::kSemaphore, local);
+  });
+  for (const int local : llvm::drop_begin(scoped, kept)) {
+    builder.At(program.locals[local].spec.site);
+    builder.EmitOp(ops::Free{.local = local});
+  }
+  scoped.resize(kept);
+}
+
+}  // namespace
+
+void EmitBlock(Builder& builder, mlir::Block& block, llvm::ArrayRef<Slot> results) {
+  const size_t outer_scoped = builder.scoped.size();
+  const Schedule schedule(block);
+  for (const Unit& unit : schedule.units()) {
+    if (builder.failure()) break;
+    builder.At(unit.chain.empty() ? unit.op : unit.chain[0]);
+    if (!unit.chain.empty()) {
+      EmitChain(builder, schedule, unit);
+    } else if (unit.op->hasTrait<mlir::OpTrait::IsTerminator>()) {
+      EmitMoves(builder, unit.op->getOperands(), results);
+    } else {
+      EmitOp(builder, unit.op);
+    }
+    ReleaseTemporaries(builder);
+    for (const mlir::Value value : unit.last_used) builder.Release(value);
+  }
+  FreeScoped(builder, outer_scoped);
+}
+
+}  // namespace smalti::interp

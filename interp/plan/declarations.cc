@@ -1,0 +1,233 @@
+// The kernel's grid, operands, results and scratch.
+#include "absl/strings/str_cat.h"
+#include "dialect/source.h"
+#include "interp/exec/wording.h"
+#include "interp/ops/scalar.h"
+#include "interp/plan/emit.h"
+#include "mlir/IR/Matchers.h"
+
+namespace smalti::interp {
+
+namespace {
+
+// Many times what any chip has. Larger buffers are refused even with the checks off, before the
+// host runs out of memory.
+constexpr int64_t kMostOnChipBytes = int64_t{2} << 30;
+
+Space SpaceOf(RefType type) {
+  switch (type.getSpace()) {
+    case MemorySpace::Vmem:
+      return Space::kVmem;
+    case MemorySpace::Smem:
+      return Space::kSmem;
+    case MemorySpace::Cmem:
+      return Space::kCmem;
+    case MemorySpace::Semaphore:
+      return Space::kSemaphore;
+    default:
+      return Space::kHbm;
+  }
+}
+
+// Whether a compiler can tell, without running the kernel, which store a load would see.
+bool IsStatic(mlir::Operation* access, mlir::ValueRange indices, mlir::Value root) {
+  return access->getBlock() == root.getParentBlock() &&
+         llvm::all_of(indices, [](mlir::Value index) {
+           return mlir::matchPattern(index, mlir::m_Constant());
+         });
+}
+
+void NoteUses(mlir::Value root, BufferSpec& spec) {
+  bool dynamic = false;
+  llvm::SmallVector<mlir::Value> refs = {root};
+  while (!refs.empty()) {
+    const mlir::Value ref = refs.pop_back_val();
+    for (mlir::Operation* user : ref.getUsers()) {
+      if (auto load = mlir::dyn_cast<LoadOp>(user)) {
+        spec.read = true;
+        dynamic |= !IsStatic(user, load.getIndices(), root);
+      } else if (auto store = mlir::dyn_cast<StoreOp>(user)) {
+        spec.written = true;
+        dynamic |= !IsStatic(user, store.getIndices(), root);
+      } else if (auto dma = mlir::dyn_cast<DmaStartOp>(user)) {
+        spec.read |= dma.getSource() == ref;
+        spec.written |= dma.getTarget() == ref;
+        spec.viewed = spec.kept = true;
+      } else {
+        spec.viewed = true;
+        spec.read |= mlir::isa<PrintRefOp>(user);
+        if (user->getNumResults() == 1 && mlir::isa<RefType>(user->getResult(0).getType()))
+          refs.push_back(user->getResult(0));
+      }
+    }
+  }
+  spec.kept |= dynamic && spec.read && spec.written;
+}
+
+BufferSpec SpecOf(Builder& builder, mlir::Value ref, std::string name, Role role) {
+  const auto type = mlir::cast<RefType>(ref.getType());
+  builder.At(ref.getDefiningOp());
+  BufferSpec spec{.name = std::move(name),
+                  .role = role,
+                  .space = SpaceOf(type),
+                  .type = ElementTypeOf(type),
+                  .shape = DimsOf(type.getShape()),
+                  .site = builder.site(),
+                  .counts_bytes = mlir::isa<DmaSemaphoreType>(type.getElementType())};
+  NoteUses(ref, spec);
+  const int64_t bytes =
+      Product(spec.shape) * (type.holdsSemaphores() ? sizeof(Semaphore) : StoredBytes(spec.type));
+  if (spec.space != Space::kHbm && bytes > kMostOnChipBytes) {
+    builder.Fail(FindingKind::kMemoryLimit,
+                 absl::StrCat(DescribeBuffer(spec), ", far more than any chip holds"));
+  }
+  return spec;
+}
+
+std::string NameOf(DeclarationOpInterface declaration, const char* role, size_t index) {
+  return declaration.getName().empty() ? absl::StrCat(role, index) : declaration.getName().str();
+}
+
+// The first line of the map itself, if it has any.
+SiteId IndexSite(Builder& builder, WindowOpInterface op) {
+  for (mlir::Operation& inner : op.getIndexMap().getOps()) {
+    if (!IsMadeOnDemand(&inner) && !framesOf(inner.getLoc()).empty())
+      return builder.SiteOf(inner.getLoc());
+  }
+  return framesOf(op.getLoc()).empty() ? kCallSite : builder.SiteOf(op.getLoc());
+}
+
+WindowPlan& AddWindow(Builder& builder, mlir::Value ref, BufferSpec spec, int array) {
+  WindowPlan& window = builder.program().windows.emplace_back();
+  window.index.assign(spec.shape.size(), kZeroSlot);
+  window.spec = std::move(spec);
+  window.array = array;
+  window.ref = builder.NewLastingRef();
+  builder.Bind(ref, window.ref);
+  return window;
+}
+
+void PlanWindow(Builder& builder, WindowOpInterface op, BufferSpec spec, int array) {
+  WindowPlan& window = AddWindow(builder, op.getRef(), std::move(spec), array);
+  const auto padding = [&](std::optional<llvm::ArrayRef<int64_t>> sizes) {
+    return sizes ? DimsOf(*sizes) : Dims::Filled(window.spec.shape.size(), 0);
+  };
+  window.by_element = op.getElementIndexed();
+  window.low_padding = padding(op.getPadLow());
+  window.high_padding = padding(op.getPadHigh());
+  window.refetched = op.getRevisitAny();
+  if (op.getIndexMap().empty()) return;
+  window.copies = static_cast<int>(op.getBuffers().value_or(2));
+  window.index_site = IndexSite(builder, op);
+  for (Slot& slot : window.index) slot = builder.NewScalar();
+  EmitBlock(builder, op.getIndexMap().front(), window.index);
+}
+
+// Adds an array for an operand or an unaliased result.
+int AddArray(Program& program, const BufferSpec& ref, const Dims& shape) {
+  program.arrays.push_back({.spec = {.name = ref.name,
+                                     .role = ref.role,
+                                     .space = Space::kHbm,
+                                     .type = ref.type,
+                                     .shape = shape,
+                                     .site = ref.site},
+                            .operand = {},
+                            .result = {},
+                            .refs = {}});
+  return static_cast<int>(program.arrays.size()) - 1;
+}
+
+int AddOperand(Program& program, const BufferSpec& ref, const Dims& shape) {
+  const int array = AddArray(program, ref, shape);
+  program.arrays[array].operand = program.signature.operands.size();
+  program.signature.operands.push_back({ref.name, ref.type, {shape.begin(), shape.end()}});
+  program.steps_in_order |= ref.written;
+  return array;
+}
+
+int AddResult(Program& program, const BufferSpec& ref, const Dims& shape, OutputOp op) {
+  // The operands' arrays come first, in order.
+  const int array =
+      op.getAliases() ? static_cast<int>(*op.getAliases()) : AddArray(program, ref, shape);
+  ArrayPlan& plan = program.arrays[array];
+  plan.result = program.signature.results.size();
+  plan.spec.name = ref.name;
+  plan.spec.role = Role::kOutput;
+  plan.spec.written = true;
+  program.signature.results.push_back({ref.name, ref.type, {shape.begin(), shape.end()}});
+  program.steps_in_order |= op.getAliases() || op.isArrayItself() || op.getElementIndexed();
+  return array;
+}
+
+void PlanOperandOrResult(Builder& builder, WindowOpInterface op) {
+  Program& program = builder.program();
+  auto output = mlir::dyn_cast<OutputOp>(*op);
+  BufferSpec spec =
+      output
+          ? SpecOf(builder, op.getRef(), NameOf(op, "output", program.signature.results.size()),
+                   Role::kOutput)
+          : SpecOf(builder, op.getRef(), NameOf(op, "input", program.arrays.size()), Role::kInput);
+  if (spec.space == Space::kSemaphore) {
+    builder.Fail(FindingKind::kUnsupported,
+                 absl::StrCat("Smalti cannot run a kernel that takes or returns a semaphore, as ",
+                              Quoted(spec), " is"));
+  }
+  const Dims shape = DimsOf(op.getArrayType().getShape());
+  const int array =
+      output ? AddResult(program, spec, shape, output) : AddOperand(program, spec, shape);
+  if (!op.isArrayItself()) return PlanWindow(builder, op, std::move(spec), array);
+  ArrayPlan& plan = program.arrays[array];
+  plan.spec.space = spec.space;
+  plan.spec.written |= spec.written;
+  builder.Bind(op.getRef(), plan.refs.emplace_back(builder.NewLastingRef()));
+}
+
+void PlanGrid(Builder& builder, KernelOp kernel) {
+  Program& program = builder.program();
+  if (kernel.getGrid().size() > kMaxRank) {
+    return builder.Fail(FindingKind::kUnsupported,
+                        absl::StrCat("Smalti cannot run a grid of more than ", kMaxRank, " axes"));
+  }
+  for (const auto [axis, size] : llvm::enumerate(kernel.getGrid())) {
+    const bool dynamic = mlir::ShapedType::isDynamic(size);
+    program.grid.push_back({.size = dynamic ? std::nullopt : std::optional(size),
+                            .parallel = kernel.getAxisSemantics(axis) != AxisSemantics::Arbitrary,
+                            .position = builder.Define(kernel.getBody()->getArgument(axis))});
+    if (dynamic)
+      program.signature.operands.push_back({absl::StrCat("grid", axis), ElementType::kI32, {}});
+  }
+}
+
+}  // namespace
+
+int PlanLocal(Builder& builder, mlir::Value ref, llvm::StringRef name, Role role) {
+  std::deque<LocalPlan>& locals = builder.program().locals;
+  const int index = static_cast<int>(locals.size());
+  const std::string unnamed = role == Role::kScoped ? "scoped" : absl::StrCat("scratch", index);
+  locals.push_back(
+      {.spec = SpecOf(builder, ref, name.empty() ? unnamed : name.str(), role), .ref = {}});
+  if (role != Role::kScoped) locals.back().ref = builder.NewLastingRef();
+  return index;
+}
+
+void PlanDeclarations(Builder& builder, KernelOp kernel) {
+  Program& program = builder.program();
+  PlanGrid(builder, kernel);
+  builder.WriteTo(program.index_maps);
+  for (DeclarationOpInterface declaration : kernel.getDeclarations()) {
+    const mlir::Value ref = declaration.getRef();
+    if (auto window = mlir::dyn_cast<WindowOpInterface>(*declaration)) {
+      PlanOperandOrResult(builder, window);
+    } else if (mlir::isa<PrefetchOp>(*declaration)) {
+      const BufferSpec spec = SpecOf(
+          builder, ref, NameOf(declaration, "input", program.arrays.size()), Role::kPrefetch);
+      AddWindow(builder, ref, spec, AddOperand(program, spec, spec.shape));
+    } else {
+      builder.Bind(
+          ref, *program.locals[PlanLocal(builder, ref, declaration.getName(), Role::kScratch)].ref);
+    }
+  }
+  builder.Emit({.run = ops::End});
+}
+
+}  // namespace smalti::interp

@@ -1,0 +1,38 @@
+// The planner's families of ops. Those that return bool are false for an op of another family.
+#ifndef SMALTI_INTERP_PLAN_EMIT_H_
+#define SMALTI_INTERP_PLAN_EMIT_H_
+
+#include "dialect/ops.h"
+#include "interp/ops/access.h"
+#include "interp/plan/builder.h"
+#include "interp/plan/schedule.h"
+
+namespace smalti::interp {
+
+// The grid, arrays, windows and scratch, and the code of the index maps.
+void PlanDeclarations(Builder& builder, KernelOp kernel);
+// A buffer that is not an operand's. Returns its index among the program's locals.
+int PlanLocal(Builder& builder, mlir::Value ref, llvm::StringRef name, Role role);
+
+// The terminator's operands go to `results`.
+void EmitBlock(Builder& builder, mlir::Block& block, llvm::ArrayRef<Slot> results);
+
+void EmitChain(Builder& builder, const Schedule& schedule, const Unit& unit);
+bool EmitScalarOp(Builder& builder, mlir::Operation* op);
+bool EmitMemoryOp(Builder& builder, mlir::Operation* op);
+bool EmitVectorOp(Builder& builder, mlir::Operation* op);
+
+// Calls `emit` with the op as the one of `Ops` that it is, if it is one.
+template <typename... Ops, typename Emit>
+bool Dispatch(mlir::Operation* op, Emit emit) {
+  return ((mlir::isa<Ops>(op) && (emit(mlir::cast<Ops>(op)), true)) || ...);
+}
+
+// Without its value and mask.
+ops::Store PlanStore(Builder& builder, StoreOp store);
+// The ref that a view is a view of.
+mlir::Value RootOf(mlir::Value ref);
+
+}  // namespace smalti::interp
+
+#endif  // SMALTI_INTERP_PLAN_EMIT_H_
