@@ -34,7 +34,8 @@ set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${SMALTI_EXTE
 if(APPLE)
   target_link_options(_native PRIVATE "LINKER:-exported_symbol,_PyInit__native")
 else()
-  target_link_options(_native PRIVATE "LINKER:--exclude-libs,ALL")
+  # LLVM's support library also asks for Z3, which nothing here calls.
+  target_link_options(_native PRIVATE "LINKER:--exclude-libs,ALL" "LINKER:--as-needed")
 endif()
 
 install(TARGETS _native LIBRARY DESTINATION smalti COMPONENT python)

@@ -8,6 +8,8 @@ import dataclasses
 import functools
 import importlib
 import importlib.metadata
+import inspect
+import itertools
 import re
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -211,10 +213,22 @@ def _user_frames(source_info: Any) -> list[Frame]:
     ]
 
 
-def call_site() -> list[Frame]:
-    """The frames of the equation that is being lowered: the innermost outside JAX comes first."""
+def _running_user_frames() -> Iterator[Frame]:
+    for frame, line in traceback.walk_stack(inspect.currentframe()):
+        if _sources.is_user_filename(frame.f_code.co_filename):
+            at = inspect.getframeinfo(frame, context=0).positions
+            columns = (at.col_offset, at.end_col_offset) if at else (None, None)
+            start, end = (0 if column is None else column + 1 for column in columns)
+            yield Frame(frame.f_code.co_filename, line, start, (at and at.end_lineno) or 0, end)
+
+
+def call_site() -> Frame | None:
+    """Where the equation that is being lowered was written: outside JAX, if that is known."""
     frames = _user_frames(_sources.current())
-    return [f for f in frames if not Path(f.file).is_relative_to(_JAX_FOLDER)] or frames
+    outside = (frame for frame in frames if not Path(frame.file).is_relative_to(_JAX_FOLDER))
+    # An equation's frames end at the nearest jit. If that is JAX's own, as in an eager call, the
+    # user's line is the one that is running now.
+    return next(itertools.chain(outside, frames, _running_user_frames()), None)
 
 
 def definition_of(jaxpr: Any) -> Frame | None:

@@ -20,7 +20,7 @@ TARGET = "smalti_kernel"
 
 @dataclasses.dataclass
 class _Call:
-    site: list[Frame]
+    site: Frame | None
     accepted: bool = False  # By JAX. Any later exception is Smalti's.
 
 
@@ -135,7 +135,7 @@ def _logical_device(devices: int) -> Any:
 
 
 def _describe(
-    params: Mapping[str, Any], operands: Sequence[Any], results: Sequence[Any], site: list[Frame]
+    params: Mapping[str, Any], operands: Sequence[Any], results: Sequence[Any], site: Frame | None
 ) -> _native.CustomCall:
     operand_spaces, result_spaces = _jax_private.memory_spaces(params["config"])
     effects = params["has_side_effects"]
@@ -149,7 +149,7 @@ def _describe(
     call.operands = _arrays(operands, operand_spaces)
     call.results = _arrays(results, result_spaces)
     call.aliases = list(params["input_output_aliases"])
-    call.call_site = [_native.Frame(*frame) for frame in site[:1]]
+    call.call_site = [_native.Frame(*site)] if site else []
     return call
 
 

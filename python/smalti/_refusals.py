@@ -12,12 +12,12 @@ _INTERPRET_HELP = (
 )
 
 
-def record(error: Exception, params: Mapping[str, Any], call_site: list[Frame]) -> None:
+def record(error: Exception, params: Mapping[str, Any], call_site: Frame | None) -> None:
     """Records the finding, and adds its lines to `error`, whose traceback does not show them."""
     bodies = [params["jaxpr"]] if "jaxpr" in params else list(params.get("jaxprs", ()))
     name = params.get("name") or params.get("kernel_name")
     name = name or "_".join(map(_jax_private.name_of, bodies))
-    places = [_culprit(error, bodies), *((f, "the kernel is called here") for f in call_site[:1])]
+    places = [_culprit(error, bodies), (call_site, "the kernel is called here")]
     labels = [_native.Label(_native.Frame(*frame), text) for frame, text in places if frame]
     help_text = _INTERPRET_HELP if params.get("interpret") else ""
 

@@ -77,9 +77,9 @@ def test_default_matmul_precision():
 
 
 def test_an_algorithm_that_we_lack_is_left_to_xla():
-    half = A.astype(np.float16), B.astype(np.float16)
-    algorithm = lax.DotAlgorithmPreset.F16_F16_F32
-    assert_unrounded(lax.dot(*half, precision=algorithm, preferred_element_type=np.float32), *half)
+    a, identity = np.full((2, 2), 257, np.float16), np.eye(2, dtype=np.float16)
+    assert lax.dot(a, identity)[0, 0] == 256
+    assert lax.dot(a, identity, precision=lax.DotAlgorithmPreset.F16_F16_F16)[0, 0] == 257
 
 
 def test_vectors_are_not_rounded_before_7x(emulate):

@@ -42,6 +42,13 @@ def test_an_error_raises_with_its_text_and_is_not_printed(read, capfd):
     assert capfd.readouterr().err == ""
 
 
+def test_an_eager_call_has_a_call_site_too():
+    kernel = pl.pallas_call(lambda x_ref, o_ref: None, like(X))
+    _, line = kernel(X), line_here()
+    call_site = smalti.findings()[0].locations[-1]
+    assert call_site == smalti.Location(__file__, line, len("    _, line = ") + 1)
+
+
 def test_a_function_works_again_after_an_error():
     kernel = jax.jit(clear_row)
     with pytest.raises(JaxRuntimeError):

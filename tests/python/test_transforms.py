@@ -101,7 +101,7 @@ def test_shard_map_gives_each_device_its_place_in_the_mesh(order):
 
 
 def test_pl_kernel():
-    if jax.__version_info__ < (0, 12):
+    if jax.__version_info__ < (0, 11):
         mesh = pltpu.create_tensorcore_mesh("core")
     else:
         mesh = pltpu.TensorCoreMesh(axis_name="core")
