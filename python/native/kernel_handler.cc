@@ -74,10 +74,10 @@ ffi::Error Report(const Call& call, const Chip& chip, std::span<const interp::Fi
   return {ffi::ErrorCode::kFailedPrecondition, std::move(text)};
 }
 
-ffi::Error ReportInterrupt(const Call& call, const std::string& kernel, const std::string& where) {
+ffi::Error ReportInterrupt(const Call& call, const std::string& where) {
   // Once for an execution, whose other devices and later kernels stop too.
   static std::atomic<int64_t> reported = -1;
-  const std::string text = "interrupted in kernel `" + kernel + "`: " + where;
+  const std::string text = "interrupted in " + where;
   if (reported.exchange(call.execution) != call.execution) {
     std::fprintf(stderr, "smalti: %s\n", text.c_str());
   }
@@ -97,7 +97,7 @@ ffi::Error Execute(const Call& call, const interp::Program& program,
   const interp::RunResult result = Run(program, arrays.operands, arrays.results, options);
   ffi::Error error = Report(call, *options.chip, result.findings);
   if (result.interrupted_at.empty()) return error;
-  return ReportInterrupt(call, signature.name, result.interrupted_at);
+  return ReportInterrupt(call, result.interrupted_at);
 }
 
 ffi::Error Handle(ffi::RunId run, int32_t device, ffi::BufferR0<ffi::U32> logical_device,
