@@ -31,3 +31,12 @@ add_library(smalti_dialect STATIC
 add_dependencies(smalti_dialect smalti_dialect_generated)
 target_link_libraries(smalti_dialect PUBLIC
   smalti_mlir_headers MLIRArithDialect MLIRMathDialect MLIRParser MLIRSCFDialect MLIRVectorDialect)
+
+# Rewrites docs/ops.md. A test fails if that would change it.
+if(SMALTI_BUILD_TESTS)
+  add_custom_target(smalti_op_reference
+    COMMAND ${LLVM_TOOLS_BINARY_DIR}/llvm-tblgen --dump-json -I${PROJECT_SOURCE_DIR} ${includes}
+            ${CMAKE_CURRENT_SOURCE_DIR}/ops.td -o ops.json
+    COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/op_reference.py ops.json
+            ${PROJECT_SOURCE_DIR}/docs/ops.md)
+endif()

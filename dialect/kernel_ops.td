@@ -69,7 +69,7 @@ class Smalti_DeclarationOp<string mnemonic, list<Trait> traits> : Smalti_Op<mnem
   let hasVerifier = 1;
   let extraClassDefinition = [{
     void $cppClass::getAsmResultNames(::mlir::OpAsmSetValueNameFn setName) {
-      if (!getName().empty()) setName(getRef(), getName());
+      nameResult(getRef(), getName(), setName);
     }
   }];
 }

@@ -64,7 +64,7 @@ LogicalResult verifyAccess(Op op, Type value) {
 }  // namespace
 
 void AllocOp::getAsmResultNames(OpAsmSetValueNameFn setName) {
-  if (!getName().empty()) setName(getRef(), getName());
+  nameResult(getRef(), getName(), setName);
 }
 
 LogicalResult AllocOp::verify() {

@@ -33,6 +33,16 @@ void printName(OpAsmPrinter& printer, Operation* op, StringAttr name) {
 
 }  // namespace
 
+void nameResult(Value result, StringRef name, OpAsmSetValueNameFn setName) {
+  std::string identifier;
+  for (const char c : name) {
+    const bool isLegal = llvm::isAlnum(c) || c == '_';
+    if (isLegal || !identifier.ends_with('_')) identifier += isLegal ? c : '_';
+  }
+  if (identifier != name && identifier.ends_with('_')) identifier.pop_back();
+  if (!identifier.empty()) setName(result, identifier);
+}
+
 LogicalResult SmaltiDialect::verifyOperationAttribute(Operation* op, NamedAttribute attribute) {
   const auto number = dyn_cast<IntegerAttr>(attribute.getValue());
   const bool isPositive = number && number.getType().isSignlessInteger(64) && number.getInt() > 0;

@@ -49,6 +49,9 @@ struct PrintFormat {
   llvm::SmallVector<bool> isUnsigned;  // For each placeholder.
 };
 
+// Names `result` in printed text after the author's name for it, so "refs[0]" gives %refs_0.
+void nameResult(mlir::Value result, llvm::StringRef name, mlir::OpAsmSetValueNameFn setName);
+
 // i1, or a vector of i1 with the shape of `type`.
 mlir::Type maskTypeOf(mlir::Type type);
 

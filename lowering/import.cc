@@ -10,6 +10,7 @@
 #include "lowering/mosaic.h"
 #include "lowering/op_importer.h"
 #include "mlir/AsmParser/AsmParser.h"
+#include "mlir/Bytecode/BytecodeWriter.h"
 
 using namespace mlir;
 
@@ -370,25 +371,22 @@ OwningOpRef<ModuleOp> parseMosaic(std::string_view text, Location callSite) {
   return nullptr;
 }
 
-FailureOr<std::string> importText(std::string_view text, const CustomCall& call,
-                                  MLIRContext* context) {
+OwningOpRef<ModuleOp> importModule(std::string_view text, const CustomCall& call,
+                                   MLIRContext* context) {
   const Location callSite = locationOf(call.callSite, context);
   FailureOr<CallSettings> settings = importSettings(call, callSite);
-  if (failed(settings)) return failure();
+  if (failed(settings)) return nullptr;
   const OwningOpRef<ModuleOp> mosaic = parseMosaic(text, callSite);
-  if (!mosaic) return failure();
+  if (!mosaic) return nullptr;
   OwningOpRef<ModuleOp> module = ModuleOp::create(callSite);
   (*module)->setAttr(kVersionAttrName, Builder(context).getI64IntegerAttr(kFormatVersion));
   if (failed(KernelImporter(*mosaic, call, std::move(*settings), callSite).importInto(*module))) {
-    return failure();
+    return nullptr;
   }
   const KernelOp kernel = verifiedKernel(*module);
-  if (!kernel) return failure();
+  if (!kernel) return nullptr;
   tidy(kernel);
-  std::string printed;
-  llvm::raw_string_ostream stream(printed);
-  module->print(stream, OpPrintingFlags().enableDebugInfo().assumeVerified());
-  return printed;
+  return module;
 }
 
 }  // namespace
@@ -396,14 +394,21 @@ FailureOr<std::string> importText(std::string_view text, const CustomCall& call,
 
 namespace smalti {
 
-std::variant<std::string, SourceError> importMosaic(std::string_view mosaic,
-                                                    const CustomCall& call) {
+std::variant<std::string, SourceError> importMosaic(std::string_view mosaic, const CustomCall& call,
+                                                    ModuleFormat format) {
   const std::unique_ptr<MLIRContext> context = makeContext();
   mosaic::prepareContext(context.get());
   FirstError error(context.get());
-  FailureOr<std::string> text = mosaic::importText(mosaic, call, context.get());
-  if (failed(text)) return error.take();
-  return std::move(*text);
+  OwningOpRef<ModuleOp> module = mosaic::importModule(mosaic, call, context.get());
+  if (!module) return error.take();
+  std::string result;
+  llvm::raw_string_ostream stream(result);
+  if (format == ModuleFormat::kText) {
+    module->print(stream, OpPrintingFlags().enableDebugInfo().assumeVerified());
+  } else if (failed(writeBytecodeToFile(*module, stream))) {
+    return error.take();
+  }
+  return result;
 }
 
 }  // namespace smalti

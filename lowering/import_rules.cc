@@ -171,7 +171,10 @@ LogicalResult importMatmul(Incoming& in) {
 LogicalResult importAlloc(Incoming& in) {
   in.takeIf(kSegmentsAttr, in.builder.getDenseI32ArrayAttr({0, 0}));
   NamedAttrList attributes;
-  attributes.set("name", in.builder.getStringAttr(""));
+  // JAX's names here are a primitive's, and end in a colon. Any other is from our exporter.
+  const auto named = dyn_cast<NameLoc>(in.op->getLoc());
+  const bool hasName = named && !named.getName().getValue().ends_with(":");
+  attributes.set("name", hasName ? named.getName() : in.builder.getStringAttr(""));
   return in.build("smalti.alloc", in.operands, in.resultTypes, std::move(attributes));
 }
 

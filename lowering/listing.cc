@@ -92,7 +92,8 @@ static json::Value toJSON(const CustomCall& call) {
                       {"site", call.callSite}};
 }
 
-std::variant<std::string, SourceError> importListing(std::string_view listing) {
+std::variant<std::string, SourceError> importListing(std::string_view listing,
+                                                     ModuleFormat format) {
   std::string description;
   for (StringRef line : llvm::split(listing, '\n')) {
     if (line.consume_front("// call:")) description += line;
@@ -101,7 +102,7 @@ std::variant<std::string, SourceError> importListing(std::string_view listing) {
   llvm::Expected<CustomCall> call =
       json::parse<CustomCall>(description.empty() ? "{}" : description);
   if (!call) return SourceError{.message = "in `// call:`, " + llvm::toString(call.takeError())};
-  return importMosaic(listing, *call);
+  return importMosaic(listing, *call, format);
 }
 
 std::variant<std::string, SourceError> makeListing(const MosaicKernel& kernel, bool withLocations) {

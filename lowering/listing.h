@@ -13,11 +13,12 @@
 #include <variant>
 
 #include "lowering/export.h"
+#include "lowering/import.h"
 
 namespace smalti {
 
 // As importMosaic.
-std::variant<std::string, SourceError> importListing(std::string_view listing);
+std::variant<std::string, SourceError> importListing(std::string_view listing, ModuleFormat format);
 
 // Reads the bytecode back, so the listing shows what the TPU compiler would be given.
 std::variant<std::string, SourceError> makeListing(const MosaicKernel& kernel, bool withLocations);

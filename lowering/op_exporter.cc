@@ -185,6 +185,7 @@ Operation* OpExporter::convert(LogisticOp op) {
 }
 
 Operation* OpExporter::convert(AllocOp op) {
+  if (!op.getName().empty()) location = NameLoc::get(op.getNameAttr(), location);
   if (op.getRef().getType().holdsSemaphores()) return emitLike(op, "tpu.sem_alloc", {});
   return emitSegmented("memref.alloca", {{}, {}}, op->getResultTypes());
 }
@@ -286,8 +287,8 @@ Operation* OpExporter::convert(ArgReduceOp op) {
   if (version < kVersionWithKeptArgAxis) return emitLike(op, "tpu.reduce_index", attributes);
   SmallVector<int64_t> shape(op.getSource().getType().getShape());
   shape[op.getAxis()] = 1;
-  Operation* kept =
-      emit("tpu.reduce_index", lookup(op.getSource()), VectorType::get(shape, op.getType().getElementType()), attributes);
+  Operation* kept = emit("tpu.reduce_index", lookup(op.getSource()),
+                         VectorType::get(shape, op.getType().getElementType()), attributes);
   return emit("tpu.reshape", kept->getResults(), op.getType());
 }
 

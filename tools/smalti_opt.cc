@@ -87,8 +87,9 @@ LogicalResult writeDialect(StringRef source, StringRef name, MLIRContext* contex
 }
 
 LogicalResult convert(StringRef input, StringRef name, MLIRContext* context, raw_ostream& output) {
+  const ModuleFormat format = emitBytecode ? ModuleFormat::kBytecode : ModuleFormat::kText;
   const FailureOr<std::string> source =
-      shouldImport ? unwrap(importListing(input), context) : FailureOr(input.str());
+      shouldImport ? unwrap(importListing(input, format), context) : FailureOr(input.str());
   if (failed(source)) return failure();
   return (shouldExport ? writeMosaic : writeDialect)(*source, name, context, output);
 }
