@@ -1,2 +1,4 @@
 add_subdirectory(simd)
 add_subdirectory(matmul)
+
+smalti_test(interp_test lane_taint_test.cc memory_test.cc run_test.cc LINK smalti_plan)

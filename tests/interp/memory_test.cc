@@ -1,0 +1,216 @@
+// Strides, regions, shadows and views, against models that go element by element.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+#include <set>
+#include <vector>
+
+#include "interp/memory/place.h"
+#include "interp/memory/ref.h"
+#include "interp/memory/region.h"
+#include "interp/memory/shadow.h"
+#include "interp/memory/strided.h"
+
+namespace smalti::interp {
+namespace {
+
+class MemoryTest : public testing::Test {
+ protected:
+  int64_t Between(int64_t least, int64_t most) {
+    return std::uniform_int_distribution(least, most)(random_);
+  }
+
+  // A strided box of a dense array.
+  Region RandomBox(const Dims& shape) {
+    Region region{.offset = 0, .shape = shape, .strides = DenseStrides(shape)};
+    for (int axis = 0; axis < shape.size(); ++axis) {
+      const int64_t first = Between(0, shape[axis] - 1);
+      const int64_t step = Between(1, 3);
+      region.shape[axis] = Between(1, (shape[axis] - first - 1) / step + 1);
+      region.offset += first * region.strides[axis];
+      region.strides[axis] *= step;
+    }
+    return region;
+  }
+
+  std::mt19937 random_{1};
+};
+
+std::vector<int64_t> Offsets(const Region& region) {
+  std::vector<int64_t> offsets(Product(region.shape));
+  for (int64_t i = 0; i < std::ssize(offsets); ++i) {
+    offsets[i] = region.offset + OffsetOf(IndexAt(i, region.shape), region.strides);
+  }
+  return offsets;
+}
+
+TEST_F(MemoryTest, OverlapIsExactAcrossShapes) {
+  int overlapping = 0;
+  for (int trial = 0; trial < 5000; ++trial) {
+    const Region a = RandomBox({4, 6, 8});
+    const Region b = RandomBox(trial % 2 == 0 ? Dims{4, 6, 8} : Dims{16, 12});
+    std::vector<int64_t> both;
+    std::ranges::set_intersection(Offsets(a), Offsets(b), std::back_inserter(both));
+    const std::optional<Overlap> overlap = FindOverlap(a, b);
+    ASSERT_EQ(overlap.has_value(), !both.empty());
+    if (!overlap) continue;
+    ++overlapping;
+    EXPECT_EQ(overlap->first, both.front());
+    EXPECT_EQ(overlap->last, both.back());
+  }
+  EXPECT_GT(overlapping, 100);
+}
+
+TEST_F(MemoryTest, ReshapedStridesReadTheSameElements) {
+  int reshaped = 0;
+  for (int trial = 0; trial < 3000; ++trial) {
+    const Region region = RandomBox({4, 2, 6});
+    Dims shape = {1, 1, 1};
+    int64_t left = Product(region.shape);
+    for (int64_t factor = 2; left > 1; ++factor) {
+      for (; left % factor == 0; left /= factor) shape[static_cast<int>(Between(0, 2))] *= factor;
+    }
+    const std::optional<Dims> strides = ReshapedStrides(region.shape, region.strides, shape);
+    if (region.contiguous()) ASSERT_TRUE(strides.has_value());
+    if (!strides) continue;
+    ++reshaped;
+    EXPECT_EQ(Offsets({region.offset, shape, *strides}), Offsets(region));
+  }
+  EXPECT_GT(reshaped, 1000);
+}
+
+TEST_F(MemoryTest, CopiesPermutedAndRepeatedAxes) {
+  std::vector<uint16_t> from(5 * 20 * 40);
+  std::iota(from.begin(), from.end(), 0);
+  for (int trial = 0; trial < 500; ++trial) {
+    Region source = RandomBox({5, 20, 40});
+    const int axis = static_cast<int>(Between(0, 2));
+    std::swap(source.shape[axis], source.shape[2]);
+    std::swap(source.strides[axis], source.strides[2]);
+    if (trial % 4 == 0) source.strides[static_cast<int>(Between(0, 2))] = 0;
+    std::vector<uint16_t> to(Product(source.shape));
+    CopyStrided(2, source.shape, to.data(), DenseStrides(source.shape), &from[source.offset],
+                source.strides);
+    EXPECT_TRUE(std::ranges::equal(to, Offsets(source)));
+  }
+}
+
+TEST_F(MemoryTest, ShadowMatchesAPlainArray) {
+  constexpr int64_t kSize = 7000;
+  Shadow shadow;
+  shadow.Reset(kSize, TaintFrom(1));
+  std::vector<Taint> model(kSize, TaintFrom(1));
+  for (int trial = 0; trial < 2000; ++trial) {
+    const int64_t offset = trial % 3 == 0 ? 0 : Between(0, kSize - 1);
+    const int64_t count = trial % 5 == 0 ? kSize - offset : Between(1, kSize - offset);
+    const auto range = std::span(model).subspan(offset, count);
+    ASSERT_EQ(shadow.Defined(offset, count), !AnyTaint(range.data(), count));
+    if (shadow.SurelyDefined(offset, count)) ASSERT_FALSE(AnyTaint(range.data(), count));
+
+    std::ranges::fill(range, Between(0, 2) == 0 ? TaintFrom(2) : 0);
+    if (trial % 2 == 0) {
+      shadow.Fill(offset, count, range[0]);
+    } else {
+      range[Between(0, count - 1)] = TaintFrom(3);
+      shadow.Write(offset, count, range.data());
+    }
+    std::vector<Taint> read(kSize);
+    shadow.Read(0, kSize, read.data());
+    ASSERT_EQ(read, model);
+    std::ranges::fill(read, 0);
+    shadow.ForEachUndefined(
+        [&](int64_t at, int64_t n, Taint taint) { std::fill_n(&read[at], n, taint); });
+    ASSERT_EQ(read, model);
+    ASSERT_EQ(shadow.AllDefined(), !AnyTaint(model.data(), kSize));
+  }
+}
+
+// Each element of the buffer holds its own offset.
+struct Counting {
+  explicit Counting(const Dims& shape)
+      : spec{.name = "x", .type = ElementType::kI16, .shape = shape}, elements(Product(shape)) {
+    std::iota(elements.begin(), elements.end(), 0);
+    buffer.spec = &spec;
+    buffer.size = Product(shape);
+    buffer.data = reinterpret_cast<std::byte*>(elements.data());
+    buffer.shadow.Reset(buffer.size, 0);
+    ref.SetWhole(buffer);
+  }
+
+  BufferSpec spec;
+  std::vector<uint16_t> elements;
+  Buffer buffer;
+  Ref ref;
+};
+
+TEST_F(MemoryTest, AnAccessIsClippedToItsBuffer) {
+  for (int trial = 0; trial < 3000; ++trial) {
+    Counting x({5, 9});
+    const Dims start = {Between(-3, 6), Between(-3, 6)};
+    const Dims index = {Between(-2, 3), Between(-2, 3)};
+    const Dims shape = {Between(1, 3), Between(1, 4)};
+    const Dims steps = {Between(1, 2), Between(1, 3)};
+    for (int axis = 0; axis < 2; ++axis) x.ref.Slice(axis, start[axis], 2);
+
+    std::vector<int64_t> inside;
+    for (int64_t i = 0; i < Product(shape); ++i) {
+      const int64_t row = start[0] + index[0] + i / shape[1] * steps[0];
+      const int64_t column = start[1] + index[1] + i % shape[1] * steps[1];
+      if (row >= 0 && row < 5 && column >= 0 && column < 9) inside.push_back(row * 9 + column);
+    }
+    const Target target = x.ref.Locate(index, shape, steps);
+    EXPECT_EQ(Offsets(target.place.region), inside);
+    EXPECT_EQ(target.overrun.has_value(), std::ssize(inside) != Product(shape));
+  }
+}
+
+TEST_F(MemoryTest, AWiderViewReadsAndTouchesPairsOfRows) {
+  for (int trial = 0; trial < 500; ++trial) {
+    Counting x({3, 8, 6});
+    x.ref.Slice(1, 2, 6);
+    x.ref.Slice(2, 1, 4);
+    ASSERT_TRUE(x.ref.Bitcast(ElementType::kI32));
+    const Dims index = {Between(0, 2), Between(0, 2), Between(0, 3)};
+    const Dims shape = {Between(1, 3 - index[0]), Between(1, 3 - index[1]),
+                        Between(1, 4 - index[2])};
+    const Place place = x.ref.Locate(index, shape, {}).place;
+    std::vector<uint32_t> words(Product(shape));
+    Read(place,
+         {.data = reinterpret_cast<std::byte*>(words.data()), .strides = DenseStrides(shape)});
+
+    std::set<int64_t> touched;
+    for (int64_t i = 0; i < std::ssize(words); ++i) {
+      const Dims at = IndexAt(i, shape);
+      const int64_t low =
+          (index[0] + at[0]) * 48 + (2 + 2 * (index[1] + at[1])) * 6 + 1 + index[2] + at[2];
+      ASSERT_EQ(words[i], low | (low + 6) << 16);
+      touched.insert({low, low + 6});
+    }
+    EXPECT_TRUE(std::ranges::equal(Offsets(Footprint(place)), touched));
+  }
+}
+
+TEST_F(MemoryTest, HalfOfAWordCanBeUndefined) {
+  Counting x({2, 1});
+  x.buffer.shadow.Fill(1, 1, TaintFrom(9));
+  ASSERT_TRUE(x.ref.Bitcast(ElementType::kI32));
+  uint32_t word = 0;
+  Taint taint = 0;
+  Read(x.ref.LocateAll().place, {reinterpret_cast<std::byte*>(&word), &taint, {1, 1}});
+  EXPECT_EQ(taint, 0x09F0);
+  EXPECT_EQ(NarrowedTaint(ElementType::kI16, taint), 0);
+}
+
+TEST_F(MemoryTest, ViewsThatStridesCannotDescribeAreRefused) {
+  Counting gaps({4, 6});
+  gaps.ref.Slice(1, 0, 3);
+  EXPECT_FALSE(gaps.ref.Reshape({12}));
+  Counting odd({4, 6});
+  odd.ref.Slice(0, 1, 2);
+  EXPECT_FALSE(odd.ref.Bitcast(ElementType::kI32));
+}
+
+}  // namespace
+}  // namespace smalti::interp
