@@ -3,6 +3,7 @@ add_subdirectory(matmul)
 
 # Everything that runs a planned kernel. It needs no MLIR.
 add_library(smalti_interp STATIC
+  acceptance.cc
   checks/bounds.cc
   checks/checks.cc
   checks/memory_limit.cc
@@ -12,6 +13,7 @@ add_library(smalti_interp STATIC
   checks/undefined.cc
   checks/values.cc
   dot.cc
+  exec/breakpoints.cc
   exec/call.cc
   exec/core.cc
   exec/finding_log.cc
@@ -47,7 +49,7 @@ add_library(smalti_interp STATIC
 target_compile_options(smalti_interp PRIVATE -O2)
 target_link_libraries(smalti_interp PUBLIC
   smalti_chips smalti_matmul smalti_simd Threads::Threads absl::flat_hash_map absl::function_ref
-  absl::inlined_vector absl::node_hash_map absl::str_format absl::strings)
+  absl::inlined_vector absl::node_hash_map absl::statusor absl::str_format absl::strings)
 
 add_library(smalti_plan STATIC
   plan/builder.cc

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 
@@ -81,6 +82,22 @@ std::optional<FindingKind> FindingKindNamed(std::string_view name) {
   const auto* found = std::ranges::find(kKindNames, name);
   if (found == kKindNames.end()) return std::nullopt;
   return static_cast<FindingKind>(found - kKindNames.begin());
+}
+
+std::optional<LinePattern> LinePattern::Parse(std::string_view text) {
+  const size_t colon = text.rfind(':');
+  if (colon == 0 || colon == std::string_view::npos) return std::nullopt;
+  LinePattern pattern{.file = std::filesystem::path(text.substr(0, colon)).lexically_normal()};
+  if (!absl::SimpleAtoi(std::string(text.substr(colon + 1)), &pattern.line) || pattern.line < 1)
+    return std::nullopt;
+  return pattern;
+}
+
+bool LinePattern::Matches(const SourceLocation& location) const {
+  if (location.line != line) return false;
+  std::error_code error;
+  return location.file == file || location.file.ends_with("/" + file) ||
+         std::filesystem::equivalent(file, location.file, error);
 }
 
 std::optional<std::string> SourceLine(const std::string& file, int line) {

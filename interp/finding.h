@@ -44,6 +44,15 @@ struct SourceLocation {
   bool operator==(const SourceLocation&) const = default;
 };
 
+// FILE:LINE as a user types it. FILE is a whole path, or its last components.
+struct LinePattern {
+  std::string file;
+  int line = 0;
+
+  static std::optional<LinePattern> Parse(std::string_view text);
+  bool Matches(const SourceLocation& location) const;
+};
+
 // A line of the user's, and the part that it plays in a finding.
 struct Label {
   SourceLocation location;
@@ -59,6 +68,7 @@ struct Finding {
   std::vector<Label> labels{};         // The most telling first; the kernel's call site last.
   std::vector<std::string> notes{};    // What a TPU would do, and how often this happened.
   std::string help{};
+  std::string accepted_because{};  // Empty unless the user has accepted it.
 };
 
 // A line of a file, without its line end.

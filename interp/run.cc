@@ -34,7 +34,7 @@ std::string Whereabouts(const Core& core) {
 }
 
 bool RunSplit(Call& call, const Core& main) {
-  if (!main.operands_defined() || main.tracks_nans) return false;
+  if (!main.operands_defined() || main.tracks_nans || !main.breakpoints().empty()) return false;
   // Whatever the user has turned off, these say that a part depended on the steps before it.
   const CheckSet checks =
       (call.options().checks & ~Only({FindingKind::kMemoryLimit})) |
@@ -67,7 +67,11 @@ RunResult Run(const Program& program, std::span<const void* const> operands,
   if (state == Core::State::kInterrupted) result.interrupted_at = Whereabouts(core);
   core.Finish();
   call.Finish();
-  result.findings = core.log().Take();
+  for (Finding& finding : core.log().Take()) {
+    (finding.accepted_because.empty() ? result.findings : result.accepted)
+        .push_back(std::move(finding));
+  }
+  result.breakpoints_found = core.breakpoints().found();
   return result;
 }
 

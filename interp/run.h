@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "dialect/chips.h"
+#include "interp/acceptance.h"
 #include "interp/element_type.h"
 #include "interp/finding.h"
 
@@ -42,6 +43,31 @@ enum class Numerics : uint8_t { kTpu, kExact };
 using CheckSet = std::bitset<static_cast<size_t>(FindingKind::kCount)>;
 CheckSet DefaultChecks();
 
+struct Breakpoint {
+  LinePattern line;
+  std::vector<int64_t> grid_point;  // The leading coordinates at which to stop; empty for all.
+};
+
+// A copy in stored form, with poison for what is undefined. Semaphores are their counts.
+struct RefContents {
+  ArraySpec spec;
+  std::vector<std::byte> data;
+};
+
+// A kernel that has stopped before a line.
+struct Pause {
+  std::string kernel;
+  SourceLocation location;
+  std::vector<int64_t> grid_point;
+  std::vector<RefContents> refs;
+};
+
+// For another thread to watch.
+struct Progress {
+  std::atomic<int64_t> steps_begun = 0;
+  std::atomic<int64_t> steps = 0;
+};
+
 struct RunOptions {
   const Chip* chip = nullptr;  // Required.
   Numerics numerics = Numerics::kTpu;
@@ -52,10 +78,17 @@ struct RunOptions {
   const std::atomic<bool>* interrupt = nullptr;
   // Takes each line that the kernel prints. The default writes to standard output.
   std::function<void(std::string_view)> print{};
+  std::vector<Acceptance> accepted{};
+  std::vector<Breakpoint> breakpoints{};
+  // Required with breakpoints. Returning false interrupts the kernel.
+  std::function<bool(const Pause&)> on_break{};
+  Progress* progress = nullptr;
 };
 
 struct RunResult {
   std::vector<Finding> findings;
+  std::vector<Finding> accepted;
+  std::vector<int> breakpoints_found;  // The indices of those that are in this kernel.
   // Where the kernel was when it was interrupted; empty if it was not.
   std::string interrupted_at;
 };

@@ -29,6 +29,7 @@ Call::Call(const Program& program, std::span<const void* const> operands,
       steps_ = std::numeric_limits<int64_t>::max();
     }
   }
+  if (options.progress != nullptr) options.progress->steps = steps_;
   for (const ArrayPlan& array : program.arrays) arrays_.push_back(Bind(array, operands));
   for (const WindowPlan& window : program.windows) {
     const bool counted = window.output() && !window.by_element;
@@ -56,7 +57,8 @@ std::byte* Call::Bind(const ArrayPlan& array, std::span<const void* const> opera
   return data;
 }
 
-void Call::ForgetVisits() {
+void Call::Restart() {
+  if (options_.progress != nullptr) options_.progress->steps_begun = 0;
   for (auto& blocks : visits_) std::ranges::fill(blocks, 0U);
 }
 

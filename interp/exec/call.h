@@ -32,7 +32,8 @@ class Call {
   // For each block of an output window, 1 + the last step that had it, or 0. Empty for inputs, and
   // for windows indexed by element.
   std::span<std::atomic<uint32_t>> visits(int window) { return visits_[window]; }
-  void ForgetVisits();
+  // Forgets the steps that have run.
+  void Restart();
 
   // Hands over the results that had to be kept in another form.
   void Finish();

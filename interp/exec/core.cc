@@ -39,6 +39,7 @@ Core::Core(Call& call, std::atomic<bool>* abandon)
       refs_(program_.ref_slots),
       arrays_(program_.arrays.size()),
       locals_(program_.locals.size()),
+      breakpoints_(program_, call.options()),
       log_(*this) {
   BindArrays();
   for (const WindowPlan& plan : program_.windows) {
@@ -143,6 +144,8 @@ void Core::RunIndexMaps() {
 
 void Core::BeginStep() {
   step_ = next_step_++;
+  if (Progress* progress = options().progress)
+    progress->steps_begun.fetch_add(1, std::memory_order_relaxed);
   if (speculative() && abandon_->load(std::memory_order_relaxed)) return Halt();
   if (stop_requested()) state_ = State::kInterrupted;
   RunIndexMaps();
@@ -155,7 +158,7 @@ void Core::BeginStep() {
   last_step_ = step_;
   fruitless_polls = 0;
   Notify(&Observer::OnGridStep);
-  resume_at_ = program_.body.data();
+  resume_at_ = breakpoints_.empty() ? program_.body.data() : breakpoints_.code();
 }
 
 void Core::EndSteps() {

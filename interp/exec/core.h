@@ -9,6 +9,7 @@
 #include <memory>
 #include <vector>
 
+#include "interp/exec/breakpoints.h"
 #include "interp/exec/call.h"
 #include "interp/exec/finding_log.h"
 #include "interp/exec/observer.h"
@@ -66,6 +67,7 @@ class Core {
   Buffer& array(int index) { return arrays_[index]; }
   Buffer& local(int index) { return locals_[index]; }
   Origins& origins() { return origins_; }
+  const Breakpoints& breakpoints() const { return breakpoints_; }
   FindingLog& log() { return log_; }
 
   Moment now() const { return {.site = site_, .step = step_}; }
@@ -105,6 +107,9 @@ class Core {
     return Stop(current);
   }
 
+  // Ends the instruction loop. A core that is still running counts as interrupted.
+  const Instruction* Stop(const Instruction* current);
+
   bool tracks_nans = false;
   uint64_t random_state = 0;
   Taint random_taint = 0;
@@ -112,7 +117,6 @@ class Core {
 
  private:
   bool stop_requested() const { return stop_->load(std::memory_order_relaxed); }
-  const Instruction* Stop(const Instruction* current);
   void UnlessOutOfMemory(absl::FunctionRef<void()> work);
   void BindArrays();
   void Execute(const Instruction* instruction);
@@ -144,6 +148,7 @@ class Core {
   bool prefetched_ = false;
   bool operands_defined_ = true;
 
+  Breakpoints breakpoints_;
   Origins origins_;
   FindingLog log_;
   std::vector<std::unique_ptr<Observer>> observers_;

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "interp/acceptance.h"
 #include "interp/exec/core.h"
 #include "interp/exec/wording.h"
 
@@ -22,11 +23,19 @@ Finding* FindingLog::Add(const FindingKey& key, absl::FunctionRef<void(Finding&)
   entry->finding.kind = key.kind;
   entry->finding.kernel = core_.program().signature.name;
   word(entry->finding);
+  if (!core_.speculative()) {
+    // The call site's label is added last, but a comment there counts too.
+    Finding whole = entry->finding;
+    AddCallSite(whole, core_);
+    entry->finding.accepted_because = ReasonToAccept(whole, core_.options().accepted).value_or("");
+    entry->finding.notes = std::move(whole.notes);
+  }
   return &entry->finding;
 }
 
 void FindingLog::AddFatal(const FindingKey& key, absl::FunctionRef<void(Finding&)> word) {
-  if (Add(key, word) != nullptr) core_.Halt();
+  const Finding* added = Add(key, word);
+  if (added != nullptr && added->accepted_because.empty()) core_.Halt();
 }
 
 void FindingLog::Unsupported(std::string_view what) {

@@ -37,7 +37,6 @@ class FindingLog {
   // For what no check can be turned off for. Halts the core.
   void Unsupported(std::string_view what);
 
-  bool empty() const { return entries_.empty(); }
   std::vector<Finding> Take();
 
  private:

@@ -7,8 +7,11 @@
 #include <deque>
 #include <memory>
 #include <optional>
+#include <string>
+#include <utility>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "interp/exec/values.h"
 #include "interp/finding.h"
 #include "interp/memory/buffer.h"
@@ -33,6 +36,15 @@ struct Instruction {
   Slot c = kZeroSlot;
   int32_t jump = 0;  // From this instruction.
   SiteId site = kCallSite;
+};
+
+// The instructions that some ops of the source became, for breakpoints.
+struct Statement {
+  enum class Effect : uint8_t { kNone, kStore, kOther };
+
+  int32_t first_instruction;
+  Effect effect;
+  absl::InlinedVector<SiteId, 2> sites;
 };
 
 struct GridAxis {
@@ -78,12 +90,15 @@ struct Program {
   std::deque<ArrayPlan> arrays;
   std::deque<WindowPlan> windows;
   std::deque<LocalPlan> locals;
+  // The refs that the kernel takes, by name.
+  std::vector<std::pair<std::string, Slot>> declared;
   // Sets of `locals` that are allocated at one time, besides the scratch.
   std::vector<std::vector<int>> scoped_sets;
   std::optional<int64_t> vmem_limit_bytes;
 
   std::vector<Instruction> index_maps;
   std::vector<Instruction> body;
+  std::vector<Statement> statements;    // Of the body, in order.
   std::vector<ScalarValue> scalars{1};  // With the constants in place.
   int block_slots = 0;
   int ref_slots = 0;

@@ -74,7 +74,7 @@ bool TryRunSplit(Call& call, absl::FunctionRef<void(Core&)> add_checks) {
   });
   if (!abandon) return true;
   program.splitting_failed = true;
-  call.ForgetVisits();
+  call.Restart();
   return false;
 }
 

@@ -134,6 +134,20 @@ void EmitOp(Builder& builder, mlir::Operation* op) {
                "Smalti cannot run " + op->getName().getStringRef().str());
 }
 
+Statement StatementOf(Builder& builder, const Unit& unit) {
+  Statement statement{
+      .first_instruction = builder.here(), .effect = Statement::Effect::kNone, .sites = {}};
+  for (mlir::Operation* op : unit.chain) statement.sites.push_back(builder.SiteOf(op->getLoc()));
+  if (unit.op == nullptr) return statement;
+  statement.sites.push_back(builder.SiteOf(unit.op->getLoc()));
+  if (mlir::isa<StoreOp>(unit.op)) {
+    statement.effect = Statement::Effect::kStore;
+  } else if (unit.op->getNumResults() == 0 || unit.op->getNumRegions() > 0) {
+    statement.effect = Statement::Effect::kOther;
+  }
+  return statement;
+}
+
 // Semaphores go first, so that a DMA that is never waited for is reported once, as that.
 void FreeScoped(Builder& builder, size_t kept) {
   Program& program = builder.program();
@@ -154,10 +168,12 @@ void FreeScoped(Builder& builder, size_t kept) {
 
 void EmitBlock(Builder& builder, mlir::Block& block, llvm::ArrayRef<Slot> results) {
   const size_t outer_scoped = builder.scoped.size();
+  std::vector<Statement>& statements = builder.program().statements;
   const Schedule schedule(block);
   for (const Unit& unit : schedule.units()) {
     if (builder.failure()) break;
     builder.At(unit.chain.empty() ? unit.op : unit.chain[0]);
+    statements.push_back(StatementOf(builder, unit));
     if (!unit.chain.empty()) {
       EmitChain(builder, schedule, unit);
     } else if (unit.op->hasTrait<mlir::OpTrait::IsTerminator>()) {
@@ -165,6 +181,8 @@ void EmitBlock(Builder& builder, mlir::Block& block, llvm::ArrayRef<Slot> result
     } else {
       EmitOp(builder, unit.op);
     }
+    // One without instructions has nowhere to stop, though it may still part two that have.
+    if (statements.back().first_instruction == builder.here()) statements.back().sites.clear();
     ReleaseTemporaries(builder);
     for (const mlir::Value value : unit.last_used) builder.Release(value);
   }

@@ -226,8 +226,11 @@ void PlanDeclarations(Builder& builder, KernelOp kernel) {
       builder.Bind(
           ref, *program.locals[PlanLocal(builder, ref, declaration.getName(), Role::kScratch)].ref);
     }
+    if (!declaration.getName().empty())
+      program.declared.emplace_back(declaration.getName(), builder.Use(ref));
   }
   builder.Emit({.run = ops::End});
+  program.statements.clear();  // Index maps have no breakpoints.
 }
 
 }  // namespace smalti::interp
