@@ -113,7 +113,7 @@ bool isHarmless(Operation* op) {
 }
 
 // Looks only at ops directly in the loop, so nothing leaves an scf.if.
-bool hoistInvariants(Operation* loop) {
+bool hoistInvariants(Operation* loop, bool hoistVectors) {
   auto counted = dyn_cast<scf::ForOp>(loop);
   const bool surelyRuns = counted && runs(counted) == true;
   auto isOutside = [&](Value value) { return value.getParentBlock()->getParentOp() != loop; };
@@ -121,7 +121,8 @@ bool hoistInvariants(Operation* loop) {
   for (Region& region : loop->getRegions()) {
     for (Operation& op : llvm::make_early_inc_range(region.front())) {
       if (isComputation(&op) && llvm::all_of(op.getOperands(), isOutside) &&
-          !isa<AssumeMultipleOp>(op) && (surelyRuns || isHarmless(&op))) {
+          !isa<AssumeMultipleOp>(op) && (surelyRuns || isHarmless(&op)) &&
+          (hoistVectors || !isa<VectorType>(op.getResult(0).getType()))) {
         op.moveBefore(loop);
         changed = true;
       }
@@ -185,12 +186,12 @@ void tidy(KernelOp kernel) {
   gatherConstants(kernel);
 }
 
-void optimize(KernelOp kernel) {
+void optimize(KernelOp kernel, bool hoistVectors) {
   Simplifier().simplify(*kernel.getBody());
   tidy(kernel);
   bool hoisted = false;
   kernel->walk([&](Operation* op) {
-    if (isa<scf::ForOp, scf::WhileOp>(op)) hoisted |= hoistInvariants(op);
+    if (isa<scf::ForOp, scf::WhileOp>(op)) hoisted |= hoistInvariants(op, hoistVectors);
   });
   if (!hoisted) return;
   Simplifier().simplify(*kernel.getBody());

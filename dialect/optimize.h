@@ -8,7 +8,8 @@ namespace smalti {
 
 // Folds, merges common subexpressions, hoists loop invariants, then does `tidy`. It changes no
 // result and no finding: floats are never folded, and loads, stores and DMAs never merge or move.
-void optimize(KernelOp kernel);
+// A vector that is hoisted stays live through the loop, which on a TPU costs VMEM.
+void optimize(KernelOp kernel, bool hoistVectors = true);
 
 // Erases dead code, unused loads included, and gathers one copy of each constant at the top of the
 // kernel.

@@ -104,9 +104,9 @@ const char* unmetNeed(Operation* op) {
           [&](auto inexact) { return need(!inexact.getIsExact(), "no `exact` flag"); })
       .Case([&](arith::TruncFOp cast) { return need(!cast.getRoundingmode(), "no rounding mode"); })
       .Case([&](arith::CmpFOp compare) {
-        return need(compare.getPredicate() != arith::CmpFPredicate::AlwaysFalse &&
-                        compare.getPredicate() != arith::CmpFPredicate::AlwaysTrue,
-                    "a predicate that compares");
+        using enum arith::CmpFPredicate;
+        return need(llvm::is_contained({OEQ, ONE, UNE, OLT, OLE, OGT, OGE}, compare.getPredicate()),
+                    "oeq, one, une, olt, ole, ogt or oge");
       })
       .Case([&](vector::ExtractOp extract) {
         return need(llvm::all_of(extract.getStaticPosition(), [](int64_t i) { return i >= 0; }) &&

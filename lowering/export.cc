@@ -154,7 +154,7 @@ std::variant<MosaicKernel, SourceError> exportMosaic(std::string_view source, st
   FirstError error(kernel.getContext());
   // The passes may find that the only op that names a device cannot run.
   kernel.setHasCommunication(kernel.communicates());
-  if (options.optimize) optimize(kernel);
+  if (options.optimize) optimize(kernel, /*hoistVectors=*/false);
   const OwningOpRef<ModuleOp> module = mosaic::KernelExporter(kernel, options.version).run();
   std::string bytecode;
   llvm::raw_string_ostream stream(bytecode);

@@ -208,3 +208,26 @@ smalti.kernel @kept(%i: arbitrary 4) {
     scf.yield
   }
 }
+
+// -----
+
+// Export leaves a vector in its loop.
+// RUN: smalti-opt --split-input-file --smalti-optimize --export-mosaic %s \
+// RUN:   | FileCheck %s --check-prefix=EXPORT
+// CHECK-LABEL: @invariant_vector
+// CHECK:      smalti.iota
+// CHECK-NEXT: scf.for
+// EXPORT-LABEL: "name":"invariant_vector"
+// EXPORT:       scf.for
+// EXPORT:       iota
+!ref = !smalti.ref<8x128xi32, vmem>
+smalti.kernel @invariant_vector() {
+  %r = smalti.scratch : !ref
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c8 = arith.constant 8 : i32
+  scf.for %n = %c0 to %c8 step %c1 : i32 {
+    %x = smalti.iota axis 1 : vector<1x128xi32>
+    smalti.store %x, %r[%n, %c0] : vector<1x128xi32> -> !ref
+  }
+}
