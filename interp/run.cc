@@ -45,6 +45,11 @@ bool RunSplit(Call& call, const Core& main) {
 Core::State RunGrid(Call& call, Core& core) {
   core.Start(0, call.steps());
   if (call.steps() > kMostSteps) core.log().Unsupported("a grid of more than 2^40 steps");
+  // Its waits could pass for deadlocks, so it must not even start.
+  if (const auto site = call.program().first_remote_op; site && call.options().has_peers) {
+    core.set_site(*site);
+    core.log().Unsupported("a DMA or signal to another device");
+  }
   if (!core.halted() && RunSplit(call, core)) core.SkipSteps();
   return core.Resume();
 }

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -74,6 +75,9 @@ struct RunOptions {
   CheckSet checks = DefaultChecks();
   int threads = 1;
   int32_t device_id = 0;
+  bool has_peers = false;  // Other devices run the same computation.
+  // The VMEM of a kernel that sets no limit of its own, if the program has changed the chip's.
+  std::optional<int64_t> scoped_vmem_bytes{};
   // The kernel stops soon after this turns true.
   const std::atomic<bool>* interrupt = nullptr;
   // Takes each line that the kernel prints. The default writes to standard output.

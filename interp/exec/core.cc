@@ -34,6 +34,7 @@ Core::Core(Call& call, std::atomic<bool>* abandon)
       program_(call.program()),
       abandon_(abandon),
       stop_(call.options().interrupt != nullptr ? call.options().interrupt : &kNever),
+      abandoned_(abandon != nullptr ? abandon : &kNever),
       scalars_(program_.scalars),
       blocks_(program_.block_slots),
       refs_(program_.ref_slots),
@@ -146,7 +147,6 @@ void Core::BeginStep() {
   step_ = next_step_++;
   if (Progress* progress = options().progress)
     progress->steps_begun.fetch_add(1, std::memory_order_relaxed);
-  if (speculative() && abandon_->load(std::memory_order_relaxed)) return Halt();
   if (stop_requested()) state_ = State::kInterrupted;
   RunIndexMaps();
   Advance(position_, grid());

@@ -116,7 +116,9 @@ class Core {
   int64_t fruitless_polls = 0;  // Reads of semaphores in this step since one last changed.
 
  private:
-  bool stop_requested() const { return stop_->load(std::memory_order_relaxed); }
+  bool stop_requested() const {
+    return stop_->load(std::memory_order_relaxed) || abandoned_->load(std::memory_order_relaxed);
+  }
   void UnlessOutOfMemory(absl::FunctionRef<void()> work);
   void BindArrays();
   void Execute(const Instruction* instruction);
@@ -127,7 +129,9 @@ class Core {
   Call& call_;
   const Program& program_;
   std::atomic<bool>* abandon_;
+  // Never null, so that testing them takes no branch.
   const std::atomic<bool>* stop_;
+  const std::atomic<bool>* abandoned_;
 
   State state_ = State::kDone;
   SiteId site_ = kCallSite;

@@ -95,6 +95,7 @@ struct Program {
   // Sets of `locals` that are allocated at one time, besides the scratch.
   std::vector<std::vector<int>> scoped_sets;
   std::optional<int64_t> vmem_limit_bytes;
+  std::optional<SiteId> first_remote_op;  // A DMA or signal that names a device.
 
   std::vector<Instruction> index_maps;
   std::vector<Instruction> body;

@@ -20,7 +20,9 @@ Window::Window(Core& core, const WindowPlan& plan, Buffer& array,
   whole_array_.SetWhole(array);
   buffer_.spec = &plan.spec;
   buffer_.size = Product(plan.spec.shape);
-  if (plan.output()) unwritten_ = core.origins().TaintFor(OriginKind::kUnwritten, plan.spec);
+  if (!plan.output()) return;
+  unwritten_ = core.origins().TaintFor(OriginKind::kUnwritten, plan.spec);
+  unvisited_ = core.origins().TaintFor(OriginKind::kUnwritten, *array.spec);
 }
 
 void Window::Follow() {
@@ -112,6 +114,11 @@ void Window::Enter() {
   const bool fetched = !plan_.output() || (returning && plan_.refetched);
   if (!fetched || block_.place.region.empty()) return;
   core_.Announce(block_.place, AccessKind::kFetch, false);
+  if (plan_.copies > 1 && array_.written_back_at == core_.now().step) {
+    if (const auto overlap = FindOverlap(block_.place.region, array_.written_back)) {
+      core_.Notify(&Observer::OnStaleFetch, plan_, *overlap);
+    }
+  }
   if (!borrowed_) Copy(OwnPart(), block_.place);
 }
 
@@ -123,6 +130,10 @@ void Window::Leave() {
   }
   if (buffer_.watchers > 0) core_.Announce(WholePlace(buffer_), AccessKind::kWriteBack, false);
   core_.Announce(block_.place, AccessKind::kWriteBack, true);
+  if (aliased_) {
+    array_.written_back = block_.place.region;
+    array_.written_back_at = core_.now().step;
+  }
   if (borrowed_ && buffer_.shadow.AllDefined()) return;
   if (Copy(block_.place, OwnPart())) return;
   if (buffer_.last_undefined_write.happened()) {
@@ -137,7 +148,7 @@ void Window::TaintUnvisitedBlocks() {
   for (int64_t block = 0; block < std::ssize(visits_); ++block) {
     if (visits_[block].load(std::memory_order_relaxed) != 0) continue;
     const Dims start = StartOf(IndexAt(block, block_counts_));
-    SetTaint(whole_array_.Locate(start, plan_.spec.shape, {}).place, unwritten_);
+    SetTaint(whole_array_.Locate(start, plan_.spec.shape, {}).place, unvisited_);
   }
 }
 

@@ -46,6 +46,8 @@ class Window {
   Dims block_counts_;
   Ref whole_array_;
   Taint unwritten_ = 0;
+  // Its own origin, so that a finding about it says nothing of what the steps have read.
+  Taint unvisited_ = 0;
   Buffer buffer_;
 
   bool open_ = false;

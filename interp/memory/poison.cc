@@ -30,8 +30,9 @@ bool TaintPoison(Buffer& buffer, Taint taint) {
   if (!poison_exists || !PoisonIsReserved(type)) return false;
   const int bytes = StoredBytes(type);
   const uint32_t poison = PoisonBits(type);
-  // Among millions of random integers one may match by chance; two neighbours will not.
-  const int64_t least_run = !IsFloat(type) && buffer.size > 4096 ? 2 : 1;
+  // Among random bits, or every value of a type, one element may match; two neighbours will not.
+  const int64_t trusted_alone = BitsOf(type) == 16 ? 1 : 4096;
+  const int64_t least_run = type == ElementType::kF32 || buffer.size <= trusted_alone ? 1 : 2;
   for (int64_t begin = 0, end = 0; begin < buffer.size; begin = end) {
     begin += FindPattern(bytes, buffer.data + begin * bytes, buffer.size - begin, poison);
     end = begin;

@@ -97,6 +97,15 @@ SiteId IndexSite(Builder& builder, WindowOpInterface op) {
   return framesOf(op.getLoc()).empty() ? kCallSite : builder.SiteOf(op.getLoc());
 }
 
+// The TPU compiler keeps one copy of a window whose map uses no axis with several points.
+bool CanMove(const Program& program, WindowOpInterface op) {
+  return llvm::any_of(op->getBlock()->getArguments(), [&](mlir::BlockArgument position) {
+    return program.grid[position.getArgNumber()].size != 1 &&
+           llvm::any_of(position.getUsers(),
+                        [&](mlir::Operation* user) { return op->isAncestor(user); });
+  });
+}
+
 WindowPlan& AddWindow(Builder& builder, mlir::Value ref, BufferSpec spec, int array) {
   WindowPlan& window = builder.program().windows.emplace_back();
   window.index.assign(spec.shape.size(), kZeroSlot);
@@ -117,7 +126,8 @@ void PlanWindow(Builder& builder, WindowOpInterface op, BufferSpec spec, int arr
   window.high_padding = padding(op.getPadHigh());
   window.refetched = op.getRevisitAny();
   if (op.getIndexMap().empty()) return;
-  window.copies = static_cast<int>(op.getBuffers().value_or(2));
+  window.copies =
+      CanMove(builder.program(), op) ? static_cast<int>(op.getBuffers().value_or(2)) : 1;
   window.index_site = IndexSite(builder, op);
   for (Slot& slot : window.index) slot = builder.NewScalar();
   EmitBlock(builder, op.getIndexMap().front(), window.index);

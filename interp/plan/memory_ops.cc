@@ -122,6 +122,14 @@ void Emit(Builder& builder, StoreOp op) {
 
 template <typename Op>
 ops::Peer PeerOf(Builder& builder, Op op) {
+  auto kernel = op->template getParentOfType<KernelOp>();
+  for (const auto [axis, size] : llvm::enumerate(kernel.getGrid())) {
+    if (op.getCore() && size > 1 && kernel.getAxisSemantics(axis) == AxisSemantics::CoreParallel) {
+      builder.Fail(FindingKind::kUnsupported, "Smalti cannot run a DMA or signal to another core");
+    }
+  }
+  std::optional<SiteId>& first_remote_op = builder.program().first_remote_op;
+  if (op.getDevice() && !first_remote_op) first_remote_op = builder.site();
   return {.device = builder.UseIfAny(op.getDevice()), .core = builder.UseIfAny(op.getCore())};
 }
 
