@@ -37,7 +37,7 @@ class KernelExporter {
  private:
   // The grid position, then the refs.
   template <typename Declarations>
-  SmallVector<Value> argumentsWith(Declarations declarations) {
+  SmallVector<Value> argumentsWith(const Declarations& declarations) {
     SmallVector<Value> arguments(kernel.getBody()->getArguments());
     for (auto declaration : declarations) arguments.push_back(declaration.getRef());
     return arguments;
