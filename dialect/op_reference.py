@@ -41,7 +41,7 @@ smalti.kernel @example(%i: arbitrary 4) {
 
 UPSTREAM_LIMITS = """
 They take no `fastmath`, `overflow` or `exact` flags and no rounding mode. An `arith.cmpf` is
-`oeq`, `one`, `une`, `olt`, `ole`, `ogt` or `oge`. An `scf.for` counts in `i32`, and
+`oeq`, `une`, `olt`, `ole`, `ogt` or `oge`. An `scf.for` counts in `i32`, and
 `{smalti.unroll = 4}` after its body asks the TPU compiler to unroll it. A `vector.extract` has a
 constant position. A `vector.extract_strided_slice` has an offset for each axis. A
 `vector.multi_reduction` is `add`, `maximumf`, `minimumf`, `maxsi` or `minsi`."""

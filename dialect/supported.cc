@@ -105,8 +105,8 @@ const char* unmetNeed(Operation* op) {
       .Case([&](arith::TruncFOp cast) { return need(!cast.getRoundingmode(), "no rounding mode"); })
       .Case([&](arith::CmpFOp compare) {
         using enum arith::CmpFPredicate;
-        return need(llvm::is_contained({OEQ, ONE, UNE, OLT, OLE, OGT, OGE}, compare.getPredicate()),
-                    "oeq, one, une, olt, ole, ogt or oge");
+        return need(llvm::is_contained({OEQ, UNE, OLT, OLE, OGT, OGE}, compare.getPredicate()),
+                    "oeq, une, olt, ole, ogt or oge");
       })
       .Case([&](vector::ExtractOp extract) {
         return need(llvm::all_of(extract.getStaticPosition(), [](int64_t i) { return i >= 0; }) &&

@@ -144,8 +144,9 @@ class KernelImporter {
                               << " results";
     }
     for (const CallArray& bound : ArrayRef(call.operands).take_front(dynamicBounds)) {
-      if (!bound.shape.empty() || bound.elementType != "i32") {
-        return emitError(callSite) << "a dynamic grid size must be an i32 scalar";
+      if (llvm::any_of(bound.shape, [](int64_t size) { return size != 1; }) ||
+          bound.elementType != "i32") {
+        return emitError(callSite) << "a dynamic grid size must be a single i32";
       }
     }
     llvm::SmallDenseSet<int64_t> aliased;

@@ -56,6 +56,17 @@ LogicalResult importConstant(Incoming& in) {
   return importUpstream(in);
 }
 
+// Older JAX writes != as `one`, which its TPU tests show to be true of a NaN.
+LogicalResult importCompare(Incoming& in) {
+  auto predicate = [&](arith::CmpFPredicate value) {
+    return in.builder.getI64IntegerAttr(static_cast<int64_t>(value));
+  };
+  if (in.attributes.get("predicate") == predicate(arith::CmpFPredicate::ONE)) {
+    in.attributes.set("predicate", predicate(arith::CmpFPredicate::UNE));
+  }
+  return importUpstream(in);
+}
+
 LogicalResult importIndexCast(Incoming& in) {
   if (!hasArity(in, 1, 1)) return in.malformed();
   if (in.operands[0].getType() == in.resultTypes[0]) {
@@ -291,6 +302,7 @@ LogicalResult importLogBuffer(Incoming& in) {
 }
 
 constexpr std::pair<StringLiteral, ImportRule> kRules[] = {
+    {"arith.cmpf", importCompare},
     {"arith.constant", importConstant},
     {"arith.index_cast", importIndexCast},
     {"arith.xori", importXor},

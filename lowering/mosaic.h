@@ -18,7 +18,8 @@ inline constexpr int kOldestImportVersion = 8;
 inline constexpr int kVersionWithTransposeHint = 13;
 inline constexpr int kVersionWithSubcores = 14;
 inline constexpr int kVersionWithKeptArgAxis = 20;
-// JAX used `wait_dma2`, and neither `logistic` nor `log2`, while it wrote versions up to this one.
+// JAX used `wait_dma2`, and none of `logistic`, `log2` and `cmpf une`, while it wrote versions up
+// to this one.
 inline constexpr int kLastVersionOfOlderOps = 15;
 
 // Lets the context hold serialised Mosaic: its ops unregistered, its attributes and types as text.

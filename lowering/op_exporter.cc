@@ -6,6 +6,7 @@
 #include "lowering/locations.h"
 #include "lowering/mosaic.h"
 #include "lowering/twins.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 
@@ -40,6 +41,7 @@ void OpExporter::exportOp(Operation* op) {
                               [&](auto typed) { return convert(typed); })
                           .Default([&](Operation* other) {
                             const StringRef name = other->getName().getStringRef();
+                            if (name == "arith.cmpf") return convertCompare(other);
                             if (name == "math.isfinite") return convertIsFinite(other);
                             return name == "math.log2" ? convertLog2(other) : convertPlain(other);
                           });
@@ -166,6 +168,17 @@ Operation* OpExporter::convertIsFinite(Operation* op) {
   const Type mask = op->getResult(0).getType();
   const Value weird = emitLike(op, "tpu.weird", {})->getResult(0);
   return emit("arith.xori", {weird, constant(builder.getOneAttr(mask))}, mask);
+}
+
+// Older compilers know != only as `one`, and take that to be true of a NaN.
+Operation* OpExporter::convertCompare(Operation* op) {
+  Operation* theirs = convertPlain(op);
+  if (version <= kLastVersionOfOlderOps &&
+      cast<arith::CmpFOp>(op).getPredicate() == arith::CmpFPredicate::UNE) {
+    theirs->setAttr("predicate",
+                    builder.getI64IntegerAttr(static_cast<int64_t>(arith::CmpFPredicate::ONE)));
+  }
+  return theirs;
 }
 
 Operation* OpExporter::convertLog2(Operation* op) {

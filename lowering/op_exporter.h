@@ -40,6 +40,7 @@ class OpExporter {
   // Each gives the op whose results stand for its argument's.
   mlir::Operation* convertPlain(mlir::Operation* op);
   mlir::Operation* convertIsFinite(mlir::Operation* op);
+  mlir::Operation* convertCompare(mlir::Operation* op);
   mlir::Operation* convertLog2(mlir::Operation* op);
   mlir::Operation* convertOldWait(DmaWaitOp op);
   template <typename Op>

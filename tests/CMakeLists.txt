@@ -1,6 +1,7 @@
 add_subdirectory(interp)
 add_subdirectory(dialect)
 add_subdirectory(lowering)
+add_subdirectory(tools)
 
 # Without lit the test fails, rather than going missing.
 get_filename_component(python_directory "${Python_EXECUTABLE}" DIRECTORY)

@@ -124,20 +124,13 @@ class Speller {
     return Compare(kLeU, is == uge);
   }
 
-  Id Spell(arith::CmpFPredicate is) {
+  Id Spell(arith::CmpFOp op) {
     using enum arith::CmpFPredicate;
-    if (is == OEQ || is == ONE) return Compare(is == OEQ ? kEqF : kNeF, false);
+    const arith::CmpFPredicate is = op.getPredicate();
     if (is == OLT || is == OGT) return Compare(kLtF, is == OGT);
     if (is == OLE || is == OGE) return Compare(kLeF, is == OGE);
-    if (is == ORD) return Compare(kOrderedF, false);
-    const arith::CmpFPredicate opposite = is == UEQ   ? ONE
-                                          : is == UNE ? OEQ
-                                          : is == ULT ? OGE
-                                          : is == ULE ? OGT
-                                          : is == UGT ? OLE
-                                          : is == UGE ? OLT
-                                                      : ORD;
-    return With(kXor, Spell(opposite), ~Lane{0});
+    const Id equal = Compare(kEqF, false);
+    return is == OEQ ? equal : With(kXor, equal, ~Lane{0});
   }
 
   Id Spell(arith::FPToSIOp) {
@@ -243,9 +236,9 @@ Ids WriteElementwise(mlir::Operation* op, llvm::ArrayRef<Id> operands, LaneWrite
   }
   if (IsCountLeadingZeros(op)) return {speller.CountLeadingZeros()};
   return llvm::TypeSwitch<mlir::Operation*, Ids>(op)
-      .Case<arith::CmpIOp, arith::FPToSIOp, arith::FPToUIOp, ReducePrecisionOp, PackOp, UnpackOp>(
-          [&](auto typed) { return Ids{speller.Spell(typed)}; })
-      .Case([&](arith::CmpFOp compare) { return Ids{speller.Spell(compare.getPredicate())}; })
+      .Case<arith::CmpIOp, arith::CmpFOp, arith::FPToSIOp, arith::FPToUIOp, ReducePrecisionOp,
+            PackOp, UnpackOp>([&](auto typed) { return Ids{speller.Spell(typed)}; })
+
       .Case([&](arith::MulSIExtendedOp) { return speller.MultiplyExtended(true); })
       .Case([&](arith::MulUIExtendedOp) { return speller.MultiplyExtended(false); })
       .Default([&](mlir::Operation*) { return Ids{speller.Bitcast()}; });

@@ -91,7 +91,7 @@ smalti.kernel @rounding(%i: arbitrary 4) {
 
 smalti.kernel @unordered(%i: arbitrary 4) {
   %f = arith.constant 0.0 : f32
-  // expected-error @below {{is supported only with oeq, one, une, olt, ole, ogt or oge (C3)}}
+  // expected-error @below {{is supported only with oeq, une, olt, ole, ogt or oge (C3)}}
   %r = arith.cmpf ult, %f, %f : f32
 }
 

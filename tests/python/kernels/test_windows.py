@@ -49,7 +49,8 @@ def test_a_dynamic_grid(steps):
         )(x)
 
     x = ramp(32, 128)
-    assert_same(call(steps, x), np.concatenate([x[: 8 * steps] + steps, x[8 * steps :]]))
+    want = np.concatenate([x[: 8 * steps] + steps, x[8 * steps :]])
+    assert_same([call(steps, x), call(ints(steps), x)], [want, want])
 
 
 def test_element_indexing_with_padding():
