@@ -12,6 +12,7 @@
 #include <cstdlib>
 
 #include "dialect/chips.h"
+#include "lowering/export.h"
 #include "lowering/import.h"
 #include "python/native/activity.h"
 #include "python/native/handlers.h"
@@ -91,6 +92,13 @@ std::variant<std::string, Finding> Import(std::string_view mosaic, const CustomC
   return finding;
 }
 
+std::variant<CustomCall, SourceError> Export(std::string_view source, std::string_view name,
+                                             int version, bool optimize) {
+  auto exported = exportMosaic(source, name, {.version = version, .optimize = optimize});
+  if (auto* error = std::get_if<SourceError>(&exported)) return std::move(*error);
+  return std::move(std::get<MosaicKernel>(exported).call);
+}
+
 std::optional<Finding> Plan(std::string_view digest, std::string_view source,
                             std::string_view name) {
   Planned planned = PlanCached(digest, source, name);
@@ -113,12 +121,20 @@ void BindChips(nb::module_& m) {
       .def_ro("generation", &Chip::generation)
       .def_ro("cores_per_chip", &Chip::coresPerChip)
       .def_ro("cores_per_device", &Chip::coresPerDevice)
-      .def_ro("hbm_bytes", &Chip::hbmBytes);
+      .def_ro("hbm_bytes", &Chip::hbmBytes)
+      .def_ro("default_scoped_vmem_bytes", &Chip::defaultScopedVmemBytes);
   m.def("chips", [] { return std::vector<Chip>(allChips().begin(), allChips().end()); });
 }
 
 void BindFindings(nb::module_& m) {
-  nb::class_<SourceFrame>(m, "Frame").def(nb::init<std::string, int, int, int, int>());
+  nb::class_<SourceFrame>(m, "Frame")
+      .def(nb::init<std::string, int, int, int, int>())
+      .def_prop_ro("file", [](const SourceFrame& frame) { return Text(frame.file); })
+      .def_ro("line", &SourceFrame::line)
+      .def_ro("column", &SourceFrame::column);
+  nb::class_<SourceError>(m, "SourceError")
+      .def_prop_ro("message", [](const SourceError& error) { return Text(error.message); })
+      .def_ro("frames", &SourceError::frames, nb::rv_policy::copy);
   nb::class_<Label>(m, "Label")
       .def("__init__", [](Label* self, const SourceFrame& frame,
                           std::string text) { new (self) Label(LabelAt(frame, std::move(text))); })
@@ -172,7 +188,11 @@ void BindKernels(nb::module_& m) {
       .value("DATAFLOW_SIDE_EFFECTING", SideEffects::kDataflow)
       .value("SIDE_EFFECTING", SideEffects::kAlways);
   nb::class_<CallArray>(m, "CallArray")
-      .def(nb::init<std::vector<int64_t>, std::string, std::string>());
+      .def(nb::init<std::vector<int64_t>, std::string, std::string>())
+      .def_ro("shape", &CallArray::shape)
+      .def_ro("element_type", &CallArray::elementType)
+      .def_ro("memory_space", &CallArray::memorySpace)
+      .def_prop_ro("name", [](const CallArray& array) { return Text(array.name); });
   nb::class_<CustomCall>(m, "CustomCall")
       .def(nb::init<>())
       .def_rw("kernel_name", &CustomCall::kernelName)
@@ -184,6 +204,9 @@ void BindKernels(nb::module_& m) {
       .def_rw("aliases", &CustomCall::aliases)
       .def_rw("call_site", &CustomCall::callSite);
   m.def("import_mosaic", Import, WithoutGil());
+  m.def("export_mosaic", Export, WithoutGil());
+  m.def("describe_kernel", describeKernel, WithoutGil());
+  m.attr("NEWEST_MOSAIC_VERSION") = kNewestMosaicVersion;
   m.def("plan", Plan, WithoutGil());
   m.def("kernel_handler", [] { return nb::capsule(KernelHandler()); });
   m.def("dot_handler", [] { return nb::capsule(DotHandler()); });

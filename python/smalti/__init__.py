@@ -1,6 +1,6 @@
 """Runs and checks Pallas TPU kernels on a CPU."""
 
-from smalti._api import enable, findings, options
+from smalti._api import enable, findings, load, options
 from smalti._report import Finding, Location
 
-__all__ = ["Finding", "Location", "enable", "findings", "options"]
+__all__ = ["Finding", "Location", "enable", "findings", "load", "options"]

@@ -2,9 +2,11 @@
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from smalti import _options, _session
+from smalti._mlir_file import MlirKernel
 from smalti._report import Finding, Report
 
 
@@ -60,6 +62,28 @@ def options(
         keep_interpret=keep_interpret,
         dump=dump,
     )
+
+
+def load(path_or_text: str | os.PathLike[str]) -> Callable[..., Any]:
+    """Makes a kernel of the dialect a jitted JAX function: interpreted on a CPU, Mosaic on a TPU.
+
+    A string is the kernel's text if it has a line break, or has a brace and does not end in .mlir.
+    Raises OSError if the file cannot be read, and ValueError for a mistake in the kernel.
+    """
+    if not isinstance(path_or_text, str | os.PathLike):
+        raise TypeError(f"load takes a path or a kernel's text, not {type(path_or_text).__name__}")
+    if isinstance(path_or_text, str) and _is_text(path_or_text):
+        kernel = MlirKernel.parse(path_or_text, "<string>")
+    else:
+        kernel = MlirKernel.read(path_or_text)
+    from smalti import _load
+
+    _session.expect_loaded_kernel()
+    return _load.as_function(kernel)
+
+
+def _is_text(string: str) -> bool:
+    return not string or "\n" in string or ("{" in string and not string.endswith(".mlir"))
 
 
 def findings() -> list[Finding]:

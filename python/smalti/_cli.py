@@ -2,60 +2,119 @@
 
 import argparse
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from smalti import _options, _program, _session
 
+_FLAGS: Mapping[str, Mapping[str, dict[str, Any]]] = {
+    "run": _options.FLAGS,
+    "compile": _options.FLAGS
+    | {"tpu": {"metavar": "CHIPS", "help": "one or more, such as v5e,v6e,7x (default: v6e)"}}
+    | _options.COMPILE_FLAGS,
+}
 
-def _parsers() -> tuple[argparse.ArgumentParser, argparse.ArgumentParser]:
-    parser = argparse.ArgumentParser(
-        prog="smalti", description="Runs and checks Pallas TPU kernels on a CPU."
-    )
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    run = commands.add_parser(
-        "run",
-        help="run a program, unedited, on emulated TPUs",
-        usage="%(prog)s [options] (script.py | -m module) [args...]",
-        description="Runs a program, unedited, on emulated TPUs.",
+
+def _add_command(commands: Any, name: str, purpose: str, forms: str) -> argparse.ArgumentParser:
+    command: argparse.ArgumentParser = commands.add_parser(
+        name,
+        help=purpose,
+        usage=f"%(prog)s [options] {forms}",
+        description=f"{purpose[0].upper()}{purpose[1:]}.",
         allow_abbrev=False,  # An abbreviation could clash with a later option.
     )
-    for name, keywords in _options.FLAGS.items():
-        run.add_argument(_options.flag_of(name), **keywords)
-    run.add_argument(
+    for option, keywords in _FLAGS[name].items():
+        command.add_argument(_options.flag_of(option), **keywords)
+    command.add_argument(
         "--schedules",
         metavar="K",
         type=int,
         default=1,
         help="run the program with K seeds, and merge the findings (default: 1)",
     )
-    run.add_argument("-m", dest="is_module", action="store_true", help="the program is a module")
-    run.add_argument("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-    return parser, run
+    command.add_argument(
+        "-m", dest="is_module", action="store_true", help="the program is a module"
+    )
+    command.add_argument("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    command.set_defaults(parser=command, no_table=False)
+    return command
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="smalti", description="Runs and checks Pallas TPU kernels on a CPU."
+    )
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    forms = "(script.py | -m module) [args...]"
+    _add_command(commands, "run", "run a program, unedited, on emulated TPUs", forms)
+    _add_command(
+        commands,
+        "compile",
+        "run a program, and ask the real TPU compiler about each kernel",
+        f"{forms} | kernel.mlir...",
+    ).add_argument("--no-table", action="store_true", help=argparse.SUPPRESS)  # For _runs.
+    return parser
+
+
+def _options_by_chip(command: str, given: dict[str, Any]) -> dict[Any, _options.Options]:
+    """By each value for --tpu. Raises ValueError."""
+    if command == "run":
+        return {given["tpu"]: _options.Options().updated(**given)}
+    from smalti import _compiler
+
+    chips: dict[Any, _options.Options] = {}
+    for tpu in [None] if given["tpu"] is None else given["tpu"].split(","):
+        options = _options.Options().updated(**given | {"tpu": tpu}, compile=True)
+        _compiler.check_available(options.chip.name)
+        if options not in chips.values():
+            chips[tpu] = options
+    return chips
+
+
+def _kernel_files(args: argparse.Namespace, words: list[str]) -> list[str]:
+    if args.is_module or not words[0].lower().endswith(".mlir"):
+        return []
+    if args.command == "run":
+        args.parser.error("a .mlir kernel needs operands: use smalti.load, or smalti-interp")
+    if others := [word for word in words if not word.lower().endswith(".mlir")]:
+        args.parser.error(f"{others[0]!r} is not a .mlir file; options go before the files")
+    return words
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser, run = _parsers()
-    args = parser.parse_args(argv)
+    args = _parser().parse_args(argv)
     words = args.program[1:] if args.program[:1] == ["--"] else args.program
     if not words:
-        run.error("give a script, or -m and a module")
-    if not args.is_module and not os.access(words[0], os.R_OK):
-        run.error(f"cannot open {words[0]!r}")
+        args.parser.error("give a script, or -m and a module")
+    files = _kernel_files(args, words)
+    for file in [] if args.is_module else files or words[:1]:
+        if not os.access(file, os.R_OK):
+            args.parser.error(f"cannot open {file!r}")
     if args.schedules < 1:
-        run.error(f"schedules must be at least 1, not {args.schedules}")
-    given = {name: getattr(args, name) for name in _options.FLAGS}
+        args.parser.error(f"schedules must be at least 1, not {args.schedules}")
+    given = {name: getattr(args, name) for name in _FLAGS[args.command]}
     try:
-        options = _options.Options().updated(**given)
+        chips = _options_by_chip(args.command, given)
+        options = next(iter(chips.values()))
         _session.prepare_outputs(options)
     except ValueError as error:
-        run.error(str(error))
+        args.parser.error(str(error))
     except OSError as error:
-        run.error(f"cannot write the report or the dump: {error}")
+        args.parser.error(f"cannot write the report or the dump: {error}")
 
+    if files:
+        from smalti import _compile_files
+
+        try:
+            return _compile_files.run(files, list(chips.values()))
+        except KeyboardInterrupt:
+            return _session.EXIT_INTERRUPTED
     program = _program.Program(words[0], words[1:], args.is_module)
-    if args.schedules > 1:
-        from smalti import _schedules
+    if args.schedules > 1 or len(chips) > 1:
+        from smalti import _runs
 
-        return _schedules.run(program, given, options, args.schedules)
+        return _runs.run(program, given, chips, args.schedules)
+    if args.no_table:
+        _session.leave_table_to_parent()
     _session.start(options)
     return program.run()

@@ -59,8 +59,11 @@ def settle() -> None:
     token = _is_settling.set(True)
     try:
         with _jax_private.outside_any_trace(), jax.set_mesh(None), jax.transfer_guard("allow"):
-            for ids in groups:
-                marker = _marker(jax.devices()[0].client, ids)
+            client = jax.devices("cpu")[0].client
+            # Beside a real accelerator, some computations were not the CPU's.
+            known = {device.id for device in client.local_devices()}
+            for ids in filter(known.issuperset, groups):
+                marker = _marker(client, ids)
                 # A computation inherits the failure of the one that it was queued behind.
                 with contextlib.suppress(jax.errors.JaxRuntimeError):
                     marker().block_until_ready()

@@ -53,14 +53,18 @@ _cloud = _need("cloud_tpu_init", "running_in_cloud_tpu_vm")
 _compiler = _need("compiler", "get_compile_options")
 _conditionals = _need("lax.control_flow.conditionals", "cond_p", "platform_index_p")
 _config = _need("config")
-_core = _need("core", "eval_context")
-_custom_call = _need("tpu_custom_call", "_tpu_custom_call_lowering", "tpu_custom_call_p")
+_core = _need("core", "auto_insert_reshard", "eval_context")
+_custom_call = _need(
+    "tpu_custom_call", "_tpu_custom_call_lowering", "get_ir_version", "tpu_custom_call_p"
+)
 _dispatch = _need("dispatch", "runtime_tokens.clear")
+_ffi = _need("ffi", "FfiEffect")
 _lib = _need("lib", "tpu.register_dialect")
 _mlir = _need(
     "interpreters.mlir",
     "_lowerings",
     "_platform_specific_lowerings",
+    "ModuleContext.add_keepalive",
     "custom_call",
     "dtype_to_ir_type",
     "make_ir_context",
@@ -70,6 +74,8 @@ _mosaic = _need("pallas.mosaic.lowering")
 _mpmd = _need("pallas.mpmd", "_mpmd_map_tpu_lowering", "mpmd_map_p")
 _pallas_call = _need("pallas.pallas_call", "pallas_call_p")
 _pallas_core = _need("pallas.core", "get_interpret_effects")
+_passes = _need("lib.mlir", "passmanager.PassManager").passmanager
+_pxla = _need("interpreters.pxla", "MeshComputation.compile")
 _registration = _need("pallas.mosaic.pallas_call_registration", "pallas_call_tpu_lowering_rule")
 _sources = _need(
     "source_info_util",
@@ -158,6 +164,43 @@ def on_compile(edit: Callable[[dict[str, Any], Any], dict[str, Any]]) -> None:
     _compiler.get_compile_options = get_compile_options
 
 
+def attach_to_computation(ctx: Any, thing: Any) -> None:
+    ctx.module_context.add_keepalive(thing)
+
+
+def before_compiling(check: Callable[[Sequence[Any], Mapping[str, Any]], None]) -> None:
+    """`check` takes all that is attached to a computation, and its compiler options."""
+    original = _pxla.MeshComputation.compile
+
+    @functools.wraps(original)
+    def compile(self: Any, compiler_options: Any = None, **kwargs: Any) -> Any:
+        options = dict(self._compiler_options_kvs) | dict(compiler_options or {})
+        check(self.compile_args["keepalive"], options)
+        return original(self, compiler_options, **kwargs)
+
+    _pxla.MeshComputation.compile = compile
+
+
+# Tracing
+
+
+def side_effects() -> frozenset[Any]:
+    """Keeps a call whose results are unused. A JAX without Smalti knows this effect too."""
+    return frozenset({_ffi.FfiEffect()})
+
+
+def varying_alike(arrays: Sequence[Any]) -> Sequence[Any]:
+    """Within shard_map, has each array vary over the mesh axes that any of them varies over."""
+    return _core.auto_insert_reshard(*arrays)  # type: ignore[no-any-return]
+
+
+def array_varying_like(avals: Sequence[Any], shape: tuple[int, ...], dtype: Any) -> Any:
+    if not avals:
+        return jax.core.ShapedArray(shape, dtype)
+    sharding = avals[0].sharding.update(spec=jax.P())
+    return _core.ShapedArray(shape, dtype, sharding=sharding, manual_axis_type=avals[0].mat)
+
+
 # Results
 
 
@@ -199,9 +242,14 @@ class Frame(NamedTuple):
     end_column: int = 0
 
 
-def classify_frames(our_folder: Path) -> None:
-    """Hides Smalti's frames, and counts the kernels that ship with JAX as source worth citing."""
+def cite_library_kernels() -> None:
+    """Counts the kernels that ship with JAX as the user's source."""
     _sources.register_inclusion(str(_JAX_FOLDER / "experimental" / "pallas" / "ops"))
+
+
+@functools.cache
+def hide_our_frames() -> None:
+    our_folder = Path(__file__).parent
     _sources.register_exclusion(f"{our_folder}/")
     _tracebacks.register_exclusion(str(our_folder))
 
@@ -360,26 +408,61 @@ def element_type(dtype: Any) -> Any:
     return _mlir.dtype_to_ir_type(dtype)
 
 
-def result_types_of(rule: Rule, ctx: Any, *args: Any, **params: Any) -> list[Any]:
-    """Runs a rule for its checks and its types, and discards the ops that it makes."""
+def result_types(ctx: Any) -> list[Any]:
+    return [ir.RankedTensorType.get(a.shape, element_type(a.dtype)) for a in ctx.avals_out]
+
+
+def is_on_host(aval: Any) -> bool:
+    return "host" in str(getattr(aval, "memory_space", "")).lower()
+
+
+def holds_semaphores(aval: Any) -> bool:
+    return bool(re.search(r"sem(aphore)?$", str(getattr(aval, "dtype", ""))))
+
+
+def try_tpu_custom_call(rule: Rule, ctx: Any, *args: Any, **params: Any) -> tuple[list[Any], str]:
+    """Runs the rule for its checks, its types and its backend config, and discards its ops."""
     scratch = ir.Module.create()
     try:
         with ir.InsertionPoint(scratch.body):
-            return [result.type for result in rule(ctx, *args, **params)]
+            types = [result.type for result in rule(ctx, *args, **params)]
+        call = list(scratch.body.operations)[-1]
+        return types, ir.StringAttr(call.attributes["backend_config"]).value
     finally:
         for op in reversed(list(scratch.body.operations)):
             op.erase()
 
 
-def mosaic_text(config: Any) -> str:
-    """The module as generic text. Our MLIR cannot read all of a newer one's bytecode."""
+def _mosaic_context() -> Any:
     context = _mlir.make_ir_context()
     _lib.tpu.register_dialect(context)
     context.allow_unregistered_dialects = True
-    module = ir.Module.parse(config.lowered_module_asm, context)
+    return context
+
+
+@functools.cache
+def _newest_mosaic_version() -> int:
+    with _mosaic_context(), ir.Location.unknown():
+        module = ir.Module.create().operation
+        _passes.PassManager.parse("builtin.module(mosaic-serde{serialize=true})").run(module)
+        return int(ir.IntegerAttr(module.attributes["stable_mosaic.version"]).value)
+
+
+def mosaic_version(ctx: Any | None) -> int:
+    """The version that JAX would write here: an older one for jax.export or an old libtpu."""
+    return int((ctx and _custom_call.get_ir_version(ctx)) or _newest_mosaic_version())
+
+
+def mosaic_module(config: Any) -> bytes:
+    return bytes(config.lowered_module_asm)
+
+
+def mosaic_text(bytecode: bytes, *, locations: bool = True) -> str:
+    """The module as generic text. Our MLIR cannot read all of a newer one's bytecode."""
+    module = ir.Module.parse(bytecode, _mosaic_context())
     return str(
         module.operation.get_asm(
-            print_generic_op_form=True, enable_debug_info=True, assume_verified=True
+            print_generic_op_form=True, enable_debug_info=locations, assume_verified=True
         )
     )
 
@@ -399,6 +482,40 @@ def memory_spaces(config: Any) -> tuple[dict[int, str], dict[int, str]]:
     return named(config.input_memory_spaces), named(config.output_memory_spaces)
 
 
+def _row_major(array_type: Any) -> list[int]:
+    return list(reversed(range(ir.RankedTensorType(array_type).rank)))
+
+
+def tpu_custom_call(
+    name: str,
+    config: str,
+    operands: Sequence[Any],
+    result_types: Sequence[Any],
+    *,
+    aliases: Mapping[int, int],
+    has_side_effect: bool,
+    frontend_attributes: Mapping[str, str],
+) -> list[Any]:
+    """Emits the op that ends JAX's own TPU rules."""
+    attributes = {"kernel_name": ir.StringAttr.get(name)}
+    if frontend_attributes:
+        entries = {key: ir.StringAttr.get(value) for key, value in frontend_attributes.items()}
+        attributes["mhlo.frontend_attributes"] = ir.DictAttr.get(entries)
+    call = _mlir.custom_call(
+        "tpu_custom_call",
+        operands=list(operands),
+        result_types=list(result_types),
+        backend_config=config,
+        api_version=1,
+        has_side_effect=has_side_effect,
+        operand_output_aliases=dict(aliases),
+        operand_layouts=[_row_major(operand.type) for operand in operands],
+        result_layouts=[_row_major(result_type) for result_type in result_types],
+        extra_attributes=attributes,
+    )
+    return list(call.results)
+
+
 def ffi_call(
     target: str,
     operands: Sequence[Any],
@@ -409,9 +526,6 @@ def ffi_call(
     has_side_effect: bool = False,
 ) -> list[Any]:
     """Emits a call of an FFI handler on row-major arrays."""
-
-    def row_major(array_type: Any) -> list[int]:
-        return list(reversed(range(ir.RankedTensorType(array_type).rank)))
 
     def attribute(value: str | bool | int | Sequence[int]) -> Any:
         if isinstance(value, str):
@@ -430,7 +544,7 @@ def ffi_call(
         api_version=4,
         has_side_effect=has_side_effect,
         operand_output_aliases=dict(aliases or {}),
-        operand_layouts=[row_major(operand.type) for operand in operands],
-        result_layouts=[row_major(result_type) for result_type in result_types],
+        operand_layouts=[_row_major(operand.type) for operand in operands],
+        result_layouts=[_row_major(result_type) for result_type in result_types],
     )
     return list(call.results)

@@ -7,13 +7,13 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, NoReturn
 
 import jax
 
-from smalti import _execution, _jax_private, _native, _options, _refusals
+from smalti import _execution, _jax_private, _native, _options, _refusals, _verdicts
 from smalti._jax_private import Frame, Rule, hlo, ir
+from smalti._tpu_call import TpuCall
 
 TARGET = "smalti_kernel"
 
@@ -21,6 +21,8 @@ TARGET = "smalti_kernel"
 @dataclasses.dataclass
 class _Call:
     site: Frame | None
+    definition: Frame | None
+    takes_semaphore: bool
     accepted: bool = False  # By JAX. Any later exception is Smalti's.
 
 
@@ -28,9 +30,14 @@ class _Call:
 _call: contextvars.ContextVar[_Call | None] = contextvars.ContextVar("call", default=None)
 
 
-def install() -> None:
+def register_handler() -> None:
     jax.ffi.register_ffi_target(TARGET, _native.kernel_handler(), platform="cpu")
-    _jax_private.classify_frames(Path(__file__).parent)
+
+
+def install() -> None:
+    _jax_private.hide_our_frames()
+    _jax_private.cite_library_kernels()
+    _verdicts.install()
     _jax_private.intercept_tpu_custom_call(_lower_custom_call)
     _jax_private.drop_interpreter_effects(lambda mode: not _is_left_to_jax({"interpret": mode}))
     for primitive, tpu_rule in _jax_private.KERNEL_PRIMITIVES.items():
@@ -47,7 +54,11 @@ def _is_left_to_jax(params: Mapping[str, Any]) -> bool:
 def _lower_kernel(tpu_rule: Rule, cpu_rule: Rule, ctx: Any, *args: Any, **params: Any) -> Any:
     if _is_left_to_jax(params):
         return cpu_rule(ctx, *args, **params)
-    call = _Call(_jax_private.call_site())
+    call = _Call(
+        site=_jax_private.call_site(),
+        definition=_refusals.definition(params),
+        takes_semaphore=any(map(_jax_private.holds_semaphores, ctx.avals_in)),
+    )
     token = _call.set(call)
     try:
         with _jax_private.keeping_source_lines():
@@ -66,12 +77,14 @@ def _lower_custom_call(tpu_rule: Rule, ctx: Any, *operands: Any, **params: Any) 
     call = _call.get()
     if call is None:
         return tpu_rule(ctx, *operands, **params)
-    result_types = _jax_private.result_types_of(tpu_rule, ctx, *operands, **params)
+    result_types, config = _jax_private.try_tpu_custom_call(tpu_rule, ctx, *operands, **params)
     call.accepted = True
     described = _describe(params, [operand.type for operand in operands], result_types, call.site)
-    source = _native.import_mosaic(_jax_private.mosaic_text(params["config"]), described)
+    for_compiler = _for_compiler(ctx, call, described, config)
+    mosaic = _jax_private.mosaic_text(_jax_private.mosaic_module(params["config"]))
+    source = _native.import_mosaic(mosaic, described)
     if isinstance(source, _native.Finding):
-        _fail(source)
+        _fail(source, for_compiler)
     return emit_kernel(
         ctx,
         source,
@@ -80,6 +93,27 @@ def _lower_custom_call(tpu_rule: Rule, ctx: Any, *operands: Any, **params: Any) 
         result_types,
         aliases=dict(described.aliases),
         has_side_effect=described.side_effects != _native.SideEffects.PURE,
+        for_compiler=for_compiler,
+    )
+
+
+def _for_compiler(
+    ctx: Any, call: _Call, described: _native.CustomCall, config: str
+) -> _verdicts.Kernel | None:
+    options = _options.current()
+    if not options.compile:
+        return None
+    plain = TpuCall.of(described)
+    # A call's config does not say which operands are on the host.
+    on_host = {i for i, aval in enumerate(ctx.avals_in) if _jax_private.is_on_host(aval)}
+    operands = (
+        array._replace(memory_space="host") if i in on_host else array
+        for i, array in enumerate(plain.operands)
+    )
+    complete = dataclasses.replace(plain, backend_config=config, operands=tuple(operands))
+    has_peers = _jax_private.device_count(ctx) > 1
+    return _verdicts.Kernel(
+        complete, options, call.definition, call.site, has_peers, call.takes_semaphore
     )
 
 
@@ -92,23 +126,31 @@ def emit_kernel(
     *,
     aliases: Mapping[int, int],
     has_side_effect: bool,
+    origin: str | None = None,
+    for_compiler: _verdicts.Kernel | None = None,
 ) -> list[Any]:
-    """Emits a call of a kernel of the dialect. Plans it now, to raise `unsupported` at once."""
+    """Emits a call of a kernel of the dialect. Plans it now, to raise `unsupported` at once.
+
+    `origin` is the file to cite for ops that have no location of their own.
+    """
     options = _options.current()
-    digest = hashlib.sha256(source.encode()).hexdigest()
+    origin = origin or name
+    digest = hashlib.sha256(f"{origin}\0{source}".encode()).hexdigest()
     if options.dump:
         options.dump.mkdir(parents=True, exist_ok=True)
         stem = re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:100]
         (options.dump / f"{stem}-{digest[:8]}.mlir").write_text(source, encoding="utf-8")
-    if finding := _native.plan(digest, source, name):
-        _fail(finding)
+    if finding := _native.plan(digest, source, origin):
+        _fail(finding, for_compiler)
+    if for_compiler:
+        _jax_private.attach_to_computation(ctx, for_compiler)
 
     devices = _jax_private.device_count(ctx)
     _execution.expect_kernel(has_peers=devices > 1)
     attributes: dict[str, str | bool | int] = {
         "kernel": source,
         "digest": digest,
-        "name": name,
+        "name": origin,
         "tpu": options.chip.name,
         "checks": options.checks,
         "exact": options.numerics == "exact",
@@ -160,6 +202,9 @@ def _arrays(types: Sequence[Any], spaces: Mapping[int, str]) -> list[_native.Cal
     ]
 
 
-def _fail(finding: _native.Finding) -> NoReturn:
+def _fail(finding: _native.Finding, for_compiler: _verdicts.Kernel | None) -> NoReturn:
+    # If a TPU would refuse the kernel too, that is the news.
+    if for_compiler and (refusal := _verdicts.judge(for_compiler, {})):
+        _verdicts.raise_errors([refusal])
     _native.record(finding, _options.current().chip.name)
     raise jax.errors.JaxRuntimeError(f"UNIMPLEMENTED: {finding.render(False).rstrip()}")

@@ -9,15 +9,23 @@ class Chip:
     cores_per_chip: int
     cores_per_device: int
     hbm_bytes: int
+    default_scoped_vmem_bytes: int
 
 def chips() -> list[Chip]: ...
 
 # Findings
 
 class Frame:
+    file: str
+    line: int
+    column: int
     def __init__(
         self, file: str, line: int, column: int, end_line: int, end_column: int, /
     ) -> None: ...
+
+class SourceError:
+    message: str
+    frames: list[Frame]
 
 class Label:
     file: str
@@ -67,6 +75,10 @@ class SideEffects(enum.Enum):
     SIDE_EFFECTING = 2
 
 class CallArray:
+    shape: list[int]
+    element_type: str
+    memory_space: str
+    name: str
     def __init__(self, shape: Sequence[int], element_type: str, memory_space: str, /) -> None: ...
 
 class CustomCall:
@@ -79,6 +91,12 @@ class CustomCall:
     aliases: Sequence[tuple[int, int]]
     call_site: Sequence[Frame]
 
+NEWEST_MOSAIC_VERSION: int
+
+def describe_kernel(source: str, name: str, /) -> CustomCall | SourceError: ...
+def export_mosaic(
+    source: str, name: str, version: int, optimize: bool, /
+) -> CustomCall | SourceError: ...
 def import_mosaic(mosaic: str, call: CustomCall, /) -> str | Finding: ...
 def plan(digest: str, source: str, name: str, /) -> Finding | None: ...
 def kernel_handler() -> object: ...

@@ -31,6 +31,14 @@ FLAGS: dict[str, dict[str, Any]] = {
     "report": {"metavar": "FILE", "help": "write the findings and kernels as JSON"},
     "dump": {"metavar": "DIR", "help": "write each kernel as Smalti .mlir"},
 }
+# Those of `smalti compile` and `pytest --smalti-compile` alone.
+COMPILE_FLAGS: dict[str, dict[str, Any]] = {
+    "compile_timeout": {
+        "metavar": "SECONDS",
+        "type": int,
+        "help": "how long the TPU compiler may take for one kernel (default: 600)",
+    },
+}
 
 
 def flag_of(name: str, prefix: str = "--") -> str:
@@ -96,6 +104,8 @@ _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "keep_interpret": _switch,
     "report": _path,
     "dump": _path,
+    "compile": _switch,
+    "compile_timeout": functools.partial(_whole_number, least=1, most=10**6),
 }
 
 
@@ -113,6 +123,8 @@ class Options:
     keep_interpret: bool = False
     report: Path | None = None
     dump: Path | None = None
+    compile: bool = False  # Whether the TPU compiler is asked about each kernel.
+    compile_timeout: int = 600
 
     def updated(self, tpu: str | None = None, **given: Any) -> "Options":
         """Applies values as users spell them, skipping None. Raises ValueError or TypeError."""

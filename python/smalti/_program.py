@@ -38,7 +38,7 @@ class Program:
         except SystemExit:
             raise
         except _NotFoundError as error:
-            print(f"smalti run: error: {error}", file=sys.stderr)
+            print(f"smalti: error: {error}", file=sys.stderr)
             _session.keep_exit_status()
             return _EXIT_USAGE
         except BaseException as error:

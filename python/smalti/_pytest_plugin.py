@@ -1,4 +1,4 @@
-"""The pytest plugin. It does nothing unless pytest is given --smalti."""
+"""The pytest plugin. It does nothing unless pytest is given --smalti or --smalti-compile."""
 
 import contextlib
 import dataclasses
@@ -12,11 +12,20 @@ from smalti import _native, _options, _session
 from smalti._report import Finding, Report, finding_of
 
 _NAME = "smalti-session"
+_FLAGS = {
+    **_options.FLAGS,
+    "compile": {
+        "action": "store_true",
+        "default": None,
+        "help": "also ask the real TPU compiler about each kernel",
+    },
+    **_options.COMPILE_FLAGS,
+}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("smalti", "running Pallas TPU kernels on a CPU")
-    for name, keywords in _options.FLAGS.items():
+    for name, keywords in _FLAGS.items():
         flag = "--smalti" if name == "tpu" else _options.flag_of(name, "--smalti-")
         if name == "tpu":
             keywords = keywords | {"help": "run on emulated TPUs: v4, v5e, v5p, v6e, 7x, v6e-8..."}
@@ -34,11 +43,16 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def _activate(config: pytest.Config, arguments: Any) -> None:
-    given = {name: getattr(arguments, f"smalti_{name}", None) for name in _options.FLAGS}
-    if given["tpu"] is None or config.pluginmanager.has_plugin(_NAME):
+    given = {name: getattr(arguments, f"smalti_{name}", None) for name in _FLAGS}
+    if (given["tpu"] is None and not given["compile"]) or config.pluginmanager.has_plugin(_NAME):
         return
     try:
-        _session.start(_options.process_wide().updated(**given), report_at_exit=False)
+        options = _options.process_wide().updated(**given)
+        if options.compile:
+            from smalti import _compiler
+
+            _compiler.check_available(options.chip.name)
+        _session.start(options, report_at_exit=False)
     except (OSError, RuntimeError, ValueError) as error:
         raise pytest.UsageError(f"--smalti: {error}") from None
     config.pluginmanager.register(_Session(), _NAME)
@@ -139,4 +153,4 @@ class _Session:
         terminalreporter.section("smalti")
         for finding in dict.fromkeys([*report.of_severity("warning"), *self._outcome.strays]):
             terminalreporter.line(f"{finding}\n")
-        terminalreporter.line(report.summary(_options.process_wide().chip.name))
+        terminalreporter.line(_session.last_lines(report, [_options.process_wide()]))

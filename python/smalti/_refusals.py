@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from smalti import _jax_private, _native, _options
+from smalti import _jax_private, _native, _options, _report
 from smalti._jax_private import Frame
 
 _INTERPRET_HELP = (
@@ -12,12 +12,20 @@ _INTERPRET_HELP = (
 )
 
 
+def _bodies(params: Mapping[str, Any]) -> list[Any]:
+    return [params["jaxpr"]] if "jaxpr" in params else list(params.get("jaxprs", ()))
+
+
+def definition(params: Mapping[str, Any]) -> Frame | None:
+    """Where the body of the kernel with these parameters is written."""
+    return next(map(_jax_private.definition_of, _bodies(params)), None)
+
+
 def record(error: Exception, params: Mapping[str, Any], call_site: Frame | None) -> None:
     """Records the finding, and adds its lines to `error`, whose traceback does not show them."""
-    bodies = [params["jaxpr"]] if "jaxpr" in params else list(params.get("jaxprs", ()))
     name = params.get("name") or params.get("kernel_name")
-    name = name or "_".join(map(_jax_private.name_of, bodies))
-    places = [_culprit(error, bodies), (call_site, "the kernel is called here")]
+    name = name or "_".join(map(_jax_private.name_of, _bodies(params)))
+    places = [_culprit(error, params), (call_site, "the kernel is called here")]
     labels = [_native.Label(_native.Frame(*frame), text) for frame, text in places if frame]
     help_text = _INTERPRET_HELP if params.get("interpret") else ""
 
@@ -27,13 +35,16 @@ def record(error: Exception, params: Mapping[str, Any], call_site: Frame | None)
     chip = _options.current().chip.name
     headline = f"JAX cannot lower this kernel for TPU {chip}"
     reason = " ".join(str(error).split("\n\n")[0].split())
+    if _options.current().compile:
+        at = _report.Location(*call_site[:3]) if call_site else None
+        _report.add_verdict(_report.Verdict(name, chip, "refused", "", at, None, None))
     _native.record(finding(f"{headline}: {reason or type(error).__name__}"), chip)
     error.add_note(finding(headline).render(False).rstrip())
 
 
-def _culprit(error: Exception, bodies: list[Any]) -> tuple[Frame | None, str]:
+def _culprit(error: Exception, params: Mapping[str, Any]) -> tuple[Frame | None, str]:
     if line := _jax_private.refused_line(error):
         return line, "refused here"
     if block := _jax_private.refused_block(error):
         return block, "this block is refused"
-    return _jax_private.definition_of(bodies[0]) if bodies else None, "the kernel is defined here"
+    return definition(params), "the kernel is defined here"

@@ -40,6 +40,30 @@ class Finding:
         return self._text or f"{self.severity}[{self.kind}]: {self.message}"
 
 
+@dataclasses.dataclass(frozen=True)
+class Verdict:
+    """What became of one kernel in one chip's compiler."""
+
+    kernel: str
+    tpu: str
+    verdict: str  # accepted, refused, crashed, timed-out or not-asked
+    operands: str
+    location: Location | None  # The call site.
+    vmem_bytes: int | None
+    vmem_limit_bytes: int | None
+
+
+_verdicts: dict[Verdict, None] = {}  # This process's, in order.
+
+
+def add_verdict(verdict: Verdict) -> None:
+    _verdicts[verdict] = None
+
+
+def forget_verdicts() -> None:
+    _verdicts.clear()
+
+
 def finding_of(entry: _native.Entry) -> Finding:
     found = entry.finding
     places = (Location(label.file, label.line, label.column) for label in found.labels)
@@ -71,12 +95,17 @@ class Report:
     calls: collections.Counter[tuple[str, str]] = dataclasses.field(
         default_factory=collections.Counter
     )
+    verdicts: list[Verdict] = dataclasses.field(default_factory=list)
 
     @classmethod
     def so_far(cls) -> Self:
         """What this process has recorded."""
         calls = {(kernel.name, kernel.tpu): kernel.calls for kernel in _native.kernels()}
-        return cls([finding_of(entry) for entry in _native.entries()], collections.Counter(calls))
+        return cls(
+            [finding_of(entry) for entry in _native.entries()],
+            collections.Counter(calls),
+            list(_verdicts),
+        )
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -85,7 +114,9 @@ class Report:
             raise ValueError(f"{path} is a report of version {data['version']}, not {VERSION}")
         calls = {(kernel["name"], kernel["tpu"]): kernel["calls"] for kernel in data["kernels"]}
         return cls(
-            [_from_json(finding) for finding in data["findings"]], collections.Counter(calls)
+            [_from_json(finding) for finding in data["findings"]],
+            collections.Counter(calls),
+            [_verdict_from_json(verdict) for verdict in data.get("verdicts", ())],
         )
 
     def write(self, path: Path) -> None:
@@ -97,6 +128,8 @@ class Report:
                 for (name, tpu), calls in sorted(self.calls.items())
             ],
         }
+        if self.verdicts:
+            data["verdicts"] = [dataclasses.asdict(verdict) for verdict in self.verdicts]
         text = json.dumps(data, indent=2) + "\n"
         if is_stream(path):
             with path.open("a", encoding="utf-8") as stream:
@@ -115,18 +148,28 @@ class Report:
         known = {_identity(finding) for finding in self.findings}
         self.findings += [finding for finding in other.findings if _identity(finding) not in known]
         self.calls += other.calls
+        self.verdicts = list(dict.fromkeys([*self.verdicts, *other.verdicts]))
 
     def of_severity(self, severity: str) -> list[Finding]:
         return [finding for finding in self.findings if finding.severity == severity]
 
-    def summary(self, tpu: str) -> str:
+    def summary(self, tpu: str, *, asked: bool = False) -> str:
+        """`asked` is whether the run would ask the TPU compiler about its kernels."""
+        names = {name for name, _ in self.calls} | {verdict.kernel for verdict in self.verdicts}
         counts = (
-            _count(len(self.calls), "kernel"),
+            _count(len(names), "kernel"),
             _count(self.calls.total(), "call"),
             _count(len(self.of_severity("error")), "error"),
             _count(len(self.of_severity("warning")), "warning"),
         )
-        return f"smalti: emulated TPU {tpu}: {', '.join(counts)}; the TPU compiler was not asked"
+        compiler = self._tally() if asked else "the TPU compiler was not asked"
+        return f"smalti: emulated TPU {tpu}: {', '.join(counts)}; {compiler}"
+
+    def _tally(self) -> str:
+        tally = collections.Counter(verdict.verdict for verdict in self.verdicts)
+        words = {"not-asked": "left out", "timed-out": "timed out"}
+        counts = [f"{n} {words.get(verdict, verdict)}" for verdict, n in sorted(tally.items())]
+        return f"TPU compiler: {', '.join(counts) or 'no kernel to compile'}"
 
 
 def is_stream(path: Path) -> bool:
@@ -143,8 +186,17 @@ def _to_json(finding: Finding) -> dict[str, Any]:
     return {name: data[name] for name in _public_fields(Finding)}
 
 
+def _location_from_json(at: dict[str, Any]) -> Location:
+    return Location(at["file"], at["line"], at["column"])
+
+
+def _verdict_from_json(data: dict[str, Any]) -> Verdict:
+    fields = {name: data[name] for name in _public_fields(Verdict)}
+    fields["location"] = data["location"] and _location_from_json(data["location"])
+    return Verdict(**fields)
+
+
 def _from_json(data: dict[str, Any]) -> Finding:
     fields = {name: data[name] for name in _public_fields(Finding)}
-    places = (Location(at["file"], at["line"], at["column"]) for at in data["locations"])
-    fields["locations"] = tuple(places)
+    fields["locations"] = tuple(map(_location_from_json, data["locations"]))
     return Finding(**fields)

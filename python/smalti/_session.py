@@ -9,10 +9,11 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
-from smalti import _chips, _native, _on_import, _options, _report
+from smalti import _chips, _native, _on_import, _options, _report, _table
 from smalti._options import Options
 from smalti._report import Report
 
@@ -21,7 +22,10 @@ EXIT_UNSUPPORTED = 3
 EXIT_INTERRUPTED = 130
 
 _pid: int | None = None  # Of the process that started Smalti; a forked child has another.
+_enabled = False  # Unlike in a process that only loads kernels.
 _attached = False
+_interpreting = False
+_shows_table = True
 _reports_itself = False
 _status_is_final = False
 _report_lock = threading.RLock()
@@ -29,7 +33,7 @@ _report_lock = threading.RLock()
 
 def start(options: Options, *, report_at_exit: bool = True) -> None:
     """Starts Smalti, or changes its options. Raises OSError if an output cannot be written."""
-    global _pid, _reports_itself
+    global _enabled, _reports_itself
     if "jax" in sys.modules:
         from smalti import _identity
 
@@ -38,19 +42,51 @@ def start(options: Options, *, report_at_exit: bool = True) -> None:
     changed = options != _options.process_wide()
     _options.set_process_wide(options)
     describe_slice(options)
-    if _pid is None:
-        _pid, _reports_itself = os.getpid(), report_at_exit
-        _native.set_listener(_Listener())
-        atexit.register(_finish)
+    if not _enabled:
+        _enabled, _reports_itself = True, report_at_exit
+        _listen()
         _on_import.after_import("jax", _attach)
     elif _attached and changed:
         sys.modules["jax"].clear_caches()
 
 
+def _listen() -> None:
+    global _pid
+    if _pid is None:
+        _pid = os.getpid()
+        _native.set_listener(_Listener())
+        atexit.register(_finish)
+
+
+def expect_loaded_kernel() -> None:
+    """The kernel may be for a real TPU, so this leaves JAX's devices and back ends alone."""
+    from smalti import _jax_private
+
+    _listen()
+    _jax_private.hide_our_frames()
+    _options.current()  # Its JAX context cannot be made during a lowering.
+
+
+def start_interpreter() -> None:
+    """All that a kernel needs to run on a CPU and deliver its findings, with no emulated TPU."""
+    global _interpreting
+    from smalti import _execution, _lowering
+
+    with _report_lock:
+        if not _interpreting:
+            _execution.install()
+            _lowering.register_handler()
+            # Runs before JAX's own exit handlers, which destroy the devices.
+            atexit.register(_wind_down)
+            _interpreting = True
+
+
 @contextlib.contextmanager
 def scoped(**changes: Any) -> Iterator[None]:
     if _pid is None:
-        raise RuntimeError("smalti.options needs smalti.enable(), `smalti run` or pytest --smalti")
+        raise RuntimeError(
+            "smalti.options needs smalti.enable(), smalti.load(), `smalti run` or pytest --smalti"
+        )
     options = _options.current().updated(**changes)
     with _options.overridden(options):
         yield
@@ -58,7 +94,7 @@ def scoped(**changes: Any) -> Iterator[None]:
 
 def settle() -> None:
     """Waits until the kernels launched so far have recorded their findings."""
-    if _attached:
+    if _interpreting:
         from smalti import _execution
 
         _execution.settle()
@@ -67,7 +103,8 @@ def settle() -> None:
 def forget() -> None:
     """Drops the findings and counts so far, and the failures that JAX would raise again."""
     _native.clear()
-    if _attached:
+    _report.forget_verdicts()
+    if _interpreting:
         from smalti import _jax_private
 
         _jax_private.drop_effect_tokens()
@@ -77,6 +114,31 @@ def keep_exit_status() -> None:
     """The status that the process is about to exit with says more than a finding's would."""
     global _status_is_final
     _status_is_final = True
+
+
+def leave_table_to_parent() -> None:
+    global _shows_table
+    _shows_table = False
+
+
+def last_lines(report: Report, chips: Sequence[Options]) -> str:
+    """The compiler's verdicts, if there are any, and the summary."""
+    names = [options.chip.name for options in chips]
+    summary = report.summary(", ".join(names), asked=chips[0].compile)
+    has_table = report.verdicts and _shows_table
+    return f"{_table.render(report.verdicts, names)}\n{summary}" if has_table else summary
+
+
+def save_draft(report: Report, path: Path) -> None:
+    if not _report.is_stream(path):
+        report.write(path)
+
+
+def conclude_runs(report: Report, chips: Sequence[Options]) -> None:
+    """The end of a command that has not run a program in its own process."""
+    if chips[0].report:
+        report.write(chips[0].report)
+    print(last_lines(report, chips), file=sys.stderr)
 
 
 def prepare_outputs(options: Options) -> None:
@@ -99,7 +161,7 @@ def describe_slice(options: Options) -> None:
 
 def warn_if_no_kernels(report: Report) -> None:
     """Libraries fall back to plain JAX in silence, and such a run would look like a pass."""
-    if not report.calls and not report.findings:
+    if not report.calls and not report.findings and not report.verdicts:
         help_text = "check that the program takes its TPU path, and uses the kernel's result"
         finding = _native.make_finding(
             "no-kernels", False, "", "the program ran no TPU kernel", [], help_text
@@ -109,16 +171,14 @@ def warn_if_no_kernels(report: Report) -> None:
 
 def _attach() -> None:
     global _attached
-    from smalti import _dots, _execution, _identity, _lowering
+    from smalti import _dots, _identity, _lowering
 
     _identity.install()
-    _execution.install()
+    start_interpreter()
     _lowering.install()
     _dots.install()
     _options.current()  # Makes its JAX context now: that is not safe once JAX runs in threads.
     sys.modules["jax"].clear_caches()
-    # Runs before JAX's own exit handlers, which destroy the devices.
-    atexit.register(_wind_down)
     _attached = True
 
 
@@ -174,8 +234,18 @@ def _finish() -> None:
     try:
         if _reports_itself:
             _conclude()
+        elif not _enabled:
+            _show_unseen_errors()
     finally:
         _native.stop_kernels()
+
+
+def _show_unseen_errors() -> None:
+    unseen = [entry.finding for entry in _native.entries() if entry.unseen]
+    for finding in unseen:
+        _show(finding)
+    if unseen and not _was_interrupted():
+        _native.fail_at_exit()
 
 
 def _conclude() -> None:
@@ -196,4 +266,4 @@ def _conclude() -> None:
         _native.fail_at_exit()
     for finding in unseen:
         _show(finding)
-    print(report.summary(options.chip.name), file=sys.stderr)
+    print(last_lines(report, [options]), file=sys.stderr)

@@ -1,0 +1,197 @@
+"""Holds Smalti's export against JAX's own Mosaic, for every kernel that a program lowers.
+
+    python bench/round_trip.py [--tpu CHIP] [--schedule | --no-compiler] script.py [args...]
+
+It runs the program under Smalti, and prints a row for each kernel:
+
+    stable    Mosaic, dialect, Mosaic, dialect gives the same text; with the passes on, so does
+              every trip after the first
+    results   before and after the trip, the kernel gives the same bits or the same errors, on the
+              operands of its first call
+    vmem      what libtpu says of JAX's module, and of the export
+    bundles   with --schedule, the length of libtpu's schedule for each
+
+The exit status is 1 if the export falls short in any row, or if there is no row.
+"""
+
+import argparse
+import base64
+import contextlib
+import dataclasses
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.interpreters import mlir
+
+import smalti
+from smalti import _compiler, _jax_private, _lowering, _native, _options, _program, _session
+from smalti._tpu_call import DTYPES, TpuCall
+
+SCHEDULE_SLACK = 1.02
+COMPILE_SECONDS = 3600
+BUNDLE = re.compile(r"^\s*(?:0x[0-9a-f]+|\d+)\s[^{\n]*:[^{\n]*\{", re.MULTILINE)
+
+
+@dataclasses.dataclass
+class Kernel:
+    source: str
+    jax_call: TpuCall
+    operands: list[np.ndarray] | None = None
+
+
+def collect(program: _program.Program) -> list[Kernel]:
+    """Runs the program, and keeps each kernel with the operands of its first call."""
+    kernels: dict[str, Kernel] = {}
+    emit = _lowering.emit_kernel
+
+    def emit_and_keep(
+        ctx: Any, source: str, name: str, operands: Any, *args: Any, **kw: Any
+    ) -> Any:
+        kernel = kernels.setdefault(source, Kernel(source, kw.pop("for_compiler").call))
+        keep_operands(ctx, kernel, operands)
+        return emit(ctx, source, name, operands, *args, **kw)
+
+    _lowering.emit_kernel = emit_and_keep
+    with contextlib.suppress(SystemExit), contextlib.redirect_stdout(sys.stderr):
+        program.run()
+    _session.settle()
+    _session.forget()
+    _lowering.emit_kernel = emit
+    return list(kernels.values())
+
+
+def keep_operands(ctx: Any, kernel: Kernel, operands: Sequence[Any]) -> None:
+    def keep(*arrays: Any) -> None:
+        if kernel.operands is None:
+            kernel.operands = [np.array(array) for array in arrays]
+
+    def call_back(*arrays: Any) -> list[Any]:
+        jax.debug.callback(keep, *arrays)
+        return []
+
+    avals = [
+        jax.core.ShapedArray(array.shape, np.dtype(spelled_dtype(operand.type)))
+        for array, operand in zip(kernel.jax_call.operands, operands, strict=True)
+    ]
+    lower = mlir.lower_fun(call_back, multiple_results=True)
+    lower(ctx.replace(avals_in=avals, avals_out=[], tokens_out=None), *operands)
+
+
+def spelled_dtype(tensor_type: Any) -> str:
+    element = str(tensor_type.element_type)
+    return "u" * element.startswith("u") + DTYPES[element.removeprefix("u")]
+
+
+def trip(source: str, *, optimize: bool) -> tuple[TpuCall, str]:
+    """The export, and its import."""
+    version = min(_jax_private.mosaic_version(None), _native.NEWEST_MOSAIC_VERSION)
+    call = _native.export_mosaic(source, "kernel", version, optimize)
+    if isinstance(call, _native.SourceError):
+        raise RuntimeError(f"the export failed: {call.message}")
+    body = base64.b64decode(TpuCall.of(call).config()["custom_call_config"]["body"])
+    imported = _native.import_mosaic(_jax_private.mosaic_text(body), call)
+    if isinstance(imported, _native.Finding):
+        raise RuntimeError(f"the export does not import: {imported.message}")
+    return TpuCall.of(call), imported
+
+
+def outcome(source: str, operands: Sequence[np.ndarray]) -> Any:
+    """The results' bytes, if there is no error, and the kinds of the findings."""
+    results = None
+    with contextlib.suppress(jax.errors.JaxRuntimeError):
+        results = [np.asarray(x).tobytes() for x in jax.tree.leaves(smalti.load(source)(*operands))]
+    kinds = {(finding.kind, finding.severity) for finding in smalti.findings()}
+    _session.forget()
+    return results, kinds
+
+
+def compile_with_libtpu(call: TpuCall, dumps: Path | None) -> tuple[int | None, int]:
+    """The VMEM that it uses, or None if it is refused; and the bundles in its schedule."""
+    chip = _options.process_wide().chip.name
+    answer = _compiler.ask(_compiler.Question(call, chip), COMPILE_SECONDS)
+    if answer.outcome == "unavailable":
+        raise RuntimeError(answer.text)
+    bundles = 0
+    for file in list(dumps.iterdir()) if dumps else ():
+        # XLA's copies around the kernel have schedules too.
+        if "packed-bundles" in file.name and re.search(r"-smalti_kernel\b", file.name):
+            bundles += len(BUNDLE.findall(file.read_text(errors="replace")))
+        file.unlink()
+    if dumps and answer.outcome == "accepted" and not bundles:
+        raise RuntimeError("libtpu dumped no schedule")
+    return answer.vmem_bytes, bundles
+
+
+def examine(kernel: Kernel, *, use_compiler: bool, dumps: Path | None) -> tuple[list[str], bool]:
+    """The cells of its row, and whether the export is as good as JAX's module."""
+    exported, second = trip(kernel.source, optimize=True)
+    is_stable = trip(kernel.source, optimize=False)[1] == kernel.source
+    is_stable &= trip(second, optimize=True)[1] == second
+    cells, is_good = [kernel.jax_call.name, f"stable {'yes' if is_stable else 'NO'}"], is_stable
+    if kernel.operands is None:
+        cells.append("results never called")
+    else:
+        is_same = outcome(kernel.source, kernel.operands) == outcome(second, kernel.operands)
+        cells.append(f"results {'identical' if is_same else 'DIFFER'}")
+        is_good &= is_same
+    if use_compiler:
+        jax_vmem, jax_bundles = compile_with_libtpu(kernel.jax_call, dumps)
+        vmem, bundles = compile_with_libtpu(exported, dumps)
+        cells.append(
+            "vmem " + " -> ".join(str(n).replace("None", "refused") for n in (jax_vmem, vmem))
+        )
+        is_good &= jax_vmem is None or vmem is not None
+        if dumps and jax_vmem is not None and vmem is not None:
+            cells.append(f"bundles {jax_bundles} -> {bundles} ({bundles / jax_bundles - 1:+.1%})")
+            is_good &= vmem <= jax_vmem and bundles <= jax_bundles * SCHEDULE_SLACK
+    return cells, is_good
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--tpu", default="v6e", metavar="CHIP")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--schedule", action="store_true", help="also compare speed and VMEM")
+    mode.add_argument("--no-compiler", action="store_true", help="do without libtpu")
+    parser.add_argument("script")
+    parser.add_argument("args", nargs=argparse.REMAINDER)
+    args = parser.parse_args()
+    try:
+        options = _options.Options().updated(tpu=args.tpu, devices=1)
+        if not args.no_compiler:
+            _compiler.check_available(options.chip.name)
+    except ValueError as error:
+        parser.error(str(error))
+
+    # Only with `compile` does the lowering keep the call that a TPU would get.
+    _session.start(dataclasses.replace(options, compile=True), report_at_exit=False)
+    kernels = collect(_program.Program(args.script, args.args, is_module=False))
+    _session.start(options)
+    failures = 0
+    with tempfile.TemporaryDirectory(prefix="smalti-") as folder:
+        dumps = Path(folder) if args.schedule else None
+        if dumps:
+            os.environ["LIBTPU_INIT_ARGS"] = (
+                f"{_compiler.init_args()} --xla_jf_dump_to={dumps} --xla_jf_dump_llo_text=true "
+                "--xla_jf_dump_llo_pass_label_regex=packed-bundles-post-ra"
+            ).strip()
+        for kernel in kernels:
+            cells, is_good = examine(kernel, use_compiler=not args.no_compiler, dumps=dumps)
+            print(" | ".join([*cells, "ok" if is_good else "FAILED"]), flush=True)
+            failures += not is_good
+    if not kernels:
+        print("the program lowered no kernel that Smalti supports")
+    return int(failures > 0 or not kernels)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

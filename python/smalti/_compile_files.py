@@ -1,0 +1,37 @@
+"""`smalti compile kernel.mlir`. There are no operands, so the kernel is compiled and not run."""
+
+import sys
+from collections.abc import Sequence
+
+from smalti import _jax_private, _session, _verdicts
+from smalti._jax_private import Frame
+from smalti._mlir_file import MlirKernel
+from smalti._options import Options
+from smalti._report import Report
+
+
+def run(paths: Sequence[str], chips: Sequence[Options]) -> int:
+    """Returns the exit status."""
+    status = 0
+    for path in paths:
+        try:
+            kernel = MlirKernel.read(path)
+            call = kernel.export(_jax_private.mosaic_version(None))
+        except (OSError, ValueError) as error:
+            print(f"error: {error}", file=sys.stderr)
+            status = _session.EXIT_FINDING
+            continue
+        place = Frame(*kernel.place) if kernel.place else None
+        for options in chips:
+            _verdicts.judge(_verdicts.Kernel(call, options, place, None, may_have_peers=True), {})
+            if options.report:
+                _session.save_draft(Report.so_far(), options.report)
+    report = Report.so_far()
+    for finding in report.findings:
+        print(finding, file=sys.stderr)
+    _session.conclude_runs(report, chips)
+    # With no verdict there is nothing to pass, so even a warning is Smalti's failure.
+    kinds = {finding.kind for finding in report.findings}
+    if status or kinds - {"unsupported"}:
+        return _session.EXIT_FINDING
+    return _session.EXIT_UNSUPPORTED if kinds else 0

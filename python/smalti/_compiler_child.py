@@ -1,0 +1,127 @@
+"""The only process that loads libtpu. It answers the questions of smalti._compiler."""
+
+import dataclasses
+import functools
+import json
+import re
+import resource
+import signal
+import sys
+from multiprocessing.connection import Connection
+from typing import Any
+
+from smalti import _compiler, _linux, _tpu_call
+from smalti._compiler import Answer, Question
+
+_VMEM = 1  # XLA's number for it.
+_FATAL_SIGNALS = ("SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGSEGV", "SIGTRAP", "SIGTERM")
+
+
+@functools.cache
+def _sharding(chip: str) -> Any:
+    import jax
+    from jax.experimental import topologies
+
+    name, keywords = _compiler.TOPOLOGIES[chip]
+    device = topologies.get_topology_desc(name, "tpu", **keywords).devices[0]
+    # libtpu's own handlers would try to file a crash report.
+    for fatal in _FATAL_SIGNALS:
+        signal.signal(getattr(signal, fatal), signal.SIG_DFL)
+    return jax.NamedSharding(jax.sharding.Mesh([device], ("device",)), jax.P())
+
+
+def _lower(call: _tpu_call.TpuCall, sharding: Any) -> Any:
+    """A computation that is only this call."""
+    import jax
+    from jax.extend.core import Primitive
+    from jax.interpreters import mlir
+
+    from smalti import _jax_private
+
+    def dtype(array: _tpu_call.Array) -> Any:
+        return jax.numpy.dtype(_tpu_call.DTYPES[array.element_type])
+
+    def placed(array: _tpu_call.Array) -> Any:
+        return (
+            sharding.with_memory_kind("pinned_host") if array.memory_space == "host" else sharding
+        )
+
+    # XLA must keep the call even if the computation returns none of its results.
+    kept = dataclasses.replace(call, side_effects="SIDE_EFFECTING")
+    results = [jax.core.ShapedArray(array.shape, dtype(array)) for array in call.results]
+    kernel = Primitive("smalti_kernel")
+    kernel.multiple_results = True
+    kernel.def_effectful_abstract_eval(lambda *_: (results, _jax_private.side_effects()))
+    mlir.register_lowering(
+        kernel, lambda ctx, *operands: kept.emit(operands, _jax_private.result_types(ctx))
+    )
+    # A semaphore cannot leave a computation.
+    returned = [i for i, array in enumerate(call.results) if array.memory_space != "semaphore"]
+
+    def computation(_: Any, *operands: Any) -> list[Any]:
+        values = kernel.bind(*operands)
+        return [values[i] for i in returned]
+
+    # The first argument ties the computation to the chip, even if the kernel has none.
+    arrays = (_tpu_call.Array((), "i32", ""), *call.operands)
+    arguments = [jax.ShapeDtypeStruct(a.shape, dtype(a), sharding=placed(a)) for a in arrays]
+    out_shardings = [placed(call.results[i]) for i in returned]
+    return jax.jit(computation, out_shardings=out_shardings, keep_unused=True).lower(*arguments)
+
+
+def _vmem(compiled_text: str, key: str) -> int | None:
+    lists = re.findall(rf'"{key}":(\[[^\]]*\])', _kernel_line(compiled_text))
+    entries = json.loads(lists[-1]) if lists else []
+    sizes = [int(e.get("size", 0)) for e in entries if int(e.get("memory_space", 0)) == _VMEM]
+    return sum(sizes) if sizes else None
+
+
+def _kernel_line(compiled_text: str) -> str:
+    lines = compiled_text.splitlines()
+    return next(line for line in lines if 'custom_call_target="tpu_custom_call"' in line)
+
+
+def _answer(question: Question) -> Answer:
+    import jax
+
+    try:
+        sharding = _sharding(question.chip)
+    except RuntimeError as error:
+        return Answer("unavailable", f"this libtpu cannot compile for TPU {question.chip}: {error}")
+    lowered = _lower(question.call, sharding)
+    try:
+        text = lowered.compile(dict(question.options)).as_text()
+    except Exception as error:
+        # JAX may have rewritten libtpu's error, without its location.
+        for link in (error, error.__cause__, error.__context__):
+            if isinstance(link, jax.errors.JaxRuntimeError):
+                return Answer("refused", str(link))
+        raise
+    return Answer(
+        "accepted",
+        vmem_bytes=_vmem(text, "used_scoped_memory_configs") or 0,
+        vmem_limit_bytes=_vmem(text, "scoped_memory_configs"),
+    )
+
+
+def _serve(pipe: Connection) -> None:
+    while True:
+        try:
+            question = pipe.recv()
+        except EOFError:
+            return
+        try:
+            if question is None:
+                _sharding("v4")  # Loads libtpu, every release of which knows this chip.
+            answer = Answer("accepted") if question is None else _answer(question)
+        except Exception as error:
+            answer = Answer("unavailable", f"{type(error).__name__}: {error}")
+        pipe.send(answer)
+
+
+if __name__ == "__main__":
+    # Before JAX is imported: a process with threads cannot change its namespaces.
+    _linux.leave_the_network()
+    _linux.die_with_parent(int(sys.argv[2]))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    _serve(Connection(int(sys.argv[1])))

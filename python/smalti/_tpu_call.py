@@ -1,0 +1,83 @@
+"""A `tpu_custom_call` as plain data, which can be sent to the compiler's process or be emitted."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+from smalti import _native
+
+# NumPy's name for each element type of the dialect, whose integers have no sign.
+DTYPES = {
+    "i1": "bool",
+    "i2": "int2",
+    "i4": "int4",
+    "i8": "int8",
+    "i16": "int16",
+    "i32": "int32",
+    "i64": "int64",
+    "f4E2M1FN": "float4_e2m1fn",
+    "f8E4M3FN": "float8_e4m3fn",
+    "f8E4M3B11FNUZ": "float8_e4m3b11fnuz",
+    "f8E5M2": "float8_e5m2",
+    "f8E8M0FNU": "float8_e8m0fnu",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "f32": "float32",
+}
+
+
+class Array(NamedTuple):
+    shape: tuple[int, ...]
+    element_type: str  # As MLIR spells it.
+    memory_space: str
+
+    def __str__(self) -> str:
+        return f"{self.element_type}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclasses.dataclass(frozen=True)
+class TpuCall:
+    """See lowering/custom_call.h."""
+
+    name: str
+    backend_config: str
+    side_effects: str
+    metadata: str
+    operands: tuple[Array, ...]
+    results: tuple[Array, ...]
+    aliases: tuple[tuple[int, int], ...]
+
+    @classmethod
+    def of(cls, call: _native.CustomCall) -> Self:
+        def arrays(native: Sequence[_native.CallArray]) -> tuple[Array, ...]:
+            return tuple(Array(tuple(a.shape), a.element_type, a.memory_space) for a in native)
+
+        return cls(
+            name=call.kernel_name,
+            backend_config=call.backend_config,
+            side_effects=call.side_effects.name,
+            metadata=call.metadata,
+            operands=arrays(call.operands),
+            results=arrays(call.results),
+            aliases=tuple(call.aliases),
+        )
+
+    def config(self) -> dict[str, Any]:
+        return dict(json.loads(self.backend_config))
+
+    def emit(self, operands: Sequence[Any], result_types: Sequence[Any]) -> list[Any]:
+        from smalti import _jax_private
+
+        frontend = {"kernel_metadata": self.metadata} if self.metadata else {}
+        if self.side_effects == "DATAFLOW_SIDE_EFFECTING":
+            frontend["xla_allow_dce_side_effecting_op"] = "true"
+        return _jax_private.tpu_custom_call(
+            self.name,
+            self.backend_config,
+            operands,
+            result_types,
+            aliases=dict(self.aliases),
+            has_side_effect=self.side_effects != "PURE",
+            frontend_attributes=frontend,
+        )

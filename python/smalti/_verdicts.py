@@ -1,0 +1,166 @@
+"""Gets the TPU compiler's verdict on a kernel, and turns a refusal into a finding."""
+
+import base64
+import dataclasses
+import hashlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+
+from smalti import _compiler, _compiler_errors, _jax_private, _native, _report, _verdict_cache
+from smalti._compiler import Answer, Question
+from smalti._compiler_errors import Refusal
+from smalti._jax_private import Frame
+from smalti._options import Options
+from smalti._tpu_call import TpuCall
+
+_MAX_LINES = 4  # Of a refused op's traceback.
+
+
+class Kernel(NamedTuple):
+    """A call as a TPU would get it."""
+
+    call: TpuCall
+    options: Options
+    definition: Frame | None
+    site: Frame | None
+    may_have_peers: bool
+    takes_semaphore: bool = False  # Even if `call` does not show it.
+
+
+def install() -> None:
+    """A TPU refuses a kernel when its computation is compiled, with that one's options."""
+    _jax_private.before_compiling(_judge_all)
+
+
+def _judge_all(attached: Sequence[Any], compiler_options: Mapping[str, Any]) -> None:
+    kernels = dict.fromkeys(kernel for kernel in attached if isinstance(kernel, Kernel))
+    raise_errors([error for kernel in kernels if (error := judge(kernel, compiler_options))])
+
+
+def raise_errors(errors: Sequence[_native.Finding]) -> None:
+    if errors:
+        codes = {"memory-limit": "RESOURCE_EXHAUSTED", "unsupported": "UNIMPLEMENTED"}
+        text = "\n\n".join(error.render(False).rstrip() for error in errors)
+        raise jax.errors.JaxRuntimeError(f"{codes.get(errors[0].kind, 'INTERNAL')}: {text}")
+
+
+def judge(kernel: Kernel, compiler_options: Mapping[str, Any]) -> _native.Finding | None:
+    """Records the verdict and any finding. Returns an error, which the caller must show."""
+    chip = kernel.options.chip
+    if obstacle := _obstacle(kernel):
+        _record_verdict(kernel, "not-asked")
+        _record_finding(kernel, Refusal("unsupported", obstacle), is_error=False)
+        return None
+    for_tpu = [item for item in compiler_options.items() if not item[0].startswith("xla_cpu_")]
+    question = Question(kernel.call, chip.name, tuple(sorted(for_tpu)))
+    answer = _cached_answer(question, kernel.options.compile_timeout)
+    if answer.outcome == "accepted":
+        limit = (
+            answer.vmem_limit_bytes or _limit_by_flag(question) or chip.default_scoped_vmem_bytes
+        )
+        _record_verdict(kernel, "accepted", answer.vmem_bytes, limit)
+        return None
+    refusal = _explain(answer, chip.name)
+    verdict = "not-asked" if refusal.kind == "unsupported" else answer.outcome
+    _record_verdict(kernel, verdict, refusal.vmem_bytes, refusal.vmem_limit_bytes)
+    return _record_finding(kernel, refusal, is_error=True)
+
+
+def _limit_by_flag(question: Question) -> int | None:
+    """On some chips the compiler says what the limit is only if the kernel sets it."""
+    flags = [_compiler.init_args(), *(f"{name}={value}" for name, value in question.options)]
+    values = re.findall(r"xla_tpu_scoped_vmem_limit_kib=(-?\d+)", " ".join(flags))
+    return int(values[-1]) * 1024 if values and int(values[-1]) > 0 else None
+
+
+def _obstacle(kernel: Kernel) -> str | None:
+    """Why this kernel, compiled alone for one device, could get a wrong verdict."""
+    if kernel.may_have_peers and kernel.call.config()["custom_call_config"].get(
+        "has_communication"
+    ):
+        which = "communicates between devices"
+    elif kernel.takes_semaphore or any(a.memory_space == "semaphore" for a in kernel.call.operands):
+        which = "takes a semaphore from another kernel"
+    else:
+        return None
+    return f"Smalti cannot yet ask the TPU compiler about a kernel that {which}"
+
+
+def _explain(answer: Answer, chip: str) -> Refusal:
+    compiler = f"the compiler for TPU {chip}"
+    if answer.outcome == "crashed":
+        return Refusal("target-refusal", f"{compiler} crashed on this kernel: {answer.text}")
+    if answer.outcome == "timed-out":
+        reason = f"{compiler} was stopped: {answer.text}"
+        return Refusal("target-refusal", reason, help="--compile-timeout gives it longer")
+    if answer.outcome == "unavailable":
+        reason = f"Smalti could not ask {compiler}: {' '.join(answer.text.split())[:600]}"
+        return Refusal("unsupported", reason)
+    if _compiler_errors.is_about_versions(answer.text):
+        reason = f"libtpu {_compiler.libtpu_version()} is too old for JAX {jax.__version__}"
+        return Refusal("unsupported", reason, help="pip install --upgrade 'smalti[tpu]'")
+    refusal = _compiler_errors.read(answer.text)
+    return dataclasses.replace(refusal, reason=f"{compiler} refuses this kernel: {refusal.reason}")
+
+
+def _record_verdict(
+    kernel: Kernel, verdict: str, vmem_bytes: int | None = None, limit: int | None = None
+) -> None:
+    at = kernel.site or kernel.definition
+    _report.add_verdict(
+        _report.Verdict(
+            kernel=kernel.call.name,
+            tpu=kernel.options.chip.name,
+            verdict=verdict,
+            operands=", ".join(map(str, kernel.call.operands)),
+            location=_report.Location(*at[:3]) if at else None,
+            vmem_bytes=vmem_bytes,
+            vmem_limit_bytes=limit,
+        )
+    )
+
+
+def _record_finding(kernel: Kernel, refusal: Refusal, *, is_error: bool) -> _native.Finding:
+    lines = [Frame(*place) for place in refusal.places[:_MAX_LINES]]
+    places = {line: "reached from here" if i else "refused here" for i, line in enumerate(lines)}
+    if not places and kernel.definition:
+        places[kernel.definition] = "the kernel is defined here"
+    if kernel.site:
+        places.pop(kernel.site, None)
+        places[kernel.site] = "the kernel is called here"
+    labels = [_native.Label(_native.Frame(*frame), text) for frame, text in places.items()]
+    finding = _native.make_finding(
+        refusal.kind, is_error, kernel.call.name, refusal.reason, labels, refusal.help
+    )
+    _native.record(finding, kernel.options.chip.name)
+    return finding
+
+
+def _cached_answer(question: Question, seconds: float) -> Answer:
+    """An acceptance holds wherever the kernel moves in its file. A refusal cites its lines."""
+    exact_key = _key(question, question.call.backend_config)
+    if answer := _verdict_cache.read(exact_key):
+        return answer
+    config = question.call.config()
+    inner = config["custom_call_config"]
+    inner["body"] = _jax_private.mosaic_text(base64.b64decode(inner["body"]), locations=False)
+    movable_key = _key(question, json.dumps(config))
+    if answer := _verdict_cache.read(movable_key):
+        return answer
+    answer = _compiler.ask(question, seconds)
+    if answer.outcome == "accepted":
+        _verdict_cache.write(movable_key, answer)
+    elif answer.outcome == "refused" and _compiler_errors.is_about_the_kernel(answer.text):
+        _verdict_cache.write(exact_key, answer)
+    return answer
+
+
+def _key(question: Question, config: str) -> str:
+    call = dataclasses.replace(question.call, backend_config=config)
+    compiler = (_compiler.libtpu_version(), _compiler.init_args(), jax.__version__)
+    facts = (_verdict_cache.VERSION, compiler, dataclasses.replace(question, call=call))
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()

@@ -1,0 +1,227 @@
+"""What libtpu says of kernels, and how that reaches the user."""
+
+import base64
+import contextlib
+import dataclasses
+import functools
+import json
+import re
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import refused_kernels
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
+from refused_kernels import copy_in_blocks
+
+import smalti
+from kernel_support import DMA, HBM, SMEM, VMEM, like
+from sample_kernels import X, double, line_of, unsupported
+from smalti import _compiler, _compiler_errors, _jax_private, _native
+from smalti._report import Report
+
+EXAMPLES = Path(__file__).parents[3] / "examples"
+MIB = 2**20
+marked = functools.partial(line_of, file=refused_kernels.__file__)
+
+
+def verdicts():
+    return Report.so_far().verdicts
+
+
+@pytest.mark.parametrize(
+    ("case", "tpu", "reason"),
+    [
+        ("block_width_not_lane_multiple", "v6e", "JAX cannot lower"),
+        ("masked_vector_load", "v6e", "JAX cannot lower"),
+        ("scalar_store_to_vmem", "v6e", "JAX cannot lower"),
+        ("boolean_mask_gains_axis", "7x", "the compiler for TPU 7x refuses"),
+        ("gather_too_wide", "v6e", "Multiple source vregs along gather dimension$"),
+        ("int8_matmul", "v4", "kernel: Unsupported matmul RHS type on target: vector<128x128xi8>$"),
+        ("unaligned_lane_offset", "v6e", "kernel: cannot statically prove .* multiple of 128$"),
+    ],
+)
+def test_a_refusal_cites_its_line_and_the_repair_is_accepted(compiling, case, tpu, reason):
+    run = getattr(refused_kernels, case)
+    with compiling(tpu):
+        np.testing.assert_array_equal(*run(faulty=False))
+        assert not smalti.findings()
+        with pytest.raises((ValueError, NotImplementedError, jax.errors.JaxRuntimeError)):
+            run(faulty=True)
+    (finding,) = smalti.findings()
+    assert (finding.kind, finding.severity, finding.tpu) == ("target-refusal", "error", tpu)
+    assert re.search(reason, finding.message)
+    assert (finding.locations[0].file, finding.locations[0].line) == (
+        refused_kernels.__file__,
+        marked(case),
+    )
+    assert [verdict.verdict for verdict in verdicts()] == ["accepted", "refused"]
+
+
+@pytest.mark.every_jax
+def test_the_verdict_is_the_chips(compiling):
+    with compiling("v5e"):
+        np.testing.assert_array_equal(*refused_kernels.int8_matmul(faulty=True))
+    with compiling("v4"), pytest.raises(jax.errors.JaxRuntimeError, match="int8_matmul"):
+        refused_kernels.int8_matmul(faulty=True)
+    places = [(at.line, at.column) for at in smalti.findings()[0].locations]
+    assert places == [(marked("int8_matmul"), 26), (marked("call of int8_matmul"), 12)]
+
+
+@pytest.mark.parametrize("tpu", _compiler.TOPOLOGIES)
+def test_each_chip_has_the_limit_that_smalti_states(compiling, tpu):
+    with compiling(tpu):
+        copy_in_blocks(256).compile()
+        with pytest.raises(jax.errors.JaxRuntimeError, match=r"RESOURCE_EXHAUSTED.*memory-limit"):
+            copy_in_blocks(2560).compile()
+    fits, too_big = verdicts()
+    assert (fits.verdict, fits.vmem_bytes) == ("accepted", 4 * MIB)
+    assert (too_big.verdict, too_big.vmem_limit_bytes) == ("refused", fits.vmem_limit_bytes)
+    assert smalti.findings()[0].locations[0].line == marked("copier")
+
+
+def test_each_way_to_raise_the_limit(compiling, monkeypatch):
+    with compiling():
+        with pytest.raises(jax.errors.JaxRuntimeError, match="needs 40 MiB of VMEM, and its limit"):
+            copy_in_blocks(2560).compile()
+        params = pltpu.CompilerParams(vmem_limit_bytes=41 * MIB)
+        copy_in_blocks(2560, compiler_params=params).compile()
+        copy_in_blocks(2560).compile({"xla_tpu_scoped_vmem_limit_kib": 42 * 1024})
+        monkeypatch.setenv("LIBTPU_INIT_ARGS", f"--xla_tpu_scoped_vmem_limit_kib={43 * 1024}")
+        copy_in_blocks(2560).compile()
+    assert [(v.vmem_bytes / MIB, v.vmem_limit_bytes / MIB) for v in verdicts()] == [
+        (40, limit) for limit in (32, 41, 42, 43)
+    ]
+
+
+def test_smem_is_a_memory_limit_too(compiling):
+    def first(table_ref, o_ref):
+        o_ref[0] = table_ref[0]
+
+    call = pl.pallas_call(first, like((1,)), in_specs=[SMEM], out_specs=SMEM)
+    with compiling(), pytest.raises(jax.errors.JaxRuntimeError, match=r"2 MiB of SMEM.* has 1 MiB"):
+        call(np.zeros(2**19, np.float32))
+    assert [finding.kind for finding in smalti.findings()] == ["memory-limit"]
+
+
+@pytest.mark.parametrize("tpu", ["v5e", "v6e", "7x"])
+@pytest.mark.parametrize("example", ["matmul", "attention", "dma_pipeline"])
+def test_the_examples_are_accepted(compiling, example, tpu):
+    shapes = {
+        "matmul": [like((512, 1024), jnp.bfloat16), like((1024, 768), jnp.bfloat16)],
+        "attention": [like((512, 128))] * 3,
+        "dma_pipeline": [like((8, 256, 128))],
+    }
+    with compiling(tpu):
+        smalti.load(EXAMPLES / f"{example}.mlir").lower(*shapes[example]).compile()
+    (verdict,) = verdicts()
+    assert (verdict.kernel, verdict.verdict) == (example, "accepted")
+    assert 0 < verdict.vmem_bytes < 2 * MIB
+
+
+def test_a_kernel_that_smalti_cannot_run_still_has_a_verdict(compiling, monkeypatch):
+    with compiling(), pytest.raises(jax.errors.JaxRuntimeError, match="target-refusal"):
+        unsupported(X)
+    finding = _native.make_finding("unsupported", True, "doubler", "a later op", [], "")
+    monkeypatch.setattr(_native, "import_mosaic", lambda *_: finding)
+    with compiling(), pytest.raises(jax.errors.JaxRuntimeError, match="a later op"):
+        double(X)
+    assert [verdict.verdict for verdict in verdicts()] == ["refused", "accepted"]
+
+
+def on_every_device(call):
+    mesh = jax.sharding.Mesh(jax.devices(), ("d",))
+    each = jax.shard_map(
+        call, mesh=mesh, in_specs=jax.P("d"), out_specs=jax.P("d"), check_vma=False
+    )
+    return jax.jit(each).lower(like((32, 128)))
+
+
+def test_a_kernel_on_several_devices_is_judged_unless_it_communicates(compiling):
+    def own_index(x_ref, o_ref):
+        o_ref[...] = x_ref[...] + jax.lax.axis_index("d")
+
+    def sender(x_ref, o_ref, sent, received):
+        pltpu.async_remote_copy(x_ref, o_ref, sent, received, (jax.lax.axis_index("d") ^ 1,)).wait()
+
+    with compiling():
+        on_every_device(pl.pallas_call(own_index, like())).compile()
+        with contextlib.suppress(jax.errors.JaxRuntimeError):  # The interpreter may lack it too.
+            on_every_device(pl.pallas_call(sender, like(), scratch_shapes=[DMA, DMA])).compile()
+    assert [verdict.verdict for verdict in verdicts()] == ["accepted", "not-asked"]
+    assert "communicates between devices" in smalti.findings()[0].message
+
+
+def test_a_semaphore_between_kernels_gets_no_false_refusal(compiling):
+    semaphore = pl.BlockSpec(memory_space=pltpu.SEMAPHORE)
+
+    def start(x_ref, o_ref, done):
+        pltpu.make_async_copy(x_ref, o_ref, done).start()
+
+    def finish(x_ref, o_ref, done, _):
+        pltpu.make_async_copy(x_ref, o_ref, done).wait()
+
+    starter = pl.pallas_call(start, (like(), DMA(())), in_specs=[HBM], out_specs=(HBM, semaphore))
+    finisher = pl.pallas_call(finish, like(), in_specs=[HBM, HBM, semaphore], out_specs=HBM)
+    done = jax.ShapeDtypeStruct((), jax.eval_shape(starter, X)[1].dtype)
+    for call, operands in [(starter, [X]), (finisher, [X, X, done])]:
+        # The interpreter may lack these too.
+        with compiling(), contextlib.suppress(jax.errors.JaxRuntimeError):
+            jax.jit(call).lower(*operands).compile()
+    assert {v.kernel: v.verdict for v in verdicts()} == {"start": "accepted", "finish": "not-asked"}
+
+
+def test_arrays_on_the_host_are_compiled_as_such(compiling):
+    def copy(x_ref, o_ref, done):
+        pltpu.async_copy(x_ref, o_ref, done).wait()
+
+    host = pl.BlockSpec(memory_space=pl.HOST)
+    result = pl.MemoryRef(jax.typeof(X), pl.HOST)
+    fetch = pl.pallas_call(copy, like(), in_specs=[host], out_specs=HBM, scratch_shapes=[DMA])
+    spill = pl.pallas_call(copy, result, in_specs=[HBM], out_specs=host, scratch_shapes=[DMA])
+    with compiling():
+        jax.jit(lambda x: fetch(jax.device_put(x, jax.memory.Space.Host))).lower(X).compile()
+        jax.jit(spill).lower(X).compile()
+    assert [verdict.verdict for verdict in verdicts()] == ["accepted"] * 2
+
+
+def test_odd_signatures_are_accepted(compiling):
+    def no_operand(o_ref):
+        o_ref[...] = jnp.ones_like(o_ref)
+
+    def odd_types(flags_ref, x_ref, o_ref):
+        o_ref[...] = jnp.where(flags_ref[...], x_ref[...], 0)
+
+    with compiling():
+        assert pl.pallas_call(no_operand, like())().sum() == 1024
+        call = pl.pallas_call(
+            odd_types, like(dtype=jnp.uint32), grid=(jnp.int32(1),), in_specs=[VMEM] * 2
+        )
+        assert call(X < 4, X.astype(np.uint32)).sum() == 6
+    assert [verdict.verdict for verdict in verdicts()] == ["accepted"] * 2
+
+
+def test_a_libtpu_older_than_the_module_gives_no_verdict(compiling, monkeypatch):
+    ask = _compiler.ask
+
+    def ask_with_a_later_version(question, seconds):
+        config = question.call.config()
+        text = _jax_private.mosaic_text(base64.b64decode(config["custom_call_config"]["body"]))
+        text = re.sub(r"stable_mosaic.version = \d+", "stable_mosaic.version = 999", text)
+        config["custom_call_config"]["body"] = base64.b64encode(text.encode()).decode()
+        call = dataclasses.replace(question.call, backend_config=json.dumps(config))
+        return ask(dataclasses.replace(question, call=call), seconds)
+
+    monkeypatch.setattr(_compiler, "ask", ask_with_a_later_version)
+    with compiling(), pytest.raises(jax.errors.JaxRuntimeError, match="too old for JAX"):
+        double(X)
+    assert [verdict.verdict for verdict in verdicts()] == ["not-asked"]
+
+
+def test_an_odd_file_name_survives_the_compilers_quoting():
+    location = r'loc("neg:"("neg"("f"("/a \22b\22 (at )\\/caf\C3\A9.py":3:4 to 5:6))))'
+    refusal = _compiler_errors.read(f"INTERNAL: no\n\nat location: {location}\n\nThe MLIR op")
+    assert (refusal.reason, refusal.places) == ("no", (('/a "b" (at )\\/café.py', 3, 5, 5, 7),))
