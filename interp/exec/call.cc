@@ -1,12 +1,31 @@
 #include "interp/exec/call.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstring>
 #include <limits>
+#include <memory>
 
 #include "interp/memory/packing.h"
 
 namespace smalti::interp {
+
+namespace {
+
+// A large result is usually fresh memory, and faulting it in 4 KiB at a time can cost more than the
+// kernel. This is only advice, and changes no contents.
+void AskForHugePages([[maybe_unused]] std::byte* data, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr size_t kHugePage = size_t{2} << 20;
+  void* first = data;
+  if (bytes >= 2 * kHugePage && std::align(kHugePage, kHugePage, first, bytes) != nullptr) {
+    madvise(first, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  }
+#endif
+}
+
+}  // namespace
 
 Dims BlockCounts(const Program& program, const WindowPlan& window) {
   Dims counts = program.arrays[window.array].spec.shape;
@@ -48,7 +67,9 @@ std::byte* Call::Bind(const ArrayPlan& array, std::span<const void* const> opera
   std::byte* data = array.result && !IsPacked(type)
                         ? static_cast<std::byte*>(results_[*array.result])
                         : copies_.emplace_back(count * StoredBytes(type)).data();
-  if (operand == nullptr || operand == data) return data;
+  if (operand == data) return data;
+  AskForHugePages(data, count * StoredBytes(type));
+  if (operand == nullptr) return data;
   if (IsPacked(type)) {
     Unpack(BitsOf(type), data, operand, count);
   } else {

@@ -1,5 +1,6 @@
 #include "interp/exec/values.h"
 
+#include "interp/memory/strided.h"
 #include "interp/simd/kernels.h"
 
 namespace smalti::interp {
@@ -12,6 +13,14 @@ void Block::Allocate(const BlockType& new_type, bool tainted) {
   own_taints = tainted ? Storage(new_type.count * sizeof(Taint)) : Storage();
   data = own_data.data();
   taints = tainted ? own_taints.data<Taint>() : nullptr;
+}
+
+void Block::Fill(const BlockType& new_type, uint32_t bits, Taint taint) {
+  Allocate(BlockType(new_type.element, {}), taint != 0);
+  type = &new_type;
+  strides = Dims::Filled(new_type.shape.size(), 0);
+  WriteWord(new_type.bytes(), data, 0, bits);
+  if (taint != 0) *taints = taint;
 }
 
 void Block::Release() {

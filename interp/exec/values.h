@@ -51,6 +51,8 @@ struct Block : Elements {
 
   // Dense and uninitialised.
   void Allocate(const BlockType& new_type, bool tainted);
+  // One element, in stored form, repeated.
+  void Fill(const BlockType& new_type, uint32_t bits, Taint taint);
   void Release();
 
   bool dense() const;

@@ -191,7 +191,8 @@ bool IsDefined(const Place& place) {
   const Shadow& shadow = place.buffer->shadow;
   if (shadow.AllDefined() || place.region.empty()) return true;
   const Region region = Footprint(place);
-  if (shadow.SurelyDefined(region.offset, region.last() - region.offset + 1)) return true;
+  if (const auto taint = shadow.Uniform(region.offset, region.last() - region.offset + 1))
+    return *taint == 0;
   bool defined = true;
   ForEachRun(region, [&](int64_t offset, int64_t count) {
     defined = defined && shadow.Defined(offset, count);

@@ -59,11 +59,14 @@ void Shadow::Reset(int64_t size, Taint taint) {
   Fill(0, size, taint);
 }
 
-bool Shadow::SurelyDefined(int64_t offset, int64_t count) const {
-  if (AllDefined() || count == 0) return true;
+std::optional<Taint> Shadow::Uniform(int64_t offset, int64_t count) const {
+  if (AllDefined() || count == 0) return 0;
   const auto first = pages_.begin() + offset / kPageSize;
   const auto last = pages_.begin() + (offset + count - 1) / kPageSize;
-  return std::all_of(first, last + 1, [](const Page& page) { return page.tainted == 0; });
+  const auto like_first = [&](const Page& page) {
+    return !page.mixed && page.uniform == first->uniform;
+  };
+  return std::all_of(first, last + 1, like_first) ? std::optional(first->uniform) : std::nullopt;
 }
 
 bool Shadow::Defined(int64_t offset, int64_t count) const {

@@ -4,6 +4,7 @@
 #define SMALTI_INTERP_MEMORY_SHADOW_H_
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "interp/memory/storage.h"
@@ -21,8 +22,8 @@ class Shadow {
     const Page& page = pages_[offset / kPageSize];
     return page.mixed ? page.mixed.data<Taint>()[offset % kPageSize] : page.uniform;
   }
-  // Quick, and may be false for a defined range that shares a page with undefined elements.
-  bool SurelyDefined(int64_t offset, int64_t count) const;
+  // The one taint, or 0, of every page that a range touches; if they have one. Quick.
+  std::optional<Taint> Uniform(int64_t offset, int64_t count) const;
   bool Defined(int64_t offset, int64_t count) const;
 
   void Read(int64_t offset, int64_t count, Taint* out) const;

@@ -38,6 +38,17 @@ void ReadUndefined(Core& core, const Target& target, const Elements& to, int64_t
   if (gravest != 0) origins.NoteRead(gravest, buffer, core.now());
 }
 
+// Nonzero if the elements are all wholly undefined in one way. Such memory is better left unread: a
+// fresh page would fault twice, and the second time on every thread.
+Taint TaintOfUnwritten(const Target& target) {
+  if (!target.whole) return 0;
+  const Region region = Footprint(target.place);
+  const Taint taint =
+      target.place.buffer->shadow.Uniform(region.offset, region.last() - region.offset + 1)
+          .value_or(0);
+  return taint == Smeared(taint) ? taint : 0;
+}
+
 // Whether the store is to go ahead.
 bool BeginStore(Core& core, const Target& target) {
   if (target.overrun && !core.halted()) {
@@ -216,6 +227,10 @@ void Load::Run(Core& core) const {
     block.lender = place.buffer;
     place.buffer->lent = true;
     return;
+  }
+  if (const Taint taint = TaintOfUnwritten(target); taint != 0) {
+    core.origins().NoteRead(taint, *place.buffer->spec, core.now());
+    return block.Fill(*type, PoisonBits(type->element), taint);
   }
   block.Allocate(*type, !defined);
   const Elements to{block.data, block.taints, DenseStrides(address.shape)};

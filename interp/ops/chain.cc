@@ -13,8 +13,9 @@ namespace smalti::interp::ops {
 
 namespace {
 
-// 2 KiB for each register: a dozen fit the first-level cache, and a call is well amortised.
-constexpr int64_t kStripLanes = 512;
+// 4 KiB for each register: those of most chains fit the first-level cache, and a call is well
+// amortised.
+constexpr int64_t kStripLanes = 1024;
 constexpr std::array<Taint, kStripLanes> kNoTaints{};
 
 template <typename T>
@@ -59,7 +60,12 @@ class Evaluation {
       ports_[i].column_stride = strides_[i].pop_back();
       ports_[i].row_stride = strides_[i].pop_back();
     }
-    const int64_t most_rows = std::clamp<int64_t>(kStripLanes / columns, 1, rows);
+    // Long rows with gaps between them are better used where they lie than gathered into a strip.
+    const bool by_row =
+        columns >= kStripLanes / 4 && std::ranges::any_of(ports_, [&](const Port& port) {
+          return port.column_stride == 1 && port.row_stride != columns;
+        });
+    const int64_t most_rows = by_row ? 1 : std::clamp<int64_t>(kStripLanes / columns, 1, rows);
     SetUniforms(most_rows * std::min(columns, kStripLanes));
     Dims index = Dims::Filled(outer.size(), 0);
     do {
@@ -208,15 +214,23 @@ class Evaluation {
       in.taints[i] = taints != nullptr ? taints : kNoTaints.data();
     }
     if (any) PropagateTaints(step.op, in, TaintHome(step.reg), count());
+    any = any && (step.op != LaneOp::kSelect || AnyTaint(TaintHome(step.reg), count()));
     taints_[step.reg] = any ? TaintHome(step.reg) : nullptr;
   }
 
   void WriteTaints(const Step& step) {
     const Port& port = Output(step.port);
-    const Taint* taints = taints_[step.reg] != nullptr ? taints_[step.reg] : kNoTaints.data();
+    const Taint* taints = taints_[step.reg];
+    Taint* out = port.taints + port.offset;
     const ElementType type = port.type;
-    std::transform(taints, taints + count(), port.taints + port.offset,
-                   [=](Taint t) { return NarrowedTaint(type, t); });
+    if (taints == nullptr) {
+      std::fill_n(out, count(), 0);
+    } else if (BitsOf(type) == 32) {
+      std::copy_n(taints, count(), out);
+    } else {
+      std::transform(taints, taints + count(), out,
+                     [=](Taint t) { return NarrowedTaint(type, t); });
+    }
   }
 
   void LookForNans(const Step& step) {

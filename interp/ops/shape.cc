@@ -36,13 +36,8 @@ void Literal::Run(Core& core) const {
 
 void Splat::Run(Core& core) const {
   const ScalarValue value = core.scalar(scalar);
-  const Taint taint = NarrowedTaint(type->element, value.taint);
-  Block& block = core.block(result);
-  block.Allocate(BlockType(type->element, {}), taint != 0);
-  block.type = type;
-  block.strides = Dims::Filled(type->shape.size(), 0);
-  WriteWord(type->bytes(), block.data, 0, NarrowScalar(type->element, value.bits));
-  if (taint != 0) *block.taints = taint;
+  core.block(result).Fill(*type, NarrowScalar(type->element, value.bits),
+                          NarrowedTaint(type->element, value.taint));
 }
 
 void Restride::Run(Core& core) const {

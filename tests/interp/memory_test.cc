@@ -107,7 +107,8 @@ TEST_F(MemoryTest, ShadowMatchesAPlainArray) {
     const int64_t count = trial % 5 == 0 ? kSize - offset : Between(1, kSize - offset);
     const auto range = std::span(model).subspan(offset, count);
     ASSERT_EQ(shadow.Defined(offset, count), !AnyTaint(range.data(), count));
-    if (shadow.SurelyDefined(offset, count)) ASSERT_FALSE(AnyTaint(range.data(), count));
+    if (const auto taint = shadow.Uniform(offset, count))
+      ASSERT_EQ(std::ranges::count(range, *taint), count);
 
     std::ranges::fill(range, Between(0, 2) == 0 ? TaintFrom(2) : 0);
     if (trial % 2 == 0) {

@@ -73,6 +73,7 @@ def test_an_emitted_pipeline_with_edge_blocks():
     assert_same(pl.pallas_call(kernel, x, in_specs=[HBM], out_specs=HBM)(x), 2 * x)
 
 
+@pytest.mark.filterwarnings("ignore:pltpu.create_tensorcore_mesh")
 def test_a_kernel_over_a_mesh_of_one_core():
     def kernel(x_ref, o_ref, buffer):
         pltpu.sync_copy(x_ref, buffer)
