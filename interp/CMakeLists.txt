@@ -6,8 +6,10 @@ add_library(smalti_interp STATIC
   acceptance.cc
   checks/bounds.cc
   checks/checks.cc
+  checks/early_fetch.cc
   checks/memory_limit.cc
   checks/race.cc
+  checks/race_wording.cc
   checks/revisit.cc
   checks/semaphores.cc
   checks/undefined.cc

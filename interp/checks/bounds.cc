@@ -43,10 +43,14 @@ class BoundsCheck : public Check {
           const Wording wording = WordingFor(kind);
           finding.message = absl::StrCat(wording.what, " outside ", Quoted(*buffer.spec));
           AddBuffer(finding, core_, *buffer.spec);
-          AddLabel(finding, core_, now, DescribeOverrun(overrun));
+          const bool negative_size = overrun.end < overrun.begin;
+          AddLabel(finding, core_, now,
+                   negative_size
+                       ? absl::StrCat("a slice has a negative size, ", overrun.end - overrun.begin)
+                       : DescribeOverrun(overrun));
           finding.notes.push_back(absl::StrCat("on a TPU, this ", wording.on_a_tpu));
           if (overrun.begin < 0) finding.notes.emplace_back(kNegativeIndexNote);
-          finding.help = wording.help;
+          finding.help = negative_size ? "clamp the size with jnp.maximum(size, 0)" : wording.help;
         });
   }
 
@@ -64,6 +68,7 @@ class BoundsCheck : public Check {
   }
 
   void OnBlockOverrun(const WindowPlan& window, const Dims& index) override {
+    if (core_.halted()) return;  // The index was undefined.
     core_.log().AddFatal(
         {FindingKind::kOutOfBounds, window.index_site, kCallSite, &window}, [&](Finding& finding) {
           const BufferSpec& array = core_.program().arrays[window.array].spec;

@@ -13,6 +13,7 @@ void AddChecks(Core& core, const CheckSet& checks) {
       {FindingKind::kOutOfBounds, MakeStrayLoadCheck},
       {FindingKind::kUninitialized, MakeUninitializedCheck},
       {FindingKind::kRace, MakeRaceCheck},
+      {FindingKind::kRace, MakeEarlyFetchCheck},
       {FindingKind::kSemaphoreLeak, MakeLeakCheck},
       {FindingKind::kOutputRevisit, MakeRevisitCheck},
       {FindingKind::kFalseAssumption, MakeAssumptionCheck},

@@ -15,6 +15,7 @@ void AddChecks(Core& core, const CheckSet& checks);
 std::unique_ptr<Observer> MakeAssertionCheck(Core& core);
 std::unique_ptr<Observer> MakeAssumptionCheck(Core& core);
 std::unique_ptr<Observer> MakeBoundsCheck(Core& core);
+std::unique_ptr<Observer> MakeEarlyFetchCheck(Core& core);
 std::unique_ptr<Observer> MakeLeakCheck(Core& core);
 std::unique_ptr<Observer> MakeMemoryLimitCheck(Core& core);
 std::unique_ptr<Observer> MakeNanCheck(Core& core);

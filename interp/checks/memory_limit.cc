@@ -1,6 +1,8 @@
 // Catches buffers that cannot all fit in SMEM, or in the VMEM that a kernel may use. It is an error
 // if those that the compiler must keep are too large, and a warning if only the rest tip the sum.
-// Misses the compiler's own spills and temporaries; only the compiler knows those.
+// The sizes are those that libtpu reports for a kernel compiled on its own.
+// Misses the compiler's spills and temporaries, and an intermediate array that XLA keeps wholly in
+// VMEM, whose window then takes no room.
 #include <algorithm>
 #include <bit>
 #include <vector>
@@ -19,6 +21,10 @@ int64_t RoundUp(int64_t value, int64_t multiple) {
   return (value + multiple - 1) / multiple * multiple;
 }
 
+int64_t PlainBytes(const BufferSpec& buffer) {
+  return Product(buffer.shape) * BitsOf(buffer.type) / 8;
+}
+
 // The least that the buffer takes, with its tiles' padding.
 int64_t PaddedBytes(const BufferSpec& buffer) {
   Dims shape = buffer.shape;
@@ -26,7 +32,7 @@ int64_t PaddedBytes(const BufferSpec& buffer) {
   const int bits = BitsOf(buffer.type);
   if (rank >= 2 || (rank == 1 && buffer.space == Space::kVmem))
     shape.back() = RoundUp(shape.back(), kLanes);
-  if (rank >= 2 && buffer.space == Space::kVmem && shape[rank - 2] > 0) {
+  if (rank >= 2 && shape[rank - 2] > 0) {
     int64_t& rows = shape[rank - 2];
     const auto tile = static_cast<int64_t>(std::min<uint64_t>(std::bit_ceil<uint64_t>(rows), 8));
     rows = RoundUp(rows, std::max<int64_t>(tile, 32 / bits));
@@ -37,15 +43,26 @@ int64_t PaddedBytes(const BufferSpec& buffer) {
 struct Use {
   const BufferSpec* buffer;
   int copies;
-  bool certain;
+  bool kept;                    // The compiler cannot do without it.
+  bool may_be_outside = false;  // It needs room on the chip, but perhaps not within the limit.
 
   int64_t bytes() const { return PaddedBytes(*buffer) * copies; }
 };
 
-int64_t Total(const std::vector<Use>& uses, bool only_certain) {
+int64_t Total(const std::vector<Use>& uses, bool (*counts)(const Use&) = nullptr) {
   int64_t total = 0;
-  for (const Use& use : uses) total += use.certain || !only_certain ? use.bytes() : 0;
+  for (const Use& use : uses) total += counts == nullptr || counts(use) ? use.bytes() : 0;
   return total;
+}
+
+std::string Describe(const Use& use) {
+  const int64_t plain = PlainBytes(*use.buffer);
+  std::string text = absl::StrCat(DescribeBytes(use.bytes()), ": ", DescribeBuffer(*use.buffer));
+  if (use.copies > 1) absl::StrAppend(&text, ", kept in ", use.copies, " copies");
+  if (PaddedBytes(*use.buffer) > plain + plain / 8) {
+    absl::StrAppend(&text, ", padded from ", DescribeBytes(plain), " to whole tiles");
+  }
+  return text;
 }
 
 class MemoryLimitCheck : public Check {
@@ -64,23 +81,30 @@ class MemoryLimitCheck : public Check {
   std::vector<Use> UsesOf(Space space) const {
     const Program& program = core_.program();
     const auto add_local = [&](std::vector<Use>& uses, const BufferSpec& spec) {
-      if (spec.space == space && (spec.read || spec.written)) uses.push_back({&spec, 1, spec.kept});
+      // The compiler drops a buffer that nothing reads, and may keep one in registers.
+      if (spec.space == space && (spec.kept || (spec.read && spec.written)))
+        uses.push_back({&spec, 1, spec.kept});
     };
     std::vector<Use> uses;
     for (const std::vector<int>& set : program.scoped_sets) {
       std::vector<Use> scoped;
       for (int local : set) add_local(scoped, program.locals[local].spec);
-      if (Total(scoped, false) > Total(uses, false)) uses = std::move(scoped);
+      if (Total(scoped) > Total(uses)) uses = std::move(scoped);
     }
     for (const LocalPlan& local : program.locals) {
       if (local.spec.role == Role::kScratch) add_local(uses, local.spec);
     }
     for (const WindowPlan& window : program.windows) {
       if (window.spec.space != space) continue;
-      // XLA may choose to keep a whole array on chip itself, outside the kernel's limit.
-      const bool whole = window.spec.shape == program.arrays[window.array].spec.shape;
-      uses.push_back({&window.spec, Product(core_.grid()) > 1 ? window.copies : 1,
-                      !whole || space == Space::kSmem});
+      const BufferSpec& array = program.arrays[window.array].spec;
+      const bool whole = window.spec.shape == array.shape;
+      const bool moves = Product(core_.grid()) > 1 && (!whole || window.by_element);
+      Use& use = uses.emplace_back(Use{&window.spec, moves ? window.copies : 1, true});
+      // XLA may keep the array itself on chip, outside the kernel's limit. It does so of its own
+      // accord for one that it first has to lay out anew.
+      const bool laid_out_anew = PaddedBytes(array) > PlainBytes(array) &&
+                                 PaddedBytes(array) <= core_.options().chip->vmemBytes;
+      use.may_be_outside = space == Space::kVmem && (whole || laid_out_anew);
     }
     std::ranges::sort(uses, {},
                       [](const Use& use) { return std::pair(-use.bytes(), use.buffer->name); });
@@ -89,24 +113,24 @@ class MemoryLimitCheck : public Check {
 
   void CheckSpace(Space space, const char* name, int64_t limit) {
     const std::vector<Use> uses = UsesOf(space);
-    if (Total(uses, false) <= limit) return;
+    if (Total(uses) <= limit) return;
     const Chip& chip = *core_.options().chip;
-    const bool certain = Total(uses, true) > limit;
+    const bool certain =
+        Total(uses, [](const Use& use) { return use.kept && !use.may_be_outside; }) > limit ||
+        Total(uses, [](const Use& use) { return use.kept; }) > std::max(limit, chip.vmemBytes);
     const auto word = [&](Finding& finding) {
       if (!certain) finding.severity = Severity::kWarning;
-      finding.message = absl::StrCat(
-          "the kernel's buffers take ", DescribeBytes(Total(uses, false)), " of ", name,
-          ", and the limit on ", std::string(chip.name), " is ", DescribeBytes(limit));
+      finding.message =
+          absl::StrCat("the kernel's buffers take ", DescribeBytes(Total(uses)), " of ", name,
+                       ", and the limit on ", std::string(chip.name), " is ", DescribeBytes(limit));
       constexpr size_t kMostListed = 6;
       for (size_t i = 0; i < std::min(uses.size(), kMostListed); ++i) {
-        finding.context.push_back(absl::StrCat(DescribeBytes(uses[i].bytes()), ": ",
-                                               DescribeBuffer(*uses[i].buffer),
-                                               uses[i].copies > 1 ? ", double-buffered" : ""));
+        finding.context.push_back(Describe(uses[i]));
       }
       finding.notes.emplace_back(certain ? "the TPU compiler refuses such a kernel"
                                          : "the TPU compiler refuses such a kernel, unless it can "
                                            "do without some of these buffers");
-      finding.help = Help(space, limit < chip.vmemBytes);
+      finding.help = Help(space, Total(uses) <= chip.vmemBytes);
     };
     const FindingKey key{FindingKind::kMemoryLimit, kCallSite, kCallSite, uses[0].buffer};
     certain ? core_.log().AddFatal(key, word) : static_cast<void>(core_.log().Add(key, word));
@@ -114,7 +138,7 @@ class MemoryLimitCheck : public Check {
 
   static const char* Help(Space space, bool can_raise) {
     if (space == Space::kSmem)
-      return "pass less, or flatten tables: SMEM pads the last axis of a matrix to 128";
+      return "pass less, or flatten tables: SMEM pads a matrix to tiles of up to 8 x 128";
     return can_raise ? "use smaller blocks, or raise vmem_limit_bytes in pltpu.CompilerParams"
                      : "use smaller blocks";
   }

@@ -2,45 +2,20 @@
 // start until its semaphore has been waited down to zero: the semaphore counts data, not copies, so
 // none of several DMAs that share one is known to be done sooner. Overlap is exact, except that a
 // masked store counts as the box around its mask, and a narrow bitcast view as its whole words.
-// Misses races with the pipeline's own early fetches of an input that is aliased to an output.
+// Misses an access after a read of the semaphore, which is taken for a poll that saw its DMAs end.
 #include <algorithm>
 #include <map>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/container/node_hash_map.h"
-#include "absl/strings/str_cat.h"
 #include "interp/checks/checks.h"
-#include "interp/exec/wording.h"
+#include "interp/checks/race_wording.h"
 
 namespace smalti::interp {
 
 namespace {
-
-// A ref's elements, kept for the wording alone.
-struct Span {
-  const BufferSpec* buffer = nullptr;
-  int64_t first = 0;
-  int64_t last = 0;
-
-  std::string Describe() const {
-    return last - first + 1 == Product(buffer->shape) ? buffer->name
-                                                      : DescribeRange(*buffer, first, last);
-  }
-};
-
-Span SpanOf(const Access& access) {
-  return {access.buffer->spec, access.region.offset, access.region.last()};
-}
-
-// One side of a DMA in flight.
-struct Flight {
-  Region region;
-  bool writes;
-  Moment started;
-  SemaphoreRef semaphore;
-  Span source;
-  Span target;
-};
 
 // Those of one buffer and direction, by their first offset.
 struct Flights {
@@ -57,8 +32,7 @@ struct Ticket {
 // A finding that still lacks the wait that came too late.
 struct Unfinished {
   Finding* finding;
-  SiteId access;
-  const char* verb;
+  Race race;
 };
 
 // What one semaphore stands for, since it was last zero.
@@ -81,6 +55,7 @@ class RaceCheck : public Check {
 
   void OnDmaStart(const Dma& dma) override {
     if (dma.target_semaphore) ++LedgerOf(dma.target_semaphore).dmas;
+    ++dmas_;
     // The source goes first, so that a copy onto itself is caught.
     Begin(dma, dma.source, dma.source_semaphore ? dma.source_semaphore : dma.target_semaphore);
     Begin(dma, dma.target, dma.target_semaphore);
@@ -116,17 +91,18 @@ class RaceCheck : public Check {
     if (constant || !semaphore) return;
     Flights& flights = side.writes ? in_flight_[&buffer].second : in_flight_[&buffer].first;
     Ledger& ledger = LedgerOf(semaphore);
-    if (ledger.tickets.size() > kMostKeptApart && Absorb(flights, side.region, semaphore)) return;
+    if (ledger.tickets.size() > kMostKeptApart && Absorb(flights, dma, side.region, semaphore))
+      return;
     const auto flight = flights.by_offset.emplace(
         side.region.offset, Flight{side.region, side.writes, core_.now(), semaphore,
-                                   SpanOf(dma.source), SpanOf(dma.target)});
+                                   Span(dma.source), Span(dma.target), dmas_});
     flights.longest = std::max(flights.longest, side.region.last() - side.region.offset);
     ledger.tickets.push_back({&buffer, &flights, flight});
     ++buffer.watchers;
   }
 
   // Into a flight of the same line and semaphore that it repeats or continues.
-  bool Absorb(Flights& flights, const Region& region, SemaphoreRef semaphore) {
+  bool Absorb(Flights& flights, const Dma& dma, const Region& region, SemaphoreRef semaphore) {
     auto at = flights.by_offset.upper_bound(region.offset);
     for (size_t tried = 0; at != flights.by_offset.begin() && tried < kMostKeptApart; ++tried) {
       Flight& flight = (--at)->second;
@@ -138,6 +114,9 @@ class RaceCheck : public Check {
       const int64_t count = std::max(flight.region.last(), region.last()) - at->first + 1;
       flight.region = {.offset = at->first, .shape = {count}, .strides = {1}};
       flights.longest = std::max(flights.longest, count - 1);
+      flight.source.Include(dma.source);
+      flight.target.Include(dma.target);
+      flight.merged = true;
       return true;
     }
     return false;
@@ -152,7 +131,7 @@ class RaceCheck : public Check {
     }
     if (how != nullptr) {
       for (const Unfinished& unfinished : ledger.unfinished)
-        AddLateWait(unfinished, semaphore, how);
+        AddLateWait(*unfinished.finding, core_, unfinished.race, how);
     }
     ledger.tickets.clear();
     ledger.unfinished.clear();
@@ -169,87 +148,43 @@ class RaceCheck : public Check {
     }
   }
 
-  struct Wording {
-    const char* happens;
-    const char* verb;
-  };
-
-  static Wording WordingFor(const Access& access) {
-    switch (access.kind) {
-      case AccessKind::kDmaSource:
-        return {"is read by one DMA", "DMA's read"};
-      case AccessKind::kDmaTarget:
-        return {"is overwritten by one DMA", "DMA's write"};
-      case AccessKind::kFetch:
-        return {access.writes ? "moves to its next block" : "is fetched by the pipeline",
-                "pipeline's fetch"};
-      case AccessKind::kWriteBack:
-        return {"is written back by the pipeline", "pipeline's write-back"};
-      case AccessKind::kFree:
-        return {"goes out of scope", "end of the scope"};
-      default:
-        return access.writes ? Wording{"is overwritten", "write"} : Wording{"is read", "read"};
-    }
-  }
-
   void Report(const Access& access, const Flight& flight, const Overlap& overlap) {
-    const BufferSpec& buffer = *access.buffer->spec;
-    const Moment now = core_.now();
-    const Wording wording = WordingFor(access);
     Ledger& ledger = LedgerOf(flight.semaphore);
-    Finding* added = core_.log().Add(
-        {FindingKind::kRace, now.site, flight.started.site, &buffer}, [&](Finding& finding) {
-          const bool two_dmas =
-              access.kind == AccessKind::kDmaSource || access.kind == AccessKind::kDmaTarget;
-          const std::string semaphore = DescribeSemaphore(flight.semaphore);
-          finding.message = absl::StrCat(Quoted(buffer), " ", wording.happens, " while ",
-                                         two_dmas ? "another" : "a DMA", " may still be ",
-                                         flight.writes ? "writing" : "reading", " it");
-          AddBuffer(finding, core_, buffer);
-          finding.context.push_back("both accesses cover " +
-                                    DescribeRange(buffer, overlap.first, overlap.last));
-          AddLabel(finding, core_, now, wording.verb);
-          AddLabel(finding, core_, flight.started,
-                   absl::StrCat(flight.writes ? "write" : "read", ", by the DMA from ",
-                                flight.source.Describe(), " to ", flight.target.Describe(),
-                                " that signals ", semaphore));
-          finding.notes.push_back(Consequence(access, flight));
-          finding.help = absl::StrCat("wait on ", semaphore, " before the ", wording.verb);
-          if (!ledger.partial_wait.happened()) return;
-          AddLabel(finding, core_, ledger.partial_wait,
-                   "this wait does not cover all that the semaphore counts");
-          finding.help = ledger.dmas > 1
-                             ? absl::StrCat(ledger.dmas, " DMAs share ", semaphore,
-                                            ", which counts data from any of them: wait for all "
-                                            "first, or give each its own semaphore")
-                             : "describe the wait with the sizes that were copied";
-        });
-    if (added != nullptr && !ledger.partial_wait.happened())
-      ledger.unfinished.push_back({added, now.site, wording.verb});
-  }
-
-  static std::string Consequence(const Access& access, const Flight& flight) {
-    if (!flight.writes) {
-      return absl::StrCat("on a TPU, ", flight.target.Describe(),
-                          " could receive the new data, or a mixture");
+    const bool by_dma =
+        access.kind == AccessKind::kDmaSource || access.kind == AccessKind::kDmaTarget;
+    const Race race{.access = access,
+                    .at = core_.now(),
+                    .flight = flight,
+                    .overlap = overlap,
+                    .with_itself = by_dma && flight.number == dmas_};
+    Finding* added = core_.log().Add({FindingKind::kRace, FirstOnLine(race.at.site),
+                                      FirstOnLine(flight.started.site), access.buffer->spec},
+                                     [&](Finding& finding) { WordRace(finding, core_, race); });
+    if (added == nullptr || race.with_itself) return;
+    if (ledger.partial_wait.happened()) {
+      AddPartialWait(*added, core_, race, ledger.partial_wait, ledger.dmas);
+    } else {
+      ledger.unfinished.push_back({added, race});
     }
-    return access.writes ? "on a TPU, either write could land last"
-                         : "on a TPU, the read could see the old data, the new, or a mixture";
   }
 
-  void AddLateWait(const Unfinished& unfinished, SemaphoreRef semaphore, const char* how) {
-    const Moment now = core_.now();
-    AddLabel(*unfinished.finding, core_, now,
-             absl::StrCat("the ", how, " on ", DescribeSemaphore(semaphore),
-                          " that completes this DMA comes after the ", unfinished.verb));
-    if (core_.program().sites[now.site].empty() || core_.program().sites[unfinished.access].empty())
-      return;
-    unfinished.finding->help =
-        absl::StrCat("move the ", how, " on ", DescribeLine(core_, now.site, unfinished.access),
-                     " ahead of the ", unfinished.verb, " on ",
-                     DescribeLine(core_, unfinished.access, unfinished.access));
+  // Several accesses on one line make one finding.
+  SiteId FirstOnLine(SiteId site) {
+    const auto& sites = core_.program().sites;
+    const auto same_line = [](const SourceLocation& a, const SourceLocation& b) {
+      return a.line == b.line && a.file == b.file;
+    };
+    const auto [entry, is_new] = first_on_line_.try_emplace(site, site);
+    if (!is_new) return entry->second;
+    for (const auto& [other, first] : first_on_line_) {
+      if (other != site && std::ranges::equal(sites[other], sites[site], same_line))
+        return entry->second = first;
+    }
+    return site;
   }
 
+  int64_t dmas_ = 0;
+  std::map<SiteId, SiteId> first_on_line_;
   absl::node_hash_map<Buffer*, std::pair<Flights, Flights>> in_flight_;  // Reads, then writes.
   absl::node_hash_map<const Semaphore*, Ledger> ledgers_;
 };

@@ -27,8 +27,10 @@ class RevisitCheck : public Check {
           finding.notes.emplace_back(
               "on a TPU, an output block is not fetched again: it starts with another block's "
               "data, and overwrites the earlier result");
-          finding.help =
-              "make the axes that the output's index map ignores the last ones of the grid";
+          finding.help = core_.grid().size() > 1
+                             ? "make the steps that share a block follow one another: put the axes "
+                               "that the output's index map ignores last in the grid"
+                             : "make the steps that share a block follow one another";
         });
   }
 };

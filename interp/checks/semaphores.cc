@@ -1,7 +1,11 @@
 // Catches a semaphore that is not zero when its life ends, which includes every DMA that is not
 // waited for in full, and a wait that nothing can end.
 // Misses a loop that waits for memory, not a semaphore, to change; Ctrl-C shows where that is.
+#include <string>
+#include <vector>
+
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "interp/checks/checks.h"
 #include "interp/exec/wording.h"
 
@@ -18,6 +22,38 @@ void AddHistory(Finding& finding, const Core& core, SemaphoreRef semaphore) {
   if (semaphore->last_wait.happened()) {
     AddLabel(finding, core, semaphore->last_wait, "the last wait on it that ended");
   }
+}
+
+// The later semaphores of its array that the same line has left above zero.
+void AddFellowLeaks(Finding& finding, SemaphoreRef first) {
+  constexpr size_t kMostListed = 4;
+  std::vector<std::string> names;
+  for (SemaphoreRef other = first; ++other.index < std::ssize(first.buffer->semaphores);) {
+    if (other->count == 0 || other->last_signal.site != first->last_signal.site) continue;
+    names.push_back(names.size() < kMostListed ? DescribeSemaphore(other) : "and more");
+    if (names.size() > kMostListed) break;
+  }
+  if (!names.empty()) finding.context.push_back("not zero either: " + absl::StrJoin(names, ", "));
+}
+
+// Another semaphore of the same kind that holds just what the wait asks for.
+SemaphoreRef FindMistakenFor(Core& core, SemaphoreRef awaited, int64_t amount) {
+  for (int local = 0; local < std::ssize(core.program().locals); ++local) {
+    Buffer& buffer = core.local(local);
+    if (buffer.spec->counts_bytes != awaited.buffer->spec->counts_bytes) continue;
+    for (int64_t index = 0; index < std::ssize(buffer.semaphores); ++index) {
+      if (buffer.semaphores[index].count == amount) return {.buffer = &buffer, .index = index};
+    }
+  }
+  return {};
+}
+
+const char* DeadlockHelp(SemaphoreRef semaphore) {
+  if (!semaphore.buffer->spec->counts_bytes)
+    return "signal the semaphore first, by at least as much";
+  return semaphore->count == 0
+             ? "start the DMA first, with this semaphore and under the same condition"
+             : "a DMA semaphore counts data: describe the wait with the sizes that were copied";
 }
 
 class LeakCheck : public Check {
@@ -41,6 +77,7 @@ class LeakCheck : public Check {
                            DescribeAmount(semaphore, semaphore->count), " when ",
                            spec.role == Role::kScoped ? "its scope" : "the kernel", " ends");
           AddBuffer(finding, core_, spec);
+          AddFellowLeaks(finding, semaphore);
           AddHistory(finding, core_, semaphore);
           finding.notes.emplace_back(
               "on a TPU, this halts the core or, with semaphore checks off, lets a later kernel's "
@@ -71,13 +108,13 @@ void ReportDeadlock(Core& core) {
         polling ? "reads it again and again" : "waits for " + DescribeAmount(semaphore, amount));
     AddHistory(finding, core, semaphore);
     finding.notes.emplace_back("on a TPU, the kernel hangs");
-    if (!spec.counts_bytes) {
-      finding.help = "signal the semaphore first, by at least as much";
-    } else if (semaphore->count == 0) {
-      finding.help = "start the DMA first, with this semaphore and under the same condition";
-    } else {
-      finding.help =
-          "a DMA semaphore counts data: describe the wait with the sizes that were copied";
+    finding.help = DeadlockHelp(semaphore);
+    if (polling || semaphore->count != 0) return;
+    if (const SemaphoreRef other = FindMistakenFor(core, semaphore, amount)) {
+      const std::string name = DescribeSemaphore(other);
+      AddLabel(finding, core, other->last_signal,
+               absl::StrCat("signals ", name, ", which holds that much"));
+      absl::StrAppend(&finding.help, "; or wait on ", name, ", if that was meant");
     }
   });
   core.Halt();

@@ -2,12 +2,15 @@
 // that reaches an output. It is out-of-bounds if it was loaded from outside a buffer.
 // Misses what reaches a later kernel in a type too narrow to hold poison, or through arithmetic
 // outside a kernel that changes the poison's bits.
+#include <algorithm>
 #include <array>
 #include <map>
+#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "interp/checks/checks.h"
 #include "interp/exec/wording.h"
+#include "interp/memory/strided.h"
 
 namespace smalti::interp {
 
@@ -25,13 +28,15 @@ struct Explanation {
 };
 
 Explanation Explain(const Origin& origin) {
-  constexpr const char* kSelect = "discard it with jnp.where; multiplying by zero keeps a NaN";
+  constexpr const char* kSelect = "discard the undefined elements with jnp.where";
   if (origin.buffer == nullptr) return {"one of more sources than Smalti tells apart", kSelect};
   const std::string name = Quoted(*origin.buffer);
   switch (origin.kind) {
     case OriginKind::kPadding:
-      return {absl::StrCat("the part of ", name, " that hangs over the edge of its array"),
-              kSelect};
+      return {
+          absl::StrCat("the part of ", name, " that hangs over the edge of its array"),
+          absl::StrCat(kSelect,
+                       IsFloat(origin.buffer->type) ? "; multiplying by zero keeps a NaN" : "")};
     case OriginKind::kOperand:
       return {absl::StrCat("the operand ", name,
                            ", where lax.empty or an earlier kernel left it undefined"),
@@ -39,8 +44,12 @@ Explanation Explain(const Origin& origin) {
     case OriginKind::kMaskedOff:
       return {absl::StrCat("elements of ", name, " that a load's mask leaves out"), kSelect};
     case OriginKind::kStray:
-      return {absl::StrCat("outside ", name),
-              "clamp the index, or discard the value with jnp.where"};
+      return {
+          absl::StrCat("outside ", name),
+          absl::StrCat("clamp the index, or discard the value with jnp.where",
+                       origin.overrun && origin.overrun->begin < 0
+                           ? absl::StrCat("; to count from the end, add ", origin.overrun->limit)
+                           : "")};
     case OriginKind::kUnwritten:
       break;
   }
@@ -55,6 +64,38 @@ Explanation Explain(const Origin& origin) {
           : absl::StrCat("write ", name,
                          " before reading it; an output block is not fetched, even when aliased")};
 }
+
+// Counts elements of an array, and keeps the smallest box around them.
+class Tally {
+ public:
+  explicit Tally(const Dims& shape)
+      : shape_(shape), low_(shape), high_(Dims::Filled(shape.size(), 0)) {}
+
+  void Add(int64_t offset, int64_t count) {
+    count_ += count;
+    const Dims first = IndexAt(offset, shape_);
+    const Dims last = IndexAt(offset + count - 1, shape_);
+    bool wraps = false;
+    for (int axis = 0; axis < shape_.size(); ++axis) {
+      low_[axis] = wraps ? 0 : std::min(low_[axis], first[axis]);
+      high_[axis] = wraps ? shape_[axis] - 1 : std::max(high_[axis], last[axis]);
+      wraps = wraps || first[axis] != last[axis];
+    }
+  }
+
+  std::string Describe(const BufferSpec& array) const {
+    const Dims strides = DenseStrides(shape_);
+    return absl::StrCat(count_, " of the array's ", Product(shape_),
+                        " elements are undefined, within ",
+                        DescribeRange(array, OffsetOf(low_, strides), OffsetOf(high_, strides)));
+  }
+
+ private:
+  Dims shape_;
+  Dims low_;
+  Dims high_;
+  int64_t count_ = 0;
+};
 
 class UndefinedCheck : public Check {
  public:
@@ -73,6 +114,11 @@ class UndefinedCheck : public Check {
     });
   }
 
+  void OnRevisit(const WindowPlan& window, const Dims& /*index*/, int64_t /*left_at*/) override {
+    if (core_.options().checks.test(static_cast<size_t>(FindingKind::kOutputRevisit)))
+      revisited_.insert(&window.spec);
+  }
+
   void OnEnd() override {
     for (int i = 0; i < std::ssize(core_.program().arrays); ++i) {
       if (core_.program().arrays[i].result) CheckOutput(core_.array(i));
@@ -80,12 +126,6 @@ class UndefinedCheck : public Check {
   }
 
  private:
-  struct Tally {
-    int64_t count = 0;
-    int64_t first = 0;
-    int64_t last = 0;
-  };
-
   bool Concerns(const Origin& origin) const {
     return (origin.kind == OriginKind::kStray) == (kind_ == FindingKind::kOutOfBounds);
   }
@@ -112,17 +152,15 @@ class UndefinedCheck : public Check {
   void CheckOutput(const Buffer& output) {
     std::map<OriginId, Tally> tallies;
     output.shadow.ForEachUndefined([&](int64_t offset, int64_t count, Taint taint) {
-      Tally& tally = tallies[OriginOf(taint)];
-      if (tally.count == 0) tally.first = offset;
-      tally.count += count;
-      tally.last = offset + count - 1;
+      tallies.try_emplace(OriginOf(taint), output.spec->shape).first->second.Add(offset, count);
     });
     for (const auto& [id, tally] : tallies) {
       const Origin& origin = core_.origins().Of(TaintFrom(id));
       // An aliased operand's undefined elements, left as they were, are not this kernel's doing.
       const bool untouched = origin.kind == OriginKind::kOperand && origin.buffer == output.spec &&
                              origin.reads.empty();
-      if (Concerns(origin) && !untouched) ReportOutput(output, origin, id, tally);
+      if (!Concerns(origin) || untouched || revisited_.contains(origin.buffer)) continue;
+      ReportOutput(output, origin, id, tally);
     }
   }
 
@@ -131,9 +169,7 @@ class UndefinedCheck : public Check {
     core_.log().Add({kind_, kCallSite, id, &spec}, [&](Finding& finding) {
       if (kind_ == FindingKind::kUninitialized) finding.severity = Severity::kWarning;
       finding.message = absl::StrCat(Subject(origin), " reaches the output ", Quoted(spec));
-      finding.context.push_back(absl::StrCat(tally.count, " of the array's ", output.size,
-                                             " elements are undefined, within ",
-                                             DescribeRange(spec, tally.first, tally.last)));
+      finding.context.push_back(tally.Describe(spec));
       AddOrigin(finding, origin);
       if (output.last_undefined_write.happened()) {
         AddLabel(finding, core_, output.last_undefined_write,
@@ -145,6 +181,8 @@ class UndefinedCheck : public Check {
   }
 
   FindingKind kind_;
+  // What is undefined in these windows is explained better by their `output-revisit`.
+  std::set<const BufferSpec*> revisited_;
 };
 
 }  // namespace
