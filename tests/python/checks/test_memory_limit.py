@@ -1,0 +1,128 @@
+"""Buffers against SMEM and VMEM. The rules are those that libtpu shows for v6e."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from check_support import X, attempt, build, vmem
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
+
+from kernel_support import BF16, F32, HBM, I32, SMEM, TILE, VMEM, like, ramp
+
+KIND = "memory-limit"
+MIB = 2**20
+
+
+def test_block_table_exceeds_smem(faulty, expect, emulate):
+    def kernel(table_ref, page_ref, o_ref):
+        o_ref[...] = page_ref[...]
+
+    page = pl.BlockSpec((None, *TILE), lambda i, table_ref: (table_ref[i, i], 0, 0))
+    spec = pltpu.PrefetchScalarGridSpec(1, (4,), [page], pl.BlockSpec(TILE, lambda i, _: (i, 0)))
+    call = pl.pallas_call(kernel, like((32, 128)), grid_spec=spec)
+    table, pages = np.full((64, 4608 if faulty else 3072), 2, np.int32), ramp(3, *TILE)
+    with emulate("7x"):
+        expect(KIND, lambda: call(table, pages), np.tile(pages[2], (4, 1)))  # fault
+
+
+def test_double_buffers_exceed_scoped_vmem(faulty, expect):
+    def kernel(x_ref, o_ref):
+        o_ref[...] = x_ref[...] + 1.0
+
+    x = np.ones((2 * 2176, 1024), np.float32)
+    rows, steps = (2176, 2) if faulty else (1088, 4)
+    block = pl.BlockSpec((rows, 1024), lambda i: (i, 0))
+    call = build(kernel, like(x.shape), grid=(steps,), ins=[block], outs=block)
+    expect(KIND, lambda: call(x), x + 1, report=True)  # fault
+
+
+def limited(mebibytes):
+    return pltpu.CompilerParams(vmem_limit_bytes=int(mebibytes * MIB))
+
+
+def windows(block, grid=(2,), dtype=F32, *, blocks=2, index=lambda i, *_: i, limit=1, **spec):
+    """An input and an output window, under a limit of 1 MiB."""
+
+    def kernel(x_ref, o_ref):
+        o_ref[...] = x_ref[...]
+
+    x = np.zeros((block[0] * blocks, *block[1:]), dtype)
+    window = pl.BlockSpec(block, lambda *at: (index(*at), *[0] * (len(block) - 1)), **spec)
+    specs = {"grid": grid, "ins": [window], "outs": window}
+    return build(kernel, like(x.shape, dtype), **specs, compiler_params=limited(limit))(x)
+
+
+def by_dma(x_ref, o_ref, buf):
+    pltpu.sync_copy(x_ref, buf.at[:8])
+    o_ref[...] = buf[:8]
+
+
+def barely(x_ref, o_ref, buf):
+    buf[:8] = x_ref[...]
+    o_ref[...] = buf[:8]
+
+
+def never_read(x_ref, o_ref, buf):
+    buf[pl.ds(pl.program_id(0) * 8, 8)] = o_ref[...] = x_ref[...]
+
+
+def scratch(use, space=VMEM):
+    specs = {"grid": (2,), "ins": [space], "scratch": [vmem(2560, 128)]}
+    return build(use, **specs, compiler_params=limited(1))(X)
+
+
+def scopes(rows, count):
+    def kernel(x_ref, o_ref):
+        for _ in range(count):
+            pl.run_scoped(lambda buf: by_dma(x_ref, o_ref, buf), vmem(rows, 128))
+
+    return build(kernel, ins=[HBM], compiler_params=limited(1))(X)
+
+
+def table(*shape):
+    def kernel(table_ref, o_ref):
+        o_ref[...] = jnp.full(TILE, table_ref[(0,) * len(shape)])
+
+    return build(kernel, like(dtype=I32), grid=(2,), ins=[SMEM])(np.zeros(shape, np.int32))
+
+
+# A block of f32[512, 128] is a quarter of the limit.
+PROBES = {
+    "exactly-full": (None, lambda: windows((512, 128))),
+    "one-tile-over": ("error", lambda: windows((520, 128))),
+    "raised-limit": (None, lambda: windows((520, 128), limit=2)),
+    "single-buffered": (None, lambda: windows((768, 128), pipeline_mode=pl.Buffered(1))),
+    "single-step": (None, lambda: windows((768, 128), (1,))),
+    "single-step-over": ("error", lambda: windows((1280, 128), (1,))),
+    "constant-index": (None, lambda: windows((768, 128), index=lambda i: 1)),
+    "index-along-unit-axis": (None, lambda: windows((768, 128), (1, 2))),
+    "whole-array": (None, lambda: windows((768, 128), (2, 1), blocks=1, index=lambda i, j: j)),
+    "whole-array-over": ("warning", lambda: windows((1280, 128), (1,), blocks=1)),
+    "one-column": ("warning", lambda: windows((640, 1))),
+    "one-long-column": ("error", lambda: windows((640, 1), blocks=500)),
+    "one-row": (None, lambda: windows((512, 1, 128))),
+    "three-rows": ("warning", lambda: windows((144, 3, 128))),
+    "nine-rows": ("warning", lambda: windows((36, 9, 128))),
+    "one-row-bf16": ("warning", lambda: windows((640, 1, 128), dtype=BF16)),
+    "24-rows-bf16": (None, lambda: windows((36, 24, 128), dtype=BF16)),
+    "eight-rows-int8": (None, lambda: windows((192, 8, 128), dtype=jnp.int8)),
+    "scratch": ("error", lambda: scratch(by_dma, HBM)),
+    "scratch-barely-used": ("warning", lambda: scratch(barely)),
+    "scratch-never-read": (None, lambda: scratch(never_read)),
+    "scope": ("error", lambda: scopes(2560, 1)),
+    "scopes-in-turn": (None, lambda: scopes(1280, 2)),
+    "smem-flat": (None, lambda: table(250_000)),
+    "smem-flat-over": ("error", lambda: table(290_000)),
+    "smem-narrow": (None, lambda: table(1900, 4)),
+    "smem-narrow-over": ("error", lambda: table(4096, 4)),
+    "smem-one-row": (None, lambda: table(1, 200_000)),
+    "smem-three-rows": ("error", lambda: table(3, 70_000)),
+}
+
+
+@pytest.mark.parametrize("name", PROBES)
+def test_limits(name):
+    severity, run = PROBES[name]
+    _, findings = attempt(run)
+    severities = [finding.severity for finding in findings if finding.kind == KIND]
+    assert severities == ([severity] if severity else [])
