@@ -14,8 +14,6 @@ ROWS = pl.BlockSpec(TILE, lambda i: (i, 0))
 REGULAR = pltpu.SemaphoreType.REGULAR
 copy = pltpu.make_async_copy
 silent = pytest.mark.usefixtures("_silent")
-needs_map_line = pytest.mark.xfail(reason="an index map with no ops has no source line")
-needs_debug_checks = pytest.mark.xfail(reason="JAX drops pl.debug_check unless it is enabled")
 
 
 def vmem(*shape, dtype=F32):

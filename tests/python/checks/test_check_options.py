@@ -81,7 +81,7 @@ FAULTS = {
 
 @pytest.mark.parametrize("kind", FAULTS)
 def test_a_check_works_alone(kind):
-    with smalti.options(checks=kind), pl.enable_debug_checks(True):
+    with smalti.options(checks=kind):
         _, findings = attempt(FAULTS[kind])
     assert [finding.kind for finding in findings] == [kind]
 
@@ -91,7 +91,6 @@ def test_a_check_works_alone(kind):
 def test_a_check_can_be_left_out(kind):
     with (
         smalti.options(checks=[other for other in FAULTS if other != kind]),
-        pl.enable_debug_checks(True),
     ):
         assert_same(FAULTS[kind](), X)
 

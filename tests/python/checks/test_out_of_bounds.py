@@ -10,7 +10,6 @@ from check_support import (
     build,
     copy,
     iota,
-    needs_map_line,
     vmem,
 )
 from jax import lax
@@ -194,7 +193,6 @@ def test_dma_between_run_time_sizes_that_differ(faulty, expect):
     expect(KIND, lambda: call(ints(2, 1 if faulty else 2), x), x)
 
 
-@needs_map_line
 def test_grid_larger_than_the_array(faulty, expect):
     def kernel(x_ref, o_ref):
         o_ref[...] = x_ref[...]

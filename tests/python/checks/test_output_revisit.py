@@ -5,7 +5,6 @@ import numpy as np
 from check_support import (
     X,
     build,
-    needs_map_line,
 )
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
@@ -20,7 +19,6 @@ from kernel_support import (
 KIND = "output-revisit"
 
 
-@needs_map_line
 def test_reduction_axis_outermost(faulty, expect):
     def order(i, j):
         return (i, j) if faulty else (j, i)
@@ -52,7 +50,6 @@ def test_unsorted_table(faulty, expect):
     expect(KIND, lambda: call(table, X), np.tile(X, (2, 1)), report=True)
 
 
-@needs_map_line
 def test_an_aliased_output_may_be_revisited(faulty, expect):
     def kernel(x_ref, o_ref):
         o_ref[...] = jnp.ones_like(o_ref)

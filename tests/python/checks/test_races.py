@@ -9,7 +9,6 @@ from check_support import (
     build,
     copy,
     iota,
-    needs_map_line,
     vmem,
 )
 from jax.experimental import pallas as pl
@@ -267,12 +266,12 @@ def test_an_output_block_leaves_while_a_dma_fills_it(faulty, expect):
         fetch.start()  # fault
         pl.when(pl.program_id(0) == 2 if faulty else True)(fetch.wait)
 
-    call = build(kernel, like((24, 128)), grid=(3,), ins=[HBM], outs=ROWS, scratch=[DMA])
+    block = pl.BlockSpec(TILE, lambda i: (i, 0))  # fault
+    call = build(kernel, like((24, 128)), grid=(3,), ins=[HBM], outs=block, scratch=[DMA])
     with_rows = np.tile(X, (3, 1))
     expect(KIND, lambda: call(X), with_rows, says="in the grid step that starts it")
 
 
-@needs_map_line
 def test_an_input_block_moves_while_a_dma_reads_it(faulty, expect):
     def kernel(x_ref, o_ref, sem):
         send = copy(x_ref, o_ref.at[pl.program_id(0)], sem)

@@ -9,7 +9,6 @@ from check_support import (
     attempt,
     build,
     iota,
-    needs_debug_checks,
     silent,
 )
 from jax import lax
@@ -169,7 +168,6 @@ def test_promises_outside_loads(faulty, expect, use):
     expect("false-assumption", lambda: build(kernel, grid=(2,), ins=[spec])(x), x[8:])
 
 
-@needs_debug_checks
 def test_a_debug_check_needs_no_flag(faulty, expect):
     def kernel(x_ref, o_ref):
         pl.debug_check(x_ref[...].max() < (1023 if faulty else 1024), "too large")  # fault
