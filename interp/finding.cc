@@ -123,7 +123,8 @@ std::string Render(const Finding& finding, bool color) {
   for (const std::string& line : finding.context) page.Add("\n  " + line);
   for (const Label& label : finding.labels) {
     const SourceLocation& at = label.location;
-    page.Add(kBold, absl::StrCat("\n", ShortPath(at.file), ":", at.line, ":", at.column, ":"));
+    page.Add(kBold, absl::StrCat("\n", ShortPath(at.file), ":", at.line,
+                                 at.column > 0 ? absl::StrCat(":", at.column) : "", ":"));
     page.Add(" " + label.text);
     AddExcerpt(page, at, style);
   }

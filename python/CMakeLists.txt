@@ -19,14 +19,19 @@ if(NOT SMALTI_XLA_INCLUDE_DIR)
   ask_python(SMALTI_XLA_INCLUDE_DIR "import jaxlib; print(jaxlib.__path__[0] + '/include')")
 endif()
 
-nanobind_add_module(_native STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE
+if(NOT SKBUILD)
+  set(keep_symbols NOSTRIP)  # For profilers and debuggers.
+endif()
+nanobind_add_module(_native ${keep_symbols} STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE
   native/activity.cc
   native/buffers.cc
   native/dot_handler.cc
   native/kernel_handler.cc
   native/ledger.cc
   native/module.cc
-  native/program_cache.cc)
+  native/program_cache.cc
+  native/progress_bar.cc
+  native/run_settings.cc)
 target_include_directories(_native SYSTEM PRIVATE "${SMALTI_XLA_INCLUDE_DIR}")
 target_link_libraries(_native PRIVATE smalti_chips smalti_interp smalti_lowering smalti_plan)
 set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${SMALTI_EXTENSION_DIR}")

@@ -71,7 +71,8 @@ class MemoryLimitCheck : public Check {
 
   void OnStart() override {
     const Chip& chip = *core_.options().chip;
-    const int64_t vmem = core_.program().vmem_limit_bytes.value_or(chip.defaultScopedVmemBytes);
+    const int64_t vmem = core_.program().vmem_limit_bytes.value_or(
+        core_.options().scoped_vmem_bytes.value_or(chip.defaultScopedVmemBytes));
     CheckSpace(Space::kSmem, "SMEM", chip.smemBytes);
     CheckSpace(Space::kVmem, "VMEM", std::min(vmem, chip.vmemBytes));
   }

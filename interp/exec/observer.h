@@ -85,9 +85,6 @@ class Observer {
   virtual void OnBlockOverrun(const WindowPlan& /*window*/, const Dims& /*index*/) {}
   virtual void OnRevisit(const WindowPlan& /*window*/, const Dims& /*index*/, int64_t /*left_at*/) {
   }
-  // A double-buffered input fetches what an output has only just written back. A TPU fetches a
-  // step ahead.
-  virtual void OnStaleFetch(const WindowPlan& /*window*/, const Overlap& /*overlap*/) {}
   virtual void OnUndefinedDecision(Taint /*taint*/, Decision /*decision*/) {}
   virtual void OnFalseMultiple(int32_t /*value*/, int32_t /*multiple*/) {}
   virtual void OnFailedAssertion(std::string_view /*message*/) {}

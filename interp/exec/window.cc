@@ -114,11 +114,6 @@ void Window::Enter() {
   const bool fetched = !plan_.output() || (returning && plan_.refetched);
   if (!fetched || block_.place.region.empty()) return;
   core_.Announce(block_.place, AccessKind::kFetch, false);
-  if (plan_.copies > 1 && array_.written_back_at == core_.now().step) {
-    if (const auto overlap = FindOverlap(block_.place.region, array_.written_back)) {
-      core_.Notify(&Observer::OnStaleFetch, plan_, *overlap);
-    }
-  }
   if (!borrowed_) Copy(OwnPart(), block_.place);
 }
 
@@ -130,10 +125,6 @@ void Window::Leave() {
   }
   if (buffer_.watchers > 0) core_.Announce(WholePlace(buffer_), AccessKind::kWriteBack, false);
   core_.Announce(block_.place, AccessKind::kWriteBack, true);
-  if (aliased_) {
-    array_.written_back = block_.place.region;
-    array_.written_back_at = core_.now().step;
-  }
   if (borrowed_ && buffer_.shadow.AllDefined()) return;
   if (Copy(block_.place, OwnPart())) return;
   if (buffer_.last_undefined_write.happened()) {

@@ -9,7 +9,6 @@
 
 #include "interp/element_type.h"
 #include "interp/memory/dims.h"
-#include "interp/memory/region.h"
 #include "interp/memory/shadow.h"
 #include "interp/memory/storage.h"
 
@@ -61,9 +60,6 @@ struct Buffer {
   Shadow shadow;
   std::vector<Semaphore> semaphores;
   Moment last_undefined_write;
-  // Of an aliased array: the block that was last written back, and before which step.
-  Region written_back;
-  int64_t written_back_at = -1;
   bool lent = false;  // Some loaded values may still point into `data`.
   int watchers = 0;   // Observers that want to hear of each access.
 

@@ -52,7 +52,9 @@ void NoteUses(mlir::Value root, BufferSpec& spec) {
       } else if (auto dma = mlir::dyn_cast<DmaStartOp>(user)) {
         spec.read |= dma.getSource() == ref;
         spec.written |= dma.getTarget() == ref;
-        spec.viewed = spec.kept = true;
+        spec.viewed = true;
+        // The compiler turns a copy within one memory into loads and stores.
+        spec.kept |= dma.getSource().getType().getSpace() != dma.getTarget().getType().getSpace();
       } else {
         spec.viewed = true;
         spec.read |= mlir::isa<PrintRefOp>(user);

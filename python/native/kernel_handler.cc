@@ -15,6 +15,8 @@
 #include "python/native/ledger.h"
 #include "python/native/listener.h"
 #include "python/native/program_cache.h"
+#include "python/native/progress_bar.h"
+#include "python/native/run_settings.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace smalti::python {
@@ -84,8 +86,7 @@ ffi::Error ReportInterrupt(const Call& call, const std::string& where) {
   return call.has_peers ? ffi::Error::Success() : ffi::Error(ffi::ErrorCode::kCancelled, text);
 }
 
-ffi::Error Execute(const Call& call, const interp::Program& program,
-                   const interp::RunOptions& options) {
+ffi::Error Execute(const Call& call, const interp::Program& program, interp::RunOptions options) {
   const interp::Signature& signature = SignatureOf(program);
   Arrays arrays;
   // Every device has the same types, so they all fail together.
@@ -94,7 +95,16 @@ ffi::Error Execute(const Call& call, const interp::Program& program,
                                        "`: " + *problem);
   }
   if (Ledger::Get().CountCall(signature.name, options.chip->name)) NotifyKernel();
+  std::optional<ProgressBar> bar;
+  if (options.breakpoints.empty()) options.progress = bar.emplace(signature.name).progress();
   const interp::RunResult result = Run(program, arrays.operands, arrays.results, options);
+  bar.reset();
+  for (const int found : result.breakpoints_found)
+    NotifyBreakpointFound(options.breakpoints[found].line);
+  for (const interp::Finding& finding : result.accepted) {
+    Ledger::Get().AddAccepted(finding,
+                              {.tpu = std::string(options.chip->name), .device = call.device});
+  }
   ffi::Error error = Report(call, *options.chip, result.findings);
   if (result.interrupted_at.empty()) return error;
   return ReportInterrupt(call, result.interrupted_at);
@@ -103,21 +113,28 @@ ffi::Error Execute(const Call& call, const interp::Program& program,
 ffi::Error Handle(ffi::RunId run, int32_t device, ffi::BufferR0<ffi::U32> logical_device,
                   ffi::RemainingArgs operands, ffi::RemainingRets results, std::string_view kernel,
                   std::string_view digest, std::string_view name, std::string_view tpu,
-                  int64_t checks, bool exact, int64_t threads, bool has_peers) {
+                  int64_t checks, bool exact, int64_t threads, bool has_peers,
+                  std::string_view accepted, std::string_view breakpoints) {
   const RunningKernel running(run.run_id);
   const Call call{.execution = run.run_id,
                   .device = device,
                   .operands = operands,
                   .results = results,
                   .has_peers = has_peers};
-  const interp::RunOptions options{
-      .chip = findChip(tpu),
-      .numerics = exact ? interp::Numerics::kExact : interp::Numerics::kTpu,
-      .checks = interp::CheckSet(checks),
-      .threads = static_cast<int>(threads),
-      .device_id = static_cast<int32_t>(*logical_device.typed_data()),
-      .interrupt = &InterruptFlag(),
-      .print = NotifyPrint};
+  interp::RunOptions options{.chip = findChip(tpu),
+                             .numerics = exact ? interp::Numerics::kExact : interp::Numerics::kTpu,
+                             .checks = interp::CheckSet(checks),
+                             .threads = static_cast<int>(threads),
+                             .device_id = static_cast<int32_t>(*logical_device.typed_data()),
+                             .has_peers = has_peers,
+                             .scoped_vmem_bytes = AllowedScopedVmem(digest),
+                             .interrupt = &InterruptFlag(),
+                             .print = NotifyPrint,
+                             .on_break = NotifyPause};
+  if (const absl::Status status = AddAcceptedAndBreakpoints(accepted, breakpoints, options);
+      !status.ok()) {
+    return ffi::Error::InvalidArgument(std::string(status.message()));
+  }
   if (options.chip == nullptr || options.threads < 1) {
     return ffi::Error::InvalidArgument("a Smalti call needs a known `tpu` and `threads` above 0");
   }
@@ -125,7 +142,7 @@ ffi::Error Handle(ffi::RunId run, int32_t device, ffi::BufferR0<ffi::U32> logica
   if (const auto* finding = std::get_if<interp::Finding>(&planned)) {
     return Report(call, *options.chip, {finding, 1});
   }
-  return Execute(call, *std::get<0>(planned), options);
+  return Execute(call, *std::get<0>(planned), std::move(options));
 }
 
 XLA_FFI_DEFINE_HANDLER(kHandler, Handle,
@@ -142,7 +159,9 @@ XLA_FFI_DEFINE_HANDLER(kHandler, Handle,
                            .Attr<int64_t>("checks")
                            .Attr<bool>("exact")
                            .Attr<int64_t>("threads")
-                           .Attr<bool>("has_peers"));
+                           .Attr<bool>("has_peers")
+                           .Attr<std::string_view>("accepted")
+                           .Attr<std::string_view>("breakpoints"));
 
 }  // namespace
 

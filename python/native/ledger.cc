@@ -80,6 +80,13 @@ bool Ledger::Add(const Finding& finding, const Origin& origin, Delivery delivery
   return is_new;
 }
 
+void Ledger::AddAccepted(const Finding& finding, const Origin& origin) {
+  const std::scoped_lock lock(mutex_);
+  const auto [at, is_new] = accepted_.try_emplace(IdentityOf(finding, origin));
+  if (is_new || origin.device < at->second.origin.device)
+    at->second = {.finding = finding, .origin = origin};
+}
+
 bool Ledger::CountCall(const std::string& kernel, std::string_view tpu) {
   const std::scoped_lock lock(mutex_);
   return ++calls_[{kernel, std::string(tpu)}] == 1;
@@ -118,6 +125,14 @@ std::vector<Entry> Ledger::Entries() const {
   return entries;
 }
 
+std::vector<Entry> Ledger::Accepted() const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<Entry> entries;
+  entries.reserve(accepted_.size());
+  for (const auto& [identity, entry] : accepted_) entries.push_back(entry);
+  return entries;
+}
+
 std::vector<KernelCalls> Ledger::Kernels() const {
   const std::scoped_lock lock(mutex_);
   std::vector<KernelCalls> kernels;
@@ -132,6 +147,7 @@ void Ledger::Clear() {
   const std::scoped_lock lock(mutex_);
   records_.clear();
   index_by_identity_.clear();
+  accepted_.clear();
   calls_.clear();
 }
 

@@ -52,6 +52,8 @@ class Ledger {
 
   // Repeats of a finding are merged. Returns whether this one is new.
   bool Add(const interp::Finding& finding, const Origin& origin, Delivery delivery);
+  // These are kept apart: they neither raise nor count.
+  void AddAccepted(const interp::Finding& finding, const Origin& origin);
   // Returns whether this is the kernel's first call.
   bool CountCall(const std::string& kernel, std::string_view tpu);
 
@@ -61,6 +63,7 @@ class Ledger {
   std::string TakeDeferred();
 
   std::vector<Entry> Entries() const;
+  std::vector<Entry> Accepted() const;
   std::vector<KernelCalls> Kernels() const;
   void Clear();
 
@@ -74,6 +77,7 @@ class Ledger {
   mutable std::mutex mutex_;
   std::vector<Record> records_;
   std::map<std::string, size_t> index_by_identity_;
+  std::map<std::string, Entry> accepted_;  // By identity.
   std::map<std::pair<std::string, std::string>, int64_t> calls_;
 };
 

@@ -4,6 +4,7 @@
 
 #include <string_view>
 
+#include "interp/run.h"
 #include "python/native/ledger.h"
 
 namespace smalti::python {
@@ -12,6 +13,10 @@ namespace smalti::python {
 void NotifyPrint(std::string_view line);
 // A finding that is not a repeat.
 void NotifyFinding(const Entry& entry);
+// Returns whether the kernel is to go on.
+bool NotifyPause(const interp::Pause& pause);
+// A kernel that has run has an op at this breakpoint's line.
+void NotifyBreakpointFound(const interp::LinePattern& line);
 // A kernel's first call.
 void NotifyKernel();
 

@@ -12,6 +12,7 @@
 #include <cstdlib>
 
 #include "dialect/chips.h"
+#include "interp/memory/poison.h"
 #include "lowering/export.h"
 #include "lowering/import.h"
 #include "python/native/activity.h"
@@ -19,6 +20,8 @@
 #include "python/native/ledger.h"
 #include "python/native/listener.h"
 #include "python/native/program_cache.h"
+#include "python/native/progress_bar.h"
+#include "python/native/run_settings.h"
 
 namespace nb = nanobind;
 
@@ -106,6 +109,26 @@ std::optional<Finding> Plan(std::string_view digest, std::string_view source,
   return std::nullopt;
 }
 
+// Empty for a type that has no pattern to spare.
+std::optional<uint32_t> UsePoison(std::string_view type_name) {
+  const auto* traits =
+      std::ranges::find(interp::kElementTraits, type_name, &interp::ElementTraits::name);
+  const auto type = static_cast<interp::ElementType>(traits - interp::kElementTraits.begin());
+  if (traits == interp::kElementTraits.end() || !PoisonIsReserved(type)) return std::nullopt;
+  interp::NotePoison();
+  return PoisonBits(type);
+}
+
+template <typename Item>
+Item ValueOrRaise(absl::StatusOr<Item> parsed) {
+  if (!parsed.ok()) throw nb::value_error(std::string(parsed.status().message()).c_str());
+  return *std::move(parsed);
+}
+
+nb::tuple FileAndLine(const interp::LinePattern& line) {
+  return nb::make_tuple(Text(line.file), line.line);
+}
+
 // Python has no way to change the exit status once its own exit handlers run.
 void FailAtExit() {
   Py_AtExit([] {
@@ -147,6 +170,8 @@ void BindFindings(nb::module_& m) {
                    [](const Finding& finding) { return finding.severity == Severity::kError; })
       .def_prop_ro("kernel", [](const Finding& finding) { return Text(finding.kernel); })
       .def_prop_ro("message", [](const Finding& finding) { return Text(finding.message); })
+      .def_prop_ro("accepted_because",
+                   [](const Finding& finding) { return Text(finding.accepted_because); })
       .def_ro("labels", &Finding::labels, nb::rv_policy::copy)
       .def("render",
            [](const Finding& finding, bool color) { return Text(Render(finding, color)); });
@@ -155,6 +180,11 @@ void BindFindings(nb::module_& m) {
     std::vector<std::string_view> names(static_cast<size_t>(FindingKind::kCount));
     for (size_t i = 0; i < names.size(); ++i) names[i] = NameOf(static_cast<FindingKind>(i));
     return names;
+  });
+  m.def("check_acceptance",
+        [](std::string_view text) { ValueOrRaise(interp::ParseAcceptance(text)); });
+  m.def("line_of_breakpoint", [](std::string_view text) {
+    return FileAndLine(ValueOrRaise(ParseBreakpoint(text)).line);
   });
   m.def("default_checks", [] { return interp::DefaultChecks().to_ullong(); });
 }
@@ -178,6 +208,7 @@ void BindLedger(nb::module_& m) {
   m.def("mark_seen", [](std::string_view message) { return Ledger::Get().MarkSeen(message); });
   m.def("take_deferred", [] { return Text(Ledger::Get().TakeDeferred()); });
   m.def("entries", [] { return Ledger::Get().Entries(); });
+  m.def("accepted", [] { return Ledger::Get().Accepted(); });
   m.def("kernels", [] { return Ledger::Get().Kernels(); });
   m.def("clear", [] { Ledger::Get().Clear(); });
 }
@@ -208,6 +239,8 @@ void BindKernels(nb::module_& m) {
   m.def("describe_kernel", describeKernel, WithoutGil());
   m.attr("NEWEST_MOSAIC_VERSION") = kNewestMosaicVersion;
   m.def("plan", Plan, WithoutGil());
+  m.def("allow_scoped_vmem", AllowScopedVmem);
+  m.def("use_poison", UsePoison);
   m.def("kernel_handler", [] { return nb::capsule(KernelHandler()); });
   m.def("dot_handler", [] { return nb::capsule(DotHandler()); });
 }
@@ -229,11 +262,31 @@ void BindProcess(nb::module_& m) {
 }  // namespace
 
 void NotifyPrint(std::string_view line) {
+  ProgressBar::Erase();
   Notify([&](nb::handle target) { target.attr("on_print")(Text(line)); });
 }
 
 void NotifyFinding(const Entry& entry) {
   Notify([&](nb::handle target) { target.attr("on_finding")(Entry(entry)); });
+}
+
+bool NotifyPause(const interp::Pause& pause) {
+  bool goes_on = false;
+  Notify([&](nb::handle target) {
+    nb::list refs;
+    for (const auto& [spec, data] : pause.refs) {
+      refs.append(nb::make_tuple(Text(spec.name), NameOf(spec.type), spec.shape,
+                                 nb::bytes(data.data(), data.size())));
+    }
+    target.attr("on_pause")(Text(pause.kernel), Text(pause.location.file), pause.location.line,
+                            pause.grid_point, refs);
+    goes_on = true;
+  });
+  return goes_on;
+}
+
+void NotifyBreakpointFound(const interp::LinePattern& line) {
+  Notify([&](nb::handle target) { target.attr("on_breakpoint_found")(FileAndLine(line)); });
 }
 
 void NotifyKernel() {

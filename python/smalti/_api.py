@@ -15,6 +15,8 @@ def enable(
     tpu: str | None = None,
     devices: int | None = None,
     checks: str | Iterable[str] | None = None,
+    accept: str | Iterable[str] | None = None,
+    break_at: str | Iterable[str] | None = None,
     strict: bool | None = None,
     seed: int | None = None,
     numerics: str | None = None,
@@ -33,6 +35,8 @@ def enable(
         tpu=tpu,
         devices=devices,
         checks=checks,
+        accept=accept,
+        break_at=break_at,
         strict=strict,
         seed=seed,
         numerics=numerics,
@@ -47,6 +51,8 @@ def enable(
 def options(
     *,
     checks: str | Iterable[str] | None = None,
+    accept: str | Iterable[str] | None = None,
+    break_at: str | Iterable[str] | None = None,
     seed: int | None = None,
     numerics: str | None = None,
     threads: int | None = None,
@@ -56,6 +62,8 @@ def options(
     """Changes options for this thread within a `with` block, also for functions already jitted."""
     return _session.scoped(
         checks=checks,
+        accept=accept,
+        break_at=break_at,
         seed=seed,
         numerics=numerics,
         threads=threads,

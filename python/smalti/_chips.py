@@ -1,8 +1,10 @@
-"""The names of chips and slices, and where each device of a slice sits."""
+"""The names of chips and slices, where each device of a slice sits, and a chip's settings."""
 
 import functools
 import math
+import os
 import re
+from collections.abc import Iterable
 
 from smalti import _native
 from smalti._native import Chip
@@ -59,3 +61,11 @@ def position(chip: Chip, devices: int, index: int) -> tuple[list[int], int]:
     width, height = _most_even_box(chips, 3 if is_3d else 2)[:2]
     at, core = divmod(index, per_chip)
     return [at % width, at // width % height, at // (width * height)], core
+
+
+def scoped_vmem_bytes(chip: Chip, compiler_options: Iterable[tuple[str, object]]) -> int:
+    """The VMEM that a kernel may use unless it sets a limit of its own."""
+    flags = [os.getenv("LIBTPU_INIT_ARGS", ""), *(f"{name}={v}" for name, v in compiler_options)]
+    values = re.findall(r"xla_tpu_scoped_vmem_limit_kib=(-?\d{1,12})\b", " ".join(flags))
+    kib = int(values[-1]) if values else 0
+    return kib * 1024 if kib > 0 else chip.default_scoped_vmem_bytes

@@ -24,7 +24,7 @@ def _add_command(commands: Any, name: str, purpose: str, forms: str) -> argparse
         allow_abbrev=False,  # An abbreviation could clash with a later option.
     )
     for option, keywords in _FLAGS[name].items():
-        command.add_argument(_options.flag_of(option), **keywords)
+        command.add_argument(_options.flag_of(option), dest=option, **keywords)
     command.add_argument(
         "--schedules",
         metavar="K",

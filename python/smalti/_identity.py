@@ -39,6 +39,7 @@ def check_possible(options: Options, present: Options | None) -> None:
 
 
 def install() -> None:
+    jax.config.update("jax_platforms", "cpu")  # Now, since test harnesses object to later changes.
     _jax_private.use_cpu_for_tpu(_configure_backend)
     _jax_private.assume_current_libtpu()
     _jax_private.on_compile(_drop_tpu_options)

@@ -11,6 +11,7 @@ import importlib.metadata
 import inspect
 import itertools
 import re
+import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -65,17 +66,24 @@ _mlir = _need(
     "_lowerings",
     "_platform_specific_lowerings",
     "ModuleContext.add_keepalive",
+    "broadcast_in_dim",
     "custom_call",
     "dtype_to_ir_type",
+    "ir_constant",
+    "lower_with_sharding_in_types",
     "make_ir_context",
     "register_lowering",
 )
-_mosaic = _need("pallas.mosaic.lowering")
+_lax = _need("lax.lax", "empty_p")
+_mosaic = _need(
+    "pallas.mosaic.lowering", "_alloc_value", "lower_jaxpr_to_transform_func", "lowering_rules"
+)
 _mpmd = _need("pallas.mpmd", "_mpmd_map_tpu_lowering", "mpmd_map_p")
 _pallas_call = _need("pallas.pallas_call", "pallas_call_p")
 _pallas_core = _need("pallas.core", "get_interpret_effects")
 _passes = _need("lib.mlir", "passmanager.PassManager").passmanager
 _pxla = _need("interpreters.pxla", "MeshComputation.compile")
+_primitives = _need("pallas.primitives", "run_scoped_p")
 _registration = _need("pallas.mosaic.pallas_call_registration", "pallas_call_tpu_lowering_rule")
 _sources = _need(
     "source_info_util",
@@ -286,6 +294,34 @@ def definition_of(jaxpr: Any) -> Frame | None:
     return None
 
 
+def keep_authors_names(when: Callable[[], bool]) -> None:
+    """Puts index maps' lines and scoped refs' names, which JAX leaves out, in the Mosaic module."""
+    lower_map, allocate = _mosaic.lower_jaxpr_to_transform_func, _mosaic._alloc_value
+    pending = threading.local()  # A scope allocates its refs in order, before it lowers its body.
+
+    def lower_map_at_its_line(jaxpr: Any, *args: Any, **kwargs: Any) -> Any:
+        at = definition_of(jaxpr) if when() else None
+        with ir.Location.file(at.file, at.line, 0) if at else contextlib.nullcontext():
+            return lower_map(jaxpr, *args, **kwargs)
+
+    def lower_scope(rule: Rule, ctx: Any, *args: Any, jaxpr: Any, **params: Any) -> Any:
+        names = list(jaxpr.debug_info.arg_names or ()) if when() else []
+        pending.names = iter(names[len(names) - len(jaxpr.invars) :])
+        return rule(ctx, *args, jaxpr=jaxpr, **params)
+
+    def allocate_by_name(*args: Any, **kwargs: Any) -> Any:
+        name = next(getattr(pending, "names", iter(())), None)
+        here = ir.Location.current
+        with ir.Location.name(name, here) if name else here:
+            return allocate(*args, **kwargs)
+
+    _mosaic.lower_jaxpr_to_transform_func = lower_map_at_its_line
+    _mosaic._alloc_value = allocate_by_name
+    for rules in _mosaic.lowering_rules.values():
+        if rule := rules.get(_primitives.run_scoped_p):
+            rules[_primitives.run_scoped_p] = functools.partial(lower_scope, rule)
+
+
 def name_of(jaxpr: Any) -> str:
     return str(jaxpr.debug_info.func_name)
 
@@ -321,6 +357,7 @@ KERNEL_PRIMITIVES: Mapping[Any, Rule] = {
     _mpmd.mpmd_map_p: _mpmd._mpmd_map_tpu_lowering,
     _custom_call.tpu_custom_call_p: lambda *a, **k: _custom_call._tpu_custom_call_lowering(*a, **k),
 }
+EMPTY_PRIMITIVE = _lax.empty_p
 # Each primitive behind lax.platform_dependent, with its parameter of platforms for each branch.
 PLATFORM_PRIMITIVES: Mapping[Any, str] = {
     _conditionals.platform_index_p: "platforms",
@@ -406,6 +443,15 @@ def with_operand_types(ctx: Any, dtypes: Sequence[Any]) -> Any:
 
 def element_type(dtype: Any) -> Any:
     return _mlir.dtype_to_ir_type(dtype)
+
+
+def filled_with_bits(ctx: Any, bits: Any) -> Any:
+    """The equation's one result, with the bits of a NumPy integer in every element."""
+    (aval,) = ctx.avals_out
+    scalar_type = ir.RankedTensorType.get([], element_type(aval.dtype))
+    element = hlo.bitcast_convert(scalar_type, _mlir.ir_constant(bits))
+    filled = _mlir.broadcast_in_dim(ctx, element, aval, broadcast_dimensions=[])
+    return _mlir.lower_with_sharding_in_types(ctx, filled, aval)
 
 
 def result_types(ctx: Any) -> list[Any]:

@@ -1,5 +1,6 @@
 """Lowers TPU kernels for the CPU: JAX's own TPU lowering, then a call of the interpreter."""
 
+import contextlib
 import contextvars
 import dataclasses
 import functools
@@ -10,8 +11,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 import jax
+from jax.experimental import pallas as pl
 
-from smalti import _execution, _jax_private, _native, _options, _refusals, _verdicts
+from smalti import _chips, _execution, _jax_private, _native, _options, _refusals, _verdicts
 from smalti._jax_private import Frame, Rule, hlo, ir
 from smalti._tpu_call import TpuCall
 
@@ -26,6 +28,12 @@ class _Call:
     accepted: bool = False  # By JAX. Any later exception is Smalti's.
 
 
+@dataclasses.dataclass
+class _Emitted:
+    digest: str
+    chip: _native.Chip
+
+
 # The kernel that is being lowered for the interpreter, rather than for a real TPU.
 _call: contextvars.ContextVar[_Call | None] = contextvars.ContextVar("call", default=None)
 
@@ -37,11 +45,20 @@ def register_handler() -> None:
 def install() -> None:
     _jax_private.hide_our_frames()
     _jax_private.cite_library_kernels()
+    _jax_private.keep_authors_names(lambda: _call.get() is not None)
+    _jax_private.before_compiling(_allow_scoped_vmem)
     _verdicts.install()
     _jax_private.intercept_tpu_custom_call(_lower_custom_call)
     _jax_private.drop_interpreter_effects(lambda mode: not _is_left_to_jax({"interpret": mode}))
     for primitive, tpu_rule in _jax_private.KERNEL_PRIMITIVES.items():
         _jax_private.override_cpu_lowering(primitive, functools.partial(_lower_kernel, tpu_rule))
+
+
+def _allow_scoped_vmem(attached: Sequence[Any], compiler_options: Mapping[str, Any]) -> None:
+    for kernel in attached:
+        if isinstance(kernel, _Emitted):
+            limit = _chips.scoped_vmem_bytes(kernel.chip, compiler_options.items())
+            _native.allow_scoped_vmem(kernel.digest, limit)
 
 
 def _is_left_to_jax(params: Mapping[str, Any]) -> bool:
@@ -61,7 +78,7 @@ def _lower_kernel(tpu_rule: Rule, cpu_rule: Rule, ctx: Any, *args: Any, **params
     )
     token = _call.set(call)
     try:
-        with _jax_private.keeping_source_lines():
+        with _jax_private.keeping_source_lines(), _debug_checks():
             results = tpu_rule(ctx, *args, **params)
     except Exception as error:
         if not call.accepted:
@@ -71,6 +88,13 @@ def _lower_kernel(tpu_rule: Rule, cpu_rule: Rule, ctx: Any, *args: Any, **params
         _call.reset(token)
     _jax_private.pass_tokens_through(ctx)
     return results
+
+
+def _debug_checks() -> contextlib.AbstractContextManager[Any]:
+    """JAX drops pl.debug_check by default. The TPU compiler must see what it would really get."""
+    options = _options.current()
+    forced = options.has_check("assertion") and not options.compile
+    return pl.enable_debug_checks(True) if forced else contextlib.nullcontext()
 
 
 def _lower_custom_call(tpu_rule: Rule, ctx: Any, *operands: Any, **params: Any) -> Any:
@@ -144,6 +168,8 @@ def emit_kernel(
         _fail(finding, for_compiler)
     if for_compiler:
         _jax_private.attach_to_computation(ctx, for_compiler)
+        options = options.without_check("memory-limit")  # The compiler knows better.
+    _jax_private.attach_to_computation(ctx, _Emitted(digest, options.chip))
 
     devices = _jax_private.device_count(ctx)
     _execution.expect_kernel(has_peers=devices > 1)
@@ -156,6 +182,8 @@ def emit_kernel(
         "exact": options.numerics == "exact",
         "threads": max(1, options.threads // devices),
         "has_peers": devices > 1,
+        "accepted": "\n".join(options.accept),
+        "breakpoints": "\n".join(options.break_at),
     }
     return _jax_private.ffi_call(
         TARGET,

@@ -19,6 +19,16 @@ FLAGS: dict[str, dict[str, Any]] = {
     "tpu": {"metavar": "CHIP", "help": "v4, v5e, v5p, v6e (default), 7x, or a slice like v6e-8"},
     "devices": {"metavar": "N", "type": int, "help": "how many devices (default: 1)"},
     "checks": {"metavar": "LIST", "help": "all (default), none, or kinds of finding with commas"},
+    "accept": {
+        "action": "append",
+        "metavar": "FINDING",
+        "help": "'KIND at FILE:LINE: REASON' or 'KIND in KERNEL: REASON' is known; repeatable",
+    },
+    "break_at": {
+        "action": "append",
+        "metavar": "FILE:LINE[@i,j]",
+        "help": "open pdb before that line of a kernel, at that grid point; repeatable",
+    },
     "strict": {"action": "store_true", "default": None, "help": "warnings fail too"},
     "seed": {"metavar": "S", "type": int, "help": "which legal interleaving to run (default: 0)"},
     "numerics": {"metavar": "MODE", "help": "tpu (default) rounds as a TPU does; exact is IEEE"},
@@ -42,7 +52,7 @@ COMPILE_FLAGS: dict[str, dict[str, Any]] = {
 
 
 def flag_of(name: str, prefix: str = "--") -> str:
-    return prefix + name.replace("_", "-")
+    return prefix + name.removesuffix("_at").replace("_", "-")  # `break` is a keyword.
 
 
 @functools.cache
@@ -94,9 +104,21 @@ def _checks(name: str, value: Any) -> int:
     return mask
 
 
+def _lines(name: str, value: Any, check: Callable[[str], object]) -> tuple[str, ...]:
+    texts = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not all(isinstance(text, str) for text in texts):
+        raise TypeError(f"{name} must be a string or a list of strings, not {value!r}")
+    lines = tuple(" ".join(text.splitlines()) for text in texts)
+    for line in lines:
+        check(line)
+    return lines
+
+
 _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "devices": functools.partial(_whole_number, least=1, most=_MAX_DEVICES),
     "checks": _checks,
+    "accept": functools.partial(_lines, check=_native.check_acceptance),
+    "break_at": functools.partial(_lines, check=_native.line_of_breakpoint),
     "strict": _switch,
     "seed": functools.partial(_whole_number, least=0, most=2**63 - 1),
     "numerics": _numerics,
@@ -116,6 +138,8 @@ class Options:
     chip: _native.Chip = dataclasses.field(default_factory=lambda: _chips.parse("v6e")[0])
     devices: int | None = None  # None leaves it to JAX's own settings, whose default is 1.
     checks: int = dataclasses.field(default_factory=_native.default_checks)
+    accept: tuple[str, ...] = ()
+    break_at: tuple[str, ...] = ()
     strict: bool = False
     seed: int = 0
     numerics: str = "tpu"
@@ -126,9 +150,17 @@ class Options:
     compile: bool = False  # Whether the TPU compiler is asked about each kernel.
     compile_timeout: int = 600
 
+    def has_check(self, kind: str) -> bool:
+        return bool(self.checks & _checks("checks", kind))
+
+    def without_check(self, kind: str) -> "Options":
+        return dataclasses.replace(self, checks=self.checks & ~_checks("checks", kind))
+
     def updated(self, tpu: str | None = None, **given: Any) -> "Options":
         """Applies values as users spell them, skipping None. Raises ValueError or TypeError."""
         changes = {n: _PARSERS[n](n, value) for n, value in given.items() if value is not None}
+        if "accept" in changes:
+            changes["accept"] = tuple(dict.fromkeys(self.accept + changes["accept"]))
         if tpu is not None:
             if not isinstance(tpu, str):
                 raise TypeError(f"tpu must be a string, not {tpu!r}")

@@ -48,6 +48,8 @@ def _activate(config: pytest.Config, arguments: Any) -> None:
         return
     try:
         options = _options.process_wide().updated(**given)
+        if options.break_at and getattr(arguments, "capture", "no") != "no":
+            raise ValueError("--smalti-break needs the terminal: add -s")
         if options.compile:
             from smalti import _compiler
 
@@ -153,4 +155,6 @@ class _Session:
         terminalreporter.section("smalti")
         for finding in dict.fromkeys([*report.of_severity("warning"), *self._outcome.strays]):
             terminalreporter.line(f"{finding}\n")
+        for place in _session.missed_breakpoints():
+            terminalreporter.line(f"smalti: no kernel had an op at {place}")
         terminalreporter.line(_session.last_lines(report, [_options.process_wide()]))

@@ -41,6 +41,12 @@ class Finding:
 
 
 @dataclasses.dataclass(frozen=True)
+class Accepted:
+    finding: Finding
+    reason: str
+
+
+@dataclasses.dataclass(frozen=True)
 class Verdict:
     """What became of one kernel in one chip's compiler."""
 
@@ -96,6 +102,7 @@ class Report:
         default_factory=collections.Counter
     )
     verdicts: list[Verdict] = dataclasses.field(default_factory=list)
+    accepted: list[Accepted] = dataclasses.field(default_factory=list)
 
     @classmethod
     def so_far(cls) -> Self:
@@ -105,6 +112,7 @@ class Report:
             [finding_of(entry) for entry in _native.entries()],
             collections.Counter(calls),
             list(_verdicts),
+            [Accepted(finding_of(e), e.finding.accepted_because) for e in _native.accepted()],
         )
 
     @classmethod
@@ -117,6 +125,7 @@ class Report:
             [_from_json(finding) for finding in data["findings"]],
             collections.Counter(calls),
             [_verdict_from_json(verdict) for verdict in data.get("verdicts", ())],
+            [Accepted(_from_json(each), each["reason"]) for each in data.get("accepted", ())],
         )
 
     def write(self, path: Path) -> None:
@@ -130,6 +139,8 @@ class Report:
         }
         if self.verdicts:
             data["verdicts"] = [dataclasses.asdict(verdict) for verdict in self.verdicts]
+        if self.accepted:
+            data["accepted"] = [_to_json(a.finding) | {"reason": a.reason} for a in self.accepted]
         text = json.dumps(data, indent=2) + "\n"
         if is_stream(path):
             with path.open("a", encoding="utf-8") as stream:
@@ -147,6 +158,8 @@ class Report:
     def merge(self, other: "Report") -> None:
         known = {_identity(finding) for finding in self.findings}
         self.findings += [finding for finding in other.findings if _identity(finding) not in known]
+        known = {_identity(each.finding) for each in self.accepted}
+        self.accepted += [each for each in other.accepted if _identity(each.finding) not in known]
         self.calls += other.calls
         self.verdicts = list(dict.fromkeys([*self.verdicts, *other.verdicts]))
 
@@ -161,6 +174,7 @@ class Report:
             _count(self.calls.total(), "call"),
             _count(len(self.of_severity("error")), "error"),
             _count(len(self.of_severity("warning")), "warning"),
+            *([f"{len(self.accepted)} accepted"] if self.accepted else []),
         )
         compiler = self._tally() if asked else "the TPU compiler was not asked"
         return f"smalti: emulated TPU {tpu}: {', '.join(counts)}; {compiler}"

@@ -51,7 +51,8 @@ def run(
 def _command(command: list[str], program: Program, given: dict[str, Any]) -> list[str]:
     flags = [
         _options.flag_of(name) + ("" if value is True else f"={value}")
-        for name, value in given.items()
+        for name, values in given.items()
+        for value in (values if isinstance(values, list) else [values])
         if value is not None
     ]
     kind = "-m" if program.is_module else "--"

@@ -29,6 +29,7 @@ _shows_table = True
 _reports_itself = False
 _status_is_final = False
 _report_lock = threading.RLock()
+_lines_with_ops: set[tuple[str, int]] = set()  # Of the breakpoints.
 
 
 def start(options: Options, *, report_at_exit: bool = True) -> None:
@@ -159,6 +160,11 @@ def describe_slice(options: Options) -> None:
     os.environ.setdefault("TPU_WORKER_HOSTNAMES", "localhost")
 
 
+def missed_breakpoints() -> list[str]:
+    places = _options.process_wide().break_at
+    return [place for place in places if _native.line_of_breakpoint(place) not in _lines_with_ops]
+
+
 def warn_if_no_kernels(report: Report) -> None:
     """Libraries fall back to plain JAX in silence, and such a run would look like a pass."""
     if not report.calls and not report.findings and not report.verdicts:
@@ -171,12 +177,13 @@ def warn_if_no_kernels(report: Report) -> None:
 
 def _attach() -> None:
     global _attached
-    from smalti import _dots, _identity, _lowering
+    from smalti import _dots, _empty, _identity, _lowering
 
     _identity.install()
     start_interpreter()
     _lowering.install()
     _dots.install()
+    _empty.install()
     _options.current()  # Makes its JAX context now: that is not safe once JAX runs in threads.
     sys.modules["jax"].clear_caches()
     _attached = True
@@ -207,6 +214,16 @@ class _Listener:
         if not entry.finding.is_error:
             _show(entry.finding)
         _save_report()
+
+    def on_pause(
+        self, kernel: str, file: str, line: int, grid_point: list[int], refs: list[Any]
+    ) -> None:
+        from smalti import _debugger
+
+        _debugger.pause(kernel, file, line, tuple(grid_point), refs)
+
+    def on_breakpoint_found(self, line: tuple[str, int]) -> None:
+        _lines_with_ops.add(line)
 
     def on_kernel(self) -> None:
         _save_report()
@@ -266,4 +283,6 @@ def _conclude() -> None:
         _native.fail_at_exit()
     for finding in unseen:
         _show(finding)
+    for place in missed_breakpoints():
+        print(f"smalti: no kernel had an op at {place}", file=sys.stderr)
     print(last_lines(report, [options]), file=sys.stderr)

@@ -4,13 +4,20 @@ import base64
 import dataclasses
 import hashlib
 import json
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 
-from smalti import _compiler, _compiler_errors, _jax_private, _native, _report, _verdict_cache
+from smalti import (
+    _chips,
+    _compiler,
+    _compiler_errors,
+    _jax_private,
+    _native,
+    _report,
+    _verdict_cache,
+)
 from smalti._compiler import Answer, Question
 from smalti._compiler_errors import Refusal
 from smalti._jax_private import Frame
@@ -59,22 +66,14 @@ def judge(kernel: Kernel, compiler_options: Mapping[str, Any]) -> _native.Findin
     question = Question(kernel.call, chip.name, tuple(sorted(for_tpu)))
     answer = _cached_answer(question, kernel.options.compile_timeout)
     if answer.outcome == "accepted":
-        limit = (
-            answer.vmem_limit_bytes or _limit_by_flag(question) or chip.default_scoped_vmem_bytes
-        )
+        # On some chips the compiler says what the limit is only if the kernel sets it.
+        limit = answer.vmem_limit_bytes or _chips.scoped_vmem_bytes(chip, question.options)
         _record_verdict(kernel, "accepted", answer.vmem_bytes, limit)
         return None
     refusal = _explain(answer, chip.name)
     verdict = "not-asked" if refusal.kind == "unsupported" else answer.outcome
     _record_verdict(kernel, verdict, refusal.vmem_bytes, refusal.vmem_limit_bytes)
     return _record_finding(kernel, refusal, is_error=True)
-
-
-def _limit_by_flag(question: Question) -> int | None:
-    """On some chips the compiler says what the limit is only if the kernel sets it."""
-    flags = [_compiler.init_args(), *(f"{name}={value}" for name, value in question.options)]
-    values = re.findall(r"xla_tpu_scoped_vmem_limit_kib=(-?\d+)", " ".join(flags))
-    return int(values[-1]) * 1024 if values and int(values[-1]) > 0 else None
 
 
 def _obstacle(kernel: Kernel) -> str | None:

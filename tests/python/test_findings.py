@@ -165,7 +165,8 @@ def call_handler(tmp_path):
 
     def call(*operands, result=X, **changes):
         attributes = {"kernel": file.read_text(), "digest": str(file), "name": "k", "tpu": "v6e"}
-        attributes |= {"checks": 0, "exact": False, "threads": 1, "has_peers": False} | changes
+        attributes |= {"checks": 0, "exact": False, "threads": 1, "has_peers": False}
+        attributes |= {"accepted": "", "breakpoints": ""} | changes
         target = jax.ffi.ffi_call("smalti_kernel", like(result))
         return np.asarray(target(np.uint32(0), *operands, **attributes))
 

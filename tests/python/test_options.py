@@ -1,6 +1,9 @@
+import jax
+import jax.numpy as jnp
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from jax.experimental import pallas as pl
 
 import smalti
 from smalti import _chips, _native, _options
@@ -75,3 +78,24 @@ def test_options_nest_and_are_restored():
         assert (_options.current().threads, _options.current().numerics) == (3, "exact")
         raise KeyError
     assert _options.current() == before
+
+
+@pytest.mark.every_jax
+@pytest.mark.parametrize("where", ["option", "variable", "nowhere"])
+def test_a_program_may_raise_the_scoped_vmem_limit(where, monkeypatch):
+    def kernel(o_ref):
+        o_ref[...] = jnp.full(o_ref.shape, len(where), jnp.int8)
+
+    flag = "xla_tpu_scoped_vmem_limit_kib"
+    monkeypatch.setenv("LIBTPU_INIT_ARGS", f"--{flag}=65536" if where == "variable" else "")
+    spec = pl.BlockSpec((17 * 1024, 1024), lambda i: (i, 0))
+    out = jax.ShapeDtypeStruct((34 * 1024, 1024), jnp.int8)
+    call = jax.jit(
+        pl.pallas_call(kernel, out, grid=(2,), out_specs=spec),
+        compiler_options={flag: 65536} if where == "option" else None,
+    )
+    if where == "nowhere":
+        with pytest.raises(jax.errors.JaxRuntimeError, match="memory-limit"):
+            call().block_until_ready()
+    else:
+        assert call()[-1, -1] == len(where)

@@ -18,6 +18,15 @@ def test_version_1_is_frozen(tmp_path):
     assert [file.name for file in tmp_path.iterdir()] == ["report.json"]
 
 
+def test_accepted_findings_are_frozen_and_counted_apart(tmp_path):
+    sample = SAMPLE.with_name("report_v1_accepted.json")
+    report = Report.read(sample)
+    report.write(tmp_path / "report.json")
+    assert (tmp_path / "report.json").read_text() == sample.read_text()
+    report.merge(Report.read(sample))
+    assert "0 errors, 0 warnings, 1 accepted;" in report.summary("v6e")
+
+
 def test_unknown_fields_are_ignored_and_unknown_versions_are_not(tmp_path):
     data, path = json.loads(SAMPLE.read_text()), tmp_path / "report.json"
     for record in (data, data["findings"][0], data["findings"][0]["locations"][0]):

@@ -85,7 +85,14 @@ def test_correctly_rounded_float_ops(dtype):
             xp.maximum,
             xp.minimum,
         ]
-        unary = [operator.neg, abs, xp.floor, xp.ceil, xp.rint, lambda v: xp.isfinite(v.astype(F32))]
+        unary = [
+            operator.neg,
+            abs,
+            xp.floor,
+            xp.ceil,
+            xp.rint,
+            lambda v: xp.isfinite(v.astype(F32)),
+        ]
         return [*(op(x, y) for op in binary + COMPARISONS), *(op(x) for op in unary), x * y + x]
 
     x, y = with_special_values(sample(SHAPE, dtype)), sample(SHAPE, dtype, 1)
