@@ -19,7 +19,6 @@ add_library(smalti_interp STATIC
   exec/call.cc
   exec/core.cc
   exec/finding_log.cc
-  exec/float_mode.cc
   exec/origins.cc
   exec/parallel.cc
   exec/split.cc

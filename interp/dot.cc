@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "interp/exec/float_mode.h"
 #include "interp/memory/dims.h"
 #include "interp/ops/contract.h"
+#include "interp/simd/float_mode.h"
 
 namespace smalti::interp {
 
@@ -43,7 +43,7 @@ void Dot(const DotOperand& lhs, const DotOperand& rhs, MatmulPrecision precision
          float* out) {
   const FloatMode mode(/*flush_subnormals=*/true);
   ops::Contract(DenseFactor(lhs).View(), DenseFactor(rhs).View(), precision, /*accumulate=*/false,
-                threads, reinterpret_cast<Lane*>(out));
+                threads, reinterpret_cast<Lane*>(out), /*should_stop=*/[] { return false; });
 }
 
 }  // namespace smalti::interp

@@ -8,8 +8,8 @@
 
 #include "bench/matmul/operands.h"
 #include "bench/matmul/peak.h"
-#include "interp/matmul/flush_subnormals.h"
 #include "interp/matmul/matmul.h"
+#include "interp/simd/float_mode.h"
 #include "tests/interp/matmul/paths.h"
 
 namespace smalti::bench {
@@ -109,7 +109,7 @@ void Run(benchmark::State& state, const Kernels* path, Mix mix, Shape s) {
   Windows lhs(mix.lhs, s.m, s.k, s.lhs_transposed, s.array_side);
   Windows rhs(mix.rhs, s.k, s.n, s.rhs_transposed, s.array_side);
   const auto out = hwy::AllocateAligned<interp::Lane>(s.m * s.n);
-  const interp::matmul::FlushSubnormals flush(true);  // As under `tpu` numerics.
+  const interp::FloatMode mode(/*flush_subnormals=*/true);  // As under `tpu` numerics.
   const auto multiply = [&] {
     MatmulWith(*path,
                {s.m, s.n, s.k, lhs.Next(), rhs.Next(), out.get(), s.n, false, mix.precision});

@@ -4,9 +4,9 @@
 #include <new>
 #include <utility>
 
-#include "interp/exec/float_mode.h"
 #include "interp/memory/poison.h"
 #include "interp/memory/strided.h"
+#include "interp/simd/float_mode.h"
 
 namespace smalti::interp {
 

@@ -99,6 +99,11 @@ class Core {
   void Suspend(const Wait& wait);
   const Wait& wait() const { return wait_; }
 
+  // Once true, it stays so. A long op may then leave its result unfinished: nothing will read it.
+  bool stop_requested() const {
+    return stop_->load(std::memory_order_relaxed) || abandoned_->load(std::memory_order_relaxed);
+  }
+
   // What a handler returns when it is done with `current`.
   const Instruction* Continue(const Instruction* current, const Instruction* next) {
     if (state_ == State::kRunning && !stop_requested()) [[likely]] {
@@ -116,9 +121,6 @@ class Core {
   int64_t fruitless_polls = 0;  // Reads of semaphores in this step since one last changed.
 
  private:
-  bool stop_requested() const {
-    return stop_->load(std::memory_order_relaxed) || abandoned_->load(std::memory_order_relaxed);
-  }
   void UnlessOutOfMemory(absl::FunctionRef<void()> work);
   void BindArrays();
   void Execute(const Instruction* instruction);

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <thread>
 
-#include "interp/exec/float_mode.h"
+#include "interp/simd/float_mode.h"
 
 namespace smalti::interp {
 

@@ -7,9 +7,9 @@
 #include <memory>
 #include <span>
 
-#include "interp/matmul/flush_subnormals.h"
 #include "interp/matmul/kernels.h"
 #include "interp/matmul/operand.h"
+#include "interp/simd/float_mode.h"
 
 namespace smalti::interp {
 namespace matmul {
@@ -211,7 +211,7 @@ void MatmulWith(const Kernels& kernels, const MatmulProblem& problem) {
     }
     return;
   }
-  const FlushSubnormals flush(problem.precision != MatmulPrecision::kF32);
+  const FloatMode mode(problem.precision != MatmulPrecision::kF32 || FloatMode::Flushing());
   BlockedProduct(kernels, problem).Run();
 }
 

@@ -79,9 +79,10 @@ class Evaluation {
           rows_ = std::min(most_rows, rows - row);
           columns_ = std::min(kStripLanes, columns - column);
           tainted_ || core_.tracks_nans ? RunStripCarefully() : RunStrip();
+          if (core_.halted() || core_.stop_requested()) return;
         }
       }
-    } while (Advance(index, outer) && !core_.halted());
+    } while (Advance(index, outer));
   }
 
  private:
@@ -292,7 +293,7 @@ void Chain::Run(Core& core) const {
     evaluation.AddPort(in_memory ? *memory : core.block(output.slot), output.type->element);
   }
   evaluation.Run();
-  if (core.halted()) return;
+  if (core.halted() || core.stop_requested()) return;
   if (tainted) {
     for (const Output& output : outputs) core.block(output.slot).DropTaintsIfDefined();
   }

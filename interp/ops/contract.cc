@@ -14,6 +14,8 @@ namespace {
 
 // Multiply-adds that take as long as handing work to a waiting thread.
 constexpr int64_t kLeastWorkPerThread = 1 << 20;
+// About a tenth of a second's worth, so that Ctrl-C is noticed.
+constexpr double kMostWorkPerTask = 0x1p32;
 // A multiple of every micro-kernel's tile.
 constexpr int64_t kCutGranule = 64;
 
@@ -99,7 +101,7 @@ Factor FactorOf(const Block& block, const ContractionAxes& axes) {
 }  // namespace
 
 void Contract(const Factor& lhs, const Factor& rhs, MatmulPrecision precision, bool accumulate,
-              int threads, Lane* out) {
+              int threads, Lane* out, absl::FunctionRef<bool()> should_stop) {
   const Matrices left(lhs);
   const Matrices right(rhs);
   const int64_t m = left.free;
@@ -112,13 +114,16 @@ void Contract(const Factor& lhs, const Factor& rhs, MatmulPrecision precision, b
   // No element's sum depends on how the result is cut. Each piece of rows packs all of `rhs`.
   const bool cut_rows = n < threads * kCutGranule;
   const int64_t length = cut_rows ? m : n;
-  const int64_t wanted = batches % threads == 0 || batches > 4 * threads ? 1 : threads;
+  const int64_t shares = batches % threads == 0 || batches > 4 * threads ? 1 : threads;
+  const double work_per_share = work / static_cast<double>(batches * shares);
+  const int64_t wanted = shares * (1 + static_cast<int64_t>(work_per_share / kMostWorkPerTask));
   const int64_t piece =
       ((length + wanted - 1) / wanted + kCutGranule - 1) / kCutGranule * kCutGranule;
   const int64_t pieces = (length + piece - 1) / piece;
   std::atomic<int64_t> next_task = 0;
   RunTogether(static_cast<int>(std::min<int64_t>(threads, batches * pieces)), [&] {
-    for (int64_t task = next_task++; task < batches * pieces; task = next_task++) {
+    for (int64_t task = next_task++; task < batches * pieces && !should_stop();
+         task = next_task++) {
       const int64_t batch = task / pieces;
       const int64_t first = task % pieces * piece;
       const int64_t count = std::min(piece, length - first);
@@ -154,7 +159,8 @@ void Contraction::Run(Core& core) const {
   const bool exact = core.options().numerics == Numerics::kExact;
   Contract(FactorOf(left, lhs_axes), FactorOf(right, rhs_axes),
            exact ? MatmulPrecision::kF32 : tpu_precision, start != nullptr, core.threads(),
-           sums.data<Lane>());
+           sums.data<Lane>(), [&] { return core.stop_requested(); });
+  if (core.stop_requested()) return;
   if (sums.data() != block.data) NarrowInto(block, sums.data<Lane>());
 
   if (block.taints != nullptr) {

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 
+#include "absl/functional/function_ref.h"
 #include "interp/element_type.h"
 #include "interp/exec/program.h"
 #include "interp/matmul/matmul.h"
@@ -25,9 +26,10 @@ struct Factor {
   const ContractionAxes& axes;
 };
 
-// `out` is dense: the batch axes, the free axes of `lhs`, then those of `rhs`.
+// `out` is dense: the batch axes, the free axes of `lhs`, then those of `rhs`. It is left
+// unfinished once `should_stop`, which any thread may call, says so.
 void Contract(const Factor& lhs, const Factor& rhs, MatmulPrecision precision, bool accumulate,
-              int threads, Lane* out);
+              int threads, Lane* out, absl::FunctionRef<bool()> should_stop);
 
 struct Contraction {
   Slot lhs;

@@ -30,10 +30,6 @@ template <class V>
 HWY_INLINE auto AreOrdered(V x, V y) {
   return And(Eq(x, x), Eq(y, y));
 }
-template <class V>
-HWY_INLINE V NumberOr(V x, V other) {
-  return IfThenElse(Eq(x, x), x, other);
-}
 
 template <LaneOp op, class V>
 HWY_INLINE V FloatArithmetic(V x, V y) {
@@ -43,11 +39,8 @@ HWY_INLINE V FloatArithmetic(V x, V y) {
   if constexpr (op == kDivF) return x / y;
   if constexpr (op == kMaximumF) return IfThenElse(AreOrdered(x, y), Larger(x, y), x + y);
   if constexpr (op == kMinimumF) return IfThenElse(AreOrdered(x, y), Smaller(x, y), x + y);
-  if constexpr (op == kMaxNumF) return Larger(NumberOr(x, y), NumberOr(y, NumberOr(x, y)));
-  if constexpr (op == kMinNumF) return Smaller(NumberOr(x, y), NumberOr(y, NumberOr(x, y)));
   if constexpr (op == kFloor) return Floor(x);
   if constexpr (op == kCeil) return Ceil(x);
-  if constexpr (op == kTrunc) return Trunc(x);
   // Adding a full half would round the float just below one half up.
   if constexpr (op == kRound) return Trunc(x + CopySignToAbs(Splat(0x1.fffffep-2F), x));
   if constexpr (op == kRoundEven) return Round(x);
@@ -62,10 +55,8 @@ HWY_INLINE auto Predicate(V a, V b) {
   const auto y = AsFloats(b);
   if constexpr (op == kIsFinite) return IsFinite(x);
   if constexpr (op == kEqF) return Eq(x, y);
-  if constexpr (op == kNeF) return Or(Lt(x, y), Gt(x, y));
   if constexpr (op == kLtF) return Lt(x, y);
   if constexpr (op == kLeF) return Le(x, y);
-  if constexpr (op == kOrderedF) return AreOrdered(x, y);
   if constexpr (op == kEqI) return Eq(a, b);
   if constexpr (op == kNeI) return Ne(a, b);
   if constexpr (op == kLtS) return Lt(AsInts(a), AsInts(b));
@@ -100,15 +91,6 @@ HWY_INLINE V Quotient(V a, V b) {
 }
 
 template <LaneOp op, class V>
-HWY_INLINE V RoundedQuotient(V a, V b) {
-  const V zero = SplatLane(0);
-  const V quotient = Quotient<true>(a, b);
-  const V negative = AsLanes(BroadcastSignBit(AsInts(Xor(a, b))));
-  const V rounded = op == kFloorDivS ? quotient + negative : quotient - Not(negative);
-  return IfThenElse(Or(Eq(quotient * b, a), Eq(b, zero)), quotient, rounded);
-}
-
-template <LaneOp op, class V>
 HWY_INLINE V Shift(V a, V b) {
   const V amount = Min(b, SplatLane(31));
   if constexpr (op == kShrS) return AsLanes(AsInts(a) >> AsInts(amount));
@@ -121,7 +103,6 @@ HWY_INLINE V IntegerArithmetic(V a, V b) {
   if constexpr (op == kSubI) return a - b;
   if constexpr (op == kMulI) return a * b;
   if constexpr (op == kDivS || op == kDivU) return Quotient<op == kDivS>(a, b);
-  if constexpr (op == kFloorDivS || op == kCeilDivS) return RoundedQuotient<op>(a, b);
   if constexpr (op == kRemS || op == kRemU) return a - Quotient<op == kRemS>(a, b) * b;
   if constexpr (op == kMinS) return AsLanes(Min(AsInts(a), AsInts(b)));
   if constexpr (op == kMaxS) return AsLanes(Max(AsInts(a), AsInts(b)));
@@ -162,7 +143,6 @@ HWY_INLINE V MoveOrConversion(V a, V b, V c) {
   const V sign = SplatLane(scalar::kSignBit);
   if constexpr (op == kNegF) return Xor(a, sign);
   if constexpr (op == kAbsF) return AndNot(sign, a);
-  if constexpr (op == kCopySign) return Or(AndNot(sign, a), And(sign, b));
   if constexpr (op == kSelect) return IfVecThenElse(a, b, c);
   if constexpr (op == kSignExtend) return SignExtend(a, b);
   if constexpr (op == kFloatToS) return FloatToSigned(AsFloats(a));

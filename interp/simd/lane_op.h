@@ -18,14 +18,10 @@ enum class LaneOp : uint8_t {
   kRemF,
   kMaximumF,  // A NaN wins, and +0 is above -0.
   kMinimumF,
-  kMaxNumF,  // A NaN loses.
-  kMinNumF,
   kNegF,
   kAbsF,
-  kCopySign,
   kFloor,
   kCeil,
-  kTrunc,
   kRound,  // Ties away from zero.
   kRoundEven,
   kSqrt,
@@ -33,7 +29,6 @@ enum class LaneOp : uint8_t {
   kReciprocal,
   kExp,
   kExp2,
-  kExpM1,
   kLog,
   kLog2,
   kLog1p,
@@ -46,12 +41,10 @@ enum class LaneOp : uint8_t {
   kErf,
   kLogistic,
   kIsFinite,
-  // Float comparisons, false on a NaN. The unordered ones are their complements.
+  // Float comparisons, false on a NaN.
   kEqF,
-  kNeF,
   kLtF,
   kLeF,
-  kOrderedF,
   // Integers, signed (S) or unsigned (U) where it matters.
   kAddI,
   kSubI,
@@ -60,8 +53,6 @@ enum class LaneOp : uint8_t {
   kMulHighU,
   kDivS,  // By zero: all ones.
   kDivU,
-  kFloorDivS,
-  kCeilDivS,
   kRemS,  // By zero: a.
   kRemU,
   kMinS,

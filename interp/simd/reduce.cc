@@ -33,9 +33,6 @@ constexpr Lane IdentityOf(LaneOp op) {
       return scalar::kSignBit | scalar::kInfinity;
     case kMinimumF:
       return scalar::kInfinity;
-    case kMaxNumF:
-    case kMinNumF:
-      return scalar::kQuietNan;
     case kMulI:
       return 1;
     case kMinS:
@@ -144,10 +141,9 @@ template <LaneOp op>
 void Reduce(Lane* out, const Lane* in, int64_t row_stride, int64_t rows, int64_t columns) {
   for (int64_t row = 0; row < rows; ++row) {
     const Lane* lanes = in + row * row_stride;
-    if constexpr (op >= kMaximumF && op <= kMinNumF) {
-      constexpr bool kIsMaximum = op == kMaximumF || op == kMaxNumF;
+    if constexpr (op == kMaximumF || op == kMinimumF) {
       Lane result = 0;
-      if (columns >= kRunningLanes && TryHastyExtreme<kIsMaximum>(lanes, columns, result)) {
+      if (columns >= kRunningLanes && TryHastyExtreme<op == kMaximumF>(lanes, columns, result)) {
         out[row] = result;
         continue;
       }
@@ -164,8 +160,8 @@ HWY_INLINE void ReduceWithOneOf(LaneOp op, Lane* out, const Lane* in, int64_t ro
 
 void ReduceWith(LaneOp op, Lane* out, const Lane* in, int64_t row_stride, int64_t rows,
                 int64_t columns) {
-  ReduceWithOneOf<kAddF, kMulF, kMaximumF, kMinimumF, kMaxNumF, kMinNumF, kAddI, kMulI, kMinS,
-                  kMaxS, kMinU, kMaxU, kAnd, kOr, kXor>(op, out, in, row_stride, rows, columns);
+  ReduceWithOneOf<kAddF, kMulF, kMaximumF, kMinimumF, kAddI, kMulI, kMinS, kMaxS, kMinU, kMaxU,
+                  kAnd, kOr, kXor>(op, out, in, row_stride, rows, columns);
 }
 
 }  // namespace

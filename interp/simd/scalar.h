@@ -22,7 +22,6 @@ constexpr int ArityOf(LaneOp op) {
     case kAbsF:
     case kFloor:
     case kCeil:
-    case kTrunc:
     case kRound:
     case kRoundEven:
     case kSqrt:
@@ -30,7 +29,6 @@ constexpr int ArityOf(LaneOp op) {
     case kReciprocal:
     case kExp:
     case kExp2:
-    case kExpM1:
     case kLog:
     case kLog2:
     case kLog1p:
@@ -93,8 +91,6 @@ constexpr Lane Remainder(Lane a, Lane b) {
   return Signed(b) == -1 ? 0 : static_cast<Lane>(Signed(a) % Signed(b));
 }
 
-constexpr bool IsInexact(Lane a, Lane b) { return b != 0 && Remainder(a, b) != 0; }
-
 inline Lane FloatToSigned(float x) {
   if (std::fabs(x) < 0x1p31F) return static_cast<int32_t>(x);
   if (std::isnan(x)) return 0;
@@ -107,11 +103,11 @@ inline Lane FloatToUnsigned(float x) {
 }
 
 constexpr bool IsFloatArithmetic(LaneOp op) {
-  return op <= kMinNumF || (op >= kFloor && op <= kReciprocal);
+  return op <= kMinimumF || (op >= kFloor && op <= kReciprocal);
 }
 constexpr bool IsTranscendental(LaneOp op) { return op >= kExp && op <= kLogistic; }
 constexpr bool IsPredicate(LaneOp op) {
-  return (op >= kIsFinite && op <= kOrderedF) || (op >= kEqI && op <= kLeU);
+  return (op >= kIsFinite && op <= kLeF) || (op >= kEqI && op <= kLeU);
 }
 constexpr bool IsIntegerArithmetic(LaneOp op) { return op >= kAddI && op <= kPopCount; }
 
@@ -124,11 +120,8 @@ inline float FloatArithmetic(float x, float y) {
   if constexpr (op == kRemF) return std::fmod(Flushed(x), Flushed(y));
   if constexpr (op == kMaximumF) return std::isunordered(x, y) ? x + y : Larger(x, y);
   if constexpr (op == kMinimumF) return std::isunordered(x, y) ? x + y : Smaller(x, y);
-  if constexpr (op == kMaxNumF) return Larger(std::isnan(x) ? y : x, std::isnan(y) ? x : y);
-  if constexpr (op == kMinNumF) return Smaller(std::isnan(x) ? y : x, std::isnan(y) ? x : y);
   if constexpr (op == kFloor) return std::floor(Flushed(x));
   if constexpr (op == kCeil) return std::ceil(Flushed(x));
-  if constexpr (op == kTrunc) return std::trunc(x);
   if constexpr (op == kRound) return std::round(x);
   if constexpr (op == kRoundEven) return std::rint(x);
   if constexpr (op == kSqrt) return std::sqrt(Flushed(x));
@@ -141,7 +134,6 @@ template <LaneOp op>
 inline double Transcendental(double x, double y) {
   if constexpr (op == kExp) return std::exp(x);
   if constexpr (op == kExp2) return std::exp2(x);
-  if constexpr (op == kExpM1) return std::expm1(x);
   if constexpr (op == kLog) return std::log(x);
   if constexpr (op == kLog2) return std::log2(x);
   if constexpr (op == kLog1p) return std::log1p(x);
@@ -161,10 +153,8 @@ inline bool Predicate(Lane a, Lane b) {
   const float y = AsFloat(b);
   if constexpr (op == kIsFinite) return (a & kInfinity) != kInfinity;
   if constexpr (op == kEqF) return x == y;
-  if constexpr (op == kNeF) return x < y || x > y;
   if constexpr (op == kLtF) return x < y;
   if constexpr (op == kLeF) return x <= y;
-  if constexpr (op == kOrderedF) return !std::isunordered(x, y);
   if constexpr (op == kEqI) return a == b;
   if constexpr (op == kNeI) return a != b;
   if constexpr (op == kLtS) return Signed(a) < Signed(b);
@@ -182,10 +172,6 @@ inline Lane IntegerArithmetic(Lane a, Lane b) {
   if constexpr (op == kMulHighU) return (uint64_t{a} * b) >> 32;
   if constexpr (op == kDivS) return Quotient(a, b);
   if constexpr (op == kDivU) return b == 0 ? kTrue : a / b;
-  if constexpr (op == kFloorDivS)
-    return Quotient(a, b) - (IsInexact(a, b) && Signed(a ^ b) < 0 ? 1 : 0);
-  if constexpr (op == kCeilDivS)
-    return Quotient(a, b) + (IsInexact(a, b) && Signed(a ^ b) >= 0 ? 1 : 0);
   if constexpr (op == kRemS) return Remainder(a, b);
   if constexpr (op == kRemU) return b == 0 ? a : a % b;
   if constexpr (op == kMinS) return std::min(Signed(a), Signed(b));
@@ -207,7 +193,6 @@ template <LaneOp op>
 inline Lane MoveOrConversion(Lane a, Lane b, Lane c) {
   if constexpr (op == kNegF) return a ^ kSignBit;
   if constexpr (op == kAbsF) return a & ~kSignBit;
-  if constexpr (op == kCopySign) return (a & ~kSignBit) | (b & kSignBit);
   if constexpr (op == kSelect) return a != 0 ? b : c;
   if constexpr (op == kSignExtend) return SignExtend(a, b);
   if constexpr (op == kFloatToS) return FloatToSigned(AsFloat(a));

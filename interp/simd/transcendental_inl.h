@@ -111,16 +111,6 @@ HWY_INLINE FloatVec ExpM1NearZero(FloatVec r) {
              Polynomial(r, 0.49999997F, 0.16666545F, 0.041667435F, 0.008366447F, 0.0013870872F), r);
 }
 
-HWY_INLINE FloatVec ExpM1(FloatVec x) {
-  const FloatVec clamped = AtMost(AtLeast(x, -20), 89);
-  const Integer n = NearestToProduct(clamped, kLog2E);
-  const FloatVec near_zero = ExpM1NearZero(SubtractLn2Times(clamped, n));
-  // In halves, because 2^n may overflow where the result does not.
-  const FloatVec half_power = PowerOfTwo(n.bits - SplatLane(1));
-  const FloatVec half = Fma(half_power, near_zero, half_power - Splat(0.5F));
-  return CopySign(IfThenElse(Eq(n.value, Splat(0)), near_zero, half + half), x);
-}
-
 // tanh(x) = expm1(2x) / (expm1(2x) + 2)
 HWY_INLINE FloatVec Tanh(FloatVec x) {
   const FloatVec doubled = AtMost(Abs(x + x), 20);
@@ -249,7 +239,6 @@ HWY_INLINE LaneVec Transcendental(LaneVec a, LaneVec /*b*/, LaneVec /*c*/) {
   const FloatVec x = AsFloats(a);
   if constexpr (op == kExp) return AsLanes(ExpInRange(AtMost(AtLeast(x, -105), 89)));
   if constexpr (op == kExp2) return AsLanes(Exp2InRange(AtMost(AtLeast(x, -152), 129)));
-  if constexpr (op == kExpM1) return AsLanes(ExpM1(x));
   if constexpr (op == kLog) return AsLanes(Log(x));
   if constexpr (op == kLog2) return AsLanes(Log2(x));
   if constexpr (op == kLog1p) return AsLanes(Log1p(x));

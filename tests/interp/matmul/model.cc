@@ -6,7 +6,7 @@
 #include <cstring>
 #include <vector>
 
-#include "interp/matmul/flush_subnormals.h"
+#include "interp/simd/float_mode.h"
 #include "interp/simd/scalar.h"
 
 namespace smalti::interp {
@@ -91,7 +91,7 @@ void IntegerMatmul(const MatmulProblem& p) {
 }  // namespace
 
 void ModelMatmul(const MatmulProblem& problem) {
-  const matmul::FlushSubnormals flush(problem.precision != MatmulPrecision::kF32);
+  const FloatMode mode(problem.precision != MatmulPrecision::kF32 || FloatMode::Flushing());
   if (IsFloat(problem.lhs.type) || IsFloat(problem.rhs.type)) {
     FloatMatmul(problem);
   } else {

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "interp/matmul/flush_subnormals.h"
 #include "interp/matmul/matmul.h"
+#include "interp/simd/float_mode.h"
 #include "tests/interp/matmul/paths.h"
 
 namespace smalti::interp::matmul {
@@ -134,7 +134,7 @@ TEST_P(MatmulNumerics, OnlyF32FollowsTheThreadsSubnormalMode) {
   // Coming after those, this also shows that they put the mode back.
   EXPECT_EQ(Dot(largest_subnormal, {0x1p100F}, kF32), 0x1.fffffcp-27F);
   EXPECT_EQ(std::bit_cast<Lane>(Dot({0x1p-70F}, {0x1p-70F}, kF32)), 1U << 9);
-  const FlushSubnormals flush(true);
+  const FloatMode mode(/*flush_subnormals=*/true);
   EXPECT_EQ(Dot(largest_subnormal, {0x1p100F}, kF32), 0);
 }
 

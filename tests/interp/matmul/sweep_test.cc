@@ -12,8 +12,8 @@
 #include <thread>
 #include <vector>
 
-#include "interp/matmul/flush_subnormals.h"
 #include "interp/matmul/matmul.h"
+#include "interp/simd/float_mode.h"
 #include "interp/simd/scalar.h"
 #include "tests/interp/matmul/model.h"
 #include "tests/interp/matmul/paths.h"
@@ -239,7 +239,7 @@ TEST_F(MatmulSweep, EveryPairOfTypes) {
 
 TEST_F(MatmulSweep, SpecialValuesInBothFloatingPointModes) {
   for (int i = 0; i < 900; ++i) {
-    const FlushSubnormals flush(Below(2) == 0);
+    const FloatMode mode(/*flush_subnormals=*/Below(2) == 0);
     const auto values = static_cast<Values>(1 + i % 3);
     Run({1 + Below(14), 1 + Below(70), 1 + Below(i % 10 == 0 ? 140 : 6), Below(2) ? kF32 : kBf16,
          Below(2) ? kF32 : kBf16, AnyLayout(), AnyLayout(), kPrecisions[Below(3)], values});

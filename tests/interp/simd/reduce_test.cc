@@ -56,7 +56,7 @@ TEST_P(ReduceTest, FloatsCombineInOneOrder) {
   for (const int64_t columns : Widths()) {
     std::vector<Lane> lanes(3 * (columns + 5));
     for (Lane& lane : lanes) lane = AsLane(random() % 2 == 0 ? size(random) : -size(random));
-    for (const LaneOp op : {kAddF, kMulF, kMaximumF, kMinimumF, kMaxNumF, kMinNumF})
+    for (const LaneOp op : {kAddF, kMulF, kMaximumF, kMinimumF})
       ExpectReduction(op, lanes, columns, 5);
   }
 }
@@ -90,8 +90,7 @@ TEST_P(ReduceTest, OneSpecialValueCountsWhereverItIs) {
           lanes.push_back(i / columns == i % columns ? lone : common);
       }
     }
-    for (const LaneOp op : {kAddF, kMaximumF, kMinimumF, kMaxNumF, kMinNumF})
-      ExpectReduction(op, lanes, columns);
+    for (const LaneOp op : {kAddF, kMaximumF, kMinimumF}) ExpectReduction(op, lanes, columns);
   }
 }
 

@@ -13,28 +13,12 @@
 #include "interp/simd/kernels.h"
 #include "interp/simd/scalar.h"
 
-#if defined(__x86_64__)
-#include <xmmintrin.h>
-#endif
-
 namespace smalti::interp {
 namespace {
 
 using scalar::AsLane;
 
 constexpr size_t kGuardBytes = 256;
-
-void FlushSubnormals() {
-#if defined(__x86_64__)
-  constexpr unsigned kFlushResultsAndOperands = 0x8040;
-  _mm_setcsr(_mm_getcsr() | kFlushResultsAndOperands);
-#elif defined(__aarch64__)
-  constexpr uint64_t kFlush = 1 << 24;
-  uint64_t control = 0;
-  asm volatile("mrs %0, fpcr" : "=r"(control));
-  asm volatile("msr fpcr, %0" : : "r"(control | kFlush));
-#endif
-}
 
 template <size_t... ops>
 constexpr auto ScalarFunctions(std::index_sequence<ops...>) {
@@ -59,15 +43,14 @@ std::string NameOfMode(const testing::TestParamInfo<Mode>& info) {
 }
 
 void KernelTest::SetUp() {
-  std::fegetenv(&environment_);
   UseTarget(std::get<0>(GetParam()));
-  if (flushes()) FlushSubnormals();
+  mode_.emplace(flushes());
   const volatile Lane least_subnormal = 1;
   ASSERT_EQ(ScalarOf(LaneOp::kAddF, least_subnormal, least_subnormal), flushes() ? 0 : 2);
 }
 
 void KernelTest::TearDown() {
-  std::fesetenv(&environment_);
+  mode_.reset();
   hwy::SetSupportedTargetsForTest(0);
 }
 

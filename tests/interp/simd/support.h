@@ -2,9 +2,9 @@
 #ifndef SMALTI_TESTS_INTERP_SIMD_SUPPORT_H_
 #define SMALTI_TESTS_INTERP_SIMD_SUPPORT_H_
 
-#include <cfenv>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <tuple>
@@ -12,6 +12,7 @@
 
 #include "gtest/gtest.h"
 #include "interp/element_type.h"
+#include "interp/simd/float_mode.h"
 #include "interp/simd/lane_op.h"
 
 namespace smalti::interp {
@@ -31,7 +32,7 @@ class KernelTest : public testing::TestWithParam<Mode> {
   static bool flushes() { return std::get<1>(GetParam()); }
 
  private:
-  std::fenv_t environment_{};
+  std::optional<FloatMode> mode_;
 };
 
 #define SMALTI_TEST_IN_EVERY_MODE(suite) \

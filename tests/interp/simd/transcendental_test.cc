@@ -30,7 +30,6 @@ struct Function {
 constexpr Function kFunctions[] = {
     {"exp", kExp, [](double x) { return std::exp(x); }, 1.1},
     {"exp2", kExp2, [](double x) { return std::exp2(x); }, 1.1},
-    {"expm1", kExpM1, [](double x) { return std::expm1(x); }, 2},
     {"log", kLog, [](double x) { return std::log(x); }, 1.1},
     {"log2", kLog2, [](double x) { return std::log2(x); }, 2},
     {"log1p", kLog1p, [](double x) { return std::log1p(x); }, 2},
@@ -112,7 +111,7 @@ TEST_P(TranscendentalTest, PowersOfTwoAreExact) {
 TEST_P(TranscendentalTest, LimitsAreExact) {
   for (const float huge : {200.0F, 1e38F, std::numeric_limits<float>::infinity()}) {
     for (const LaneOp op : {kExp, kExp2, kLogistic}) EXPECT_EQ(Of(op, -huge), AsLane(0));
-    for (const LaneOp op : {kExpM1, kTanh, kErf}) EXPECT_EQ(Of(op, -huge), AsLane(-1));
+    for (const LaneOp op : {kTanh, kErf}) EXPECT_EQ(Of(op, -huge), AsLane(-1));
     for (const LaneOp op : {kLogistic, kTanh, kErf}) EXPECT_EQ(Of(op, huge), AsLane(1));
   }
   EXPECT_EQ(Of(kExp, 0), AsLane(1));

@@ -1,6 +1,6 @@
 // Whether this thread's arithmetic flushes subnormals to zero, as a TPU's does.
-#ifndef SMALTI_INTERP_EXEC_FLOAT_MODE_H_
-#define SMALTI_INTERP_EXEC_FLOAT_MODE_H_
+#ifndef SMALTI_INTERP_SIMD_FLOAT_MODE_H_
+#define SMALTI_INTERP_SIMD_FLOAT_MODE_H_
 
 #include <cstdint>
 
@@ -22,4 +22,4 @@ class FloatMode {
 
 }  // namespace smalti::interp
 
-#endif  // SMALTI_INTERP_EXEC_FLOAT_MODE_H_
+#endif  // SMALTI_INTERP_SIMD_FLOAT_MODE_H_

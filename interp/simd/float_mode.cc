@@ -1,4 +1,4 @@
-#include "interp/exec/float_mode.h"
+#include "interp/simd/float_mode.h"
 
 #ifdef __x86_64__
 #include <xmmintrin.h>
@@ -10,8 +10,9 @@ namespace {
 
 #ifdef __x86_64__
 
-constexpr uint64_t kDefault = 0x1F80;  // Every exception is masked.
-constexpr uint64_t kFlush = 0x8040;    // Results, and operands.
+constexpr uint64_t kDefault = 0x1F80;            // Every exception is masked.
+constexpr uint64_t kFlush = 0x8040;              // Results, and operands.
+constexpr uint64_t kModeBits = ~uint64_t{0x3F};  // The others record exceptions.
 
 uint64_t GetControl() { return _mm_getcsr(); }
 void SetControl(uint64_t control) { _mm_setcsr(control); }
@@ -20,6 +21,7 @@ void SetControl(uint64_t control) { _mm_setcsr(control); }
 
 constexpr uint64_t kDefault = 0;
 constexpr uint64_t kFlush = 1 << 24;
+constexpr uint64_t kModeBits = ~uint64_t{0};
 
 uint64_t GetControl() {
   uint64_t control = 0;
@@ -32,13 +34,18 @@ void SetControl(uint64_t control) { asm volatile("msr fpcr, %0" : : "r"(control)
 #error "Smalti runs on x86-64 and AArch64."
 #endif
 
-}  // namespace
-
-FloatMode::FloatMode(bool flush_subnormals) : saved_(GetControl()) {
-  SetControl(flush_subnormals ? kDefault | kFlush : kDefault);
+// Writing the register stalls the CPU, so it is left alone if it is right already.
+void SetMode(uint64_t mode) {
+  if ((GetControl() & kModeBits) != mode) SetControl(mode);
 }
 
-FloatMode::~FloatMode() { SetControl(saved_); }
+}  // namespace
+
+FloatMode::FloatMode(bool flush_subnormals) : saved_(GetControl() & kModeBits) {
+  SetMode(flush_subnormals ? kDefault | kFlush : kDefault);
+}
+
+FloatMode::~FloatMode() { SetMode(saved_); }
 
 bool FloatMode::Flushing() { return (GetControl() & kFlush) != 0; }
 
