@@ -69,7 +69,7 @@ absl::StatusOr<Header> ParseHeader(absl::string_view text) {
 
 // Leaves the elements in `file`.
 absl::StatusOr<Header> TakeHeader(absl::string_view& file) {
-  const absl::Status cut_short = absl::InvalidArgumentError("it ends inside its header");
+  absl::Status cut_short = absl::InvalidArgumentError("it ends inside its header");
   if (!absl::ConsumePrefix(&file, kMagic))
     return absl::InvalidArgumentError("it is not a .npy file");
   if (file.size() < 6) return cut_short;

@@ -139,6 +139,7 @@ ExitStatus Main() {
   std::vector<void*> result_data;
   std::ranges::transform(operands, std::back_inserter(operand_data),
                          [](const auto& array) { return array.data(); });
+  result_data.reserve(signature.results.size());
   for (const ArraySpec& spec : signature.results)
     result_data.push_back(results.emplace_back(MakeArray(spec)).data());
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <new>
+#include <ranges>
 #include <utility>
 
 #include "interp/memory/poison.h"
@@ -151,8 +152,8 @@ void Core::BeginStep() {
   RunIndexMaps();
   Advance(position_, grid());
   // Outputs go first, so that an input aliased to one sees what has been written back.
-  for (auto window = windows_.rbegin(); window != windows_.rend(); ++window) {
-    if (state_ == State::kRunning) window->Follow();
+  for (Window& window : std::views::reverse(windows_)) {
+    if (state_ == State::kRunning) window.Follow();
   }
   if (state_ != State::kRunning) return;
   last_step_ = step_;
