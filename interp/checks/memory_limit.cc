@@ -4,22 +4,16 @@
 // Misses the compiler's spills and temporaries, and an intermediate array that XLA keeps wholly in
 // VMEM, whose window then takes no room.
 #include <algorithm>
-#include <bit>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "interp/checks/checks.h"
 #include "interp/exec/wording.h"
+#include "interp/memory/tiles.h"
 
 namespace smalti::interp {
 
 namespace {
-
-constexpr int64_t kLanes = 128;
-
-int64_t RoundUp(int64_t value, int64_t multiple) {
-  return (value + multiple - 1) / multiple * multiple;
-}
 
 int64_t PlainBytes(const BufferSpec& buffer) {
   return Product(buffer.shape) * BitsOf(buffer.type) / 8;
@@ -27,17 +21,10 @@ int64_t PlainBytes(const BufferSpec& buffer) {
 
 // The least that the buffer takes, with its tiles' padding.
 int64_t PaddedBytes(const BufferSpec& buffer) {
-  Dims shape = buffer.shape;
-  const int rank = shape.size();
-  const int bits = BitsOf(buffer.type);
-  if (rank >= 2 || (rank == 1 && buffer.space == Space::kVmem))
-    shape.back() = RoundUp(shape.back(), kLanes);
-  if (rank >= 2 && shape[rank - 2] > 0) {
-    int64_t& rows = shape[rank - 2];
-    const auto tile = static_cast<int64_t>(std::min<uint64_t>(std::bit_ceil<uint64_t>(rows), 8));
-    rows = RoundUp(rows, std::max<int64_t>(tile, 32 / bits));
-  }
-  return Product(shape) * bits / 8;
+  if (buffer.shape.size() == 1 && buffer.space != Space::kVmem) return PlainBytes(buffer);
+  int64_t bits = BitsOf(buffer.type);
+  for (int axis = 0; axis < buffer.shape.size(); ++axis) bits *= PaddedSize(buffer, axis, Tiling{});
+  return bits / 8;
 }
 
 struct Use {

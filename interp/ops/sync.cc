@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "interp/exec/core.h"
+#include "interp/memory/tiles.h"
 
 namespace smalti::interp::ops {
 
@@ -71,8 +72,24 @@ void CheckSizes(Core& core, const Ref& source, const Ref& target) {
   }
 }
 
+// A copy may run on to the end of a buffer's last tile, as `emit_pipeline` does for an edge block.
+Ref WithLastTiles(Ref ref, const Dims& shape, Tiling tiling) {
+  for (int i = 0; i < ref.rank; ++i) {
+    const RefAxis& axis = ref.axes[i];
+    if (axis.buffer_axis >= 0 && axis.start < axis.limit &&
+        axis.start + shape[i] == PaddedSize(*ref.buffer->spec, axis.buffer_axis, tiling)) {
+      ref.Pad(i, shape[i]);
+    }
+  }
+  return ref;
+}
+
 Place Reachable(Core& core, const Ref& ref, const Dims& shape, AccessKind kind) {
-  const Target target = ref.Locate(Dims::Filled(ref.rank, 0), shape, {});
+  const Dims first = Dims::Filled(ref.rank, 0);
+  Target target = ref.Locate(first, shape, {});
+  if (target.overrun) {
+    target = WithLastTiles(ref, shape, Tiling::Of(*core.options().chip)).Locate(first, shape, {});
+  }
   if (target.overrun && !core.halted()) {
     core.Notify(&Observer::OnOverrun, *ref.buffer, kind, *target.overrun);
   }
@@ -109,9 +126,6 @@ void DmaStart::Run(Core& core) const {
   }
   Place read = Reachable(core, from, shape, AccessKind::kDmaSource);
   Place written = Reachable(core, to, shape, AccessKind::kDmaTarget);
-  if (!(read.region.shape == shape && written.region.shape == shape)) {
-    std::tie(read, written) = CommonPart(from, to, shape);
-  }
   const SemaphoreRef sent =
       source_semaphore ? SemaphoreAt(core, *source_semaphore) : SemaphoreRef{};
   const SemaphoreRef arrived = SemaphoreAt(core, target_semaphore);
@@ -124,7 +138,11 @@ void DmaStart::Run(Core& core) const {
                     .source_semaphore = sent,
                     .target_semaphore = arrived});
     core.PrepareWrite(written);
-    if (!Copy(written, read)) {
+    if (!(read.region.shape == shape && written.region.shape == shape)) {
+      SetTaint(written, core.origins().TaintFor(OriginKind::kPadding, *to.buffer->spec));
+      std::tie(read, written) = CommonPart(from, to, shape);
+    }
+    if (!written.region.empty() && !Copy(written, read)) {
       to.buffer->last_undefined_write = core.now();
       core.origins().NoteRead(FirstTaint(read), *from.buffer->spec, core.now());
     }

@@ -259,6 +259,43 @@ def test_within_emit_pipeline(faulty, expect):
     expect(KIND, lambda: build(kernel, like(x.shape), ins=[HBM], outs=HBM)(x), x)
 
 
+@pytest.mark.parametrize(
+    ("shape", "dtype", "block"),
+    [
+        ((20, 200), F32, (16, 128)),
+        ((3, 130), F32, (8, 128)),
+        ((2, 33, 128), BF16, (1, 32, 128)),
+        ((37, 128), jnp.int8, (32, 128)),
+        ((1100,), F32, (1024,)),
+    ],
+)
+def test_emit_pipeline_rounds_edge_blocks_up_to_tiles(shape, dtype, block, faulty, expect):
+    def body(x_ref, o_ref):
+        o_ref[...] = x_ref[...]
+
+    def kernel(x_hbm, o_hbm):
+        spec = pl.BlockSpec(block, lambda *index: index)
+        grid = [pl.cdiv(size, step) for size, step in zip(shape, block, strict=True)]
+        grid[0] += faulty
+        pipeline = pltpu.emit_pipeline(body, grid=tuple(grid), in_specs=[spec], out_specs=[spec])
+        pipeline(x_hbm, o_hbm)  # fault
+
+    x = (ramp(*shape) % 101).astype(dtype)
+    expect(KIND, lambda: build(kernel, like(shape, dtype), ins=[HBM], outs=HBM)(x), x)
+
+
+@pytest.mark.parametrize(("start", "size"), [(16, 6), (16, 16), (24, 8), (20, 4)])
+def test_a_dma_past_the_edge_must_end_with_the_last_tile(start, size, faulty, expect):
+    def kernel(start_ref, x_hbm, o_ref, buf):
+        rows = size if faulty else 8
+        pltpu.sync_copy(x_hbm.at[pl.ds(start_ref[0], rows)], buf.at[:rows])  # fault
+        o_ref[...] = buf[:4]
+
+    x = ramp(20, 128)
+    call = build(kernel, like((4, 128)), ins=[SMEM, HBM], scratch=[vmem(16, 128)])
+    expect(KIND, lambda: call(ints(start if faulty else 16), x), x[16:])
+
+
 # Each is false where `inside` is, whatever `value` holds.
 GUARDS = {
     "and": lambda inside, value: inside & (value > 0),

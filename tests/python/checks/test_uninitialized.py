@@ -273,6 +273,18 @@ def test_edge_blocks_of_emit_pipeline(faulty, expect):
     expect(KIND, lambda: call(x), x + 1, severity="warning", says="o_hbm[16:24, 0:128]")
 
 
+def test_a_dma_brings_in_the_padding_of_the_last_tile(faulty, expect):
+    def kernel(start_ref, x_hbm, o_ref, buf):
+        buf[...] = jnp.zeros_like(buf)
+        pltpu.sync_copy(x_hbm.at[pl.ds(start_ref[0], 8)], buf)
+        o_ref[...] = buf[: 8 if faulty else 4].sum(0, keepdims=True)  # fault
+
+    x = ramp(20, 128)
+    call = build(kernel, like((1, 128)), ins=[SMEM, HBM], scratch=[vmem(*TILE)])
+    total = x[16:].sum(0, keepdims=True)
+    expect(KIND, lambda: call(ints(16), x), total, severity="warning", says="hangs over the edge")
+
+
 def test_a_grid_of_no_steps(faulty, expect):
     def run():
         return build(lambda x, o: o.set(x[...]), grid=(jnp.int32(not faulty),))(X)  # fault
