@@ -20,8 +20,10 @@ config.excludes = {path.name for path in has_run_lines} - {
 config.test_source_root = str(root)
 config.test_exec_root = params["output"]
 config.environment["PATH"] = os.pathsep.join([params["bin"], params["llvm"], os.environ["PATH"]])
+# Paths are quoted, lit's own too, because a checkout's may have a space in it.
 config.substitutions += [
-    ("%python", f"{sys.executable} -B"),
-    ("%source", str(root.parent)),
-    ("%mlir_include", params["mlir_include"]),
+    ("%python", f'"{sys.executable}" -B'),
+    ("%source", f'"{root.parent}"'),
+    ("%mlir_include", f'"{params["mlir_include"]}"'),
+    *((rf"{name}\b", f'"{name}"') for name in ("%s", "%S", "%t")),
 ]
