@@ -115,11 +115,20 @@ bool Ref::Reshape(const Dims& new_shape) {
   const std::optional<Dims> strides = ReshapedStrides(old_shape, old_strides, new_shape);
   if (!strides) return false;
   const int64_t last_stride = rank == 0 ? 1 : old_strides.back();
+  const std::array<RefAxis, kMaxRank> old_axes = axes;
+  const int added = new_shape.size() - rank;
   rank = new_shape.size();
-  for (int axis = 0; axis < rank; ++axis) {
+  // Trailing axes that come through whole are still the buffer's, and end in its tiles' padding.
+  bool same = true;
+  for (int axis = rank - 1; axis >= 0; --axis) {
     const int64_t size = new_shape[axis];
-    axes[axis] = {
-        .size = size, .stride = (*strides)[axis], .start = 0, .limit = size, .buffer_axis = -1};
+    const RefAxis* old = axis >= added ? &old_axes[axis - added] : nullptr;
+    same = same && old != nullptr && old->start == 0 && old->size == size && old->limit == size;
+    axes[axis] = {.size = size,
+                  .stride = (*strides)[axis],
+                  .start = 0,
+                  .limit = size,
+                  .buffer_axis = same ? old->buffer_axis : -1};
   }
   if (inside != Product(new_shape)) axes[0].limit = inside / (Product(new_shape) / new_shape[0]);
   if (pitch == 0) return true;

@@ -67,6 +67,11 @@ void PropagateTaints(LaneOp op, const TaintedLanes& in, Taint* __restrict out, i
     case LaneOp::kXor:
       return FollowBits(in, out, count,
                         [](Lane, Lane, Lane in_x, Lane in_y) { return in_x | in_y; });
+    case LaneOp::kMulI:
+      // Unlike floats, integers have no NaN that would survive a zero.
+      return FollowBits(in, out, count, [](Lane x, Lane y, Lane in_x, Lane in_y) {
+        return (in_x | in_y) != 0 && (x | in_x) != 0 && (y | in_y) != 0 ? ~Lane{0} : 0;
+      });
     case LaneOp::kShl:
       return FollowShift<LaneOp::kShl>(in, out, count);
     case LaneOp::kShrS:

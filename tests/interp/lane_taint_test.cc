@@ -33,10 +33,10 @@ TEST(LaneTaint, BitsThatAreCalledDefinedDoNotDependOnUndefinedOnes) {
       std::array<Lane, 3> others{};
       std::array<Taint, 3> taints{};
       for (int i = 0; i < ArityOf(op); ++i) {
-        const std::array<Lane, 4> kinds = {static_cast<Lane>(random()),
+        const std::array<Lane, 5> kinds = {static_cast<Lane>(random()),
                                            static_cast<Lane>(random() % 31 + 1), 0xFFFF0000,
-                                           0x0000FFFF};
-        values[i] = kinds[op == LaneOp::kSignExtend && i == 1 ? 1 : random() % 4];
+                                           0x0000FFFF, 0};
+        values[i] = kinds[op == LaneOp::kSignExtend && i == 1 ? 1 : random() % kinds.size()];
         taints[i] = random() % 2 == 0 ? 0 : WithNibbles(TaintFrom(1), random());
         others[i] = values[i] ^ (random() & UndefinedBits(taints[i]));
       }
@@ -59,6 +59,7 @@ TEST(LaneTaint, MasksAndShiftsDiscardUndefinedHalves) {
   EXPECT_EQ(Propagated(LaneOp::kOr, {5, 0xFFFF0000, 0}, {high_half, 0, 0}), 0);
   EXPECT_EQ(Propagated(LaneOp::kShl, {5, 16, 0}, {high_half, 0, 0}), 0);
   EXPECT_EQ(Propagated(LaneOp::kSelect, {0, 5, 6}, {0, high_half, 0}), 0);
+  EXPECT_EQ(Propagated(LaneOp::kMulI, {5, 0, 0}, {high_half, 0, 0}), 0);
   EXPECT_EQ(Propagated(LaneOp::kMulF, {5, 0, 0}, {high_half, 0, 0}), TaintFrom(1));
 }
 

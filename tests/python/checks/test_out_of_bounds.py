@@ -296,6 +296,17 @@ def test_a_dma_past_the_edge_must_end_with_the_last_tile(start, size, faulty, ex
     expect(KIND, lambda: call(ints(start if faulty else 16), x), x[16:])
 
 
+def test_a_reshaped_ref_keeps_its_last_tiles(faulty, expect):
+    def kernel(start_ref, x_hbm, o_ref, buf):
+        flat = x_hbm.reshape(4, 20, 128)
+        pltpu.sync_copy(flat.at[3, pl.ds(start_ref[0], 8)], buf)  # fault
+        o_ref[...] = buf[:4]
+
+    x = ramp(2, 2, 20, 128)
+    call = build(kernel, like((4, 128)), ins=[SMEM, HBM], scratch=[vmem(*TILE)])
+    expect(KIND, lambda: call(ints(16 + faulty), x), x[1, 1, 16:])
+
+
 # Each is false where `inside` is, whatever `value` holds.
 GUARDS = {
     "and": lambda inside, value: inside & (value > 0),
@@ -303,6 +314,7 @@ GUARDS = {
     "where": lambda inside, value: jnp.where(inside, value // 1 % 7, 0) > 0,
     "select": lambda inside, value: lax.select(inside, value > 0, False),
     "cond": lambda inside, value: lax.cond(inside, lambda: value, lambda: 0) > 0,
+    "times": lambda inside, value: inside.astype(I32) * value > 0,
     "promise": lambda inside, value: inside & (pl.multiple_of(value, 4) > 0),
     "vector": lambda inside, value: jnp.where((iota(0) < value) & inside, 1, 0).max() > 0,
 }

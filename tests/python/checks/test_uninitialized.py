@@ -273,6 +273,17 @@ def test_edge_blocks_of_emit_pipeline(faulty, expect):
     expect(KIND, lambda: call(x), x + 1, severity="warning", says="o_hbm[16:24, 0:128]")
 
 
+@pytest.mark.parametrize("dtype", [I32, jnp.int16])
+def test_zero_masks_an_integer_but_not_a_float(dtype, faulty, expect):
+    def kernel(x_ref, o_ref):
+        x = x_ref[...].astype(F32 if faulty else dtype)
+        o_ref[...] = (x * (iota(0) < 5).astype(x.dtype)).astype(I32)  # fault
+
+    x = ramp(5, 128, dtype=np.int32)
+    call = build(kernel, like(dtype=I32), grid=(1,), ins=[ROWS])
+    expect(KIND, lambda: call(x), np.pad(x, ((0, 3), (0, 0))), severity="warning")
+
+
 def test_a_dma_brings_in_the_padding_of_the_last_tile(faulty, expect):
     def kernel(start_ref, x_hbm, o_ref, buf):
         buf[...] = jnp.zeros_like(buf)
