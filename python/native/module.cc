@@ -8,6 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <atomic>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 
@@ -44,6 +45,12 @@ nb::str Text(std::string_view bytes) {
   return nb::steal<nb::str>(text);
 }
 
+// A background job ignores SIGINT, and Python then drops a simulated one too.
+void InterruptMainThread() {
+  if (PyOS_getsig(SIGINT) != SIG_IGN) return PyErr_SetInterrupt();
+  Py_AddPendingCall([](void*) { return PyErr_SetNone(PyExc_KeyboardInterrupt), -1; }, nullptr);
+}
+
 template <typename Call>
 void Notify(Call call) {
   PyObject* target = listener;
@@ -54,7 +61,7 @@ void Notify(Call call) {
   } catch (nb::python_error& error) {
     // No exception can pass through XLA, so Ctrl-C is made pending again.
     if (error.matches(PyExc_KeyboardInterrupt)) {
-      PyErr_SetInterrupt();
+      InterruptMainThread();
     } else {
       error.discard_as_unraisable(target);
     }

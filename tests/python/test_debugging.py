@@ -36,11 +36,17 @@ SHOW = "p grid_point, float(x_ref[0, 0]), float(acc[0, 0]), float(o_ref[0, 0])\n
 
 @pytest.fixture
 def debug(tmp_path):
-    def run(typed, *places):
+    def run(typed, *places, **settings):
         (tmp_path / "program.py").write_text(PROGRAM)
         command = [*SMALTI_RUN, *(f"--break={place}" for place in places), "program.py"]
         return subprocess.run(
-            command, input=typed, cwd=tmp_path, capture_output=True, text=True, timeout=120
+            command,
+            input=typed,
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            timeout=120,
+            **settings,
         )
 
     return run
@@ -63,8 +69,12 @@ def test_a_line_stops_each_time_that_it_runs_and_one_without_ops_is_named(debug)
     assert "no kernel had an op at program.py:2" in done.stderr
 
 
-def test_quitting_ends_the_program(debug):
-    done = debug("q\n", "program.py:10")
+@pytest.mark.parametrize(
+    "handler", [signal.SIG_DFL, signal.SIG_IGN], ids=["terminal", "background"]
+)
+@pytest.mark.filterwarnings("ignore:os.fork")
+def test_quitting_ends_the_program(debug, handler):
+    done = debug("q\n", "program.py:10", preexec_fn=lambda: signal.signal(signal.SIGINT, handler))
     assert done.returncode == 130
     assert "result" not in done.stdout
     assert "interrupted in kernel `total`" in done.stderr
@@ -93,6 +103,6 @@ def test_a_slow_kernel_shows_a_bar_on_a_terminal(tmp_path):
             while b"step 1 of 1" not in shown:
                 shown += os.read(reader, 4096)
         finally:
-            process.send_signal(signal.SIGINT)
+            process.kill()
     os.close(reader)
     assert b"smalti: spinner [--------------------] step 1 of 1, " in shown
