@@ -25,7 +25,9 @@ def test_unused_rows_of_an_empty_carry(dtype, by_select):
 
     @jax.jit
     def total(x):
-        carry = lax.empty(TILE, dtype).at[:USED].set(x)
+        # On some CPUs, XLA pads bf16 by way of f32, and drops a NaN's bits.
+        moved = jnp.uint16 if dtype == BF16 else dtype
+        carry = lax.empty(TILE, dtype).view(moved).at[:USED].set(x.view(moved)).view(dtype)
         return pl.pallas_call(kernel, like((1, 128)))(carry)
 
     got = total(jnp.ones((USED, 128), dtype))
