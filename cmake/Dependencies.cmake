@@ -4,6 +4,8 @@ if(NOT MLIR_FOUND OR NOT LLVM_VERSION_MAJOR EQUAL 22)
                       "elsewhere, install it and set MLIR_DIR.")
 endif()
 find_package(absl CONFIG REQUIRED)
+find_package(cereal CONFIG REQUIRED)
+find_package(cppzmq CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 

@@ -4,9 +4,12 @@ add_subdirectory(matmul)
 # Everything that runs a planned kernel. It needs no MLIR.
 add_library(smalti_interp STATIC
   acceptance.cc
+  checks/access_history.cc
   checks/bounds.cc
+  checks/carried_flights.cc
   checks/checks.cc
   checks/early_fetch.cc
+  checks/flights.cc
   checks/memory_limit.cc
   checks/race.cc
   checks/race_wording.cc
@@ -19,9 +22,12 @@ add_library(smalti_interp STATIC
   exec/call.cc
   exec/core.cc
   exec/finding_log.cc
+  exec/message.cc
   exec/origins.cc
   exec/parallel.cc
+  exec/portable_site.cc
   exec/split.cc
+  exec/team.cc
   exec/values.cc
   exec/window.cc
   exec/wording.cc
@@ -46,11 +52,27 @@ add_library(smalti_interp STATIC
   ops/shape.cc
   ops/sync.cc
   ops/view.cc
+  pod/deadlock.cc
+  pod/delivery.cc
+  pod/device_call.cc
+  pod/testimony.cc
   run.cc)
 target_compile_options(smalti_interp PRIVATE -O2)
 target_link_libraries(smalti_interp PUBLIC
   smalti_chips smalti_matmul smalti_simd Threads::Threads absl::flat_hash_map absl::function_ref
   absl::inlined_vector absl::node_hash_map absl::statusor absl::str_format absl::strings)
+
+# Several devices and hosts.
+add_library(smalti_pod STATIC
+  pod/device.cc
+  pod/execution.cc
+  pod/link.cc
+  pod/patience.cc
+  pod/pod.cc
+  pod/schedule.cc
+  pod/wire.cc)
+target_compile_options(smalti_pod PRIVATE -O2)
+target_link_libraries(smalti_pod PUBLIC smalti_interp PRIVATE cereal::cereal cppzmq)
 
 add_library(smalti_plan STATIC
   plan/builder.cc

@@ -15,8 +15,8 @@ namespace {
 
 constexpr auto kKindNames = std::to_array<std::string_view>(
     {"out-of-bounds", "uninitialized", "race", "deadlock", "semaphore-leak", "output-revisit",
-     "false-assumption", "memory-limit", "target-refusal", "assertion", "nan", "no-kernels",
-     "unsupported"});
+     "false-assumption", "memory-limit", "target-refusal", "assertion", "nan", "timeout",
+     "host-lost", "no-kernels", "unsupported"});
 static_assert(kKindNames.size() == static_cast<size_t>(FindingKind::kCount));
 
 // Names, messages and source lines are the user's text, and must not steer the terminal.

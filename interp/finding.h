@@ -22,6 +22,8 @@ enum class FindingKind : uint8_t {
   kTargetRefusal,
   kAssertion,
   kNan,
+  kTimeout,
+  kHostLost,
   kNoKernels,
   kUnsupported,
   kCount,
@@ -69,6 +71,7 @@ struct Finding {
   std::vector<std::string> notes{};    // What a TPU would do, and how often this happened.
   std::string help{};
   std::string accepted_because{};  // Empty unless the user has accepted it.
+  int32_t device = -1;             // Negative if it is the device whose call returns it.
 };
 
 // A line of a file, without its line end.

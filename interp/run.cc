@@ -1,83 +1,46 @@
 #include "interp/run.h"
 
-#include "absl/strings/str_cat.h"
+#include <optional>
+
 #include "interp/checks/checks.h"
-#include "interp/exec/call.h"
-#include "interp/exec/core.h"
 #include "interp/exec/program.h"
-#include "interp/exec/split.h"
-#include "interp/exec/wording.h"
+#include "interp/pod/deadlock.h"
+#include "interp/pod/device_call.h"
+#include "interp/pod/testimony.h"
 
 namespace smalti::interp {
 
-namespace {
-
-// Steps are counted in 64 bits, and this many would already take days.
-constexpr int64_t kMostSteps = int64_t{1} << 40;
-
-CheckSet Only(std::initializer_list<FindingKind> kinds) {
-  CheckSet checks;
-  for (FindingKind kind : kinds) checks.set(static_cast<size_t>(kind));
-  return checks;
-}
-
-std::string Whereabouts(const Core& core) {
-  const Moment now = core.now();
-  std::string text = absl::StrCat("kernel `", core.program().signature.name, "`");
-  if (const auto& frames = core.program().sites[now.site]; !frames.empty()) {
-    absl::StrAppend(&text, " at ", frames[0].file, ":", frames[0].line);
-  }
-  if (now.happened() && !core.grid().empty()) {
-    absl::StrAppend(&text, ", grid point ", GridPoint(core, now.step), " of ", Tuple(core.grid()));
-  }
-  return text;
-}
-
-bool RunSplit(Call& call, const Core& main) {
-  if (!main.operands_defined() || main.tracks_nans || !main.breakpoints().empty()) return false;
-  // Whatever the user has turned off, these say that a part depended on the steps before it.
-  const CheckSet checks =
-      (call.options().checks & ~Only({FindingKind::kMemoryLimit})) |
-      Only({FindingKind::kOutOfBounds, FindingKind::kUninitialized, FindingKind::kSemaphoreLeak});
-  return TryRunSplit(call, [&](Core& core) { AddChecks(core, checks); });
-}
-
-Core::State RunGrid(Call& call, Core& core) {
-  core.Start(0, call.steps());
-  if (call.steps() > kMostSteps) core.log().Unsupported("a grid of more than 2^40 steps");
-  // Its waits could pass for deadlocks, so it must not even start.
-  if (const auto site = call.program().first_remote_op; site && call.options().has_peers) {
-    core.set_site(*site);
-    core.log().Unsupported("a DMA or signal to another device");
-  }
-  if (!core.halted() && RunSplit(call, core)) core.SkipSteps();
-  return core.Resume();
-}
-
-}  // namespace
-
 const Signature& SignatureOf(const Program& program) { return program.signature; }
 
-CheckSet DefaultChecks() { return ~Only({FindingKind::kNan}); }
+bool NeedsPod(const Program& program) { return program.needs_pod(); }
+
+CheckSet DefaultChecks() { return CheckSet().set().reset(static_cast<size_t>(FindingKind::kNan)); }
 
 RunResult Run(const Program& program, std::span<const void* const> operands,
               std::span<void* const> results, const RunOptions& options) {
-  Call call(program, operands, results, options);
-  Core core(call);
-  AddChecks(core, options.checks);
-  RunResult result;
-  const Core::State state = RunGrid(call, core);
-  // DMAs land as they start and there is no other core, so nothing can end a wait.
-  if (state == Core::State::kWaiting) ReportDeadlock(core);
-  if (state == Core::State::kInterrupted) result.interrupted_at = Whereabouts(core);
-  core.Finish();
-  call.Finish();
-  for (Finding& finding : core.log().Take()) {
-    (finding.accepted_because.empty() ? result.findings : result.accepted)
-        .push_back(std::move(finding));
+  DeviceCall call(program, operands, results, options, {});
+  call.Advance(/*pollers=*/true);
+  const bool stuck = call.state() == DeviceCall::State::kBlocked;
+  std::optional<Finding> deadlock;
+  if (stuck && program.reaches_out && call.team().cores.size() > 1) {
+    DeviceCall* const only = &call;
+    deadlock = WordDeadlock(Testify({&only, 1}), {});
+  } else if (stuck) {
+    for (Core* core : call.team().cores) {
+      if (core->state() == Core::State::kWaiting) ReportDeadlock(*core);
+    }
   }
-  result.breakpoints_found = core.breakpoints().found();
+  call.Close(/*abandoned=*/stuck);
+  RunResult result = call.TakeResult();
+  if (deadlock) result.findings.push_back(*std::move(deadlock));
   return result;
+}
+
+void Abandon(const Program& program, std::span<const void* const> operands,
+             std::span<void* const> results, const RunOptions& options) {
+  Call call(program, operands, results, options);
+  Team team(call, {}, /*known_defined=*/true);
+  team.FinishResults(/*defined=*/false);
 }
 
 }  // namespace smalti::interp

@@ -36,11 +36,13 @@ struct Signature {
   std::vector<ArraySpec> results;
 };
 const Signature& SignatureOf(const Program& program);
+// Whether the kernel deals with other devices, or hands semaphores to other calls.
+bool NeedsPod(const Program& program);
 
 enum class Numerics : uint8_t { kTpu, kExact };
 
-// Indexed by FindingKind. `deadlock` and `unsupported` are reported whatever it holds, because the
-// kernel cannot go on.
+// Indexed by FindingKind. What stops a kernel for good, as `deadlock` does, is reported whatever it
+// holds.
 using CheckSet = std::bitset<static_cast<size_t>(FindingKind::kCount)>;
 CheckSet DefaultChecks();
 
@@ -74,8 +76,8 @@ struct RunOptions {
   Numerics numerics = Numerics::kTpu;
   CheckSet checks = DefaultChecks();
   int threads = 1;
-  int32_t device_id = 0;
-  bool has_peers = false;  // Other devices run the same computation.
+  int32_t device_id = 0;  // Its place in the mesh.
+  uint64_t seed = 0;      // Which of the legal orders the cores and devices run in.
   // The VMEM of a kernel that sets no limit of its own, if the program has changed the chip's.
   std::optional<int64_t> scoped_vmem_bytes{};
   // The kernel stops soon after this turns true.
@@ -90,18 +92,23 @@ struct RunOptions {
 };
 
 struct RunResult {
-  std::vector<Finding> findings;
-  std::vector<Finding> accepted;
-  std::vector<int> breakpoints_found;  // The indices of those that are in this kernel.
+  std::vector<Finding> findings{};
+  std::vector<Finding> accepted{};
+  std::vector<int> breakpoints_found{};  // The indices of those that are in this kernel.
   // Where the kernel was when it was interrupted; empty if it was not.
-  std::string interrupted_at;
+  std::string interrupted_at{};
 };
 
 // Arrays are dense and row-major, as SignatureOf describes them, with types narrower than a byte
 // packed as XLA packs them. A result may be the very memory of the operand that it aliases; no
-// other operand is ever written. Any number of threads may run one program at once.
+// other operand is ever written. Any number of threads may run one program at once. The device is
+// alone, and nothing outlives the call: see Pod for more.
 RunResult Run(const Program& program, std::span<const void* const> operands,
               std::span<void* const> results, const RunOptions& options);
+
+// Makes the results undefined, for a call that is not to run.
+void Abandon(const Program& program, std::span<const void* const> operands,
+             std::span<void* const> results, const RunOptions& options);
 
 }  // namespace smalti::interp
 

@@ -221,9 +221,13 @@ CallArray describeArray(StringRef name, ArrayRef<int64_t> shape, Type element,
 }
 
 CallArray describeArray(WindowOpInterface op) {
-  return describeArray(op.getName(), op.getArrayType().getShape(),
-                       op.getArrayType().getElementType(),
-                       op.getResident() ? op.getRef().getType().getSpace() : op.getPlacement());
+  const RefType ref = op.getRef().getType();
+  CallArray array =
+      describeArray(op.getName(), op.getArrayType().getShape(), op.getArrayType().getElementType(),
+                    op.getResident() ? ref.getSpace() : op.getPlacement());
+  if (ref.holdsSemaphores())
+    array.semaphores = isa<DmaSemaphoreType>(ref.getElementType()) ? "dma" : "regular";
+  return array;
 }
 
 void describeSignature(KernelOp kernel, CustomCall& call) {

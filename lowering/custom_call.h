@@ -20,6 +20,8 @@ struct CallArray {
   std::string memorySpace{};
   // The author's name for it. Import does not read this.
   std::string name{};
+  // "dma" or "regular" if it holds semaphores. Import does not read this either.
+  std::string semaphores{};
 };
 
 // As JAX's TpuSideEffectType.

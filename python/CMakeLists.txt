@@ -26,6 +26,7 @@ nanobind_add_module(_native ${keep_symbols} STABLE_ABI NB_STATIC NB_SUPPRESS_WAR
   native/activity.cc
   native/buffers.cc
   native/dot_handler.cc
+  native/job.cc
   native/kernel_handler.cc
   native/ledger.cc
   native/module.cc
@@ -33,7 +34,7 @@ nanobind_add_module(_native ${keep_symbols} STABLE_ABI NB_STATIC NB_SUPPRESS_WAR
   native/progress_bar.cc
   native/run_settings.cc)
 target_include_directories(_native SYSTEM PRIVATE "${SMALTI_XLA_INCLUDE_DIR}")
-target_link_libraries(_native PRIVATE smalti_chips smalti_interp smalti_lowering smalti_plan)
+target_link_libraries(_native PRIVATE smalti_chips smalti_interp smalti_lowering smalti_plan smalti_pod)
 set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${SMALTI_EXTENSION_DIR}")
 # jaxlib has an MLIR of its own in the same process, so none of ours may be exported.
 if(APPLE)

@@ -1,4 +1,5 @@
-// Catches a store, DMA, semaphore or block index that leaves any axis of its buffer.
+// Catches a store, DMA, semaphore or block index that leaves any axis of its buffer, and a peer
+// that does not exist.
 // Misses an index that passes the end of a view but stays inside the buffer; a TPU allows that too.
 #include "absl/strings/str_cat.h"
 #include "interp/checks/checks.h"
@@ -51,6 +52,21 @@ class BoundsCheck : public Check {
           finding.notes.push_back(absl::StrCat("on a TPU, this ", wording.on_a_tpu));
           if (overrun.begin < 0) finding.notes.emplace_back(kNegativeIndexNote);
           finding.help = negative_size ? "clamp the size with jnp.maximum(size, 0)" : wording.help;
+        });
+  }
+
+  void OnNoSuchPeer(const char* what, int32_t index, int32_t count) override {
+    core_.log().AddFatal(
+        {FindingKind::kOutOfBounds, core_.now().site, kCallSite, what}, [&](Finding& finding) {
+          finding.message =
+              absl::StrCat("a DMA or signal goes to a ", what, " that does not run this kernel");
+          AddLabel(finding, core_, core_.now(),
+                   absl::StrCat("names ", what, " ", index, ", but there ",
+                                count == 1 ? "is only " : "are ", count));
+          finding.notes.emplace_back("on a TPU, this halts the core, or reaches some other one");
+          finding.help =
+              index < 0 ? "add the axis's size before taking the remainder: lax.rem keeps the sign"
+                        : "take the index modulo the axis's size, or skip it with pl.when";
         });
   }
 

@@ -1,33 +1,34 @@
-// Catches an access that overlaps a DMA in flight, where either writes. A DMA is in flight from its
-// start until its semaphore has been waited down to zero: the semaphore counts data, not copies, so
-// none of several DMAs that share one is known to be done sooner. Overlap is exact, except that a
-// masked store counts as the box around its mask, and a narrow bitcast view as its whole words.
-// Misses an access after a read of the semaphore, which is taken for a poll that saw its DMAs end.
+// Catches two accesses that overlap, where either writes and nothing orders them.
+//
+// A DMA is in flight from its start until its semaphore has been waited down to zero: the semaphore
+// counts data, not copies, so none of several DMAs that share one is known to be done sooner. Any
+// access that meets it in that time races with it. Between cores, order comes from signals and DMAs
+// alone, by vector clocks, so it does not matter which of two unordered accesses ran first.
+//
+// Overlap is exact, except that a masked store counts as the box around its mask, and a narrow
+// bitcast view as its whole words.
+// Misses an access after a read of the semaphore, which is taken for a poll that saw its DMAs end;
+// and a race that needs a wait to be ended by another signal than it was in this schedule.
 #include <algorithm>
 #include <map>
+#include <memory>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/container/node_hash_map.h"
+#include "absl/strings/str_cat.h"
+#include "interp/checks/access_history.h"
+#include "interp/checks/carried_flights.h"
 #include "interp/checks/checks.h"
+#include "interp/checks/flights.h"
 #include "interp/checks/race_wording.h"
+#include "interp/exec/wording.h"
 
 namespace smalti::interp {
 
 namespace {
-
-// Those of one buffer and direction, by their first offset.
-struct Flights {
-  std::multimap<int64_t, Flight> by_offset;
-  int64_t longest = 0;
-};
-
-struct Ticket {
-  Buffer* buffer;
-  Flights* flights;
-  std::multimap<int64_t, Flight>::iterator flight;
-};
 
 // A finding that still lacks the wait that came too late.
 struct Unfinished {
@@ -35,35 +36,95 @@ struct Unfinished {
   Race race;
 };
 
-// What one semaphore stands for, since it was last zero.
-struct Ledger {
-  std::vector<Ticket> tickets;
+// What has happened on one semaphore, since it was last zero.
+struct Waits {
   int64_t dmas = 0;
   Moment partial_wait;
   std::vector<Unfinished> unfinished;
+  std::vector<std::shared_ptr<Crossing>> sends;
+};
+
+// One for all the cores of a device.
+struct Record {
+  Flights flights;
+  AccessHistory history;
+  absl::node_hash_map<const Semaphore*, Waits> waits;
+  std::vector<const Buffer*> shared;  // The buffers that have a history.
+  int64_t dmas = 0;
+};
+
+// An access, with what its core knew when it began.
+struct Attempt {
+  const Access& access;
+  Moment at;
+  const Clock& clock;
+  const Message* message = nullptr;  // If it is another core's DMA.
 };
 
 class RaceCheck : public Check {
  public:
-  using Check::Check;
+  explicit RaceCheck(Core& core) : Check(core), record_(core.team().Common<Record>()) {
+    const Program& program = core.program();
+    const bool has_siblings = !core.speculative() && core.team().call().shares().size() > 1;
+    for (int i = 0; i < std::ssize(program.arrays) && core.id().core == 0; ++i) {
+      const ArrayPlan& array = program.arrays[i];
+      // The windows themselves see to blocks that two cores write back.
+      const bool only_written_back = !array.operand && program.IsWrittenByBlock(i);
+      if (array.spec.exposed || (has_siblings && array.spec.written && !only_written_back))
+        Share(core.array(i));
+    }
+    for (int i = 0; i < std::ssize(program.windows); ++i) {
+      if (program.windows[i].spec.exposed) Share(core.window(i).buffer());
+    }
+    for (int i = 0; i < std::ssize(program.locals); ++i) {
+      if (program.locals[i].spec.exposed) Share(core.local(i));
+    }
+  }
+
+  void OnStart() override { ResumeCarriedFlights(core_, record_.flights); }
+  void OnEnd() override { CarryFlights(core_, record_.flights); }
 
   void OnAccess(const Access& access) override {
-    auto& [reads, writes] = in_flight_[access.buffer];
-    Compare(access, writes);
-    if (access.writes) Compare(access, reads);
+    Compare({.access = access, .at = core_.now(), .clock = core_.clock});
+    Remember({.access = access, .at = core_.now(), .ended = core_.stamp()});
   }
 
   void OnDmaStart(const Dma& dma) override {
-    if (dma.target_semaphore) ++LedgerOf(dma.target_semaphore).dmas;
-    ++dmas_;
+    ++record_.dmas;
+    if (dma.message != nullptr) return BeginSend(dma);
+    if (dma.target_semaphore) ++WaitsOn(dma.target_semaphore).dmas;
     // The source goes first, so that a copy onto itself is caught.
     Begin(dma, dma.source, dma.source_semaphore ? dma.source_semaphore : dma.target_semaphore);
     Begin(dma, dma.target, dma.target_semaphore);
   }
 
+  void OnArrival(const Message& message, const Access* target, SemaphoreRef semaphore) override {
+    if (message.kind == Message::Kind::kReceipt) return TakeReceipt(message);
+    const bool early = IsEarly(message, target);
+    if (early) ReportEarly(message, target != nullptr ? *target->buffer : *semaphore.buffer);
+    if (target == nullptr) return;
+    ++record_.dmas;
+    ++WaitsOn(semaphore).dmas;
+    const Provenance& provenance = message.transfer->provenance;
+    Compare({.access = *target, .at = message.sent, .clock = *message.clock, .message = &message});
+    record_.flights.Add(*target->buffer,
+                        {.region = target->region,
+                         .writes = true,
+                         .started = message.sent,
+                         .semaphore = semaphore,
+                         .source = Span(provenance.source),
+                         .target = Span(*target),
+                         .number = record_.dmas,
+                         .crossing = std::make_shared<Crossing>(
+                             Crossing{message.from, message.call, provenance, message.amount})},
+                        nullptr);
+  }
+
   void OnWait(SemaphoreRef semaphore, int64_t amount) override {
     if (semaphore->count <= 0) return Land(semaphore, "wait");
-    if (amount != 0) LedgerOf(semaphore).partial_wait = core_.now();
+    if (amount == 0) return;
+    WaitsOn(semaphore).partial_wait = core_.now();
+    record_.flights.NotePartialWait(semaphore, amount, core_.stamp());
   }
 
   // The count that was read included every DMA so far.
@@ -79,114 +140,208 @@ class RaceCheck : public Check {
   }
 
  private:
-  // Past this many on one semaphore, flights are merged, so that memory does not grow with them.
-  static constexpr size_t kMostKeptApart = 64;
+  static constexpr size_t kMostListedSends = 64;
 
-  Ledger& LedgerOf(SemaphoreRef semaphore) { return ledgers_[&*semaphore]; }
+  Waits& WaitsOn(SemaphoreRef semaphore) { return record_.waits[&*semaphore]; }
 
-  void Begin(const Dma& dma, const Access& side, SemaphoreRef semaphore) {
-    Buffer& buffer = *side.buffer;
-    if (buffer.watchers > 0) OnAccess(side);
-    const bool constant = buffer.spec->space == Space::kHbm && !buffer.spec->written;
-    if (constant || !semaphore) return;
-    Flights& flights = side.writes ? in_flight_[&buffer].second : in_flight_[&buffer].first;
-    Ledger& ledger = LedgerOf(semaphore);
-    if (ledger.tickets.size() > kMostKeptApart && Absorb(flights, dma, side.region, semaphore))
-      return;
-    const auto flight = flights.by_offset.emplace(
-        side.region.offset, Flight{side.region, side.writes, core_.now(), semaphore,
-                                   Span(dma.source), Span(dma.target), dmas_});
-    flights.longest = std::max(flights.longest, side.region.last() - side.region.offset);
-    ledger.tickets.push_back({&buffer, &flights, flight});
+  void Share(Buffer& buffer) {
+    if (buffer.spec->space == Space::kSemaphore) return;
+    record_.shared.push_back(&buffer);
     ++buffer.watchers;
   }
 
-  // Into a flight of the same line and semaphore that it repeats or continues.
-  bool Absorb(Flights& flights, const Dma& dma, const Region& region, SemaphoreRef semaphore) {
-    auto at = flights.by_offset.upper_bound(region.offset);
-    for (size_t tried = 0; at != flights.by_offset.begin() && tried < kMostKeptApart; ++tried) {
-      Flight& flight = (--at)->second;
-      if (&*flight.semaphore != &*semaphore || flight.started.site != core_.now().site) continue;
-      if (flight.region == region) return true;
-      if (!region.contiguous() || !flight.region.contiguous() ||
-          flight.region.last() + 1 < region.offset)
-        continue;
-      const int64_t count = std::max(flight.region.last(), region.last()) - at->first + 1;
-      flight.region = {.offset = at->first, .shape = {count}, .strides = {1}};
-      flights.longest = std::max(flights.longest, count - 1);
-      flight.source.Include(dma.source);
-      flight.target.Include(dma.target);
-      flight.merged = true;
-      return true;
+  void Remember(const PastAccess& past) {
+    if (std::ranges::find(record_.shared, past.access.buffer) != record_.shared.end())
+      record_.history.Record(past);
+  }
+
+  // Returns whether there is anything to keep track of.
+  bool Begin(const Dma& dma, const Access& side, SemaphoreRef semaphore,
+             std::shared_ptr<Crossing> crossing = nullptr) {
+    Buffer& buffer = *side.buffer;
+    if (buffer.watchers > 0) Compare({.access = side, .at = core_.now(), .clock = core_.clock});
+    const bool constant = buffer.spec->space == Space::kHbm && !buffer.spec->written;
+    if (constant || !semaphore) return false;
+    Span target(dma.target);
+    if (crossing != nullptr) {
+      const int core = core_.now().core < 0 ? -1 : crossing->peer.core;
+      target = Span(absl::StrCat(target.Describe(), " of ",
+                                 DescribeCore(core_.team().NumberOf(crossing->peer.device), core)));
     }
-    return false;
+    record_.flights.Add(buffer,
+                        {side.region, side.writes, core_.now(), semaphore, Span(dma.source),
+                         std::move(target), record_.dmas, false, std::move(crossing)},
+                        &dma);
+    return true;
+  }
+
+  void BeginSend(const Dma& dma) {
+    Provenance& provenance = dma.message->transfer->provenance;
+    auto& unwaited = unwaited_sends_[dma.message->to];
+    provenance.number = record_.dmas;
+    provenance.source = Span(dma.source).Describe();
+    provenance.stray_signal = core_.stray_signal;
+    provenance.many_unwaited = unwaited.size() > kMostListedSends;
+    if (!provenance.many_unwaited) provenance.unwaited.assign(unwaited.begin(), unwaited.end());
+    const auto crossing = std::make_shared<Crossing>(Crossing{.peer = dma.message->to});
+    crossing->provenance.number = provenance.number;
+    provenance.wants_receipt = Begin(dma, dma.source, dma.source_semaphore, crossing);
+    if (provenance.wants_receipt) unconfirmed_sends_.emplace(provenance.number, crossing);
+    if (!dma.source_semaphore) return;
+    unwaited.insert(provenance.number);
+    Waits& waits = WaitsOn(dma.source_semaphore);
+    ++waits.dmas;
+    waits.sends.push_back(crossing);
+  }
+
+  // Data that has arrived has been read, so a signal of its target's frees the source too.
+  void TakeReceipt(const Message& receipt) {
+    if (const auto send = unconfirmed_sends_.extract(receipt.amount))
+      send.mapped()->landed = receipt.landed;
   }
 
   void Land(SemaphoreRef semaphore, const char* how) {
-    Ledger& ledger = LedgerOf(semaphore);
-    for (const Ticket& ticket : ledger.tickets) {
-      ticket.flights->by_offset.erase(ticket.flight);
-      if (ticket.flights->by_offset.empty()) ticket.flights->longest = 0;
-      --ticket.buffer->watchers;
+    if (!record_.shared.empty()) {
+      record_.flights.ForEachOn(
+          semaphore, [&](Buffer& buffer, const Flight& flight) { NoteLanding(buffer, flight); });
     }
-    if (how != nullptr) {
-      for (const Unfinished& unfinished : ledger.unfinished)
-        AddLateWait(*unfinished.finding, core_, unfinished.race, how);
+    record_.flights.Remove(semaphore);
+    Waits& waits = WaitsOn(semaphore);
+    for (const Unfinished& unfinished : waits.unfinished) {
+      if (how != nullptr) AddLateWait(*unfinished.finding, core_, unfinished.race, how);
     }
-    ledger.tickets.clear();
-    ledger.unfinished.clear();
-    ledger.dmas = 0;
-    ledger.partial_wait = {};
+    for (const auto& send : waits.sends) unwaited_sends_[send->peer].erase(send->provenance.number);
+    waits = {};
   }
 
-  void Compare(const Access& access, const Flights& flights) {
-    const int64_t last = access.region.last();
-    for (auto at = flights.by_offset.lower_bound(access.region.offset - flights.longest);
-         at != flights.by_offset.end() && at->first <= last; ++at) {
-      if (const auto overlap = FindOverlap(access.region, at->second.region))
-        Report(access, at->second, *overlap);
-    }
+  void NoteLanding(Buffer& buffer, const Flight& flight) {
+    const Crossing* crossing = flight.crossing.get();
+    const AccessKind kind = flight.writes ? AccessKind::kDmaTarget : AccessKind::kDmaSource;
+    Remember({.access = {&buffer, flight.region, kind, flight.writes},
+              .at = flight.started,
+              .ended = core_.stamp(),
+              .crossing = flight.crossing});
+    if (crossing == nullptr || !crossing->provenance.wants_receipt) return;
+    core_.team().outbox.push_back({.kind = Message::Kind::kReceipt,
+                                   .from = core_.id(),
+                                   .to = crossing->peer,
+                                   .call = crossing->sender_call,
+                                   .amount = crossing->provenance.number,
+                                   .landed = core_.stamp()});
   }
 
-  void Report(const Access& access, const Flight& flight, const Overlap& overlap) {
-    Ledger& ledger = LedgerOf(flight.semaphore);
+  bool IsEarly(const Message& message, const Access* target) const {
+    const Stamp entry = core_.team().entry;
+    if (message.clock->Covers(entry)) return false;
+    if (target == nullptr) return message.semaphore.key == 0;
+    // An earlier kernel may have set the operand and the semaphore aside for just this.
+    const BufferAddress& address = message.transfer->buffer;
+    return message.semaphore.key == 0 || address.kind != BufferAddress::Kind::kArray ||
+           !core_.program().arrays[address.index].operand || message.clock->At(entry.agent) == 0;
+  }
+
+  void Compare(const Attempt& attempt) {
+    record_.flights.ForEachConflict(
+        attempt.access, [&](const Flight& flight, const Overlap& overlap) {
+          if (flight.crossing == nullptr || !attempt.clock.Covers(flight.crossing->landed))
+            Report(attempt, flight, overlap);
+        });
+    if (record_.shared.empty()) return;
+    const int32_t agent = attempt.message != nullptr ? -1 : core_.stamp().agent;
+    record_.history.ForEachUnordered(
+        attempt.access, attempt.clock, agent,
+        [&](const PastAccess& past, const Overlap& overlap) { Report(attempt, past, overlap); });
+  }
+
+  static bool NeedsOvertaking(const Attempt& attempt, const Flight& flight) {
+    const Crossing* crossing = flight.crossing.get();
+    if (crossing == nullptr || !flight.writes) return false;
+    const Message* message = attempt.message;
+    return attempt.clock.Covers(crossing->likely_landed) ||
+           (message != nullptr && message->from == crossing->peer &&
+            !message->transfer->provenance.LeftUnwaited(crossing->provenance.number));
+  }
+
+  // Returns a new finding that is an error.
+  Finding* Add(const Attempt& attempt, SiteId other, bool needs_overtaking,
+               absl::FunctionRef<void(Finding&)> word) {
+    const BufferSpec* buffer = attempt.access.buffer->spec;
+    // A warning must not hide an error at the same lines.
+    const void* subject = needs_overtaking ? static_cast<const void*>(&buffer->shape) : buffer;
+    Finding* added = core_.log().Add(
+        {FindingKind::kRace, FirstOnLine(attempt.at.site), FirstOnLine(other), subject},
+        [&](Finding& finding) {
+          word(finding);
+          if (needs_overtaking) AddOvertaking(finding);
+          if (attempt.message != nullptr)
+            AddStraySignal(finding, attempt.message->transfer->provenance);
+        });
+    return needs_overtaking ? nullptr : added;
+  }
+
+  void Report(const Attempt& attempt, const Flight& flight, const Overlap& overlap) {
+    const Access& access = attempt.access;
     const bool by_dma =
         access.kind == AccessKind::kDmaSource || access.kind == AccessKind::kDmaTarget;
     const Race race{.access = access,
-                    .at = core_.now(),
+                    .at = attempt.at,
                     .flight = flight,
                     .overlap = overlap,
-                    .with_itself = by_dma && flight.number == dmas_};
-    Finding* added = core_.log().Add({FindingKind::kRace, FirstOnLine(race.at.site),
-                                      FirstOnLine(flight.started.site), access.buffer->spec},
-                                     [&](Finding& finding) { WordRace(finding, core_, race); });
-    if (added == nullptr || race.with_itself) return;
-    if (ledger.partial_wait.happened()) {
-      AddPartialWait(*added, core_, race, ledger.partial_wait, ledger.dmas);
+                    .with_itself = by_dma && flight.number == record_.dmas};
+    Finding* added = Add(attempt, flight.started.site, NeedsOvertaking(attempt, flight),
+                         [&](Finding& finding) { WordRace(finding, core_, race); });
+    if (added == nullptr || race.with_itself || attempt.message != nullptr) return;
+    Waits& waits = WaitsOn(flight.semaphore);
+    if (waits.partial_wait.happened()) {
+      AddPartialWait(*added, core_, race, waits.partial_wait, waits.dmas);
     } else {
-      ledger.unfinished.push_back({added, race});
+      waits.unfinished.push_back({added, race});
     }
+  }
+
+  void Report(const Attempt& attempt, const PastAccess& past, const Overlap& overlap) {
+    const Access& access = attempt.access;
+    const auto is_by_block = [&](const Access& one) {
+      return one.kind == AccessKind::kWriteBack && one.writes &&
+             core_.program().IsWrittenByBlock(core_.AddressOf(*one.buffer).index);
+    };
+    if (is_by_block(access) && is_by_block(past.access)) return;
+    const bool likely_over =
+        past.crossing != nullptr && attempt.clock.Covers(past.crossing->likely_landed);
+    Add(attempt, past.at.site, likely_over, [&](Finding& finding) {
+      WordUnordered(finding, core_, access, attempt.at, attempt.message, past, overlap);
+    });
+  }
+
+  void ReportEarly(const Message& message, const Buffer& reached) {
+    core_.log().Add({FindingKind::kRace, FirstOnLine(message.sent.site), kCallSite, &reached},
+                    [&](Finding& finding) {
+                      WordEarlyArrival(finding, core_, message, *reached.spec);
+                      if (message.transfer != nullptr)
+                        AddStraySignal(finding, message.transfer->provenance);
+                    });
   }
 
   // Several accesses on one line make one finding.
   SiteId FirstOnLine(SiteId site) {
-    const auto& sites = core_.program().sites;
     const auto same_line = [](const SourceLocation& a, const SourceLocation& b) {
       return a.line == b.line && a.file == b.file;
     };
     const auto [entry, is_new] = first_on_line_.try_emplace(site, site);
     if (!is_new) return entry->second;
     for (const auto& [other, first] : first_on_line_) {
-      if (other != site && std::ranges::equal(sites[other], sites[site], same_line))
+      if (other != site &&
+          std::ranges::equal(FramesOf(core_, other), FramesOf(core_, site), same_line))
         return entry->second = first;
     }
     return site;
   }
 
-  int64_t dmas_ = 0;
+  Record& record_;
   std::map<SiteId, SiteId> first_on_line_;
-  absl::node_hash_map<Buffer*, std::pair<Flights, Flights>> in_flight_;  // Reads, then writes.
-  absl::node_hash_map<const Semaphore*, Ledger> ledgers_;
+  // By their numbers.
+  std::map<CoreId, std::set<int64_t>> unwaited_sends_;
+  std::map<int64_t, std::shared_ptr<Crossing>> unconfirmed_sends_;
 };
 
 }  // namespace

@@ -49,46 +49,36 @@ std::string Consequence(const Race& race) {
                             : "the read could see the old data, the new, or a mixture";
 }
 
-std::string Help(const Race& race) {
+constexpr const char* kSignalFirst =
+    "have the owner of the buffer signal the sender once it is free, and the sender wait for that "
+    "before it starts the DMA";
+
+std::string Help(const Core& core, const Race& race) {
+  const Moment now = core.now();
+  const auto is_foreign = [&](Moment at) { return at.device != now.device || at.core != now.core; };
+  if (is_foreign(race.at)) return kSignalFirst;
   if (race.with_itself) return "copy through another buffer";
   if (race.access.kind == AccessKind::kFree) return "wait for the DMA inside the scope";
   const char* noun = WordingFor(race.access).noun;
   if (noun == nullptr) return "wait for the DMA in the grid step that starts it";
   return absl::StrCat("wait on ", DescribeSemaphore(race.flight.semaphore), " before the ",
                       IsDma(race.access) ? "second DMA starts" : noun,
-                      ", or correct the indices if the two were not meant to overlap");
+                      race.flight.writes && race.flight.crossing != nullptr
+                          ? absl::StrCat("; or, if the DMA must come later, ", kSignalFirst)
+                          : ", or correct the indices if the two were not meant to overlap");
 }
 
 // Whether both are lines of the kernel itself, and `later` is the lower.
 bool IsBelow(const Core& core, Moment later, Moment earlier) {
-  const auto& frames = core.program().sites[later.site];
-  const auto& others = core.program().sites[earlier.site];
-  return later.step == earlier.step && !frames.empty() && !others.empty() &&
+  const auto& frames = FramesOf(core, later.site);
+  const auto& others = FramesOf(core, earlier.site);
+  return later.step == earlier.step && later.device == earlier.device &&
+         later.core == earlier.core && !frames.empty() && !others.empty() &&
          frames[0].file == others[0].file && frames[0].line > others[0].line &&
          frames.size() == 1 && others.size() == 1;
 }
 
 }  // namespace
-
-void Span::Include(const Access& access) {
-  if (access.buffer->spec != buffer_) return;
-  first_ = std::min(first_, access.region.offset);
-  last_ = std::max(last_, access.region.last());
-}
-
-std::string Span::Describe() const {
-  if (last_ - first_ + 1 == Product(buffer_->shape)) return buffer_->name;
-  BufferSpec outer = *buffer_;
-  int64_t first = first_;
-  int64_t end = last_ + 1;
-  while (outer.shape.size() > 1 && first % outer.shape.back() == 0 &&
-         end % outer.shape.back() == 0) {
-    const int64_t size = outer.shape.pop_back();
-    first /= size;
-    end /= size;
-  }
-  return DescribeRange(outer, first, end - 1);
-}
 
 void WordRace(Finding& finding, const Core& core, const Race& race) {
   const BufferSpec& buffer = *race.access.buffer->spec;
@@ -100,7 +90,7 @@ void WordRace(Finding& finding, const Core& core, const Race& race) {
   finding.context.push_back("both accesses cover " +
                             DescribeRange(buffer, race.overlap.first, race.overlap.last));
   finding.notes.push_back("on a TPU, " + Consequence(race));
-  finding.help = Help(race);
+  finding.help = Help(core, race);
   if (race.with_itself) {
     finding.message = absl::StrCat("a DMA within ", Quoted(buffer), " overwrites its own source");
     AddLabel(finding, core, race.at, "copies " + route);
@@ -115,6 +105,75 @@ void WordRace(Finding& finding, const Core& core, const Race& race) {
                         flight.merged ? "one of the DMAs " : "the DMA ", route, " that signals ",
                         DescribeSemaphore(flight.semaphore),
                         flight.merged ? ", first started here" : ""));
+}
+
+void WordUnordered(Finding& finding, const Core& core, const Access& access, Moment at,
+                   const Message* message, const PastAccess& past, const Overlap& overlap) {
+  const BufferSpec& buffer = *access.buffer->spec;
+  const char* earlier = past.access.writes ? "write" : "read";
+  finding.message =
+      message != nullptr
+          ? absl::StrCat("nothing orders the DMA from ", DescribeCore(at.device, at.core), " into ",
+                         Quoted(buffer), " after a ", earlier, " of it")
+          : absl::StrCat("one core ", access.writes ? "writes " : "reads ", Quoted(buffer),
+                         " while another may be ", past.access.writes ? "writing" : "reading",
+                         " it");
+  AddBuffer(finding, core, buffer);
+  finding.context.push_back("both accesses cover " +
+                            DescribeRange(buffer, overlap.first, overlap.last));
+  AddLabel(finding, core, at, WordingFor(access).label);
+  AddLabel(finding, core, past.at, WordingFor(past.access).label);
+  finding.notes.emplace_back(
+      access.writes && past.access.writes
+          ? "on a TPU, either write could land last"
+          : "on a TPU, the read could see the old data, the new, or a mixture");
+  if (message != nullptr) {
+    finding.help = kSignalFirst;
+  } else if (core.team().call().steps() == std::ssize(core.team().cores)) {
+    finding.help =
+        "each point of the grid has its own core: give each its own part, or put a "
+        "pltpu.core_barrier between the two";
+  } else {
+    finding.help =
+        "the chip's cores split a \"parallel\" axis: make it \"arbitrary\" if its steps depend on "
+        "one "
+        "another";
+  }
+}
+
+void WordEarlyArrival(Finding& finding, const Core& core, const Message& message,
+                      const BufferSpec& reached) {
+  const bool is_dma = message.transfer != nullptr;
+  const std::string owner = DescribeCore(core.now().device, -1);
+  finding.message =
+      absl::StrCat(is_dma ? "a DMA" : "a signal", " from ", DescribeCore(message.sent.device, -1),
+                   " may reach ", Quoted(reached), " before ", owner, " has entered the kernel");
+  AddBuffer(finding, core, reached);
+  AddLabel(finding, message.sent,
+           absl::StrCat(is_dma ? "started" : "sent", " with no word from ", owner));
+  finding.notes.push_back(absl::StrCat("on a TPU, the ", is_dma ? "memory" : "semaphore",
+                                       " may still belong to whatever runs before the kernel"));
+  finding.help =
+      "have each device signal the barrier semaphore of all that send to it, and wait on its own "
+      "before it sends";
+}
+
+void AddOvertaking(Finding& finding) {
+  finding.severity = Severity::kWarning;
+  finding.notes.emplace_back(
+      "this needs a DMA to overtake an earlier one of the same sender, who had waited for that "
+      "one's "
+      "send; a TPU is not documented to rule it out");
+  finding.help = "give DMAs that may be in flight together their own receive semaphores";
+}
+
+void AddStraySignal(Finding& finding, const Provenance& provenance) {
+  if (!provenance.stray_signal.happened()) return;
+  AddLabel(finding, provenance.stray_signal,
+           "this signal, of another call, opened the sender's barrier");
+  finding.help +=
+      "; kernels that meet different peers need different collective_ids, and a kernel that is "
+      "called again may need a second barrier";
 }
 
 void AddPartialWait(Finding& finding, const Core& core, const Race& race, Moment wait,
@@ -135,6 +194,7 @@ void AddLateWait(Finding& finding, const Core& core, const Race& race, const cha
                         " that completes this DMA"));
   const char* noun = WordingFor(race.access).noun;
   if (noun == nullptr || !IsBelow(core, now, race.at)) return;
+  if (race.flight.crossing != nullptr && race.flight.writes && race.access.writes) return;
   finding.help =
       absl::StrCat("move the ", how, " on ", DescribeLine(core, now.site, race.at.site),
                    " above the ", noun, " on ", DescribeLine(core, race.at.site, race.at.site));

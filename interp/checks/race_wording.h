@@ -5,40 +5,14 @@
 #include <cstdint>
 #include <string>
 
+#include "interp/checks/access_history.h"
+#include "interp/checks/flights.h"
 #include "interp/exec/core.h"
 #include "interp/exec/observer.h"
 #include "interp/finding.h"
 #include "interp/memory/region.h"
 
 namespace smalti::interp {
-
-// A ref's elements, kept for the wording alone.
-class Span {
- public:
-  explicit Span(const Access& access)
-      : buffer_(access.buffer->spec), first_(access.region.offset), last_(access.region.last()) {}
-
-  void Include(const Access& access);
-  // Without the trailing axes that it covers wholly: stage[0]
-  std::string Describe() const;
-
- private:
-  const BufferSpec* buffer_;
-  int64_t first_;
-  int64_t last_;
-};
-
-// One side of a DMA in flight.
-struct Flight {
-  Region region;
-  bool writes;
-  Moment started;
-  SemaphoreRef semaphore;
-  Span source;
-  Span target;
-  int64_t number;       // Counts the core's DMAs.
-  bool merged = false;  // It stands for later DMAs of its line too.
-};
 
 struct Race {
   Access access;
@@ -49,6 +23,15 @@ struct Race {
 };
 
 void WordRace(Finding& finding, const Core& core, const Race& race);
+// For an access and another core's that is over. `message` is that of a DMA that has arrived.
+void WordUnordered(Finding& finding, const Core& core, const Access& access, Moment at,
+                   const Message* message, const PastAccess& past, const Overlap& overlap);
+// For a DMA or signal that may come before its target has entered the kernel.
+void WordEarlyArrival(Finding& finding, const Core& core, const Message& message,
+                      const BufferSpec& reached);
+// Makes a warning of a race that needs one sender's DMAs to overtake each other.
+void AddOvertaking(Finding& finding);
+void AddStraySignal(Finding& finding, const Provenance& provenance);
 // For a wait before the access that left the semaphore above zero.
 void AddPartialWait(Finding& finding, const Core& core, const Race& race, Moment wait,
                     int64_t dmas);

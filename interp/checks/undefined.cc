@@ -43,6 +43,14 @@ Explanation Explain(const Origin& origin) {
               absl::StrCat("initialise the operand, or ", kSelect)};
     case OriginKind::kMaskedOff:
       return {absl::StrCat("elements of ", name, " that a load's mask leaves out"), kSelect};
+    case OriginKind::kSent:
+      return {absl::StrCat("another device, whose DMA to ", name, " had an undefined source"),
+              absl::StrCat("write the source before sending it, or ", kSelect)};
+    case OriginKind::kContested:
+      return {
+          absl::StrCat("a block of ", name, " that two cores write back with different contents"),
+          "the chip's cores split a \"parallel\" axis: make it \"arbitrary\" if the output's index "
+          "map ignores it"};
     case OriginKind::kStray:
       return {
           absl::StrCat("outside ", name),
@@ -97,9 +105,15 @@ class Tally {
   int64_t count_ = 0;
 };
 
+// What is undefined in these windows is explained better by their `output-revisit`.
+struct Revisited {
+  std::set<const BufferSpec*> windows;
+};
+
 class UndefinedCheck : public Check {
  public:
-  UndefinedCheck(Core& core, FindingKind kind) : Check(core), kind_(kind) {}
+  UndefinedCheck(Core& core, FindingKind kind)
+      : Check(core), kind_(kind), revisited_(core.team().Common<Revisited>()) {}
 
   void OnUndefinedDecision(Taint taint, Decision decision) override {
     const Origin& origin = core_.origins().Of(taint);
@@ -116,10 +130,11 @@ class UndefinedCheck : public Check {
 
   void OnRevisit(const WindowPlan& window, const Dims& /*index*/, int64_t /*left_at*/) override {
     if (core_.options().checks.test(static_cast<size_t>(FindingKind::kOutputRevisit)))
-      revisited_.insert(&window.spec);
+      revisited_.windows.insert(&window.spec);
   }
 
   void OnEnd() override {
+    if (core_.id().core != 0) return;
     for (int i = 0; i < std::ssize(core_.program().arrays); ++i) {
       if (core_.program().arrays[i].result) CheckOutput(core_.array(i));
     }
@@ -140,10 +155,14 @@ class UndefinedCheck : public Check {
     Explanation explanation = Explain(origin);
     if (origin.buffer != nullptr) AddBuffer(finding, core_, *origin.buffer);
     if (!origin.overrun) finding.context.push_back("it comes from " + explanation.source);
-    for (const Moment& read : origin.reads) {
-      AddLabel(finding, core_, read,
-               origin.overrun ? "loaded from " + DescribeOverrun(*origin.overrun)
-                              : "undefined data is read here");
+    std::string read_label = "undefined data is read here";
+    if (origin.overrun) read_label = "loaded from " + DescribeOverrun(*origin.overrun);
+    if (origin.kind == OriginKind::kContested) read_label = "the map gives both cores that block";
+    for (const Moment& read : origin.reads) AddLabel(finding, core_, read, read_label);
+    if (origin.kind == OriginKind::kUnwritten && !origin.reads.empty() &&
+        origin.reads[0].core > 0) {
+      finding.notes.emplace_back(
+          "each core has its own scratch and windows, and runs its own part of the grid");
     }
     if (origin.overrun && origin.overrun->begin < 0) finding.notes.emplace_back(kNegativeIndexNote);
     finding.help = std::move(explanation.help);
@@ -159,7 +178,7 @@ class UndefinedCheck : public Check {
       // An aliased operand's undefined elements, left as they were, are not this kernel's doing.
       const bool untouched = origin.kind == OriginKind::kOperand && origin.buffer == output.spec &&
                              origin.reads.empty();
-      if (!Concerns(origin) || untouched || revisited_.contains(origin.buffer)) continue;
+      if (!Concerns(origin) || untouched || revisited_.windows.contains(origin.buffer)) continue;
       ReportOutput(output, origin, id, tally);
     }
   }
@@ -181,8 +200,7 @@ class UndefinedCheck : public Check {
   }
 
   FindingKind kind_;
-  // What is undefined in these windows is explained better by their `output-revisit`.
-  std::set<const BufferSpec*> revisited_;
+  Revisited& revisited_;
 };
 
 }  // namespace

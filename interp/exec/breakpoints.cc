@@ -24,9 +24,9 @@ RefContents ContentsOf(Buffer& buffer, const std::string& name) {
   RefContents contents{.spec = {name, spec.type, {spec.shape.begin(), spec.shape.end()}},
                        .data = std::vector<std::byte>(buffer.size * buffer.element_bytes())};
   if (spec.space == Space::kSemaphore) {
-    std::ranges::transform(
-        buffer.semaphores, reinterpret_cast<int32_t*>(contents.data.data()),
-        [](const Semaphore& semaphore) { return static_cast<int32_t>(semaphore.count); });
+    auto* counts = reinterpret_cast<int32_t*>(contents.data.data());
+    for (int64_t i = 0; i < buffer.size; ++i)
+      counts[i] = static_cast<int32_t>(buffer.semaphore(i).count);
     return contents;
   }
   std::vector<Taint> taints(buffer.size);
@@ -87,7 +87,7 @@ const Instruction* Breakpoints::Trapped(Core& core, const Instruction* instructi
     const std::vector<int64_t>& wanted = trap.breakpoint->grid_point;
     if (trap.instruction != index || std::ranges::mismatch(wanted, point).in1 != wanted.end())
       continue;
-    if (!core.options().on_break(PauseAt(core, *trap.location, point)))
+    if (!core.rehearsing() && !core.options().on_break(PauseAt(core, *trap.location, point)))
       return core.Stop(instruction);
   }
   return core.program().body[index].run(core, instruction);

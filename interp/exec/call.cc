@@ -25,6 +25,20 @@ void AskForHugePages([[maybe_unused]] std::byte* data, [[maybe_unused]] size_t b
 #endif
 }
 
+// Negative if one core runs the whole grid. The choice among `parallel` axes is the one that JAX's
+// `emit_pipeline` makes: the first that the cores divide, or else the longest.
+int AxisToShare(const Program& program, const Dims& grid, int cores) {
+  const auto by_core = std::ranges::find_if(program.grid, &GridAxis::by_core);
+  if (by_core != program.grid.end()) return static_cast<int>(by_core - program.grid.begin());
+  int longest = -1;
+  for (int axis = 0; axis < grid.size() && cores > 1; ++axis) {
+    if (!program.grid[axis].parallel || grid[axis] < cores) continue;
+    if (grid[axis] % cores == 0) return axis;
+    if (longest < 0 || grid[axis] > grid[longest]) longest = axis;
+  }
+  return longest;
+}
+
 }  // namespace
 
 Dims BlockCounts(const Program& program, const WindowPlan& window) {
@@ -49,10 +63,27 @@ Call::Call(const Program& program, std::span<const void* const> operands,
     }
   }
   if (options.progress != nullptr) options.progress->steps = steps_;
+  ShareOut();
   for (const ArrayPlan& array : program.arrays) arrays_.push_back(Bind(array, operands));
   for (const WindowPlan& window : program.windows) {
     const bool counted = window.output() && !window.by_element;
-    visits_.emplace_back(counted ? Product(BlockCounts(program, window)) : 0);
+    for (size_t core = 0; core < shares_.size(); ++core) {
+      visits_.emplace_back(counted ? Product(BlockCounts(program, window)) : 0);
+    }
+  }
+}
+
+void Call::ShareOut() {
+  const int axis = steps_ == 0 ? -1 : AxisToShare(program_, grid_, options_.chip->coresPerDevice);
+  Share share{.first = Dims::Filled(grid_.size(), 0), .shape = grid_, .steps = steps_};
+  if (axis < 0) return shares_.push_back(share);
+  const int64_t size = grid_[axis];
+  const int64_t cores = program_.grid[axis].by_core ? size : options_.chip->coresPerDevice;
+  for (int64_t core = 0; core < cores; ++core) {
+    share.shape[axis] = size / cores + (core < size % cores ? 1 : 0);
+    share.steps = steps_ / size * share.shape[axis];
+    shares_.push_back(share);
+    share.first[axis] += share.shape[axis];
   }
 }
 

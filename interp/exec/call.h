@@ -15,6 +15,13 @@
 
 namespace smalti::interp {
 
+// The box of the grid that one core runs.
+struct Share {
+  Dims first;
+  Dims shape;
+  int64_t steps = 0;
+};
+
 class Call {
  public:
   Call(const Program& program, std::span<const void* const> operands,
@@ -26,12 +33,17 @@ class Call {
   // Saturates, for a grid that is too large to run.
   int64_t steps() const { return steps_; }
 
+  // One for each core that runs the kernel.
+  std::span<const Share> shares() const { return shares_; }
+
   // In stored form.
   std::byte* array(int index) const { return arrays_[index]; }
 
-  // For each block of an output window, 1 + the last step that had it, or 0. Empty for inputs, and
-  // for windows indexed by element.
-  std::span<std::atomic<uint32_t>> visits(int window) { return visits_[window]; }
+  // For each block of an output window, 1 + the core's last step that had it, or 0. Empty for
+  // inputs, and for windows indexed by element.
+  std::span<std::atomic<uint32_t>> visits(int window, int core) {
+    return visits_[window * shares_.size() + core];
+  }
   // Forgets the steps that have run.
   void Restart();
 
@@ -39,6 +51,7 @@ class Call {
   void Finish();
 
  private:
+  void ShareOut();
   std::byte* Bind(const ArrayPlan& array, std::span<const void* const> operands);
 
   const Program& program_;
@@ -46,6 +59,7 @@ class Call {
   std::span<void* const> results_;
   Dims grid_;
   int64_t steps_ = 1;
+  std::vector<Share> shares_;
   std::vector<std::byte*> arrays_;
   std::vector<Storage> copies_;
   std::vector<std::vector<std::atomic<uint32_t>>> visits_;

@@ -1,12 +1,10 @@
 #include "interp/exec/core.h"
 
-#include <algorithm>
 #include <new>
 #include <ranges>
 #include <utility>
 
-#include "interp/memory/poison.h"
-#include "interp/memory/strided.h"
+#include "interp/exec/mix.h"
 #include "interp/simd/float_mode.h"
 
 namespace smalti::interp {
@@ -15,38 +13,31 @@ namespace {
 
 const std::atomic<bool> kNever = false;
 
-bool SameElements(const Block& block, const Place& place, const Elements& memory) {
-  const Dims& shape = place.region.shape;
-  if (block.data != memory.data || block.type->bytes() != StoredBytes(place.type)) return false;
-  if (block.type->count != Product(shape)) return false;
-  // A value often lacks the ref's axes of size 1.
-  const auto strides = ReshapedStrides(shape, memory.strides, block.type->shape);
-  if (!strides) return false;
-  for (int axis = 0; axis < strides->size(); ++axis) {
-    if (block.type->shape[axis] != 1 && block.strides[axis] != (*strides)[axis]) return false;
-  }
-  return true;
-}
-
 }  // namespace
 
-Core::Core(Call& call, std::atomic<bool>* abandon)
-    : call_(call),
-      program_(call.program()),
+Core::Core(Team& team, std::atomic<bool>* abandon)
+    : team_(team),
+      call_(team.call()),
+      program_(call_.program()),
       abandon_(abandon),
-      stop_(call.options().interrupt != nullptr ? call.options().interrupt : &kNever),
+      stop_(call_.options().interrupt != nullptr ? call_.options().interrupt : &kNever),
       abandoned_(abandon != nullptr ? abandon : &kNever),
+      id_{.device = call_.options().device_id, .core = static_cast<int32_t>(team.cores.size())},
+      agent_(team.AgentOf(id_)),
+      now_{.device = team.NumberOf(id_.device),
+           .core = static_cast<int16_t>(call_.shares().size() > 1 ? id_.core : -1)},
       scalars_(program_.scalars),
       blocks_(program_.block_slots),
       refs_(program_.ref_slots),
-      arrays_(program_.arrays.size()),
       locals_(program_.locals.size()),
-      breakpoints_(program_, call.options()),
+      breakpoints_(program_, call_.options()),
       log_(*this) {
-  BindArrays();
+  team.cores.push_back(this);
+  for (int i = 0; i < std::ssize(program_.arrays); ++i) {
+    for (Slot slot : program_.arrays[i].refs) refs_[slot].SetWhole(array(i));
+  }
   for (const WindowPlan& plan : program_.windows) {
-    const int index = static_cast<int>(windows_.size());
-    Window& window = windows_.emplace_back(*this, plan, arrays_[plan.array], call.visits(index));
+    Window& window = windows_.emplace_back(*this, static_cast<int>(windows_.size()));
     refs_[plan.ref].SetWhole(window.buffer());
   }
   for (size_t i = 0; i < locals_.size(); ++i) {
@@ -54,30 +45,24 @@ Core::Core(Call& call, std::atomic<bool>* abandon)
     locals_[i].spec = &plan.spec;
     locals_[i].size = Product(plan.spec.shape);
     if (plan.ref) refs_[*plan.ref].SetWhole(locals_[i]);
+    if (plan.keys || plan.spec.role == Role::kBarrier) BindLasting(plan, locals_[i]);
   }
 }
 
-void Core::BindArrays() {
-  for (int i = 0; i < std::ssize(arrays_); ++i) {
-    const ArrayPlan& plan = program_.arrays[i];
-    Buffer& array = arrays_[i];
-    array.spec = &plan.spec;
-    array.size = Product(plan.spec.shape);
-    array.data = call_.array(i);
-    array.shadow.Reset(array.size, 0);
-    for (Slot slot : plan.refs) refs_[slot].SetWhole(array);
-    // Speculative cores run only where the operands are known to be defined.
-    if (plan.operand && !speculative() &&
-        TaintPoison(array, origins_.TaintFor(OriginKind::kOperand, plan.spec))) {
-      operands_defined_ = false;
+void Core::BindLasting(const LocalPlan& plan, Buffer& semaphores) {
+  for (int64_t i = 0; i < semaphores.size; ++i) {
+    int64_t key = BarrierKey(program_.collective_id);
+    if (plan.keys) {
+      int32_t& passed = reinterpret_cast<int32_t*>(array(*plan.keys).data)[i];
+      if (!program_.arrays[*plan.keys].operand) {
+        // Every device that makes this call comes to the same key, as it would to the same address.
+        const Seat& seat = team_.seat();
+        const uint64_t call = Mix(Mix(seat.execution, seat.call.kernel), seat.call.count);
+        passed = static_cast<int32_t>(Mix(Mix(call, *plan.keys), i) >> 34);
+      }
+      key = int64_t{1} + static_cast<uint32_t>(passed);
     }
-    // Whole blocks are cheaper to count than elements, so their windows do that.
-    const bool by_block = std::ranges::any_of(program_.windows, [&](const WindowPlan& window) {
-      return window.array == i && !window.by_element;
-    });
-    if (!plan.operand && !by_block) {
-      array.shadow.Reset(array.size, origins_.TaintFor(OriginKind::kUnwritten, plan.spec));
-    }
+    semaphores.lasting.push_back(team_.lasting().try_emplace({id_.core, key}).first);
   }
 }
 
@@ -85,10 +70,11 @@ void Core::AddObserver(std::unique_ptr<Observer> observer) {
   observers_.push_back(std::move(observer));
 }
 
-void Core::Start(int64_t begin, int64_t end) {
+void Core::Start(const Share& share, int64_t begin, int64_t end) {
   state_ = State::kRunning;
-  site_ = kCallSite;
-  step_ = -1;
+  now_.site = kCallSite;
+  now_.step = -1;
+  share_ = &share;
   next_step_ = begin;
   end_step_ = end;
   resume_at_ = nullptr;
@@ -96,10 +82,27 @@ void Core::Start(int64_t begin, int64_t end) {
   if (halted()) return;
   UnlessOutOfMemory([&] {
     for (int i = 0; i < std::ssize(locals_); ++i) {
-      if (locals_[i].spec->role != Role::kScoped) Allocate(i);
+      if (locals_[i].spec->role != Role::kScoped || locals_[i].spec->exposed) Allocate(i);
     }
   });
-  if (begin < end) position_ = IndexAt(begin, grid());
+  if (begin < end) position_ = IndexAt(begin, share.shape);
+}
+
+void Core::OpenWindows() {
+  const FloatMode mode(options().numerics == Numerics::kTpu);
+  if (state_ == State::kRunning && next_step_ < end_step_) UnlessOutOfMemory([&] { BeginStep(); });
+}
+
+void Core::Rehearse(std::unique_ptr<Observer> observer, const std::atomic<bool>& stop) {
+  rehearsing_ = true;
+  abandoned_ = &stop;
+  observers_.clear();
+  observers_.push_back(std::move(observer));
+  while (Resume() == State::kWaiting && !wait_.polling) team_.outbox.clear();
+  team_.outbox.clear();
+  observers_.clear();
+  abandoned_ = &kNever;
+  state_ = State::kHalted;
 }
 
 Core::State Core::Resume() {
@@ -131,10 +134,19 @@ void Core::Execute(const Instruction* instruction) {
   while (instruction != nullptr) instruction = instruction->run(*this, instruction);
 }
 
-void Core::RunIndexMaps() {
+// `position_` is the share's `step`.
+void Core::MoveTo(int64_t step) {
+  const bool whole = share_->steps == call_.steps();
+  if (!whole) step = 0;
   for (int axis = 0; axis < position_.size(); ++axis) {
-    scalars_[program_.grid[axis].position] = {.bits = static_cast<Lane>(position_[axis])};
+    const int64_t position = share_->first[axis] + position_[axis];
+    scalars_[program_.grid[axis].position] = {.bits = static_cast<Lane>(position)};
+    if (!whole) step = step * grid()[axis] + position;
   }
+  now_.step = step;
+}
+
+void Core::RunIndexMaps() {
   if (!prefetched_) {
     prefetched_ = true;
     for (Window& window : windows_) {
@@ -145,25 +157,25 @@ void Core::RunIndexMaps() {
 }
 
 void Core::BeginStep() {
-  step_ = next_step_++;
+  MoveTo(next_step_++);
   if (Progress* progress = options().progress)
     progress->steps_begun.fetch_add(1, std::memory_order_relaxed);
   if (stop_requested()) state_ = State::kInterrupted;
   RunIndexMaps();
-  Advance(position_, grid());
+  Advance(position_, share_->shape);
   // Outputs go first, so that an input aliased to one sees what has been written back.
   for (Window& window : std::views::reverse(windows_)) {
     if (state_ == State::kRunning) window.Follow();
   }
   if (state_ != State::kRunning) return;
-  last_step_ = step_;
+  last_step_ = now_.step;
   fruitless_polls = 0;
   Notify(&Observer::OnGridStep);
   resume_at_ = breakpoints_.empty() ? program_.body.data() : breakpoints_.code();
 }
 
 void Core::EndSteps() {
-  site_ = kCallSite;
+  now_.site = kCallSite;
   for (Window& window : windows_) window.Leave();
   prefetched_ = false;
   for (int i = 0; i < std::ssize(locals_) && !halted(); ++i) {
@@ -172,23 +184,12 @@ void Core::EndSteps() {
   if (!halted()) state_ = State::kDone;
 }
 
-void Core::Finish() {
-  site_ = kCallSite;
-  for (Window& window : windows_) window.TaintUnvisitedBlocks();
-  if (state_ == State::kDone) Notify(&Observer::OnEnd);
-  for (int i = 0; i < std::ssize(arrays_); ++i) {
-    if (!program_.arrays[i].result) continue;
-    Buffer& result = arrays_[i];
-    if (state_ != State::kDone) result.shadow.Reset(result.size, TaintFrom(0));
-    PoisonTainted(result);
-  }
-}
-
-std::vector<Dims> Core::OutputIndicesAt(int64_t step) {
+std::vector<Dims> Core::OutputIndicesAt(const Share& share, int64_t step) {
   const FloatMode mode(options().numerics == Numerics::kTpu);
   state_ = State::kRunning;
-  step_ = step;
-  position_ = IndexAt(step, grid());
+  share_ = &share;
+  position_ = IndexAt(step, share.shape);
+  MoveTo(step);
   RunIndexMaps();
   std::vector<Dims> indices;
   for (const WindowPlan& window : program_.windows) {
@@ -199,42 +200,54 @@ std::vector<Dims> Core::OutputIndicesAt(int64_t step) {
   return indices;
 }
 
-void Core::PrepareWrite(const Place& place, std::span<const Slot> spared) {
-  Buffer& buffer = *place.buffer;
-  if (!buffer.lent || place.region.empty()) return;
-  const Place touched{.buffer = &buffer, .type = buffer.spec->type, .region = Footprint(place)};
-  const Elements memory = Memory(touched);
-  const std::byte* last =
-      memory.data + Reach(touched.region.shape, memory.strides) * buffer.element_bytes();
-  buffer.lent = false;
-  for (Slot slot = 0; slot < blocks_.size(); ++slot) {
-    Block& block = blocks_[slot];
-    if (block.lender != &buffer) continue;
-    const bool apart =
-        block.data > last ||
-        block.data + Reach(block.type->shape, block.strides) * block.type->bytes() < memory.data;
-    if (apart ||
-        (std::ranges::find(spared, slot) != spared.end() && SameElements(block, place, memory))) {
-      buffer.lent = true;
-    } else {
-      block.Detach();
-    }
-  }
-}
-
+// A peer may reach a scoped buffer before this core enters the scope, or after it has left: on a
+// TPU, its address is fixed. So one that is exposed is allocated once, for the whole call.
 void Core::Allocate(int local) {
   Buffer& buffer = locals_[local];
+  const bool allocated = buffer.storage || !buffer.semaphores.empty();
+  if ((buffer.spec->exposed && allocated) || !buffer.lasting.empty()) return;
   if (buffer.spec->space == Space::kSemaphore) return buffer.semaphores.assign(buffer.size, {});
   buffer.storage = Storage(buffer.size * buffer.element_bytes());
   buffer.data = buffer.storage.data();
-  buffer.shadow.Reset(buffer.size, origins_.TaintFor(OriginKind::kUnwritten, *buffer.spec));
+  buffer.shadow.Reset(buffer.size, origins().TaintFor(OriginKind::kUnwritten, *buffer.spec));
 }
 
 void Core::Free(int local) {
-  Buffer& buffer = locals_[local];
-  Notify(&Observer::OnFree, buffer);
-  if (buffer.lent) PrepareWrite(WholePlace(buffer));
-  buffer.storage = {};
+  if (!locals_[local].spec->exposed) Release(locals_[local]);
+}
+
+void Core::FreeExposed() {
+  now_.site = kCallSite;
+  for (Buffer& local : locals_) {
+    // A DMA that is still in flight is reported once, as its semaphore's leak.
+    if (local.spec->exposed && !local.semaphores.empty()) Release(local);
+  }
+}
+
+void Core::Release(Buffer& local) {
+  Notify(&Observer::OnFree, local);
+  if (local.lent) PrepareWrite(WholePlace(local));
+  local.storage = {};
+}
+
+BufferAddress Core::AddressOf(const Buffer& buffer) {
+  const auto at = [&](BufferAddress::Kind kind, int index) {
+    return BufferAddress{.kind = kind, .index = index, .layout = LayoutOf(*buffer.spec)};
+  };
+  for (int i = 0; i < std::ssize(program_.arrays); ++i) {
+    if (&buffer == &array(i)) return at(BufferAddress::Kind::kArray, i);
+  }
+  for (int i = 0; i < std::ssize(windows_); ++i) {
+    if (&buffer == &windows_[i].buffer()) return at(BufferAddress::Kind::kWindow, i);
+  }
+  return at(BufferAddress::Kind::kLocal, static_cast<int>(&buffer - locals_.data()));
+}
+
+SemaphoreAddress Core::AddressOf(SemaphoreRef semaphore) {
+  const Buffer& buffer = *semaphore.buffer;
+  return {.buffer = AddressOf(buffer),
+          .index = semaphore.index,
+          .key = buffer.lasting.empty() ? 0 : buffer.lasting[semaphore.index]->first.second};
 }
 
 void Core::Halt() {
@@ -248,7 +261,7 @@ void Core::Suspend(const Wait& wait) {
 }
 
 const Instruction* Core::Stop(const Instruction* current) {
-  site_ = current->site;
+  now_.site = current->site;
   if (state_ == State::kRunning) state_ = State::kInterrupted;
   if (state_ == State::kWaiting) resume_at_ = current;
   return nullptr;

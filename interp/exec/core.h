@@ -15,6 +15,7 @@
 #include "interp/exec/observer.h"
 #include "interp/exec/origins.h"
 #include "interp/exec/program.h"
+#include "interp/exec/team.h"
 #include "interp/exec/values.h"
 #include "interp/exec/window.h"
 #include "interp/memory/buffer.h"
@@ -27,34 +28,50 @@ class Core {
  public:
   enum class State : uint8_t { kRunning, kWaiting, kHalted, kInterrupted, kDone };
 
+  // No loop that is not a wait reads unchanging semaphores this often.
+  static constexpr int64_t kMostFruitlessPolls = int64_t{1} << 22;
+  static constexpr int64_t kPollsPerTurn = 64;
+
   struct Wait {
     SemaphoreRef semaphore;
     int64_t amount = 0;
     bool polling = false;  // It reads the semaphore in a loop instead of waiting for an amount.
+
+    // Without a semaphore, the core has only made way for others.
+    bool is_over() const { return !semaphore || (!polling && semaphore->count >= amount); }
   };
 
-  // A core that is given `abandon` is speculative: it runs a part of the grid beside others, and
-  // sets the flag on anything whose outcome might depend on the steps before.
-  explicit Core(Call& call, std::atomic<bool>* abandon = nullptr);
+  // It joins the team as its next core. One that is given `abandon` is speculative: it runs a part
+  // of the grid beside others, and sets the flag on anything whose outcome might depend on the
+  // steps before.
+  explicit Core(Team& team, std::atomic<bool>* abandon = nullptr);
   Core(const Core&) = delete;
   Core& operator=(const Core&) = delete;
 
   void AddObserver(std::unique_ptr<Observer> observer);
 
-  // Takes on the steps from `begin` to `end`, with fresh scratch.
-  void Start(int64_t begin, int64_t end);
+  // Takes on a share's steps from `begin` to `end`, with fresh scratch.
+  void Start(const Share& share, int64_t begin, int64_t end);
+  // Moves the windows to their first blocks, and stops before the body.
+  void OpenWindows();
   State Resume();
+  State state() const { return state_; }
   // For when other cores have run this one's steps.
   void SkipSteps() { next_step_ = end_step_; }
-  // Makes the results final, once the whole grid has run or cannot go on.
-  void Finish();
+  // Ends the lives of the buffers that other cores could still have reached.
+  void FreeExposed();
+  // Runs on until it ends or `stop` turns true, and then halts. Every wait ends at once, `observer`
+  // is the only one, and nothing is sent, printed or found.
+  void Rehearse(std::unique_ptr<Observer> observer, const std::atomic<bool>& stop);
+  bool rehearsing() const { return rehearsing_; }
 
   // The block indices of all outputs at a step. Not while the core is in the middle of its steps.
-  std::vector<Dims> OutputIndicesAt(int64_t step);
-  bool operands_defined() const { return operands_defined_; }
+  std::vector<Dims> OutputIndicesAt(const Share& share, int64_t step);
 
   // What ops and observers use.
 
+  Team& team() const { return team_; }
+  CoreId id() const { return id_; }
   const Program& program() const { return program_; }
   const RunOptions& options() const { return call_.options(); }
   const Dims& grid() const { return call_.grid(); }
@@ -64,16 +81,18 @@ class Core {
   ScalarValue& scalar(Slot slot) { return scalars_[slot]; }
   Block& block(Slot slot) { return blocks_[slot]; }
   Ref& ref(Slot slot) { return refs_[slot]; }
-  Buffer& array(int index) { return arrays_[index]; }
+  Buffer& array(int index) { return team_.array(index); }
+  Window& window(int index) { return windows_[index]; }
   Buffer& local(int index) { return locals_[index]; }
-  Origins& origins() { return origins_; }
+  Origins& origins() { return team_.origins(); }
   const Breakpoints& breakpoints() const { return breakpoints_; }
   FindingLog& log() { return log_; }
 
-  Moment now() const { return {.site = site_, .step = step_}; }
+  Moment now() const { return now_; }
+  Stamp stamp() const { return {.agent = agent_, .time = clock.At(agent_)}; }
   // The step whose body ran last.
   int64_t last_step() const { return last_step_; }
-  void set_site(SiteId site) { site_ = site; }
+  void set_site(SiteId site) { now_.site = site; }
 
   template <typename Hook, typename... Arguments>
   void Notify(Hook hook, Arguments&&... arguments) {
@@ -89,9 +108,14 @@ class Core {
 
   // Gives loaded values that point into the place their own copy. Those in `spared` are left alone
   // if they are exactly the place's elements.
-  void PrepareWrite(const Place& place, std::span<const Slot> spared = {});
+  void PrepareWrite(const Place& place, std::span<const Slot> spared = {}) {
+    if (place.buffer->lent && !place.region.empty()) team_.PrepareWrite(place, this, spared);
+  }
   void Allocate(int local);
   void Free(int local);
+
+  BufferAddress AddressOf(const Buffer& buffer);
+  SemaphoreAddress AddressOf(SemaphoreRef semaphore);
 
   void Halt();
   bool halted() const { return state_ == State::kHalted; }
@@ -119,15 +143,20 @@ class Core {
   uint64_t random_state = 0;
   Taint random_taint = 0;
   int64_t fruitless_polls = 0;  // Reads of semaphores in this step since one last changed.
+  Clock clock;
+  Moment stray_signal;  // Another call's signal that has ended a wait on the barrier.
 
  private:
   void UnlessOutOfMemory(absl::FunctionRef<void()> work);
-  void BindArrays();
+  void BindLasting(const LocalPlan& plan, Buffer& semaphores);
+  void Release(Buffer& local);
+  void MoveTo(int64_t step);
   void Execute(const Instruction* instruction);
   void RunIndexMaps();
   void BeginStep();
   void EndSteps();
 
+  Team& team_;
   Call& call_;
   const Program& program_;
   std::atomic<bool>* abandon_;
@@ -135,11 +164,14 @@ class Core {
   const std::atomic<bool>* stop_;
   const std::atomic<bool>* abandoned_;
 
+  CoreId id_;
+  int32_t agent_;
   State state_ = State::kDone;
-  SiteId site_ = kCallSite;
-  int64_t step_ = -1;
+  bool rehearsing_ = false;
+  Moment now_;
+  const Share* share_ = nullptr;
   int64_t last_step_ = -1;
-  int64_t next_step_ = 0;
+  int64_t next_step_ = 0;  // This and the next two are within the share.
   int64_t end_step_ = 0;
   Dims position_;
   const Instruction* resume_at_ = nullptr;
@@ -148,14 +180,11 @@ class Core {
   std::vector<ScalarValue> scalars_;
   std::vector<Block> blocks_;
   std::vector<Ref> refs_;
-  std::vector<Buffer> arrays_;
   std::vector<Buffer> locals_;
   std::deque<Window> windows_;
   bool prefetched_ = false;
-  bool operands_defined_ = true;
 
   Breakpoints breakpoints_;
-  Origins origins_;
   FindingLog log_;
   std::vector<std::unique_ptr<Observer>> observers_;
 };

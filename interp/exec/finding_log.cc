@@ -10,6 +10,7 @@
 namespace smalti::interp {
 
 Finding* FindingLog::Add(const FindingKey& key, absl::FunctionRef<void(Finding&)> word) {
+  if (core_.rehearsing()) return nullptr;
   if (core_.speculative()) core_.Halt();
   const int64_t step = core_.now().step;
   Entry*& entry = index_[{key.kind, key.site, key.other_site, key.subject}];

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "interp/exec/message.h"
 #include "interp/memory/buffer.h"
 #include "interp/memory/dims.h"
 #include "interp/memory/ref.h"
@@ -38,7 +39,7 @@ struct SemaphoreRef {
   int64_t index = 0;
 
   explicit operator bool() const { return buffer != nullptr; }
-  Semaphore& operator*() const { return buffer->semaphores[index]; }
+  Semaphore& operator*() const { return buffer->semaphore(index); }
   Semaphore* operator->() const { return &**this; }
 };
 
@@ -47,6 +48,9 @@ struct Dma {
   Access target;
   SemaphoreRef source_semaphore;  // Only a remote DMA has one.
   SemaphoreRef target_semaphore;
+  // Null for a copy within the core. Otherwise the target and its semaphore are this core's own
+  // counterparts of the ones that are meant.
+  Message* message = nullptr;
 };
 
 // What an undefined value may not decide.
@@ -65,12 +69,16 @@ class Observer {
 
   virtual void OnStart() {}
   virtual void OnGridStep() {}
-  // After the last write-back, when the results are final. Not if the core has halted.
+  // After every core's last write-back, when the results are final. Not if one has halted.
   virtual void OnEnd() {}
 
   // Before the access, and only for a buffer that has watchers. DMAs are announced whole.
   virtual void OnAccess(const Access& /*access*/) {}
   virtual void OnDmaStart(const Dma& /*dma*/) {}
+  virtual void OnSend(const Message& /*message*/) {}
+  // Before it takes effect. A signal has no target, and a receipt no semaphore either.
+  virtual void OnArrival(const Message& /*message*/, const Access* /*target*/,
+                         SemaphoreRef /*semaphore*/) {}
   virtual void OnSignal(SemaphoreRef /*semaphore*/, int64_t /*amount*/) {}
   // After the amount has been taken.
   virtual void OnWait(SemaphoreRef /*semaphore*/, int64_t /*amount*/) {}
@@ -81,6 +89,8 @@ class Observer {
   // The core leaves out whatever is outside the buffer. Stray loads are not announced: they taint.
   virtual void OnOverrun(const Buffer& /*buffer*/, AccessKind /*kind*/,
                          const Overrun& /*overrun*/) {}
+  // `what` is "device" or "core", of which there are `count`.
+  virtual void OnNoSuchPeer(const char* /*what*/, int32_t /*index*/, int32_t /*count*/) {}
   virtual void OnSizeMismatch(const Ref& /*source*/, const Ref& /*target*/) {}
   virtual void OnBlockOverrun(const WindowPlan& /*window*/, const Dims& /*index*/) {}
   virtual void OnRevisit(const WindowPlan& /*window*/, const Dims& /*index*/, int64_t /*left_at*/) {

@@ -18,6 +18,8 @@ enum class OriginKind : uint8_t {
   kPadding,    // The overhang of an edge block.
   kOperand,    // Poison from `lax.empty` or an earlier kernel.
   kMaskedOff,  // Elements that a masked load leaves out.
+  kSent,       // What another device's DMA brought.
+  kContested,  // An output block that two cores write back.
   kStray,      // A load from outside a buffer.
 };
 

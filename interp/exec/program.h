@@ -2,6 +2,7 @@
 #ifndef SMALTI_INTERP_EXEC_PROGRAM_H_
 #define SMALTI_INTERP_EXEC_PROGRAM_H_
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <deque>
@@ -50,6 +51,7 @@ struct Statement {
 struct GridAxis {
   std::optional<int64_t> size;  // Absent if an operand gives it.
   bool parallel = false;
+  bool by_core = false;  // It has one point for each core.
   Slot position = 0;
 };
 
@@ -76,10 +78,11 @@ struct WindowPlan {
   bool output() const { return spec.role == Role::kOutput; }
 };
 
-// Scratch, a barrier semaphore, or a scoped allocation.
+// Scratch, a scoped allocation, or semaphores that outlive the call.
 struct LocalPlan {
   BufferSpec spec;
-  std::optional<Slot> ref;  // Absent for one that an instruction hands out.
+  std::optional<Slot> ref;    // Absent for one that an instruction hands out.
+  std::optional<int> keys{};  // The array that says which lasting semaphores these are.
 };
 
 struct Program {
@@ -95,7 +98,13 @@ struct Program {
   // Sets of `locals` that are allocated at one time, besides the scratch.
   std::vector<std::vector<int>> scoped_sets;
   std::optional<int64_t> vmem_limit_bytes;
-  std::optional<SiteId> first_remote_op;  // A DMA or signal that names a device.
+
+  bool reaches_out = false;          // It may signal another core, or be signalled by one.
+  bool communicates = false;         // It may do so with another device.
+  bool starts_with_barrier = false;  // It first waits for every device of the computation.
+  bool passes_semaphores = false;    // It takes or returns some.
+  bool prints = false;
+  int64_t collective_id = 0;
 
   std::vector<Instruction> index_maps;
   std::vector<Instruction> body;
@@ -111,6 +120,13 @@ struct Program {
   double work_per_step = 0;  // Roughly, in elements.
   // Set once running parts of the grid side by side has had to be undone.
   mutable std::atomic<bool> splitting_failed = false;
+
+  bool needs_pod() const { return communicates || passes_semaphores; }
+  bool IsWrittenByBlock(int array) const {
+    return std::ranges::any_of(windows, [&](const WindowPlan& window) {
+      return window.array == array && window.output() && !window.by_element;
+    });
+  }
 };
 
 }  // namespace smalti::interp

@@ -17,36 +17,44 @@ constexpr int64_t kPartsPerThread = 16;
 
 // The number of steps that the leading parallel axes leave to each of their points; or 1 if the
 // kernel declares too little to go by.
-int64_t StepsPerParallelPoint(const Call& call) {
+int64_t StepsPerParallelPoint(const Program& program, const Share& share) {
   int64_t points = 1;
-  for (int axis = 0; axis < call.grid().size(); ++axis) {
-    if (!call.program().grid[axis].parallel && call.grid()[axis] != 1) break;
-    points *= call.grid()[axis];
+  for (int axis = 0; axis < share.shape.size(); ++axis) {
+    if (!program.grid[axis].parallel && share.shape[axis] != 1) break;
+    points *= share.shape[axis];
   }
-  return points > 1 ? call.steps() / points : 1;
+  return points > 1 ? share.steps / points : 1;
 }
 
-// The first step of each part, then the number of steps. A part begins where every output moves.
-std::vector<int64_t> FindParts(Call& call) {
+struct Part {
+  const Share* share;
+  int64_t begin;
+  int64_t end;
+};
+
+// A part begins where a share does, or where every output moves.
+void AddParts(Call& call, const Share& share, std::vector<Part>& parts) {
   std::atomic<bool> failed = false;
-  Core probe(call, &failed);
+  Team team(call, {}, /*known_defined=*/true);
+  Core probe(team, &failed);
   const auto all_move = [&](int64_t step) {
-    return std::ranges::equal(probe.OutputIndicesAt(step - 1), probe.OutputIndicesAt(step),
-                              std::not_equal_to<>());
+    return std::ranges::equal(probe.OutputIndicesAt(share, step - 1),
+                              probe.OutputIndicesAt(share, step), std::not_equal_to<>());
   };
-  const int64_t unit = StepsPerParallelPoint(call);
+  const int64_t unit = StepsPerParallelPoint(call.program(), share);
   const int64_t least_units =
       std::max<int64_t>(call.steps() / unit / (call.options().threads * kPartsPerThread), 1);
   constexpr int kMostProbes = 1 << 14;  // An output may never move, in a grid of millions.
-  std::vector<int64_t> starts = {0};
+  parts.push_back({.share = &share, .begin = 0, .end = share.steps});
   int64_t step = least_units * unit;
-  for (int probes = 0; step < call.steps() && probes < kMostProbes; ++probes) {
+  for (int probes = 0; step < share.steps && probes < kMostProbes; ++probes) {
     const bool cut = all_move(step);
-    if (cut) starts.push_back(step);
+    if (cut) {
+      parts.back().end = step;
+      parts.push_back({.share = &share, .begin = step, .end = share.steps});
+    }
     step += cut ? least_units * unit : unit;
   }
-  starts.push_back(call.steps());
-  return starts;
 }
 
 }  // namespace
@@ -58,17 +66,19 @@ bool TryRunSplit(Call& call, absl::FunctionRef<void(Core&)> add_checks) {
       program.steps_in_order || program.splitting_failed) {
     return false;
   }
-  const std::vector<int64_t> starts = FindParts(call);
-  const int parts = static_cast<int>(starts.size()) - 1;
-  if (parts < 2) return false;
+  std::vector<Part> parts;
+  for (const Share& share : call.shares()) AddParts(call, share, parts);
+  const int count = static_cast<int>(parts.size());
+  if (count < 2) return false;
 
   std::atomic<bool> abandon = false;
   std::atomic<int> next_part = 0;
-  RunTogether(std::min(call.options().threads, parts), [&] {
-    Core core(call, &abandon);
+  RunTogether(std::min(call.options().threads, count), [&] {
+    Team team(call, {}, /*known_defined=*/true);
+    Core core(team, &abandon);
     add_checks(core);
-    for (int part = next_part++; part < parts && !abandon; part = next_part++) {
-      core.Start(starts[part], starts[part + 1]);
+    for (int part = next_part++; part < count && !abandon; part = next_part++) {
+      core.Start(*parts[part].share, parts[part].begin, parts[part].end);
       if (core.Resume() != Core::State::kDone) abandon = true;
     }
   });

@@ -12,8 +12,9 @@
 
 namespace smalti::interp {
 
-// Whether every step has run. If not, the call is ready to be run in order. `add_checks` must give
-// a core the checks that notice undefined decisions, overruns and leftover semaphores.
+// The operands must be defined. Returns whether every step has run. If not, the call is ready to be
+// run in order. `add_checks` must give a core the checks that notice undefined decisions, overruns
+// and leftover semaphores.
 bool TryRunSplit(Call& call, absl::FunctionRef<void(Core&)> add_checks);
 
 }  // namespace smalti::interp

@@ -5,24 +5,43 @@
 
 #include "interp/exec/call.h"
 #include "interp/exec/core.h"
+#include "interp/memory/strided.h"
 
 namespace smalti::interp {
 
-Window::Window(Core& core, const WindowPlan& plan, Buffer& array,
-               std::span<std::atomic<uint32_t>> visits)
+namespace {
+
+// The visit of a block that its core has for the first time.
+constexpr uint32_t kNotYetWritten = std::numeric_limits<uint32_t>::max();
+
+bool IsVisited(uint32_t visit) { return visit != 0; }
+bool IsWritten(uint32_t visit) { return visit != 0 && visit != kNotYetWritten; }
+
+}  // namespace
+
+Window::Window(Core& core, int number)
     : core_(core),
-      plan_(plan),
-      array_(array),
-      visits_(visits),
-      block_counts_(BlockCounts(core.program(), plan)) {
-  const ArrayPlan& array_plan = core.program().arrays[plan.array];
+      number_(number),
+      plan_(core.program().windows[number]),
+      array_(core.array(plan_.array)),
+      visits_(core.team().call().visits(number, core.id().core)),
+      block_counts_(BlockCounts(core.program(), plan_)) {
+  const ArrayPlan& array_plan = core.program().arrays[plan_.array];
   aliased_ = array_plan.operand && array_plan.result;
-  whole_array_.SetWhole(array);
-  buffer_.spec = &plan.spec;
-  buffer_.size = Product(plan.spec.shape);
-  if (!plan.output()) return;
-  unwritten_ = core.origins().TaintFor(OriginKind::kUnwritten, plan.spec);
-  unvisited_ = core.origins().TaintFor(OriginKind::kUnwritten, *array.spec);
+  whole_array_.SetWhole(array_);
+  buffer_.spec = &plan_.spec;
+  buffer_.size = Product(plan_.spec.shape);
+  if (!plan_.output()) return;
+  unwritten_ = core.origins().TaintFor(OriginKind::kUnwritten, plan_.spec);
+  unvisited_ = core.origins().TaintFor(OriginKind::kUnwritten, *array_.spec);
+}
+
+bool Window::AnyOtherCore(int64_t block, bool (*test)(uint32_t)) const {
+  const Team& team = core_.team();
+  return std::ranges::any_of(team.cores, [&](const Core* other) {
+    return other != &core_ && test(team.call().visits(number_, other->id().core)[block].load(
+                                  std::memory_order_relaxed));
+  });
 }
 
 void Window::Follow() {
@@ -60,8 +79,10 @@ bool Window::InRange(const Dims& index) const {
 bool Window::NoteVisit() {
   if (visits_.empty()) return plan_.by_element;
   visit_ = &visits_[OffsetOf(index_, DenseStrides(block_counts_))];
-  const uint32_t earlier = visit_->exchange(1, std::memory_order_relaxed);
-  if (earlier == 0) return false;
+  uint32_t earlier = 0;
+  if (visit_->compare_exchange_strong(earlier, kNotYetWritten, std::memory_order_relaxed)) {
+    return false;
+  }
   // Another thread may have the block. Its array must not be touched.
   if (core_.speculative()) core_.Halt();
   if (!plan_.refetched && !aliased_) core_.Notify(&Observer::OnRevisit, plan_, index_, earlier - 1);
@@ -73,6 +94,11 @@ bool Window::TryBorrow() {
   const bool exclusive = plan_.output() ? !aliased_ && !plan_.refetched && !plan_.by_element
                                         : !aliased_ && !plan_.spec.written;
   const Region& region = block_.place.region;
+  if (visit_ != nullptr && core_.team().cores.size() > 1) {
+    // Cores that do not deal with one another run one after the other.
+    if (core_.program().reaches_out || AnyOtherCore(visit_ - visits_.data(), IsVisited))
+      return false;
+  }
   if (!exclusive || !block_.whole || region.empty() || !IsDefined(block_.place)) return false;
   if (!region.contiguous()) {
     if (plan_.spec.viewed) return false;
@@ -113,7 +139,7 @@ void Window::Enter() {
 
   const bool fetched = !plan_.output() || (returning && plan_.refetched);
   if (!fetched || block_.place.region.empty()) return;
-  core_.Announce(block_.place, AccessKind::kFetch, false);
+  if (plan_.spec.read || plan_.output()) core_.Announce(block_.place, AccessKind::kFetch, false);
   if (!borrowed_) Copy(OwnPart(), block_.place);
 }
 
@@ -126,6 +152,10 @@ void Window::Leave() {
   if (buffer_.watchers > 0) core_.Announce(WholePlace(buffer_), AccessKind::kWriteBack, false);
   core_.Announce(block_.place, AccessKind::kWriteBack, true);
   if (borrowed_ && buffer_.shadow.AllDefined()) return;
+  if (!borrowed_) core_.PrepareWrite(block_.place);
+  if (visit_ != nullptr && AnyOtherCore(visit_ - visits_.data(), IsWritten)) {
+    return WriteBackContested();
+  }
   if (Copy(block_.place, OwnPart())) return;
   if (buffer_.last_undefined_write.happened()) {
     array_.last_undefined_write = buffer_.last_undefined_write;
@@ -134,10 +164,31 @@ void Window::Leave() {
   if (core_.speculative()) core_.Halt();
 }
 
+// Either core's write may land last, so only the elements on which they agree are defined.
+void Window::WriteBackContested() {
+  const BlockType type(block_.place.type, block_.place.region.shape);
+  Block ours;
+  Block theirs;
+  ours.Allocate(type, true);
+  theirs.Allocate(type, true);
+  Read(OwnPart(), ours);
+  Read(block_.place, theirs);
+  const Taint contested = core_.origins().TaintFor(OriginKind::kContested, plan_.spec);
+  for (int64_t i = 0; i < type.count; ++i) {
+    const bool same = ours.taints[i] == theirs.taints[i] &&
+                      (ours.taints[i] != 0 || ReadWord(type.bytes(), ours.data, i) ==
+                                                  ReadWord(type.bytes(), theirs.data, i));
+    if (!same) ours.taints[i] = contested;
+  }
+  Write(block_.place, ours);
+  core_.origins().NoteRead(contested, plan_.spec, {.site = plan_.index_site});
+}
+
 void Window::TaintUnvisitedBlocks() {
   if (aliased_) return;
   for (int64_t block = 0; block < std::ssize(visits_); ++block) {
-    if (visits_[block].load(std::memory_order_relaxed) != 0) continue;
+    if (IsVisited(visits_[block].load(std::memory_order_relaxed)) || AnyOtherCore(block, IsVisited))
+      continue;
     const Dims start = StartOf(IndexAt(block, block_counts_));
     SetTaint(whole_array_.Locate(start, plan_.spec.shape, {}).place, unvisited_);
   }

@@ -17,8 +17,8 @@ namespace smalti::interp {
 
 class Window {
  public:
-  Window(Core& core, const WindowPlan& plan, Buffer& array,
-         std::span<std::atomic<uint32_t>> visits);
+  // `number` is its place among the program's windows.
+  Window(Core& core, int number);
 
   Buffer& buffer() { return buffer_; }
 
@@ -26,7 +26,7 @@ class Window {
   void Follow();
   // Writes an output's block back. The next block is fetched whatever its index.
   void Leave();
-  // Makes the blocks of an unaliased output that no step has had undefined.
+  // Makes the blocks of an unaliased output that no core has had undefined.
   void TaintUnvisitedBlocks();
 
  private:
@@ -37,8 +37,12 @@ class Window {
   bool NoteVisit();
   bool TryBorrow();
   Place OwnPart();
+  // The block's entry in the visits of each other core.
+  bool AnyOtherCore(int64_t block, bool (*test)(uint32_t visit)) const;
+  void WriteBackContested();
 
   Core& core_;
+  int number_;
   const WindowPlan& plan_;
   Buffer& array_;
   bool aliased_;

@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "interp/exec/core.h"
+#include "interp/exec/portable_site.h"
 
 namespace smalti::interp {
 
@@ -39,6 +40,28 @@ std::string WhatItIs(const BufferSpec& buffer) {
 
 std::string Indices(int64_t begin, int64_t end) {
   return end == begin + 1 ? absl::StrCat(begin) : absl::StrCat(begin, ":", end);
+}
+
+void AddLabelAt(Finding& finding, const std::vector<SourceLocation>& frames, const Dims& grid,
+                Moment moment, std::string text) {
+  constexpr size_t kMostFrames = 4;
+  if (const std::string who = DescribeCore(moment.device, moment.core); !who.empty()) {
+    absl::StrAppend(&text, ", on ", who);
+  }
+  if (moment.happened() && !grid.empty()) {
+    absl::StrAppend(&text, ", at grid point ", Tuple(IndexAt(moment.step, grid)));
+  }
+  if (frames.empty()) {
+    if (moment.site != kCallSite) finding.context.push_back(text);
+    return;
+  }
+  finding.labels.push_back({.location = frames[0], .text = text});
+  for (size_t i = 1; i < std::min(frames.size(), kMostFrames); ++i) {
+    const bool shown = std::ranges::any_of(finding.labels, [&](const Label& label) {
+      return label.location.line == frames[i].line && label.location.file == frames[i].file;
+    });
+    if (!shown) finding.labels.push_back({.location = frames[i], .text = "called from here"});
+  }
 }
 
 }  // namespace
@@ -94,8 +117,8 @@ std::string DescribeOverrun(const Overrun& overrun) {
 }
 
 std::string DescribeLine(const Core& core, SiteId site, SiteId from) {
-  const auto& frames = core.program().sites[site];
-  const auto& from_frames = core.program().sites[from];
+  const auto& frames = FramesOf(core, site);
+  const auto& from_frames = FramesOf(core, from);
   if (frames.empty()) return "an unknown line";
   if (!from_frames.empty() && from_frames[0].file == frames[0].file) {
     return absl::StrCat("line ", frames[0].line);
@@ -103,23 +126,23 @@ std::string DescribeLine(const Core& core, SiteId site, SiteId from) {
   return absl::StrCat(frames[0].file, ":", frames[0].line);
 }
 
+std::string DescribeCore(int device, int core) {
+  if (core < 0) return device < 0 ? "" : absl::StrCat("device ", device);
+  return absl::StrCat("core ", core, device < 0 ? "" : absl::StrCat(" of device ", device));
+}
+
+const std::vector<SourceLocation>& FramesOf(const Core& core, SiteId site) {
+  return IsPortable(site) ? PortableSiteWith(site).frames : core.program().sites[site];
+}
+
 void AddLabel(Finding& finding, const Core& core, Moment moment, const std::string& text) {
-  constexpr size_t kMostFrames = 4;
-  const std::vector<SourceLocation>& frames = core.program().sites[moment.site];
-  const bool has_point = moment.happened() && !core.grid().empty();
-  const std::string said =
-      has_point ? absl::StrCat(text, ", at grid point ", GridPoint(core, moment.step)) : text;
-  if (frames.empty()) {
-    if (moment.site != kCallSite) finding.context.push_back(said);
-    return;
-  }
-  finding.labels.push_back({.location = frames[0], .text = said});
-  for (size_t i = 1; i < std::min(frames.size(), kMostFrames); ++i) {
-    const bool shown = std::ranges::any_of(finding.labels, [&](const Label& label) {
-      return label.location.line == frames[i].line && label.location.file == frames[i].file;
-    });
-    if (!shown) finding.labels.push_back({.location = frames[i], .text = "called from here"});
-  }
+  if (IsPortable(moment.site)) return AddLabel(finding, moment, text);
+  AddLabelAt(finding, core.program().sites[moment.site], core.grid(), moment, text);
+}
+
+void AddLabel(Finding& finding, Moment moment, const std::string& text) {
+  const PortableSite& site = PortableSiteWith(moment.site);
+  AddLabelAt(finding, site.frames, site.grid, moment, text);
 }
 
 void AddCallSite(Finding& finding, const Core& core) {

@@ -34,8 +34,14 @@ std::string DescribeOverrun(const Overrun& overrun);
 // "line 14", or "kernel.py:14" if that is another file than `from`'s.
 std::string DescribeLine(const Core& core, SiteId site, SiteId from);
 
-// Adds the site's line, with the grid point if there is one, and the lines that called it.
+// "core 1 of device 2", or as much of that as tells it from the others. May be empty.
+std::string DescribeCore(int device, int core);
+const std::vector<SourceLocation>& FramesOf(const Core& core, SiteId site);
+
+// Adds the site's line, with its core and grid point, and the lines that called it.
 void AddLabel(Finding& finding, const Core& core, Moment moment, const std::string& text);
+// For a portable moment.
+void AddLabel(Finding& finding, Moment moment, const std::string& text);
 // Unless a label is there already.
 void AddCallSite(Finding& finding, const Core& core);
 // Adds what the buffer is, and where a scoped one is allocated.

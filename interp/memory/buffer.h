@@ -9,22 +9,12 @@
 
 #include "interp/element_type.h"
 #include "interp/memory/dims.h"
+#include "interp/memory/moment.h"
+#include "interp/memory/semaphore.h"
 #include "interp/memory/shadow.h"
 #include "interp/memory/storage.h"
 
 namespace smalti::interp {
-
-// Indexes the program's source positions. The first is the kernel's call site.
-using SiteId = uint32_t;
-inline constexpr SiteId kCallSite = 0;
-
-// Where and when something happened. Steps count grid points in row-major order.
-struct Moment {
-  SiteId site = kCallSite;
-  int64_t step = -1;
-
-  bool happened() const { return step >= 0; }
-};
 
 enum class Space : uint8_t { kHbm, kVmem, kSmem, kCmem, kSemaphore };
 enum class Role : uint8_t { kPrefetch, kInput, kOutput, kScratch, kScoped, kBarrier };
@@ -41,12 +31,7 @@ struct BufferSpec {
   bool read = false;          // The kernel has a load or DMA from it.
   bool viewed = false;        // Something other than a plain load or store uses it.
   bool kept = false;          // It is used in a way that a compiler cannot replace with registers.
-};
-
-struct Semaphore {
-  int64_t count = 0;
-  Moment last_signal;
-  Moment last_wait;
+  bool exposed = false;       // Another core's DMAs or signals may reach it, throughout the call.
 };
 
 struct Buffer {
@@ -59,10 +44,14 @@ struct Buffer {
   Dims array_strides;
   Shadow shadow;
   std::vector<Semaphore> semaphores;
+  std::vector<LastingSemaphores::iterator> lasting;  // In place of those, if they outlive the call.
   Moment last_undefined_write;
   bool lent = false;  // Some loaded values may still point into `data`.
   int watchers = 0;   // Observers that want to hear of each access.
 
+  Semaphore& semaphore(int64_t index) {
+    return lasting.empty() ? semaphores[index] : lasting[index]->second;
+  }
   int element_bytes() const { return StoredBytes(spec->type); }
 };
 

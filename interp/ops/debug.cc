@@ -28,6 +28,7 @@ std::string Text(ScalarValue value, ElementType type, bool is_unsigned) {
 }
 
 void Emit(Core& core, const std::string& line) {
+  if (core.rehearsing()) return;
   if (core.options().print) return core.options().print(line);
   std::fwrite(line.data(), 1, line.size(), stdout);
   std::fputc('\n', stdout);

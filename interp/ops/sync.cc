@@ -1,7 +1,8 @@
 #include "interp/ops/sync.h"
 
 #include <algorithm>
-#include <limits>
+#include <memory>
+#include <utility>
 
 #include "interp/exec/core.h"
 #include "interp/memory/tiles.h"
@@ -10,8 +11,8 @@ namespace smalti::interp::ops {
 
 namespace {
 
-// No loop that is not a wait reads unchanging semaphores this often.
-constexpr int64_t kMostFruitlessPolls = int64_t{1} << 22;
+// Sending more at once would only take memory.
+constexpr size_t kMostUnsent = 256;
 
 // Null if the ref is outside its array of semaphores.
 SemaphoreRef SemaphoreAt(Core& core, Slot slot) {
@@ -23,19 +24,47 @@ SemaphoreRef SemaphoreAt(Core& core, Slot slot) {
   return {};
 }
 
-bool IsThisCore(Core& core, const Peer& peer) {
-  const auto is = [&](std::optional<Slot> slot, int32_t own) {
+// Absent if there is no such core.
+std::optional<CoreId> Addressee(Core& core, const Peer& peer) {
+  const auto resolve = [&](std::optional<Slot> slot, int32_t& index, const char* what,
+                           int32_t count) {
     if (!slot) return true;
     core.RequireDefined(core.scalar(*slot).taint, Decision::kAddress);
-    return core.scalar(*slot).AsInt() == own;
+    index = core.scalar(*slot).AsInt();
+    if (index >= 0 && index < count) return true;
+    if (!core.halted()) core.Notify(&Observer::OnNoSuchPeer, what, index, count);
+    return false;
   };
-  const bool same_device = is(peer.device, core.options().device_id);
-  const bool same_core = is(peer.core, 0);
-  if (!(same_device && same_core) && !core.halted()) {
-    core.log().Unsupported(same_device ? "a DMA or signal to another core"
-                                       : "a DMA or signal to another device");
-  }
-  return !core.halted();
+  const Team& team = core.team();
+  CoreId id = core.id();
+  const bool exists = resolve(peer.device, id.device, "device", team.seat().device_count()) &&
+                      resolve(peer.core, id.core, "core", static_cast<int32_t>(team.cores.size()));
+  return exists && !core.halted() ? std::optional(id) : std::nullopt;
+}
+
+// Whether the core has made way, so that what it has sent can be delivered.
+bool YieldsToSend(Core& core, const Peer& peer) {
+  if ((!peer.device && !peer.core) || core.team().outbox.size() < kMostUnsent) return false;
+  core.Suspend({});
+  return true;
+}
+
+Message MessageTo(Core& core, CoreId to, SemaphoreRef semaphore, int64_t amount) {
+  Team& team = core.team();
+  return {.from = core.id(),
+          .to = to,
+          .call = team.seat().call,
+          .sent = team.Portable(core.now()),
+          .clock = std::make_shared<const Clock>(core.clock),
+          .known_at_entry = team.seat().clock.At(team.AgentOf({.device = to.device})),
+          .semaphore = core.AddressOf(semaphore),
+          .amount = amount};
+}
+
+void Send(Core& core, Message message) {
+  core.clock.Tick(core.stamp().agent);
+  core.Notify(&Observer::OnSend, message);
+  core.team().outbox.push_back(std::move(message));
 }
 
 int64_t AmountFor(SemaphoreRef semaphore, const Ref& moved) {
@@ -50,16 +79,31 @@ int64_t AmountFor(SemaphoreRef semaphore, const Ref& moved) {
 
 void Add(Core& core, SemaphoreRef semaphore, int64_t amount) {
   if (amount == 0) return;
-  semaphore->count += amount;
-  semaphore->last_signal = core.now();
+  if (semaphore.buffer->spec->exposed) {
+    semaphore->Add({.amount = amount, .sent = core.now()});
+  } else {
+    semaphore->count += amount;
+    semaphore->last_signal = core.now();
+  }
   core.fruitless_polls = 0;
   core.Notify(&Observer::OnSignal, semaphore, amount);
 }
 
 void Take(Core& core, SemaphoreRef semaphore, int64_t amount) {
-  if (semaphore->count < amount) return core.Suspend({.semaphore = semaphore, .amount = amount});
+  if (semaphore->count < amount && !core.rehearsing()) {
+    return core.Suspend({.semaphore = semaphore, .amount = amount});
+  }
   semaphore->count -= amount;
   if (amount != 0) semaphore->last_wait = core.now();
+  if (semaphore.buffer->spec->exposed) {
+    semaphore->credits.Take(amount, [&](const Credit& credit) {
+      core.clock.Join(*credit.clock);
+      if (semaphore.buffer->spec->role == Role::kBarrier &&
+          credit.call != core.team().seat().call) {
+        core.stray_signal = credit.sent;
+      }
+    });
+  }
   core.Notify(&Observer::OnWait, semaphore, amount);
 }
 
@@ -109,9 +153,57 @@ std::pair<Place, Place> CommonPart(const Ref& source, const Ref& target, Dims sh
   return {source.Locate(first, shape, {}).place, target.Locate(first, shape, {}).place};
 }
 
+// The two ends of a copy. Each is what lies inside its own buffer.
+struct Ends {
+  const Ref& from;
+  const Ref& to;
+  Dims shape;
+  Place read;
+  Place written;
+
+  bool is_whole() const { return read.region.shape == shape && written.region.shape == shape; }
+  Dma AsDma(SemaphoreRef sent, SemaphoreRef arrived) const {
+    return {.source = {from.buffer, Footprint(read), AccessKind::kDmaSource, false},
+            .target = {to.buffer, Footprint(written), AccessKind::kDmaTarget, true},
+            .source_semaphore = sent,
+            .target_semaphore = arrived};
+  }
+};
+
+void CopyHere(Core& core, Ends& ends, SemaphoreRef sent, SemaphoreRef arrived) {
+  auto& [from, to, shape, read, written] = ends;
+  core.Notify(&Observer::OnDmaStart, ends.AsDma(sent, arrived));
+  core.PrepareWrite(written);
+  if (!ends.is_whole()) {
+    SetTaint(written, core.origins().TaintFor(OriginKind::kPadding, *to.buffer->spec));
+    std::tie(read, written) = CommonPart(from, to, shape);
+  }
+  if (!written.region.empty() && !Copy(written, read)) {
+    to.buffer->last_undefined_write = core.now();
+    core.origins().NoteRead(FirstTaint(read), *from.buffer->spec, core.now());
+  }
+}
+
+void Enclose(Core& core, const Ends& ends, SemaphoreRef sent, SemaphoreRef arrived,
+             Message& message) {
+  const auto [read, filled] = ends.is_whole() ? std::pair(ends.read, ends.written)
+                                              : CommonPart(ends.from, ends.to, ends.shape);
+  message.transfer = std::make_shared<Transfer>();
+  Transfer& transfer = *message.transfer;
+  transfer.buffer = core.AddressOf(*ends.to.buffer);
+  transfer.written = ends.written;
+  transfer.filled = filled;
+  transfer.written.buffer = transfer.filled.buffer = nullptr;
+  core.team().Pack(message.transfer, read, /*may_lend=*/message.to.device != core.id().device);
+  Dma dma = ends.AsDma(sent, arrived);
+  dma.message = &message;
+  core.Notify(&Observer::OnDmaStart, dma);
+}
+
 }  // namespace
 
 void DmaStart::Run(Core& core) const {
+  if (YieldsToSend(core, peer)) return;
   const Ref& from = core.ref(source);
   const Ref& to = core.ref(target);
   core.RequireDefined(std::max(from.size_taint, to.size_taint), Decision::kAddress);
@@ -124,31 +216,27 @@ void DmaStart::Run(Core& core) const {
   if (std::ranges::find(shape, 0) == shape.end()) {
     core.RequireDefined(std::max(from.taint, to.taint), Decision::kAddress);
   }
-  Place read = Reachable(core, from, shape, AccessKind::kDmaSource);
-  Place written = Reachable(core, to, shape, AccessKind::kDmaTarget);
+  Ends ends{.from = from,
+            .to = to,
+            .shape = shape,
+            .read = Reachable(core, from, shape, AccessKind::kDmaSource),
+            .written = Reachable(core, to, shape, AccessKind::kDmaTarget)};
   const SemaphoreRef sent =
       source_semaphore ? SemaphoreAt(core, *source_semaphore) : SemaphoreRef{};
   const SemaphoreRef arrived = SemaphoreAt(core, target_semaphore);
-  if (!IsThisCore(core, peer)) return;
+  const std::optional<CoreId> addressee = Addressee(core, peer);
+  if (!addressee) return;
 
-  if (!read.region.empty() && !written.region.empty()) {
-    core.Notify(&Observer::OnDmaStart,
-                Dma{.source = {from.buffer, Footprint(read), AccessKind::kDmaSource, false},
-                    .target = {to.buffer, Footprint(written), AccessKind::kDmaTarget, true},
-                    .source_semaphore = sent,
-                    .target_semaphore = arrived});
-    core.PrepareWrite(written);
-    if (!(read.region.shape == shape && written.region.shape == shape)) {
-      SetTaint(written, core.origins().TaintFor(OriginKind::kPadding, *to.buffer->spec));
-      std::tie(read, written) = CommonPart(from, to, shape);
-    }
-    if (!written.region.empty() && !Copy(written, read)) {
-      to.buffer->last_undefined_write = core.now();
-      core.origins().NoteRead(FirstTaint(read), *from.buffer->spec, core.now());
-    }
+  const bool moves_data = !ends.read.region.empty() && !ends.written.region.empty();
+  if (*addressee == core.id()) {
+    if (moves_data) CopyHere(core, ends, sent, arrived);
+    if (arrived) Add(core, arrived, AmountFor(arrived, to));
+  } else if (arrived) {
+    Message message = MessageTo(core, *addressee, arrived, AmountFor(arrived, to));
+    if (moves_data && !core.rehearsing()) Enclose(core, ends, sent, arrived, message);
+    Send(core, std::move(message));
   }
   if (sent) Add(core, sent, AmountFor(sent, from));
-  if (arrived) Add(core, arrived, AmountFor(arrived, to));
 }
 
 void DmaWait::Run(Core& core) const {
@@ -158,9 +246,14 @@ void DmaWait::Run(Core& core) const {
 }
 
 void Signal::Run(Core& core) const {
+  if (YieldsToSend(core, peer)) return;
   core.RequireDefined(core.scalar(amount).taint, Decision::kSemaphoreCount);
   const SemaphoreRef at = SemaphoreAt(core, semaphore);
-  if (at && IsThisCore(core, peer)) Add(core, at, core.scalar(amount).AsInt());
+  const std::optional<CoreId> addressee = at ? Addressee(core, peer) : std::nullopt;
+  const int32_t added = core.scalar(amount).AsInt();
+  if (!addressee || added == 0) return;
+  if (*addressee == core.id()) return Add(core, at, added);
+  Send(core, MessageTo(core, *addressee, at, added));
 }
 
 void Wait::Run(Core& core) const {
@@ -173,9 +266,13 @@ void ReadSemaphore::Run(Core& core) const {
   const SemaphoreRef at = SemaphoreAt(core, semaphore);
   core.scalar(result) = {.bits = at ? static_cast<Lane>(at->count) : 0};
   if (!at) return;
-  if (++core.fruitless_polls > kMostFruitlessPolls) {
+  ++core.fruitless_polls;
+  // A loop that waits for another core must let it run.
+  const bool makes_way = core.program().reaches_out && core.fruitless_polls == Core::kPollsPerTurn;
+  if (makes_way || core.fruitless_polls > Core::kMostFruitlessPolls) {
     return core.Suspend({.semaphore = at, .polling = true});
   }
+  at->credits.JoinInto(core.clock);
   core.Notify(&Observer::OnSemaphoreRead, at);
 }
 

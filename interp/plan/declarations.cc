@@ -13,6 +13,7 @@ namespace {
 // Many times what any chip has. Larger buffers are refused even with the checks off, before the
 // host runs out of memory.
 constexpr int64_t kMostOnChipBytes = int64_t{2} << 30;
+constexpr int64_t kMostCores = 64;
 
 Space SpaceOf(RefType type) {
   switch (type.getSpace()) {
@@ -37,8 +38,15 @@ bool IsStatic(mlir::Operation* access, mlir::ValueRange indices, mlir::Value roo
          });
 }
 
-void NoteUses(mlir::Value root, BufferSpec& spec) {
+template <typename Op>
+bool NamesPeer(Op op) {
+  return op.getDevice() || op.getCore();
+}
+
+void NoteUses(const Program& program, mlir::Value root, BufferSpec& spec) {
   bool dynamic = false;
+  bool filled_here = false;
+  bool awaited = false;
   llvm::SmallVector<mlir::Value> refs = {root};
   while (!refs.empty()) {
     const mlir::Value ref = refs.pop_back_val();
@@ -52,9 +60,15 @@ void NoteUses(mlir::Value root, BufferSpec& spec) {
       } else if (auto dma = mlir::dyn_cast<DmaStartOp>(user)) {
         spec.read |= dma.getSource() == ref;
         spec.written |= dma.getTarget() == ref;
+        (NamesPeer(dma) ? spec.exposed : filled_here) |= dma.getTarget() == ref;
         spec.viewed = true;
         // The compiler turns a copy within one memory into loads and stores.
         spec.kept |= dma.getSource().getType().getSpace() != dma.getTarget().getType().getSpace();
+      } else if (auto wait = mlir::dyn_cast<DmaWaitOp>(user)) {
+        spec.viewed = true;
+        if (wait.getSide() == DmaSide::Target && wait.getTarget() == ref) {
+          (NamesPeer(wait) ? spec.exposed : awaited) = true;
+        }
       } else {
         spec.viewed = true;
         spec.read |= mlir::isa<PrintRefOp>(user);
@@ -63,6 +77,11 @@ void NoteUses(mlir::Value root, BufferSpec& spec) {
       }
     }
   }
+  // The peer may run another kernel. Then only the wait tells which buffer it fills.
+  spec.exposed =
+      program.reaches_out && (spec.exposed || (awaited && !filled_here && program.communicates) ||
+                              spec.space == Space::kSemaphore);
+  spec.written |= spec.exposed && spec.space != Space::kSemaphore;
   spec.kept |= dynamic && spec.read && spec.written;
 }
 
@@ -76,7 +95,7 @@ BufferSpec SpecOf(Builder& builder, mlir::Value ref, std::string name, Role role
                   .shape = DimsOf(type.getShape()),
                   .site = builder.site(),
                   .counts_bytes = mlir::isa<DmaSemaphoreType>(type.getElementType())};
-  NoteUses(ref, spec);
+  NoteUses(builder.program(), ref, spec);
   const int64_t bytes =
       Product(spec.shape) * (type.holdsSemaphores() ? sizeof(Semaphore) : StoredBytes(spec.type));
   if (spec.space != Space::kHbm && bytes > kMostOnChipBytes) {
@@ -179,18 +198,19 @@ void PlanOperandOrResult(Builder& builder, WindowOpInterface op) {
           ? SpecOf(builder, op.getRef(), NameOf(op, "output", program.signature.results.size()),
                    Role::kOutput)
           : SpecOf(builder, op.getRef(), NameOf(op, "input", program.arrays.size()), Role::kInput);
-  if (spec.space == Space::kSemaphore) {
-    builder.Fail(FindingKind::kUnsupported,
-                 absl::StrCat("Smalti cannot run a kernel that takes or returns a semaphore, as ",
-                              Quoted(spec), " is"));
-  }
   const Dims shape = DimsOf(op.getArrayType().getShape());
   const int array =
       output ? AddResult(program, spec, shape, output) : AddOperand(program, spec, shape);
   if (!op.isArrayItself()) return PlanWindow(builder, op, std::move(spec), array);
   ArrayPlan& plan = program.arrays[array];
   plan.spec.space = spec.space;
+  if (spec.space == Space::kSemaphore) {
+    const Slot ref = builder.NewLastingRef();
+    program.locals.push_back({.spec = std::move(spec), .ref = ref, .keys = array});
+    return builder.Bind(op.getRef(), ref);
+  }
   plan.spec.written |= spec.written;
+  plan.spec.exposed |= spec.exposed;
   builder.Bind(op.getRef(), plan.refs.emplace_back(builder.NewLastingRef()));
 }
 
@@ -204,10 +224,36 @@ void PlanGrid(Builder& builder, KernelOp kernel) {
     const bool dynamic = mlir::ShapedType::isDynamic(size);
     program.grid.push_back({.size = dynamic ? std::nullopt : std::optional(size),
                             .parallel = kernel.getAxisSemantics(axis) != AxisSemantics::Arbitrary,
+                            .by_core = kernel.getAxisSemantics(axis) == AxisSemantics::CoreParallel,
                             .position = builder.Define(kernel.getBody()->getArgument(axis))});
+    if (program.grid.back().by_core && size > kMostCores) {
+      builder.Fail(FindingKind::kUnsupported,
+                   absl::StrCat("Smalti cannot run a kernel on more than ", kMostCores,
+                                " cores of a device"));
+    }
     if (dynamic)
       program.signature.operands.push_back({absl::StrCat("grid", axis), ElementType::kI32, {}});
   }
+}
+
+void NoteDealings(Program& program, KernelOp kernel) {
+  bool has_barrier = false;
+  bool names_peer = false;
+  kernel.walk([&](mlir::Operation* op) {
+    has_barrier |= mlir::isa<BarrierSemaphoreOp>(op);
+    if (auto dma = mlir::dyn_cast<DmaStartOp>(op)) names_peer |= NamesPeer(dma);
+    if (auto signal = mlir::dyn_cast<SemaphoreSignalOp>(op)) names_peer |= NamesPeer(signal);
+    if (auto operand = mlir::dyn_cast<WindowOpInterface>(op)) {
+      program.passes_semaphores |=
+          mlir::cast<RefType>(operand.getRef().getType()).holdsSemaphores();
+    }
+  });
+  program.communicates = kernel.communicates() || has_barrier;
+  program.reaches_out = program.needs_pod() || names_peer;
+  program.starts_with_barrier =
+      program.communicates && !has_barrier && !kernel.getSkipDeviceBarrier();
+  program.collective_id = kernel.getCollectiveId().value_or(0);
+  program.steps_in_order |= program.reaches_out;
 }
 
 }  // namespace
@@ -224,6 +270,7 @@ int PlanLocal(Builder& builder, mlir::Value ref, llvm::StringRef name, Role role
 
 void PlanDeclarations(Builder& builder, KernelOp kernel) {
   Program& program = builder.program();
+  NoteDealings(program, kernel);
   PlanGrid(builder, kernel);
   builder.WriteTo(program.index_maps);
   for (DeclarationOpInterface declaration : kernel.getDeclarations()) {

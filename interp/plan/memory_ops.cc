@@ -122,14 +122,6 @@ void Emit(Builder& builder, StoreOp op) {
 
 template <typename Op>
 ops::Peer PeerOf(Builder& builder, Op op) {
-  auto kernel = op->template getParentOfType<KernelOp>();
-  for (const auto [axis, size] : llvm::enumerate(kernel.getGrid())) {
-    if (op.getCore() && size > 1 && kernel.getAxisSemantics(axis) == AxisSemantics::CoreParallel) {
-      builder.Fail(FindingKind::kUnsupported, "Smalti cannot run a DMA or signal to another core");
-    }
-  }
-  std::optional<SiteId>& first_remote_op = builder.program().first_remote_op;
-  if (op.getDevice() && !first_remote_op) first_remote_op = builder.site();
   return {.device = builder.UseIfAny(op.getDevice()), .core = builder.UseIfAny(op.getCore())};
 }
 
@@ -166,12 +158,11 @@ void Emit(Builder& builder, BarrierSemaphoreOp op) {
   const auto is_barrier = [](const LocalPlan& local) { return local.spec.role == Role::kBarrier; };
   if (llvm::none_of(locals, is_barrier)) PlanLocal(builder, op, "barrier", Role::kBarrier);
   builder.EmitOp(ops::Squeeze{*llvm::find_if(locals, is_barrier)->ref, builder.Define(op), 0});
-  builder.program().steps_in_order = true;
 }
 
 void Emit(Builder& builder, PrintRefOp op) {
   builder.EmitOp(ops::PrintRef{op.getLabel().str(), builder.Use(op.getRef())});
-  builder.program().steps_in_order = true;
+  builder.program().steps_in_order = builder.program().prints = true;
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "interp/dot.h"
 #include "python/native/buffers.h"
 #include "python/native/handlers.h"
+#include "python/native/run_settings.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace smalti::python {
@@ -71,18 +72,15 @@ bool Fit(const DotOperand& lhs, const DotOperand& rhs, size_t result_size) {
 ffi::Error Handle(ffi::AnyBuffer lhs_buffer, ffi::AnyBuffer rhs_buffer,
                   ffi::ResultBuffer<ffi::F32> result, Axes lhs_batch, Axes lhs_contracting,
                   Axes rhs_batch, Axes rhs_contracting, std::string_view precision_name,
-                  int64_t threads) {
+                  int64_t threads, int64_t device_count) {
   const auto lhs = OperandOf(lhs_buffer, lhs_batch, lhs_contracting);
   const auto rhs = OperandOf(rhs_buffer, rhs_batch, rhs_contracting);
   if (!lhs || !rhs || !Fit(*lhs, *rhs, result->element_count())) {
     return ffi::Error::InvalidArgument("the types, shapes and axes of a Smalti dot do not agree");
   }
   const auto precision = PrecisionNamed(precision_name);
-  if (!precision || threads < 1) {
-    return ffi::Error::InvalidArgument(
-        "a Smalti dot needs a known precision and `threads` above 0");
-  }
-  Dot(*lhs, *rhs, *precision, static_cast<int>(threads), result->typed_data());
+  if (!precision) return ffi::Error::InvalidArgument("a Smalti dot needs a known precision");
+  Dot(*lhs, *rhs, *precision, ThreadsFor(threads, device_count), result->typed_data());
   return ffi::Error::Success();
 }
 
@@ -96,7 +94,8 @@ XLA_FFI_DEFINE_HANDLER(kHandler, Handle,
                            .Attr<Axes>("rhs_batch")
                            .Attr<Axes>("rhs_contracting")
                            .Attr<std::string_view>("precision")
-                           .Attr<int64_t>("threads"));
+                           .Attr<int64_t>("threads")
+                           .Attr<int64_t>("device_count"));
 
 }  // namespace
 

@@ -1,5 +1,6 @@
 // Runs one call of a kernel for XLA. The call carries the kernel and every option in its
 // attributes, because JAX's compilation cache outlives the process.
+#include <algorithm>
 #include <cstdint>
 #include <cstdio>
 #include <optional>
@@ -8,10 +9,12 @@
 #include <vector>
 
 #include "dialect/chips.h"
+#include "interp/exec/mix.h"
 #include "interp/run.h"
 #include "python/native/activity.h"
 #include "python/native/buffers.h"
 #include "python/native/handlers.h"
+#include "python/native/job.h"
 #include "python/native/ledger.h"
 #include "python/native/listener.h"
 #include "python/native/program_cache.h"
@@ -26,11 +29,18 @@ namespace ffi = xla::ffi;
 
 struct Call {
   int64_t execution;
-  int32_t device;  // As jax.devices() numbers it.
+  int32_t device;  // Its index in jax.devices().
   ffi::RemainingArgs operands;
   ffi::RemainingRets results;
   bool has_peers;
+  std::string_view digest;
+  interp::Terms terms;  // Its devices are known only to a kernel that needs the pod.
 };
+
+Origin OriginOf(const Call& call, const Chip& chip, const interp::Finding& finding) {
+  return {.tpu = std::string(chip.name),
+          .device = finding.device < 0 ? call.device : finding.device};
+}
 
 struct Arrays {
   std::vector<const void*> operands;
@@ -65,7 +75,7 @@ std::optional<std::string> Bind(const Call& call, const interp::Signature& signa
 // aborts the process. So a call with peers succeeds, and Python raises its errors.
 ffi::Error Report(const Call& call, const Chip& chip, std::span<const interp::Finding> findings) {
   for (const interp::Finding& finding : findings) {
-    const Origin origin{.tpu = std::string(chip.name), .device = call.device};
+    const Origin origin = OriginOf(call, chip, finding);
     const Delivery delivery = call.has_peers ? Delivery::kDeferred : Delivery::kFailed;
     if (Ledger::Get().Add(finding, origin, delivery)) {
       NotifyFinding({.finding = finding, .origin = origin});
@@ -86,6 +96,29 @@ ffi::Error ReportInterrupt(const Call& call, const std::string& where) {
   return call.has_peers ? ffi::Error::Success() : ffi::Error(ffi::ErrorCode::kCancelled, text);
 }
 
+interp::RunResult Run(const Call& call, const interp::Program& program, const Arrays& arrays,
+                      const interp::RunOptions& options) {
+  if (NeedsPod(program)) {
+    interp::Guest guest{.program = &program,
+                        .kernel = interp::MixBytes(0, call.digest),
+                        .operands = arrays.operands,
+                        .results = arrays.results,
+                        .options = options,
+                        .terms = call.terms,
+                        .notice = [](std::string_view line) {
+                          ProgressBar::Erase();
+                          std::fprintf(stderr, "smalti: %s\n", std::string(line).c_str());
+                        }};
+    return ThePod().Run(guest);
+  }
+  // Its operands may be what a failed kernel has left, which would only bring more findings.
+  if (call.has_peers && ThePod().HasFailed(call.execution)) {
+    Abandon(program, arrays.operands, arrays.results, options);
+    return {};
+  }
+  return Run(program, arrays.operands, arrays.results, options);
+}
+
 ffi::Error Execute(const Call& call, const interp::Program& program, interp::RunOptions options) {
   const interp::Signature& signature = SignatureOf(program);
   Arrays arrays;
@@ -97,13 +130,12 @@ ffi::Error Execute(const Call& call, const interp::Program& program, interp::Run
   if (Ledger::Get().CountCall(signature.name, options.chip->name)) NotifyKernel();
   std::optional<ProgressBar> bar;
   if (options.breakpoints.empty()) options.progress = bar.emplace(signature.name).progress();
-  const interp::RunResult result = Run(program, arrays.operands, arrays.results, options);
+  const interp::RunResult result = Run(call, program, arrays, options);
   bar.reset();
   for (const int found : result.breakpoints_found)
     NotifyBreakpointFound(options.breakpoints[found].line);
   for (const interp::Finding& finding : result.accepted) {
-    Ledger::Get().AddAccepted(finding,
-                              {.tpu = std::string(options.chip->name), .device = call.device});
+    Ledger::Get().AddAccepted(finding, OriginOf(call, *options.chip, finding));
   }
   ffi::Error error = Report(call, *options.chip, result.findings);
   if (result.interrupted_at.empty()) return error;
@@ -113,20 +145,33 @@ ffi::Error Execute(const Call& call, const interp::Program& program, interp::Run
 ffi::Error Handle(ffi::RunId run, int32_t device, ffi::BufferR0<ffi::U32> logical_device,
                   ffi::RemainingArgs operands, ffi::RemainingRets results, std::string_view kernel,
                   std::string_view digest, std::string_view name, std::string_view tpu,
-                  int64_t checks, bool exact, int64_t threads, bool has_peers,
-                  std::string_view accepted, std::string_view breakpoints) {
+                  int64_t checks, bool exact, int64_t threads, int64_t device_count,
+                  std::string_view accepted, std::string_view breakpoints, int64_t seed,
+                  int64_t timeout_ms, ffi::Span<const int64_t> devices,
+                  ffi::Span<const int64_t> hosts) {
   const RunningKernel running(run.run_id);
-  const Call call{.execution = run.run_id,
-                  .device = device,
-                  .operands = operands,
-                  .results = results,
-                  .has_peers = has_peers};
+  Call call{.execution = run.run_id,
+            .device = NumberOfDevice(device),
+            .operands = operands,
+            .results = results,
+            .has_peers = device_count > 1,
+            .digest = digest,
+            .terms = {.run = run.run_id,
+                      .devices = {devices.begin(), devices.end()},
+                      .hosts = {hosts.begin(), hosts.end()},
+                      .seed = static_cast<uint64_t>(seed),
+                      .timeout_seconds = static_cast<double>(timeout_ms) / 1000}};
+  if (!call.has_peers) call.terms.devices = {call.device};
+  // A process that has never needed another host does not know its own number.
+  if (std::ranges::adjacent_find(hosts, std::not_equal_to<>()) == hosts.end()) {
+    call.terms.hosts.assign(call.terms.devices.size(), ThisHost());
+  }
   interp::RunOptions options{.chip = findChip(tpu),
                              .numerics = exact ? interp::Numerics::kExact : interp::Numerics::kTpu,
                              .checks = interp::CheckSet(checks),
-                             .threads = static_cast<int>(threads),
+                             .threads = ThreadsFor(threads, 1),
                              .device_id = static_cast<int32_t>(*logical_device.typed_data()),
-                             .has_peers = has_peers,
+                             .seed = static_cast<uint64_t>(seed),
                              .scoped_vmem_bytes = AllowedScopedVmem(digest),
                              .interrupt = &InterruptFlag(),
                              .print = NotifyPrint,
@@ -135,14 +180,23 @@ ffi::Error Handle(ffi::RunId run, int32_t device, ffi::BufferR0<ffi::U32> logica
       !status.ok()) {
     return ffi::Error::InvalidArgument(std::string(status.message()));
   }
-  if (options.chip == nullptr || options.threads < 1) {
-    return ffi::Error::InvalidArgument("a Smalti call needs a known `tpu` and `threads` above 0");
+  if (options.chip == nullptr) {
+    return ffi::Error::InvalidArgument("a Smalti call needs a known `tpu`");
   }
   const Planned planned = PlanCached(digest, kernel, name);
   if (const auto* finding = std::get_if<interp::Finding>(&planned)) {
     return Report(call, *options.chip, {finding, 1});
   }
-  return Execute(call, *std::get<0>(planned), std::move(options));
+  const interp::Program& program = *std::get<0>(planned);
+  if (!NeedsPod(program)) {
+    options.threads = ThreadsFor(threads, device_count);
+  } else if (options.device_id >= std::ssize(call.terms.hosts) ||
+             call.terms.devices.size() != call.terms.hosts.size() ||
+             call.terms.devices[options.device_id] != call.device) {
+    return ffi::Error::InvalidArgument(
+        "a Smalti kernel that communicates must run on the devices that it was compiled for");
+  }
+  return Execute(call, program, std::move(options));
 }
 
 XLA_FFI_DEFINE_HANDLER(kHandler, Handle,
@@ -159,9 +213,13 @@ XLA_FFI_DEFINE_HANDLER(kHandler, Handle,
                            .Attr<int64_t>("checks")
                            .Attr<bool>("exact")
                            .Attr<int64_t>("threads")
-                           .Attr<bool>("has_peers")
+                           .Attr<int64_t>("device_count")
                            .Attr<std::string_view>("accepted")
-                           .Attr<std::string_view>("breakpoints"));
+                           .Attr<std::string_view>("breakpoints")
+                           .Attr<int64_t>("seed")
+                           .Attr<int64_t>("timeout_ms")
+                           .Attr<ffi::Span<const int64_t>>("devices")
+                           .Attr<ffi::Span<const int64_t>>("hosts"));
 
 }  // namespace
 

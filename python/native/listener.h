@@ -17,6 +17,8 @@ void NotifyFinding(const Entry& entry);
 bool NotifyPause(const interp::Pause& pause);
 // A kernel that has run has an op at this breakpoint's line.
 void NotifyBreakpointFound(const interp::LinePattern& line);
+// `how` is empty if the host's program has ended well.
+void NotifyHostEnded(int32_t host, std::string_view how);
 // A kernel's first call.
 void NotifyKernel();
 

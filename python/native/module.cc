@@ -18,6 +18,7 @@
 #include "lowering/import.h"
 #include "python/native/activity.h"
 #include "python/native/handlers.h"
+#include "python/native/job.h"
 #include "python/native/ledger.h"
 #include "python/native/listener.h"
 #include "python/native/program_cache.h"
@@ -109,11 +110,12 @@ std::variant<CustomCall, SourceError> Export(std::string_view source, std::strin
   return std::move(std::get<MosaicKernel>(exported).call);
 }
 
-std::optional<Finding> Plan(std::string_view digest, std::string_view source,
-                            std::string_view name) {
+// Whether the kernel needs the pod, unless it cannot run.
+std::variant<bool, Finding> Plan(std::string_view digest, std::string_view source,
+                                 std::string_view name) {
   Planned planned = PlanCached(digest, source, name);
   if (auto* finding = std::get_if<Finding>(&planned)) return std::move(*finding);
-  return std::nullopt;
+  return NeedsPod(*std::get<0>(planned));
 }
 
 // Empty for a type that has no pattern to spare.
@@ -142,6 +144,14 @@ void FailAtExit() {
     std::fflush(nullptr);
     std::_Exit(1);
   });
+}
+
+template <Delivery kDelivery>
+void Record(const Finding& finding, std::string tpu) {
+  const Origin origin{.tpu = std::move(tpu)};
+  if (Ledger::Get().Add(finding, origin, kDelivery)) {
+    NotifyFinding({.finding = finding, .origin = origin});
+  }
 }
 
 void BindChips(nb::module_& m) {
@@ -206,18 +216,17 @@ void BindLedger(nb::module_& m) {
       .def_ro("name", &KernelCalls::name)
       .def_ro("tpu", &KernelCalls::tpu)
       .def_ro("calls", &KernelCalls::calls);
-  m.def("record", [](const Finding& finding, std::string tpu) {
-    const Origin origin{.tpu = std::move(tpu)};
-    if (Ledger::Get().Add(finding, origin, Delivery::kRaised)) {
-      NotifyFinding({.finding = finding, .origin = origin});
-    }
-  });
+  m.def("record", Record<Delivery::kRaised>);
+  m.def("record_unseen", Record<Delivery::kFailed>);
   m.def("mark_seen", [](std::string_view message) { return Ledger::Get().MarkSeen(message); });
   m.def("take_deferred", [] { return Text(Ledger::Get().TakeDeferred()); });
   m.def("entries", [] { return Ledger::Get().Entries(); });
   m.def("accepted", [] { return Ledger::Get().Accepted(); });
   m.def("kernels", [] { return Ledger::Get().Kernels(); });
-  m.def("clear", [] { Ledger::Get().Clear(); });
+  m.def("clear", [] {
+    Ledger::Get().Clear();
+    ThePod().Forget();
+  });
 }
 
 void BindKernels(nb::module_& m) {
@@ -229,6 +238,7 @@ void BindKernels(nb::module_& m) {
       .def(nb::init<std::vector<int64_t>, std::string, std::string>())
       .def_ro("shape", &CallArray::shape)
       .def_ro("element_type", &CallArray::elementType)
+      .def_ro("semaphores", &CallArray::semaphores)
       .def_ro("memory_space", &CallArray::memorySpace)
       .def_prop_ro("name", [](const CallArray& array) { return Text(array.name); });
   nb::class_<CustomCall>(m, "CustomCall")
@@ -252,7 +262,21 @@ void BindKernels(nb::module_& m) {
   m.def("dot_handler", [] { return nb::capsule(DotHandler()); });
 }
 
+void BindJob(nb::module_& m) {
+  nb::class_<interp::Contact>(m, "Contact")
+      .def(nb::init<std::string, std::string>())
+      .def_ro("endpoint", &interp::Contact::endpoint)
+      .def_ro("key", &interp::Contact::key);
+  m.def("listen", Listen);
+  m.def("connect", Connect);
+  m.def("leave", Leave, WithoutGil());
+  m.def("disconnect", Disconnect, WithoutGil());
+  m.def("number_devices_from", NumberDevicesFrom);
+  m.def("host_lost", interp::WordHostLost);
+}
+
 void BindProcess(nb::module_& m) {
+  m.def("set_usable_cores", SetUsableCores);
   m.def("set_listener", [](nb::object target) { listener = target.release().ptr(); });
   m.def("chain_interrupt_handler", ChainInterruptHandler);
   m.def("wait_for_kernels", WaitForKernels, WithoutGil());
@@ -296,6 +320,10 @@ void NotifyBreakpointFound(const interp::LinePattern& line) {
   Notify([&](nb::handle target) { target.attr("on_breakpoint_found")(FileAndLine(line)); });
 }
 
+void NotifyHostEnded(int32_t host, std::string_view how) {
+  Notify([&](nb::handle target) { target.attr("on_host_ended")(host, how); });
+}
+
 void NotifyKernel() {
   Notify([](nb::handle target) { target.attr("on_kernel")(); });
 }
@@ -309,5 +337,6 @@ NB_MODULE(_native, m) {
   smalti::python::BindFindings(m);
   smalti::python::BindLedger(m);
   smalti::python::BindKernels(m);
+  smalti::python::BindJob(m);
   smalti::python::BindProcess(m);
 }

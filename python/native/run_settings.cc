@@ -1,6 +1,7 @@
 #include "python/native/run_settings.h"
 
 #include <algorithm>
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <string>
@@ -12,6 +13,8 @@
 namespace smalti::python {
 
 namespace {
+
+std::atomic<int> usable_cores = 1;
 
 struct Allowances {
   std::mutex mutex;
@@ -73,6 +76,13 @@ std::optional<int64_t> AllowedScopedVmem(std::string_view digest) {
   const std::scoped_lock lock(allowances.mutex);
   const auto allowed = allowances.by_digest.find(digest);
   return allowed == allowances.by_digest.end() ? std::nullopt : std::optional(allowed->second);
+}
+
+void SetUsableCores(int cores) { usable_cores = cores; }
+
+int ThreadsFor(int64_t asked, int64_t devices) {
+  const int64_t all = asked > 0 ? asked : usable_cores.load();
+  return static_cast<int>(std::max<int64_t>(all / std::max<int64_t>(devices, 1), 1));
 }
 
 }  // namespace smalti::python

@@ -23,6 +23,11 @@ absl::Status AddAcceptedAndBreakpoints(std::string_view accepted, std::string_vi
 void AllowScopedVmem(std::string_view digest, int64_t bytes);
 std::optional<int64_t> AllowedScopedVmem(std::string_view digest);
 
+// The hosts of a job must compile the very same calls, so those ask for 0 threads by default.
+void SetUsableCores(int cores);
+// One device's share.
+int ThreadsFor(int64_t asked, int64_t devices);
+
 }  // namespace smalti::python
 
 #endif  // SMALTI_PYTHON_NATIVE_RUN_SETTINGS_H_

@@ -39,6 +39,14 @@ def parse(spelling: str) -> tuple[Chip, int | None]:
     return chip, devices
 
 
+def devices_per_host(devices: int, hosts: int) -> int:
+    if devices % hosts:
+        raise ValueError(
+            f"{hosts} hosts cannot share {devices} devices evenly; --devices counts all hosts'"
+        )
+    return devices // hosts
+
+
 def accelerator_type(chip: Chip, devices: int) -> str:
     """The slice's name on Google Cloud."""
     name = _CLOUD_NAMES.get(chip.name, chip.name)
@@ -53,13 +61,22 @@ def _most_even_box(volume: int, rank: int) -> tuple[int, ...]:
     return min(((side, *_most_even_box(volume // side, rank - 1)) for side in sides), key=sum)
 
 
+def devices_per_chip(chip: Chip) -> int:
+    return chip.cores_per_chip // chip.cores_per_device
+
+
+def slice_shape(chip: Chip, devices: int) -> tuple[int, ...]:
+    """How many chips lie along each axis of the most compact slice."""
+    chips = -(-devices // devices_per_chip(chip))
+    if chip.cores_per_chip == 1 or chip.generation < 4:
+        return _most_even_box(chips, 2)
+    return _most_even_box(chips, 3) if chips > 4 else (*_most_even_box(chips, 2), 1)
+
+
 def position(chip: Chip, devices: int, index: int) -> tuple[list[int], int]:
     """Returns the coordinates of a device's chip within the slice, and its core on that chip."""
-    per_chip = chip.cores_per_chip // chip.cores_per_device
-    chips = -(-devices // per_chip)
-    is_3d = chip.cores_per_chip > 1 and chip.generation >= 4 and chips > 4
-    width, height = _most_even_box(chips, 3 if is_3d else 2)[:2]
-    at, core = divmod(index, per_chip)
+    width, height = slice_shape(chip, devices)[:2]
+    at, core = divmod(index, devices_per_chip(chip))
     return [at % width, at // width % height, at // (width * height)], core
 
 

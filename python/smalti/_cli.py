@@ -5,7 +5,9 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from smalti import _options, _program, _session
+from smalti import _chips, _launcher, _options, _program, _runs, _session
+
+_MAX_HOSTS = 256
 
 _FLAGS: Mapping[str, Mapping[str, dict[str, Any]]] = {
     "run": _options.FLAGS,
@@ -32,6 +34,13 @@ def _add_command(commands: Any, name: str, purpose: str, forms: str) -> argparse
         default=1,
         help="run the program with K seeds, and merge the findings (default: 1)",
     )
+    command.add_argument(
+        "--hosts",
+        metavar="H",
+        type=int,
+        help="run the program as H processes of one job, which share the devices (default: 1)",
+    )
+    command.add_argument("--seat", help=argparse.SUPPRESS)  # For _launcher.
     command.add_argument(
         "-m", dest="is_module", action="store_true", help="the program is a module"
     )
@@ -71,6 +80,13 @@ def _options_by_chip(command: str, given: dict[str, Any]) -> dict[Any, _options.
     return chips
 
 
+def _check_hosts(hosts: int, options: _options.Options) -> None:
+    if not 1 <= hosts <= _MAX_HOSTS:
+        raise ValueError(f"hosts must be from 1 to {_MAX_HOSTS}, not {hosts}")
+    if options.devices is not None:
+        _chips.devices_per_host(options.devices, hosts)
+
+
 def _kernel_files(args: argparse.Namespace, words: list[str]) -> list[str]:
     if args.is_module or not words[0].lower().endswith(".mlir"):
         return []
@@ -96,6 +112,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         chips = _options_by_chip(args.command, given)
         options = next(iter(chips.values()))
+        for each in chips.values():
+            _check_hosts(1 if args.hosts is None else args.hosts, each)
         _session.prepare_outputs(options)
     except ValueError as error:
         args.parser.error(str(error))
@@ -110,11 +128,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         except KeyboardInterrupt:
             return _session.EXIT_INTERRUPTED
     program = _program.Program(words[0], words[1:], args.is_module)
-    if args.schedules > 1 or len(chips) > 1:
-        from smalti import _runs
-
-        return _runs.run(program, given, chips, args.schedules)
+    given["hosts"] = args.hosts
     if args.no_table:
         _session.leave_table_to_parent()
+    if args.schedules > 1 or len(chips) > 1:
+        return _runs.run(program, given, chips, args.schedules)
+    if args.hosts not in (None, 1):
+        return _runs.run_on_hosts(program, given, options)
+    if args.seat:
+        _launcher.take_seat(args.seat)
     _session.start(options)
     return program.run()

@@ -23,14 +23,13 @@ def run(paths: Sequence[str], chips: Sequence[Options]) -> int:
             continue
         place = Frame(*kernel.place) if kernel.place else None
         for options in chips:
-            _verdicts.judge(_verdicts.Kernel(call, options, place, None, may_have_peers=True), {})
+            _verdicts.judge(_verdicts.Kernel(call, options, place, None, options.devices or 1), {})
             if options.report:
                 _session.save_draft(Report.so_far(), options.report)
     report = Report.so_far()
     for finding in report.findings:
         print(finding, file=sys.stderr)
     _session.conclude_runs(report, chips)
-    # With no verdict there is nothing to pass, so even a warning is Smalti's failure.
     kinds = {finding.kind for finding in report.findings}
     if status or kinds - {"unsupported"}:
         return _session.EXIT_FINDING

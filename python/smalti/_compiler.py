@@ -13,23 +13,23 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping
 from typing import Any, Literal
 
+from smalti import _chips
 from smalti._tpu_call import TpuCall
 
-_ONE_CHIP = {"chips_per_host_bounds": (1, 1, 1)}
-_MEGACORE = {"chip_config_name": "megacore"}
-# For each chip, the smallest slice that libtpu describes.
-TOPOLOGIES: Mapping[str, tuple[str, Mapping[str, Any]]] = {
-    "v2": ("v2:2x2", {}),
-    "v3": ("v3:2x2", {}),
-    "v4": ("v4:2x2x1", _MEGACORE),
-    "v5e": ("v5e:1x1", _ONE_CHIP),
-    "v5p": ("v5:2x2x1", _MEGACORE),
-    "v6e": ("v6e:1x1", _ONE_CHIP),
-    "7x": ("tpu7x:1x1x1", _ONE_CHIP),
+# libtpu's name for each chip.
+FAMILIES = {
+    "v2": "v2",
+    "v3": "v3",
+    "v4": "v4",
+    "v5e": "v5e",
+    "v5p": "v5",
+    "v6e": "v6e",
+    "7x": "tpu7x",
 }
+_SOLD_SINGLY = ("v5e", "v6e", "7x")
+_CHIPS_PER_HOST = 4
 
 _START_SECONDS = 300
 _CHILD_VARIABLES = {
@@ -48,6 +48,7 @@ class Question:
     call: TpuCall
     chip: str
     options: tuple[tuple[str, Any], ...] = ()  # As jax.jit's compiler_options.
+    devices: int = 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,9 +74,9 @@ def libtpu_version() -> str | None:
 
 def check_available(chip: str) -> None:
     """Raises ValueError if the compiler cannot be asked about that chip."""
-    if chip not in TOPOLOGIES:
+    if chip not in FAMILIES:
         raise ValueError(
-            f"libtpu does not compile for TPU {chip}, only for {', '.join(TOPOLOGIES)}; "
+            f"libtpu does not compile for TPU {chip}, only for {', '.join(FAMILIES)}; "
             "`smalti run` emulates it without the compiler"
         )
     if libtpu_version() is None:
@@ -83,6 +84,18 @@ def check_available(chip: str) -> None:
             "the TPU compiler, libtpu, is not installed. Get it with `pip install 'smalti[tpu]'`; "
             "it needs Linux on x86-64, but no TPU"
         )
+
+
+def topology(name: str, devices: int) -> tuple[str, dict[str, Any]]:
+    """libtpu's name and settings for the smallest real slice with that many devices."""
+    chip = _chips.parse(name)[0]
+    settings: dict[str, Any] = {"chip_config_name": "megacore"} if chip.cores_per_device > 1 else {}
+    devices = max(1 << (devices - 1).bit_length(), _chips.devices_per_chip(chip))
+    if devices == _chips.devices_per_chip(chip) and name in _SOLD_SINGLY:
+        settings["chips_per_host_bounds"] = (1, 1, 1)
+    else:
+        devices = max(devices, _CHIPS_PER_HOST * _chips.devices_per_chip(chip))
+    return f"{FAMILIES[name]}:{'x'.join(map(str, _chips.slice_shape(chip, devices)))}", settings
 
 
 def init_args() -> str:

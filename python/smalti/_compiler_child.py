@@ -13,30 +13,43 @@ from typing import Any
 from smalti import _compiler, _linux, _tpu_call
 from smalti._compiler import Answer, Question
 
+_HELPER = "smalti_semaphores"
 _VMEM = 1  # XLA's number for it.
 _FATAL_SIGNALS = ("SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGSEGV", "SIGTRAP", "SIGTERM")
 
 
 @functools.cache
-def _sharding(chip: str) -> Any:
+def _sharding(chip: str, count: int) -> Any:
     import jax
     from jax.experimental import topologies
 
-    name, keywords = _compiler.TOPOLOGIES[chip]
-    device = topologies.get_topology_desc(name, "tpu", **keywords).devices[0]
+    name, keywords = _compiler.topology(chip, count)
+    devices = topologies.get_topology_desc(name, "tpu", **keywords).devices[:count]
     # libtpu's own handlers would try to file a crash report.
     for fatal in _FATAL_SIGNALS:
         signal.signal(getattr(signal, fatal), signal.SIG_DFL)
-    return jax.NamedSharding(jax.sharding.Mesh([device], ("device",)), jax.P())
+    return jax.NamedSharding(jax.sharding.Mesh(devices, ("device",)), jax.P())
 
 
-def _lower(call: _tpu_call.TpuCall, sharding: Any) -> Any:
-    """A computation that is only this call."""
+def _semaphores(array: _tpu_call.Array) -> Any:
+    """Only a kernel can make some."""
+    from jax.experimental import pallas as pl
+    from jax.experimental.pallas import tpu as pltpu
+
+    kind = pltpu.SemaphoreType.DMA if array.semaphores == "dma" else pltpu.SemaphoreType.REGULAR
+    spec = pl.BlockSpec(memory_space=pltpu.SEMAPHORE)
+    return pl.pallas_call(lambda _: None, kind(array.shape), out_specs=spec, name=_HELPER)()
+
+
+def _lower(question: Question, sharding: Any) -> Any:
+    """A computation that is only this call, on each device."""
     import jax
     from jax.extend.core import Primitive
     from jax.interpreters import mlir
 
     from smalti import _jax_private
+
+    call = question.call
 
     def dtype(array: _tpu_call.Array) -> Any:
         return jax.numpy.dtype(_tpu_call.DTYPES[array.element_type])
@@ -56,17 +69,23 @@ def _lower(call: _tpu_call.TpuCall, sharding: Any) -> Any:
         kernel, lambda ctx, *operands: kept.emit(operands, _jax_private.result_types(ctx))
     )
     # A semaphore cannot leave a computation.
-    returned = [i for i, array in enumerate(call.results) if array.memory_space != "semaphore"]
+    returned = [i for i, array in enumerate(call.results) if not array.semaphores]
 
     def computation(_: Any, *operands: Any) -> list[Any]:
-        values = kernel.bind(*operands)
+        pairs = zip(call.operands, operands, strict=True)
+        values = kernel.bind(*(_semaphores(array) if array.semaphores else x for array, x in pairs))
         return [values[i] for i in returned]
+
+    on_each = jax.shard_map(
+        computation, mesh=sharding.mesh, in_specs=jax.P(), out_specs=jax.P(), check_vma=False
+    )
 
     # The first argument ties the computation to the chip, even if the kernel has none.
     arrays = (_tpu_call.Array((), "i32", ""), *call.operands)
     arguments = [jax.ShapeDtypeStruct(a.shape, dtype(a), sharding=placed(a)) for a in arrays]
     out_shardings = [placed(call.results[i]) for i in returned]
-    return jax.jit(computation, out_shardings=out_shardings, keep_unused=True).lower(*arguments)
+    whole = on_each if question.devices > 1 else computation
+    return jax.jit(whole, out_shardings=out_shardings, keep_unused=True).lower(*arguments)
 
 
 def _vmem(compiled_text: str, key: str) -> int | None:
@@ -78,17 +97,19 @@ def _vmem(compiled_text: str, key: str) -> int | None:
 
 def _kernel_line(compiled_text: str) -> str:
     lines = compiled_text.splitlines()
-    return next(line for line in lines if 'custom_call_target="tpu_custom_call"' in line)
+    calls = (line for line in lines if 'custom_call_target="tpu_custom_call"' in line)
+    return next(line for line in calls if not line.lstrip().startswith(f"%{_HELPER}"))
 
 
 def _answer(question: Question) -> Answer:
     import jax
 
     try:
-        sharding = _sharding(question.chip)
+        sharding = _sharding(question.chip, question.devices)
     except RuntimeError as error:
-        return Answer("unavailable", f"this libtpu cannot compile for TPU {question.chip}: {error}")
-    lowered = _lower(question.call, sharding)
+        slice_name = _compiler.topology(question.chip, question.devices)[0]
+        return Answer("unavailable", f"this libtpu cannot compile for TPU {slice_name}: {error}")
+    lowered = _lower(question, sharding)
     try:
         text = lowered.compile(dict(question.options)).as_text()
     except Exception as error:
@@ -112,7 +133,7 @@ def _serve(pipe: Connection) -> None:
             return
         try:
             if question is None:
-                _sharding("v4")  # Loads libtpu, every release of which knows this chip.
+                _sharding("v4", 1)  # Loads libtpu, every release of which knows this chip.
             answer = Answer("accepted") if question is None else _answer(question)
         except Exception as error:
             answer = Answer("unavailable", f"{type(error).__name__}: {error}")

@@ -101,7 +101,8 @@ def _call_handler(ctx: Any, operands: list[Any], dimension_numbers: Any, precisi
         "rhs_batch": rhs_batch,
         "rhs_contracting": rhs_contracting,
         "precision": precision,
-        "threads": max(1, _options.current().threads // _jax_private.device_count(ctx)),
+        "threads": _options.current().threads or 0,
+        "device_count": _jax_private.device_count(ctx),
     }
     sums_type = ir.RankedTensorType.get(result.shape, f32)
     (sums,) = _jax_private.ffi_call(TARGET, operands, [sums_type], attributes)

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from smalti import _chips, _jax_private, _options, _session
+from smalti import _chips, _hosts, _jax_private, _options, _session
 from smalti._options import Options
 
 _TPU_COMPILER_OPTIONS = ("xla_tpu_", "xla_jf_", "xla_sc_", "xla_mosaic_", "xla_msa_", "megascale_")
@@ -28,8 +28,8 @@ def check_possible(options: Options, present: Options | None) -> None:
     client = _jax_private.default_client()
     if client.platform != "cpu":
         problem = f"JAX has already started its {client.platform} backend"
-    elif options.devices not in (None, client.local_device_count()):
-        problem = f"JAX has started with {client.local_device_count()}, not {options.devices}, "
+    elif options.devices not in (None, client.device_count()):
+        problem = f"JAX has started with {client.device_count()}, not {options.devices}, "
         problem += "devices"
     elif present and present.chip is not options.chip:
         problem = f"JAX's devices are already {present.chip.name}, not {options.chip.name}"
@@ -42,6 +42,9 @@ def install() -> None:
     jax.config.update("jax_platforms", "cpu")  # Now, since test harnesses object to later changes.
     _jax_private.use_cpu_for_tpu(_configure_backend)
     _jax_private.assume_current_libtpu()
+    _hosts.install()
+    if _jax_private.backend_has_started():
+        _hosts.join()
     _jax_private.on_compile(_drop_tpu_options)
     for primitive, parameter in _jax_private.PLATFORM_PRIMITIVES.items():
         _jax_private.override_cpu_lowering(primitive, _taking_tpu_branch(parameter))
@@ -63,12 +66,14 @@ def _configure_backend() -> None:
     options = _options.process_wide()
     flags = os.environ.get("XLA_FLAGS", "")
     jax.config.update("jax_platforms", "cpu")
+    hosts = _hosts.join()
     if options.devices is not None:
-        jax.config.update("jax_num_cpu_devices", options.devices)
+        jax.config.update("jax_num_cpu_devices", _chips.devices_per_host(options.devices, hosts))
     devices = jax.config.values["jax_num_cpu_devices"]
     if devices < 1:
         counts = re.findall(r"--xla_force_host_platform_device_count=(\d+)", flags)
         devices = int(counts[-1]) if counts else 1
+    devices *= hosts
     _session.describe_slice(dataclasses.replace(options, devices=devices))
     # XLA_FLAGS may also name a file of flags.
     if devices > 1 and flags.lstrip()[:1] in ("", "-"):

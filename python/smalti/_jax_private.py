@@ -23,6 +23,7 @@ import jax
 SUPPORTED = "0.10.2, 0.11.0 and 0.12.1"
 
 Rule = Callable[..., Any]  # A lowering rule: (context, *operands, **parameters) to results.
+FfiValue = str | bool | int | Sequence[int]
 
 
 def _need(module: str, *attributes: str) -> Any:
@@ -59,6 +60,12 @@ _custom_call = _need(
     "tpu_custom_call", "_tpu_custom_call_lowering", "get_ir_version", "tpu_custom_call_p"
 )
 _dispatch = _need("dispatch", "runtime_tokens.clear")
+_distributed = _need(
+    "distributed",
+    "State.initialize",
+    "_jax.make_gloo_tcp_collectives",
+    "global_state",
+)
 _ffi = _need("ffi", "FfiEffect")
 _lib = _need("lib", "tpu.register_dialect")
 _mlir = _need(
@@ -82,7 +89,7 @@ _mpmd = _need("pallas.mpmd", "_mpmd_map_tpu_lowering", "mpmd_map_p")
 _pallas_call = _need("pallas.pallas_call", "pallas_call_p")
 _pallas_core = _need("pallas.core", "get_interpret_effects")
 _passes = _need("lib.mlir", "passmanager.PassManager").passmanager
-_pxla = _need("interpreters.pxla", "MeshComputation.compile")
+_pxla = _need("interpreters.pxla", "MeshComputation.compile", "UnloadedMeshExecutable.from_hlo")
 _primitives = _need("pallas.primitives", "run_scoped_p")
 _registration = _need("pallas.mosaic.pallas_call_registration", "pallas_call_tpu_lowering_rule")
 _sources = _need(
@@ -187,6 +194,65 @@ def before_compiling(check: Callable[[Sequence[Any], Mapping[str, Any]], None]) 
         return original(self, compiler_options, **kwargs)
 
     _pxla.MeshComputation.compile = compile
+
+
+class Computation(NamedTuple):
+    module: Any  # Other compilations may share it.
+    attached: Sequence[Any]
+    devices: Sequence[Any]  # In the mesh's order.
+    options: dict[str, Any]
+
+
+def edit_computations(edit: Callable[[Computation], Computation]) -> None:
+    """`edit` may replace the module and the compiler options, just before XLA gets them."""
+    original = _pxla.UnloadedMeshExecutable.from_hlo
+
+    def from_hlo(name: str, module: Any, **kwargs: Any) -> Any:
+        if devices := kwargs["device_list"]:
+            options = dict(kwargs["compiler_options_kvs"])
+            edited = edit(Computation(module, kwargs["keepalive"], tuple(devices), options))
+            module, kwargs["compiler_options_kvs"] = edited.module, tuple(edited.options.items())
+        return original(name, module, **kwargs)
+
+    _pxla.UnloadedMeshExecutable.from_hlo = staticmethod(from_hlo)
+
+
+# Hosts
+
+
+class Job(NamedTuple):
+    client: Any  # Of the coordination service.
+    coordinator: str
+    host: int
+    hosts: int
+
+
+def job() -> Job | None:
+    state = _distributed.global_state
+    if state.client is None:
+        return None
+    return Job(state.client, state.coordinator_address, state.process_id, state.num_processes)
+
+
+def wrap_job_start(initialize: Callable[..., None]) -> None:
+    """`initialize` takes JAX's own function, and then the arguments that the program gave."""
+    original = _distributed.State.initialize
+
+    def wrapped(self: Any, *args: Any, **kwargs: Any) -> None:
+        given = inspect.signature(original).bind(self, *args, **kwargs).arguments
+        initialize(functools.partial(original, given.pop("self")), **given)
+
+    _distributed.State.initialize = wrapped
+
+
+def initialize_job() -> None:
+    _distributed.global_state.initialize()
+
+
+def keep_collectives_on_loopback() -> None:
+    extension = _distributed._jax
+    make = extension.make_gloo_tcp_collectives
+    extension.make_gloo_tcp_collectives = functools.partial(make, hostname="127.0.0.1")
 
 
 # Tracing
@@ -562,31 +628,53 @@ def tpu_custom_call(
     return list(call.results)
 
 
+def _ffi_attribute(value: FfiValue) -> Any:
+    if isinstance(value, str):
+        return ir.StringAttr.get(value)
+    if isinstance(value, bool):
+        return ir.BoolAttr.get(value)
+    if isinstance(value, int):
+        return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)
+    return ir.DenseI64ArrayAttr.get([int(number) for number in value])
+
+
+def with_ffi_attributes(module: Any, target: str, attributes: Mapping[str, FfiValue]) -> Any:
+    """A copy of the module, in which each call of that handler has those attributes."""
+    with module.context, ir.Location.unknown():
+        copy = ir.Module.create()
+        for named in module.operation.attributes:
+            name = getattr(named, "name", named)
+            copy.operation.attributes[name] = module.operation.attributes[name]
+        for op in module.body.operations:
+            op.operation.clone(ir.InsertionPoint(copy.body))
+        changes = {name: _ffi_attribute(value) for name, value in attributes.items()}
+        wanted = ir.StringAttr.get(target)
+
+        def visit(op: Any) -> Any:
+            if op.name == "stablehlo.custom_call" and op.attributes["call_target_name"] == wanted:
+                old = {each.name: each.attr for each in op.attributes["mhlo.backend_config"]}
+                op.attributes["mhlo.backend_config"] = ir.DictAttr.get(old | changes)
+            return ir.WalkResult.ADVANCE
+
+        copy.operation.walk(visit)
+    return copy
+
+
 def ffi_call(
     target: str,
     operands: Sequence[Any],
     result_types: Sequence[Any],
-    attributes: Mapping[str, str | bool | int | Sequence[int]],
+    attributes: Mapping[str, FfiValue],
     *,
     aliases: Mapping[int, int] | None = None,
     has_side_effect: bool = False,
 ) -> list[Any]:
     """Emits a call of an FFI handler on row-major arrays."""
-
-    def attribute(value: str | bool | int | Sequence[int]) -> Any:
-        if isinstance(value, str):
-            return ir.StringAttr.get(value)
-        if isinstance(value, bool):
-            return ir.BoolAttr.get(value)
-        if isinstance(value, int):
-            return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)
-        return ir.DenseI64ArrayAttr.get([int(number) for number in value])
-
     call = _mlir.custom_call(
         target,
         operands=list(operands),
         result_types=list(result_types),
-        backend_config={name: attribute(value) for name, value in attributes.items()},
+        backend_config={name: _ffi_attribute(value) for name, value in attributes.items()},
         api_version=4,
         has_side_effect=has_side_effect,
         operand_output_aliases=dict(aliases or {}),

@@ -128,7 +128,7 @@ def _lower_for_cpu(ctx: Any, *operands: Any, kernel: MlirKernel) -> list[Any]:
             options,
             Frame(*kernel.place) if kernel.place else None,
             _jax_private.call_site(),
-            may_have_peers=_jax_private.device_count(ctx) > 1,
+            _jax_private.device_count(ctx),
         )
     return _lowering.emit_kernel(
         ctx,

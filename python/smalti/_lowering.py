@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import hashlib
 import json
+import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
@@ -13,18 +14,21 @@ from typing import Any, NoReturn
 import jax
 from jax.experimental import pallas as pl
 
-from smalti import _chips, _execution, _jax_private, _native, _options, _refusals, _verdicts
+from smalti import _chips, _execution, _hosts, _jax_private, _native, _options, _refusals, _verdicts
 from smalti._jax_private import Frame, Rule, hlo, ir
 from smalti._tpu_call import TpuCall
 
 TARGET = "smalti_kernel"
+_DEFAULT_TIMEOUT = 60
+# As on a TPU. XLA's CPU would start independent kernels in different orders on different devices.
+_ONE_OP_AT_A_TIME = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
 
 @dataclasses.dataclass
 class _Call:
     site: Frame | None
     definition: Frame | None
-    takes_semaphore: bool
+    has_semaphores: bool  # Among its operands and results.
     accepted: bool = False  # By JAX. Any later exception is Smalti's.
 
 
@@ -32,6 +36,7 @@ class _Call:
 class _Emitted:
     digest: str
     chip: _native.Chip
+    needs_pod: bool
 
 
 # The kernel that is being lowered for the interpreter, rather than for a real TPU.
@@ -40,6 +45,35 @@ _call: contextvars.ContextVar[_Call | None] = contextvars.ContextVar("call", def
 
 def register_handler() -> None:
     jax.ffi.register_ffi_target(TARGET, _native.kernel_handler(), platform="cpu")
+    _native.set_usable_cores(_options.usable_cores())
+    _jax_private.edit_computations(_seat_kernels)
+
+
+def _seat_kernels(computation: _jax_private.Computation) -> _jax_private.Computation:
+    """Tells the kernels that deal with others which devices those are, as only compiling knows."""
+    emitted = [kernel for kernel in computation.attached if isinstance(kernel, _Emitted)]
+    if not emitted:
+        return computation
+    numbers = _number_devices(computation.devices[0].client)
+    if not any(kernel.needs_pod for kernel in emitted):
+        return computation
+    if len({device.process_index for device in computation.devices}) > 1:
+        _hosts.join()
+    seats = {
+        "devices": [numbers[device.id] for device in computation.devices],
+        "hosts": [device.process_index for device in computation.devices],
+    }
+    module = _jax_private.with_ffi_attributes(computation.module, TARGET, seats)
+    return computation._replace(module=module, options=computation.options | _ONE_OP_AT_A_TIME)
+
+
+@functools.lru_cache(maxsize=1)
+def _number_devices(client: Any) -> dict[int, int]:
+    """By their ids, which on several hosts have gaps."""
+    numbers = {id_: i for i, id_ in enumerate(sorted(device.id for device in client.devices()))}
+    first = min(device.id for device in client.local_devices())
+    _native.number_devices_from(first, numbers[first])
+    return numbers
 
 
 def install() -> None:
@@ -74,7 +108,7 @@ def _lower_kernel(tpu_rule: Rule, cpu_rule: Rule, ctx: Any, *args: Any, **params
     call = _Call(
         site=_jax_private.call_site(),
         definition=_refusals.definition(params),
-        takes_semaphore=any(map(_jax_private.holds_semaphores, ctx.avals_in)),
+        has_semaphores=any(map(_jax_private.holds_semaphores, (*ctx.avals_in, *ctx.avals_out))),
     )
     token = _call.set(call)
     try:
@@ -104,9 +138,9 @@ def _lower_custom_call(tpu_rule: Rule, ctx: Any, *operands: Any, **params: Any) 
     result_types, config = _jax_private.try_tpu_custom_call(tpu_rule, ctx, *operands, **params)
     call.accepted = True
     described = _describe(params, [operand.type for operand in operands], result_types, call.site)
-    for_compiler = _for_compiler(ctx, call, described, config)
     mosaic = _jax_private.mosaic_text(_jax_private.mosaic_module(params["config"]))
     source = _native.import_mosaic(mosaic, described)
+    for_compiler = _for_compiler(ctx, call, described, config, source)
     if isinstance(source, _native.Finding):
         _fail(source, for_compiler)
     return emit_kernel(
@@ -122,23 +156,30 @@ def _lower_custom_call(tpu_rule: Rule, ctx: Any, *operands: Any, **params: Any) 
 
 
 def _for_compiler(
-    ctx: Any, call: _Call, described: _native.CustomCall, config: str
+    ctx: Any, call: _Call, described: _native.CustomCall, config: str, source: str | _native.Finding
 ) -> _verdicts.Kernel | None:
     options = _options.current()
     if not options.compile:
         return None
     plain = TpuCall.of(described)
-    # A call's config does not say which operands are on the host.
-    on_host = {i for i, aval in enumerate(ctx.avals_in) if _jax_private.is_on_host(aval)}
-    operands = (
-        array._replace(memory_space="host") if i in on_host else array
-        for i, array in enumerate(plain.operands)
+    operands, results = list(plain.operands), list(plain.results)
+    # A call's config says neither which operands are on the host, nor which arrays are semaphores.
+    for i, aval in enumerate(ctx.avals_in):
+        if _jax_private.is_on_host(aval):
+            operands[i] = operands[i]._replace(memory_space="host")
+    declared = _native.describe_kernel(source, plain.name) if isinstance(source, str) else None
+    if isinstance(declared, _native.CustomCall):
+        for ours, theirs in ((operands, declared.operands), (results, declared.results)):
+            ours[:] = (
+                a._replace(semaphores=b.semaphores) for a, b in zip(ours, theirs, strict=True)
+            )
+    elif call.has_semaphores:
+        return None
+    complete = dataclasses.replace(
+        plain, backend_config=config, operands=tuple(operands), results=tuple(results)
     )
-    complete = dataclasses.replace(plain, backend_config=config, operands=tuple(operands))
-    has_peers = _jax_private.device_count(ctx) > 1
-    return _verdicts.Kernel(
-        complete, options, call.definition, call.site, has_peers, call.takes_semaphore
-    )
+    devices = _jax_private.device_count(ctx)
+    return _verdicts.Kernel(complete, options, call.definition, call.site, devices)
 
 
 def emit_kernel(
@@ -164,26 +205,31 @@ def emit_kernel(
         options.dump.mkdir(parents=True, exist_ok=True)
         stem = re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:100]
         (options.dump / f"{stem}-{digest[:8]}.mlir").write_text(source, encoding="utf-8")
-    if finding := _native.plan(digest, source, origin):
-        _fail(finding, for_compiler)
+    needs_pod = _native.plan(digest, source, origin)
+    if isinstance(needs_pod, _native.Finding):
+        _fail(needs_pod, for_compiler)
     if for_compiler:
         _jax_private.attach_to_computation(ctx, for_compiler)
         options = options.without_check("memory-limit")  # The compiler knows better.
-    _jax_private.attach_to_computation(ctx, _Emitted(digest, options.chip))
+    _jax_private.attach_to_computation(ctx, _Emitted(digest, options.chip, needs_pod))
 
     devices = _jax_private.device_count(ctx)
     _execution.expect_kernel(has_peers=devices > 1)
-    attributes: dict[str, str | bool | int] = {
+    attributes: dict[str, _jax_private.FfiValue] = {
         "kernel": source,
         "digest": digest,
         "name": origin,
         "tpu": options.chip.name,
         "checks": options.checks,
         "exact": options.numerics == "exact",
-        "threads": max(1, options.threads // devices),
-        "has_peers": devices > 1,
+        "threads": options.threads or 0,
+        "device_count": devices,
         "accepted": "\n".join(options.accept),
         "breakpoints": "\n".join(options.break_at),
+        "seed": options.seed,
+        "timeout_ms": math.ceil(1000 * (options.timeout or _DEFAULT_TIMEOUT)),
+        "devices": [],
+        "hosts": [],
     }
     return _jax_private.ffi_call(
         TARGET,

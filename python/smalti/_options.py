@@ -17,7 +17,7 @@ _MAX_THREADS = 1024
 # Each option's keywords for argparse. One that is not given is None.
 FLAGS: dict[str, dict[str, Any]] = {
     "tpu": {"metavar": "CHIP", "help": "v4, v5e, v5p, v6e (default), 7x, or a slice like v6e-8"},
-    "devices": {"metavar": "N", "type": int, "help": "how many devices (default: 1)"},
+    "devices": {"metavar": "N", "type": int, "help": "how many devices in all (default: 1)"},
     "checks": {"metavar": "LIST", "help": "all (default), none, or kinds of finding with commas"},
     "accept": {
         "action": "append",
@@ -31,6 +31,11 @@ FLAGS: dict[str, dict[str, Any]] = {
     },
     "strict": {"action": "store_true", "default": None, "help": "warnings fail too"},
     "seed": {"metavar": "S", "type": int, "help": "which legal interleaving to run (default: 0)"},
+    "timeout": {
+        "metavar": "SECONDS",
+        "type": float,
+        "help": "how long a kernel waits for a device that does not arrive (default: 60)",
+    },
     "numerics": {"metavar": "MODE", "help": "tpu (default) rounds as a TPU does; exact is IEEE"},
     "threads": {"metavar": "N", "type": int, "help": "for each kernel (default: the usable cores)"},
     "keep_interpret": {
@@ -56,7 +61,7 @@ def flag_of(name: str, prefix: str = "--") -> str:
 
 
 @functools.cache
-def _usable_cores() -> int:
+def usable_cores() -> int:
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
     with contextlib.suppress(OSError, ValueError):  # A container's share, if it has a limit.
@@ -71,6 +76,14 @@ def _whole_number(name: str, value: Any, least: int, most: int) -> int:
     if not least <= value <= most:
         raise ValueError(f"{name} must be from {least} to {most}, not {value}")
     return operator.index(value)
+
+
+def _seconds(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise TypeError(f"{name} must be a number of seconds, not {value!r}")
+    if not 0 < value <= 10**6:
+        raise ValueError(f"{name} must be above 0 and at most {10**6} seconds, not {value}")
+    return float(value)
 
 
 def _switch(name: str, value: Any) -> bool:
@@ -121,6 +134,7 @@ _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "break_at": functools.partial(_lines, check=_native.line_of_breakpoint),
     "strict": _switch,
     "seed": functools.partial(_whole_number, least=0, most=2**63 - 1),
+    "timeout": _seconds,
     "numerics": _numerics,
     "threads": functools.partial(_whole_number, least=1, most=_MAX_THREADS),
     "keep_interpret": _switch,
@@ -142,8 +156,9 @@ class Options:
     break_at: tuple[str, ...] = ()
     strict: bool = False
     seed: int = 0
+    timeout: float | None = None  # Each kind of wait has its own default.
     numerics: str = "tpu"
-    threads: int = dataclasses.field(default_factory=_usable_cores)
+    threads: int | None = None  # The usable cores.
     keep_interpret: bool = False
     report: Path | None = None
     dump: Path | None = None

@@ -35,7 +35,9 @@ class Program:
                 _run_module(self.name)
             else:
                 _run_script(self.name)
-        except SystemExit:
+        except SystemExit as request:
+            code = request.code or 0
+            _session.note_exit_status(code if isinstance(code, int) else _EXIT_EXCEPTION)
             raise
         except _NotFoundError as error:
             print(f"smalti: error: {error}", file=sys.stderr)
@@ -105,5 +107,6 @@ def _die_of(error: BaseException) -> int:
         _session.keep_exit_status()
     _tracebacks.tidy(error)
     sys.last_value = error
+    _session.note_exit_status(status)
     sys.excepthook(type(error), error, error.__traceback__)
     return status

@@ -156,8 +156,13 @@ class Report:
             draft.unlink(missing_ok=True)
 
     def merge(self, other: "Report") -> None:
-        known = {_identity(finding) for finding in self.findings}
-        self.findings += [finding for finding in other.findings if _identity(finding) not in known]
+        places = {_identity(finding): at for at, finding in enumerate(self.findings)}
+        for finding in other.findings:
+            at = places.get(_identity(finding))
+            if at is None:
+                self.findings.append(finding)
+            elif finding.device < self.findings[at].device:
+                self.findings[at] = finding
         known = {_identity(each.finding) for each in self.accepted}
         self.accepted += [each for each in other.accepted if _identity(each.finding) not in known]
         self.calls += other.calls

@@ -1,4 +1,4 @@
-"""Runs a program once for each of several chips and seeds, and merges the reports."""
+"""Runs a program in other processes, for several chips, seeds or hosts, and merges the reports."""
 
 import contextlib
 import functools
@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from smalti import _linux, _options, _session
+from smalti import _launcher, _linux, _options, _session
 from smalti._program import Program
 from smalti._report import Report
 
@@ -45,6 +45,16 @@ def run(
                 print(f"smalti: that run failed; {' '.join(flags)} repeats it", file=sys.stderr)
                 status = status or result
     _session.conclude_runs(merged, list(chips.values()))
+    return status
+
+
+def run_on_hosts(program: Program, given: dict[str, Any], options: _options.Options) -> int:
+    def command(seat: str, report: Path) -> list[str]:
+        changes = {"hosts": None, "seat": seat, "report": report}
+        return _command(["compile" if options.compile else "run"], program, given | changes)
+
+    status, merged = _launcher.run(given["hosts"], options, command)
+    _session.conclude_runs(merged, [options])
     return status
 
 

@@ -9,17 +9,18 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
-from smalti import _chips, _native, _on_import, _options, _report, _table
+from smalti import _chips, _launcher, _native, _on_import, _options, _report, _table
 from smalti._options import Options
 from smalti._report import Report
 
 EXIT_FINDING = 1
 EXIT_UNSUPPORTED = 3
 EXIT_INTERRUPTED = 130
+_SECONDS_TO_SEE_AN_ERROR = 3
 
 _pid: int | None = None  # Of the process that started Smalti; a forked child has another.
 _enabled = False  # Unlike in a process that only loads kernels.
@@ -28,6 +29,8 @@ _interpreting = False
 _shows_table = True
 _reports_itself = False
 _status_is_final = False
+_exit_status = 0  # That the program has ended with, if it is known.
+_concluded = False
 _report_lock = threading.RLock()
 _lines_with_ops: set[tuple[str, int]] = set()  # Of the breakpoints.
 
@@ -115,6 +118,11 @@ def keep_exit_status() -> None:
     """The status that the process is about to exit with says more than a finding's would."""
     global _status_is_final
     _status_is_final = True
+
+
+def note_exit_status(status: int) -> None:
+    global _exit_status
+    _exit_status = status
 
 
 def leave_table_to_parent() -> None:
@@ -213,6 +221,8 @@ class _Listener:
     def on_finding(self, entry: _native.Entry) -> None:
         if not entry.finding.is_error:
             _show(entry.finding)
+        if entry.finding.kind in ("timeout", "host-lost"):
+            _soon(_stop_unless_seen)
         _save_report()
 
     def on_pause(
@@ -225,6 +235,13 @@ class _Listener:
     def on_breakpoint_found(self, line: tuple[str, int]) -> None:
         _lines_with_ops.add(line)
 
+    def on_host_ended(self, host: int, how: str) -> None:
+        from smalti import _hosts
+
+        _hosts.note_ending(host, how)
+        if how:
+            _soon(_stop_alone)
+
     def on_kernel(self) -> None:
         _save_report()
 
@@ -233,14 +250,49 @@ def _was_interrupted() -> bool:
     return isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
 
 
+def _soon(action: Callable[[], None]) -> None:
+    timer = threading.Timer(_SECONDS_TO_SEE_AN_ERROR, action)
+    timer.daemon = True
+    with contextlib.suppress(RuntimeError):  # The process is ending anyway.
+        timer.start()
+
+
+def _stop_unless_seen() -> None:
+    """The missing device may also hold up a collective, where no error can be raised."""
+    from smalti import _hosts
+
+    kinds = ("timeout", "host-lost")
+    unseen = [e.finding for e in _native.entries() if e.unseen and e.finding.kind in kinds]
+    if unseen and _hosts.has_peers():
+        _stop_alone()
+    for finding in unseen:
+        _show(finding)
+
+
+def _stop_alone() -> NoReturn:
+    """Ends one host of a broken job. JAX's own exit would wait for the others, or crash."""
+    from smalti import _hosts
+
+    try:
+        _hosts.leave(failed=True)
+        _tell_all()
+        sys.stdout.flush()
+    finally:
+        os._exit(EXIT_INTERRUPTED if _was_interrupted() else _exit_status or EXIT_FINDING)
+
+
 def _wind_down() -> None:
     if os.getpid() != _pid:
         return
-    from smalti import _jax_private
+    from smalti import _hosts, _jax_private
 
-    if not _was_interrupted():
+    failed = bool(_exit_status) or getattr(sys, "last_value", None) is not None
+    # A computation may wait in a collective for a host that will now never come.
+    if not _was_interrupted() and not (_hosts.has_peers() and (failed or _hosts.is_any_lost())):
         with contextlib.suppress(KeyboardInterrupt):
             settle()
+    if not _hosts.leave(failed=failed):
+        _stop_alone()
     if _was_interrupted() or any(entry.finding.is_error for entry in _native.entries()):
         _jax_private.drop_effect_tokens()
 
@@ -249,12 +301,18 @@ def _finish() -> None:
     if os.getpid() != _pid:
         return
     try:
-        if _reports_itself:
-            _conclude()
-        elif not _enabled:
-            _show_unseen_errors()
+        if _reports_itself or not _enabled:
+            _tell_all()
     finally:
         _native.stop_kernels()
+
+
+def _tell_all() -> None:
+    global _concluded
+    with _report_lock:
+        if not _concluded:
+            _concluded = True
+            _conclude() if _reports_itself else _show_unseen_errors()
 
 
 def _show_unseen_errors() -> None:
@@ -285,4 +343,5 @@ def _conclude() -> None:
         _show(finding)
     for place in missed_breakpoints():
         print(f"smalti: no kernel had an op at {place}", file=sys.stderr)
-    print(last_lines(report, [options]), file=sys.stderr)
+    if not _launcher.own_seat():
+        print(last_lines(report, [options]), file=sys.stderr, flush=True)

@@ -31,6 +31,7 @@ class Array(NamedTuple):
     shape: tuple[int, ...]
     element_type: str  # As MLIR spells it.
     memory_space: str
+    semaphores: str = ""
 
     def __str__(self) -> str:
         return f"{self.element_type}[{', '.join(map(str, self.shape))}]"
@@ -51,7 +52,9 @@ class TpuCall:
     @classmethod
     def of(cls, call: _native.CustomCall) -> Self:
         def arrays(native: Sequence[_native.CallArray]) -> tuple[Array, ...]:
-            return tuple(Array(tuple(a.shape), a.element_type, a.memory_space) for a in native)
+            return tuple(
+                Array(tuple(a.shape), a.element_type, a.memory_space, a.semaphores) for a in native
+            )
 
         return cls(
             name=call.kernel_name,

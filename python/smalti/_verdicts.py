@@ -34,8 +34,7 @@ class Kernel(NamedTuple):
     options: Options
     definition: Frame | None
     site: Frame | None
-    may_have_peers: bool
-    takes_semaphore: bool = False  # Even if `call` does not show it.
+    devices: int  # Of its computation.
 
 
 def install() -> None:
@@ -58,12 +57,12 @@ def raise_errors(errors: Sequence[_native.Finding]) -> None:
 def judge(kernel: Kernel, compiler_options: Mapping[str, Any]) -> _native.Finding | None:
     """Records the verdict and any finding. Returns an error, which the caller must show."""
     chip = kernel.options.chip
-    if obstacle := _obstacle(kernel):
-        _record_verdict(kernel, "not-asked")
-        _record_finding(kernel, Refusal("unsupported", obstacle), is_error=False)
-        return None
     for_tpu = [item for item in compiler_options.items() if not item[0].startswith("xla_cpu_")]
-    question = Question(kernel.call, chip.name, tuple(sorted(for_tpu)))
+    # For the others, the number of devices makes no difference.
+    config = kernel.call.config()["custom_call_config"]
+    communicates = config.get("has_communication") or "collective_id" in config
+    devices = kernel.devices if communicates else 1
+    question = Question(kernel.call, chip.name, tuple(sorted(for_tpu)), devices)
     answer = _cached_answer(question, kernel.options.compile_timeout)
     if answer.outcome == "accepted":
         # On some chips the compiler says what the limit is only if the kernel sets it.
@@ -73,20 +72,7 @@ def judge(kernel: Kernel, compiler_options: Mapping[str, Any]) -> _native.Findin
     refusal = _explain(answer, chip.name)
     verdict = "not-asked" if refusal.kind == "unsupported" else answer.outcome
     _record_verdict(kernel, verdict, refusal.vmem_bytes, refusal.vmem_limit_bytes)
-    return _record_finding(kernel, refusal, is_error=True)
-
-
-def _obstacle(kernel: Kernel) -> str | None:
-    """Why this kernel, compiled alone for one device, could get a wrong verdict."""
-    if kernel.may_have_peers and kernel.call.config()["custom_call_config"].get(
-        "has_communication"
-    ):
-        which = "communicates between devices"
-    elif kernel.takes_semaphore or any(a.memory_space == "semaphore" for a in kernel.call.operands):
-        which = "takes a semaphore from another kernel"
-    else:
-        return None
-    return f"Smalti cannot yet ask the TPU compiler about a kernel that {which}"
+    return _record_finding(kernel, refusal)
 
 
 def _explain(answer: Answer, chip: str) -> Refusal:
@@ -123,7 +109,7 @@ def _record_verdict(
     )
 
 
-def _record_finding(kernel: Kernel, refusal: Refusal, *, is_error: bool) -> _native.Finding:
+def _record_finding(kernel: Kernel, refusal: Refusal) -> _native.Finding:
     lines = [Frame(*place) for place in refusal.places[:_MAX_LINES]]
     places = {line: "reached from here" if i else "refused here" for i, line in enumerate(lines)}
     if not places and kernel.definition:
@@ -133,7 +119,7 @@ def _record_finding(kernel: Kernel, refusal: Refusal, *, is_error: bool) -> _nat
         places[kernel.site] = "the kernel is called here"
     labels = [_native.Label(_native.Frame(*frame), text) for frame, text in places.items()]
     finding = _native.make_finding(
-        refusal.kind, is_error, kernel.call.name, refusal.reason, labels, refusal.help
+        refusal.kind, True, kernel.call.name, refusal.reason, labels, refusal.help
     )
     _native.record(finding, kernel.options.chip.name)
     return finding

@@ -30,10 +30,10 @@ TEST(Describe, GivesTheCallWithoutItsBody) {
   const auto call = std::get<CustomCall>(describeKernel(kKernel, "copy.mlir"));
   EXPECT_EQ(call.kernelName, "copy");
   EXPECT_EQ(call.sideEffects, SideEffects::kAlways);
-  EXPECT_THAT(call.operands, ElementsAre(FieldsAre(IsEmpty(), "i32", "", "grid_size_1"),
-                                         FieldsAre(ElementsAre(4), "i32", "", "lengths"),
-                                         FieldsAre(ElementsAre(8, 128), "bf16", "vmem", "x")));
-  EXPECT_THAT(call.results, ElementsAre(FieldsAre(ElementsAre(8, 128), "bf16", "", "y")));
+  EXPECT_THAT(call.operands, ElementsAre(FieldsAre(IsEmpty(), "i32", "", "grid_size_1", ""),
+                                         FieldsAre(ElementsAre(4), "i32", "", "lengths", ""),
+                                         FieldsAre(ElementsAre(8, 128), "bf16", "vmem", "x", "")));
+  EXPECT_THAT(call.results, ElementsAre(FieldsAre(ElementsAre(8, 128), "bf16", "", "y", "")));
   EXPECT_THAT(call.aliases, ElementsAre(Pair(2, 0)));
   EXPECT_THAT(call.backendConfig, Not(HasSubstr("body")));
 }

@@ -149,4 +149,4 @@ def test_the_handler_refuses_axes_that_do_not_fit(changes):
     axes = {name: np.array(value, np.int64) for name, value in (axes | changes).items()}
     call = jax.ffi.ffi_call("smalti_dot", jax.ShapeDtypeStruct((16, 128), np.float32))
     with pytest.raises(jax.errors.JaxRuntimeError, match="do not agree"):
-        call(A, B, precision="f32", threads=1, **axes).block_until_ready()
+        call(A, B, precision="f32", threads=1, device_count=1, **axes).block_until_ready()

@@ -153,7 +153,7 @@ def test_dump_writes_a_kernel_that_plans(tmp_path):
         double(X, name="a/../b")
     (file,) = (tmp_path / "new").iterdir()
     assert re.fullmatch(r"a_+b-[0-9a-f]{8}\.mlir", file.name)
-    assert _native.plan(str(file), file.read_text(), file.name) is None
+    assert _native.plan(str(file), file.read_text(), file.name) is False
 
 
 @pytest.fixture
@@ -165,7 +165,13 @@ def call_handler(tmp_path):
 
     def call(*operands, result=X, **changes):
         attributes = {"kernel": file.read_text(), "digest": str(file), "name": "k", "tpu": "v6e"}
-        attributes |= {"checks": 0, "exact": False, "threads": 1, "has_peers": False}
+        attributes |= {"checks": 0, "exact": False, "threads": 1, "device_count": 1}
+        attributes |= {
+            "seed": 0,
+            "timeout_ms": 1000,
+            "devices": np.zeros(0, int),
+            "hosts": np.zeros(0, int),
+        }
         attributes |= {"accepted": "", "breakpoints": ""} | changes
         target = jax.ffi.ffi_call("smalti_kernel", like(result))
         return np.asarray(target(np.uint32(0), *operands, **attributes))
@@ -198,8 +204,8 @@ def test_a_program_outlives_its_place_in_the_cache(tmp_path):
     with smalti.options(dump=tmp_path):
         compiled = jax.jit(double).lower(X).compile()
     source = next(tmp_path.iterdir()).read_text()
-    assert _native.plan("first", source, "k") is None
-    assert _native.plan("first", "not read on a hit", "k") is None
+    assert _native.plan("first", source, "k") is False
+    assert _native.plan("first", "not read on a hit", "k") is False
     for digest in range(256):
         _native.plan(str(digest), source, "k")
     assert _native.plan("first", "read on a miss", "k") is not None

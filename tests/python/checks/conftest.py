@@ -28,10 +28,10 @@ def expect(request, faulty):
 
     The faulty one gives findings of that kind alone, which cite every line of the test that ends
     in `# fault` and no other file. The fixed one gives none, and returns `right`. `says` is a part
-    of the text; with `report`, all of it is held against a file.
+    of the text; with `report`, all of it is held against a file. `lesser` allows warnings too.
     """
 
-    def judge(kind, run, right, *, severity="error", says="", report=False):
+    def judge(kind, run, right, *, severity="error", says="", report=False, lesser=False):
         result, findings = attempt(run)
         text = "".join(f"{finding}\n" for finding in findings)
         if not faulty:
@@ -39,7 +39,8 @@ def expect(request, faulty):
             assert_same(result, right)
             return
         print(text)
-        assert {(finding.kind, finding.severity) for finding in findings} == {(kind, severity)}
+        found = {(finding.kind, finding.severity) for finding in findings}
+        assert found - ({(kind, "warning")} if lesser else set()) == {(kind, severity)}
         assert (result is None) == (severity == "error")
         places = [place for finding in findings for place in finding.locations]
         assert {Path(place.file) for place in places} == {request.path}

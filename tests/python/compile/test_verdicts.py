@@ -1,7 +1,6 @@
 """What libtpu says of kernels, and how that reaches the user."""
 
 import base64
-import contextlib
 import dataclasses
 import functools
 import json
@@ -18,7 +17,8 @@ from jax.experimental.pallas import tpu as pltpu
 from refused_kernels import copy_in_blocks
 
 import smalti
-from kernel_support import DMA, HBM, SMEM, VMEM, like
+from kernel_support import DMA, HBM, SMEM, VMEM, assert_same, like
+from pod_support import barrier_id, beside, meet, on_each, passed_on, tiles
 from sample_kernels import X, double, line_of, unsupported
 from smalti import _compiler, _compiler_errors, _jax_private, _native
 from smalti._report import Report
@@ -71,7 +71,7 @@ def test_the_verdict_is_the_chips(compiling):
     assert places == [(marked("int8_matmul"), 26), (marked("call of int8_matmul"), 12)]
 
 
-@pytest.mark.parametrize("tpu", _compiler.TOPOLOGIES)
+@pytest.mark.parametrize("tpu", _compiler.FAMILIES)
 def test_each_chip_has_the_limit_that_smalti_states(compiling, tpu):
     with compiling(tpu):
         copy_in_blocks(256).compile()
@@ -140,19 +140,56 @@ def on_every_device(call):
     return jax.jit(each).lower(like((32, 128)))
 
 
-def test_a_kernel_on_several_devices_is_judged_unless_it_communicates(compiling):
-    def own_index(x_ref, o_ref):
-        o_ref[...] = x_ref[...] + jax.lax.axis_index("d")
-
+@pytest.mark.parametrize("tpu", ["v5p", "v6e", "7x"])
+def test_a_kernel_that_communicates_is_judged_for_a_slice(compiling, emulate, tpu):
     def sender(x_ref, o_ref, sent, received):
-        pltpu.async_remote_copy(x_ref, o_ref, sent, received, (jax.lax.axis_index("d") ^ 1,)).wait()
+        partner = (jax.lax.axis_index("d") ^ 1,)
+        barrier = pltpu.get_barrier_semaphore()
+        pl.semaphore_signal(barrier, device_id=partner)
+        pl.semaphore_wait(barrier)
+        pltpu.async_remote_copy(x_ref, o_ref, sent, received, partner).wait()
 
+    def splitter(x_ref, o_ref, sent, received):
+        part = pl.ds(jax.lax.axis_index("d") * 3, 64)
+        pltpu.async_remote_copy(x_ref.at[:, part], o_ref.at[:, part], sent, received, (0,)).wait()
+
+    params = pltpu.CompilerParams(collective_id=0)
+    with emulate(tpu), compiling(tpu=tpu):
+        call = pl.pallas_call(sender, like(), scratch_shapes=[DMA, DMA], compiler_params=params)
+        on_every_device(call).compile()
+        with pytest.raises(jax.errors.JaxRuntimeError, match="target-refusal"):
+            on_every_device(pl.pallas_call(splitter, like(), scratch_shapes=[DMA, DMA])).compile()
+    assert [verdict.verdict for verdict in verdicts()] == ["accepted", "refused"]
+
+
+@pytest.mark.parametrize(
+    ("tpu", "devices", "name"),
+    [
+        ("v6e", 1, "v6e:1x1"),
+        ("v6e", 3, "v6e:2x2"),
+        ("v5e", 256, "v5e:16x16"),
+        ("v4", 1, "v4:2x2x1"),
+        ("v5p", 16, "v5:2x2x4"),
+        ("7x", 2, "tpu7x:1x1x1"),
+        ("7x", 8, "tpu7x:2x2x1"),
+    ],
+)
+def test_the_slice_is_the_smallest_that_has_the_devices(tpu, devices, name):
+    assert _compiler.topology(tpu, devices)[0] == name
+
+
+def test_a_kernel_that_communicates_is_exported(compiling, tmp_path):
+    def shift(x_ref, o_ref, sent, received):
+        meet(beside(-1))
+        pltpu.async_remote_copy(x_ref, o_ref, sent, received, beside(1)).wait()
+
+    with smalti.options(dump=tmp_path / "dump"):
+        call = pl.pallas_call(shift, like(), scratch_shapes=[DMA, DMA], **barrier_id())
+        on_each(call).lower(tiles())
+    (file,) = (tmp_path / "dump").iterdir()
     with compiling():
-        on_every_device(pl.pallas_call(own_index, like())).compile()
-        with contextlib.suppress(jax.errors.JaxRuntimeError):  # The interpreter may lack it too.
-            on_every_device(pl.pallas_call(sender, like(), scratch_shapes=[DMA, DMA])).compile()
-    assert [verdict.verdict for verdict in verdicts()] == ["accepted", "not-asked"]
-    assert "communicates between devices" in smalti.findings()[0].message
+        assert_same(on_each(smalti.load(file))(tiles()), passed_on(tiles()))
+    assert [verdict.verdict for verdict in verdicts()] == ["accepted"]
 
 
 def test_a_semaphore_between_kernels_gets_no_false_refusal(compiling):
@@ -168,10 +205,9 @@ def test_a_semaphore_between_kernels_gets_no_false_refusal(compiling):
     finisher = pl.pallas_call(finish, like(), in_specs=[HBM, HBM, semaphore], out_specs=HBM)
     done = jax.ShapeDtypeStruct((), jax.eval_shape(starter, X)[1].dtype)
     for call, operands in [(starter, [X]), (finisher, [X, X, done])]:
-        # The interpreter may lack these too.
-        with compiling(), contextlib.suppress(jax.errors.JaxRuntimeError):
+        with compiling():
             jax.jit(call).lower(*operands).compile()
-    assert {v.kernel: v.verdict for v in verdicts()} == {"start": "accepted", "finish": "not-asked"}
+    assert {v.kernel: v.verdict for v in verdicts()} == {"start": "accepted", "finish": "accepted"}
 
 
 def test_arrays_on_the_host_are_compiled_as_such(compiling):

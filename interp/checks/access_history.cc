@@ -1,0 +1,98 @@
+#include "interp/checks/access_history.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace smalti::interp {
+
+namespace {
+
+// Past this many in one track, neighbours are merged, which loses their grid points.
+constexpr int64_t kMostKeptApart = 4096;
+
+int ReachClass(const Region& region) {
+  return std::bit_width(static_cast<uint64_t>(region.last() - region.offset));
+}
+
+// The target of a DMA can vouch for its end, but not for the end of what it would replace.
+bool HaveOneWitness(const PastAccess& a, const PastAccess& b) {
+  if (a.access.writes || (a.crossing == nullptr && b.crossing == nullptr)) return true;
+  return a.crossing != nullptr && b.crossing != nullptr && a.crossing->peer == b.crossing->peer;
+}
+
+}  // namespace
+
+void AccessHistory::Record(const PastAccess& past) {
+  const Region& region = past.access.region;
+  Track& track = tracks_[past.access.buffer][{past.ended.agent, past.access.writes}];
+  track.latest_time = past.ended.time;
+  auto [at, end] = track.by_reach[ReachClass(region)].equal_range(region.offset);
+  for (; at != end; ++at) {
+    if (at->second.access.region != region || !HaveOneWitness(at->second, past)) continue;
+    at->second = past;
+    return;
+  }
+  if (track.count <= kMostKeptApart || !Extend(track, past)) Insert(track, past);
+}
+
+void AccessHistory::Insert(Track& track, const PastAccess& past) {
+  const Region& region = past.access.region;
+  track.by_reach[ReachClass(region)].emplace(region.offset, past);
+  if (++track.count > kMostKeptApart) {
+    track.last_of_site[past.at.site] = {ReachClass(region), region.offset};
+  }
+}
+
+// Into the last access of the same line and time, if this one lies in it or continues it.
+bool AccessHistory::Extend(Track& track, const PastAccess& past) {
+  const Region& region = past.access.region;
+  const auto last = track.last_of_site.find(past.at.site);
+  if (last == track.last_of_site.end() || !region.contiguous() || past.crossing != nullptr)
+    return false;
+  const auto [reach, offset] = last->second;
+  ByOffset& peers = track.by_reach[reach];
+  for (auto [at, end] = peers.equal_range(offset); at != end; ++at) {
+    PastAccess merged = at->second;
+    Region& whole = merged.access.region;
+    if (merged.at.site != past.at.site || merged.ended.time != past.ended.time ||
+        merged.crossing != nullptr || !whole.contiguous() || region.offset < offset ||
+        region.offset > whole.last() + 1) {
+      continue;
+    }
+    const int64_t count = std::max(whole.last(), region.last()) - offset + 1;
+    whole = {.offset = offset, .shape = {count}, .strides = {1}};
+    merged.at.step = -1;
+    peers.erase(at);
+    --track.count;
+    Insert(track, merged);
+    return true;
+  }
+  return false;
+}
+
+void AccessHistory::ForEachUnordered(
+    const Access& access, const Clock& clock, int32_t own_agent,
+    absl::FunctionRef<void(const PastAccess&, const Overlap&)> visit) const {
+  const auto tracks = tracks_.find(access.buffer);
+  if (tracks == tracks_.end()) return;
+  const int64_t last = access.region.last();
+  for (const auto& [key, track] : tracks->second) {
+    const auto [agent, writes] = key;
+    if (agent == own_agent || !(writes || access.writes) || clock.At(agent) >= track.latest_time) {
+      continue;
+    }
+    for (const auto& [reach, by_offset] : track.by_reach) {
+      for (auto at = by_offset.lower_bound(access.region.offset - (int64_t{1} << reach) + 1);
+           at != by_offset.end() && at->first <= last; ++at) {
+        const PastAccess& past = at->second;
+        if (clock.Covers(past.ended) ||
+            (past.crossing != nullptr && clock.Covers(past.crossing->landed)))
+          continue;
+        if (const auto overlap = FindOverlap(access.region, past.access.region))
+          visit(past, *overlap);
+      }
+    }
+  }
+}
+
+}  // namespace smalti::interp

@@ -1,0 +1,56 @@
+// The finished accesses to buffers that several cores can reach. Only a core's last read and last
+// write of each region are kept: whatever comes after those comes after its earlier ones too.
+#ifndef SMALTI_INTERP_CHECKS_ACCESS_HISTORY_H_
+#define SMALTI_INTERP_CHECKS_ACCESS_HISTORY_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/node_hash_map.h"
+#include "absl/functional/function_ref.h"
+#include "interp/checks/flights.h"
+#include "interp/exec/observer.h"
+#include "interp/memory/clock.h"
+#include "interp/memory/region.h"
+
+namespace smalti::interp {
+
+struct PastAccess {
+  Access access;
+  Moment at;
+  Stamp ended;
+  std::shared_ptr<const Crossing> crossing{};  // Of a DMA between cores, whose end both see.
+};
+
+class AccessHistory {
+ public:
+  void Record(const PastAccess& past);
+  // Those that overlap, where either writes, and that the clock has not heard of. It has heard of
+  // all of `own_agent`'s.
+  void ForEachUnordered(const Access& access, const Clock& clock, int32_t own_agent,
+                        absl::FunctionRef<void(const PastAccess&, const Overlap&)> visit) const;
+
+ private:
+  using ByOffset = std::multimap<int64_t, PastAccess>;
+
+  // Those of one buffer, agent and direction.
+  struct Track {
+    // By the bit width of their reach, so that one long access does not slow every search.
+    std::map<int, ByOffset> by_reach;
+    int64_t count = 0;
+    uint32_t latest_time = 0;
+    absl::flat_hash_map<SiteId, std::pair<int, int64_t>> last_of_site;
+  };
+
+  static bool Extend(Track& track, const PastAccess& past);
+  static void Insert(Track& track, const PastAccess& past);
+
+  absl::node_hash_map<const Buffer*, std::map<std::pair<int32_t, bool>, Track>> tracks_;
+};
+
+}  // namespace smalti::interp
+
+#endif  // SMALTI_INTERP_CHECKS_ACCESS_HISTORY_H_

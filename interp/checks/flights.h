@@ -1,0 +1,106 @@
+// The DMAs in flight on one device, by buffer and by the semaphore that will tell of their end.
+#ifndef SMALTI_INTERP_CHECKS_FLIGHTS_H_
+#define SMALTI_INTERP_CHECKS_FLIGHTS_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/node_hash_map.h"
+#include "absl/functional/function_ref.h"
+#include "interp/exec/message.h"
+#include "interp/exec/observer.h"
+#include "interp/memory/region.h"
+
+namespace smalti::interp {
+
+// A ref's elements, kept for the wording alone.
+class Span {
+ public:
+  explicit Span(const Access& access)
+      : buffer_(access.buffer->spec), first_(access.region.offset), last_(access.region.last()) {}
+  // Of another call's ref.
+  explicit Span(std::string text) : text_(std::make_shared<const std::string>(std::move(text))) {}
+
+  void Include(const Access& access);
+  // Without the trailing axes that it covers wholly: stage[0]
+  std::string Describe() const;
+
+ private:
+  const BufferSpec* buffer_ = nullptr;
+  int64_t first_ = 0;
+  int64_t last_ = 0;
+  std::shared_ptr<const std::string> text_;
+};
+
+// What either side knows of a DMA between cores.
+struct Crossing {
+  CoreId peer{};
+  CallId sender_call{};
+  Provenance provenance{};
+  int64_t amount = 0;
+  // On the target's side, a wait that has seen it end unless a later DMA has overtaken it.
+  Stamp likely_landed{};
+  // On the source's side, the target's wait that has seen it end.
+  Stamp landed{};
+};
+
+// One side of a DMA in flight.
+struct Flight {
+  Region region;
+  bool writes;
+  Moment started;
+  SemaphoreRef semaphore;
+  Span source;
+  Span target;
+  int64_t number;                        // Counts the device's DMAs.
+  bool merged = false;                   // It stands for later DMAs of its line too.
+  std::shared_ptr<Crossing> crossing{};  // Null within a core.
+};
+
+class Flights {
+ public:
+  // Unless it can be merged into one that `dma` repeats or continues.
+  void Add(Buffer& buffer, Flight flight, const Dma* dma);
+  void ForEachConflict(const Access& access,
+                       absl::FunctionRef<void(const Flight&, const Overlap&)> visit);
+  void ForEachOn(SemaphoreRef semaphore, absl::FunctionRef<void(Buffer&, const Flight&)> visit);
+  void Remove(SemaphoreRef semaphore);
+  // For a wait that has left the semaphore above zero.
+  void NotePartialWait(SemaphoreRef semaphore, int64_t amount, Stamp now);
+
+ private:
+  // Those of one buffer and direction, by their first offset.
+  struct Lane {
+    std::multimap<int64_t, Flight> by_offset;
+    int64_t longest = 0;
+  };
+
+  struct Ticket {
+    Buffer* buffer;
+    Lane* lane;
+    std::multimap<int64_t, Flight>::iterator flight;
+  };
+
+  // What one semaphore stands for, since it was last zero.
+  struct Ledger {
+    std::vector<Ticket> tickets;
+    bool has_one_sender = true;  // All are arrivals from one other core.
+    int64_t unexplained = 0;     // What the waits have taken, less the first `covered` tickets.
+    size_t covered = 0;
+    size_t likely_landed = 0;
+  };
+
+  static bool Absorb(Lane& lane, const Flight& flight, const Dma& dma);
+  static bool WaitedForEarlierSends(const Ledger& ledger);
+
+  absl::node_hash_map<Buffer*, std::pair<Lane, Lane>> lanes_;  // Reads, then writes.
+  absl::node_hash_map<const Semaphore*, Ledger> ledgers_;
+};
+
+}  // namespace smalti::interp
+
+#endif  // SMALTI_INTERP_CHECKS_FLIGHTS_H_

@@ -1,0 +1,130 @@
+#include "interp/exec/team.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "interp/exec/core.h"
+#include "interp/exec/portable_site.h"
+#include "interp/memory/poison.h"
+#include "interp/memory/strided.h"
+
+namespace smalti::interp {
+
+namespace {
+
+bool SameElements(const Block& block, const Place& place, const Elements& memory) {
+  const Dims& shape = place.region.shape;
+  if (block.data != memory.data || block.type->bytes() != StoredBytes(place.type)) return false;
+  if (block.type->count != Product(shape)) return false;
+  // A value often lacks the ref's axes of size 1.
+  const auto strides = ReshapedStrides(shape, memory.strides, block.type->shape);
+  if (!strides) return false;
+  for (int axis = 0; axis < strides->size(); ++axis) {
+    if (block.type->shape[axis] != 1 && block.strides[axis] != (*strides)[axis]) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+Team::Team(Call& call, Seat seat, bool known_defined)
+    : call_(call), seat_(std::move(seat)), arrays_(call.program().arrays.size()) {
+  const Program& program = call.program();
+  for (int i = 0; i < std::ssize(arrays_); ++i) {
+    const ArrayPlan& plan = program.arrays[i];
+    Buffer& array = arrays_[i];
+    array.spec = &plan.spec;
+    array.size = Product(plan.spec.shape);
+    array.data = call.array(i);
+    array.shadow.Reset(array.size, 0);
+    if (plan.spec.space == Space::kSemaphore) continue;  // It holds keys.
+    if (plan.operand && !known_defined &&
+        TaintPoison(array, origins_.TaintFor(OriginKind::kOperand, plan.spec))) {
+      operands_defined_ = false;
+    }
+    // Whole blocks are cheaper to count than elements, so their windows do that.
+    if (!plan.operand && !program.IsWrittenByBlock(i)) {
+      array.shadow.Reset(array.size, origins_.TaintFor(OriginKind::kUnwritten, plan.spec));
+    }
+  }
+}
+
+int16_t Team::NumberOf(int32_t device) const {
+  return static_cast<int16_t>(seat_.device_count() > 1 ? seat_.devices[device] : -1);
+}
+
+Moment Team::Portable(Moment moment) {
+  if (IsPortable(moment.site)) return moment;
+  SiteId& id = portable_[moment.site];
+  if (id == 0) id = IdOf({.frames = call_.program().sites[moment.site], .grid = call_.grid()});
+  moment.site = id;
+  return moment;
+}
+
+void Team::PrepareWrite(const Place& place, const Core* writer, std::span<const Slot> spared) {
+  Buffer& buffer = *place.buffer;
+  const Place touched{.buffer = &buffer, .type = buffer.spec->type, .region = Footprint(place)};
+  const Elements memory = Memory(touched);
+  const std::byte* last =
+      memory.data + Reach(touched.region.shape, memory.strides) * buffer.element_bytes();
+  const auto is_apart = [&](const Elements& lent, const Dims& shape, int bytes) {
+    return lent.data > last || lent.data + Reach(shape, lent.strides) * bytes < memory.data;
+  };
+  buffer.lent = false;
+  for (Core* core : cores) {
+    for (Slot slot = 0; slot < static_cast<Slot>(core->program().block_slots); ++slot) {
+      Block& block = core->block(slot);
+      if (block.lender != &buffer) continue;
+      const bool is_spared = core == writer && std::ranges::find(spared, slot) != spared.end();
+      if (is_apart(block, block.type->shape, block.type->bytes()) ||
+          (is_spared && SameElements(block, place, memory))) {
+        buffer.lent = true;
+      } else {
+        block.Detach();
+      }
+    }
+  }
+  for (const auto& loan : loans_) {
+    Parcel& parcel = loan->parcel;
+    if (parcel.lender != &buffer) continue;
+    if (is_apart(parcel, parcel.shape, parcel.element_bytes)) {
+      buffer.lent = true;
+    } else {
+      parcel.Detach();
+    }
+  }
+}
+
+void Team::Pack(const std::shared_ptr<Transfer>& transfer, const Place& source, bool may_lend) {
+  Parcel& parcel = transfer->parcel;
+  parcel.element_bytes = StoredBytes(source.type);
+  parcel.shape = source.region.shape;
+  const bool defined = IsDefined(source);
+  const bool is_array = source.buffer->spec->space == Space::kHbm && !source.buffer->storage;
+  if (!may_lend || !is_array || !defined || source.repacked() || source.region.empty()) {
+    parcel.Allocate(!defined);
+    return Read(source, parcel);
+  }
+  static_cast<Elements&>(parcel) = Memory(source);
+  parcel.lender = source.buffer;
+  source.buffer->lent = true;
+  loans_.push_back(transfer);
+}
+
+void Team::EndLoans() {
+  for (const auto& loan : loans_) {
+    if (loan.use_count() > 1) loan->parcel.Detach();
+  }
+  loans_.clear();
+}
+
+void Team::FinishResults(bool defined) {
+  for (int i = 0; i < std::ssize(arrays_); ++i) {
+    if (!call_.program().arrays[i].result) continue;
+    if (!defined) arrays_[i].shadow.Reset(arrays_[i].size, TaintFrom(0));
+    PoisonTainted(arrays_[i]);
+  }
+  call_.Finish();
+}
+
+}  // namespace smalti::interp

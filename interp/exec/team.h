@@ -1,0 +1,93 @@
+// What the cores of one device share during one call.
+#ifndef SMALTI_INTERP_EXEC_TEAM_H_
+#define SMALTI_INTERP_EXEC_TEAM_H_
+
+#include <any>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "interp/exec/call.h"
+#include "interp/exec/message.h"
+#include "interp/exec/origins.h"
+#include "interp/memory/buffer.h"
+#include "interp/memory/clock.h"
+#include "interp/memory/place.h"
+
+namespace smalti::interp {
+
+// A call's place among the devices of its computation, and among its device's calls.
+struct Seat {
+  std::span<const int32_t> devices{};  // Their numbers, in the mesh's order. Empty for one alone.
+  CallId call{};
+  uint64_t execution = 0;
+  LastingSemaphores* lasting = nullptr;  // Null if nothing is to outlive the call.
+  Clock clock{};                         // What the device knows as the call begins.
+
+  int32_t device_count() const {
+    return devices.empty() ? 1 : static_cast<int32_t>(devices.size());
+  }
+};
+
+class Team {
+ public:
+  // Only for operands that are not `known_defined` are the reserved patterns looked for.
+  Team(Call& call, Seat seat, bool known_defined);
+  Team(const Team&) = delete;
+  Team& operator=(const Team&) = delete;
+
+  Call& call() const { return call_; }
+  const Seat& seat() const { return seat_; }
+  bool operands_defined() const { return operands_defined_; }
+  Buffer& array(int index) { return arrays_[index]; }
+  Origins& origins() { return origins_; }
+  LastingSemaphores& lasting() { return seat_.lasting != nullptr ? *seat_.lasting : own_lasting_; }
+
+  int32_t AgentOf(CoreId id) const { return id.core * seat_.device_count() + id.device; }
+  // As the user knows it; negative if there is no other.
+  int16_t NumberOf(int32_t device) const;
+  // The moment in terms that outlive the call.
+  Moment Portable(Moment moment);
+
+  // Gives every value and parcel that points into the place its own copy, except `spared`'s slots
+  // if they are exactly the place's elements.
+  void PrepareWrite(const Place& place, const Core* writer, std::span<const Slot> spared);
+  // Fills the transfer's parcel. An array lends its memory, until EndLoans.
+  void Pack(const std::shared_ptr<Transfer>& transfer, const Place& source, bool may_lend);
+  void EndLoans();
+
+  // Hands the results over, with the reserved pattern for what is undefined; or else for all.
+  void FinishResults(bool defined);
+
+  // For an observer whose instances on all the cores keep one record.
+  template <typename Record>
+  Record& Common() {
+    for (std::any& held : common_) {
+      if (auto* record = std::any_cast<std::shared_ptr<Record>>(&held)) return **record;
+    }
+    auto record = std::make_shared<Record>();
+    common_.emplace_back(record);
+    return *record;
+  }
+
+  std::vector<Core*> cores;
+  std::vector<Message> outbox;
+  Stamp entry;  // Whoever knows of this knows that the call has begun.
+
+ private:
+  Call& call_;
+  Seat seat_;
+  std::vector<Buffer> arrays_;
+  bool operands_defined_ = true;
+  Origins origins_;
+  LastingSemaphores own_lasting_;
+  std::vector<std::shared_ptr<Transfer>> loans_;
+  absl::flat_hash_map<SiteId, SiteId> portable_;
+  std::vector<std::any> common_;
+};
+
+}  // namespace smalti::interp
+
+#endif  // SMALTI_INTERP_EXEC_TEAM_H_

@@ -1,0 +1,105 @@
+#include "interp/pod/delivery.h"
+
+#include <span>
+
+#include "absl/strings/str_cat.h"
+#include "interp/exec/wording.h"
+
+namespace smalti::interp {
+
+namespace {
+
+Buffer* BufferAt(Core& core, const BufferAddress& address) {
+  const Program& program = core.program();
+  const auto is_among = [&](const auto& plans) { return address.index < std::ssize(plans); };
+  Buffer* buffer = nullptr;
+  if (address.kind == BufferAddress::Kind::kArray && is_among(program.arrays)) {
+    buffer = &core.array(address.index);
+  } else if (address.kind == BufferAddress::Kind::kWindow && is_among(program.windows)) {
+    buffer = &core.window(address.index).buffer();
+  } else if (address.kind == BufferAddress::Kind::kLocal && is_among(program.locals)) {
+    buffer = &core.local(address.index);
+  }
+  const bool fits =
+      buffer != nullptr && buffer->spec->exposed && LayoutOf(*buffer->spec) == address.layout;
+  return fits ? buffer : nullptr;
+}
+
+void ReportMismatch(Core& core, const Message& message, const char* lacking) {
+  core.log().Add({FindingKind::kOutOfBounds, message.sent.site}, [&](Finding& finding) {
+    finding.message = absl::StrCat(message.transfer != nullptr ? "a DMA" : "a signal", " from ",
+                                   DescribeCore(message.sent.device, -1), " goes to a ", lacking,
+                                   " that its target's kernel does not have");
+    finding.context.push_back(
+        absl::StrCat(DescribeCore(core.now().device, -1),
+                     " runs another kernel than the sender, or another call of it"));
+    AddLabel(finding, message.sent, "sent here");
+    finding.notes.emplace_back("on a TPU, it reaches whatever lies at the sender's own address");
+    finding.help = "give both kernels the same operands, results and scratch, in the same order";
+  });
+  core.Halt();
+}
+
+// Origins are numbered by each device for itself.
+void Reattribute(Core& core, Parcel& parcel, const BufferSpec& target) {
+  const Taint sent = core.origins().TaintFor(OriginKind::kSent, target);
+  for (Taint& taint : std::span(parcel.taints, Product(parcel.shape))) {
+    taint = WithNibbles(sent, taint);
+  }
+}
+
+}  // namespace
+
+void Landing::Copy() const { Write(place, transfer->parcel); }
+
+SemaphoreRef SemaphoreAt(Core& core, const SemaphoreAddress& address) {
+  for (int local = 0; address.key != 0 && local < std::ssize(core.program().locals); ++local) {
+    Buffer& buffer = core.local(local);
+    const auto found = std::ranges::find(buffer.lasting, address.key,
+                                         [](const auto& entry) { return entry->first.second; });
+    if (found != buffer.lasting.end())
+      return {.buffer = &buffer, .index = found - buffer.lasting.begin()};
+  }
+  Buffer* buffer = address.is_barrier() ? nullptr : BufferAt(core, address.buffer);
+  const bool alike = buffer != nullptr && buffer->spec->role != Role::kBarrier &&
+                     buffer->lasting.empty() == (address.key == 0);
+  return alike ? SemaphoreRef{.buffer = buffer, .index = address.index} : SemaphoreRef{};
+}
+
+std::optional<Landing> Admit(Core& core, const Message& message) {
+  if (message.kind == Message::Kind::kReceipt) {
+    core.Notify(&Observer::OnArrival, message, nullptr, SemaphoreRef{});
+    return std::nullopt;
+  }
+  const SemaphoreRef semaphore = SemaphoreAt(core, message.semaphore);
+  Transfer* transfer = message.transfer.get();
+  Buffer* buffer = transfer != nullptr ? BufferAt(core, transfer->buffer) : nullptr;
+  if (!semaphore || (transfer != nullptr && (buffer == nullptr || buffer->data == nullptr))) {
+    ReportMismatch(core, message, semaphore ? "buffer" : "semaphore");
+    return std::nullopt;
+  }
+  std::optional<Landing> landing;
+  if (transfer == nullptr) {
+    core.Notify(&Observer::OnArrival, message, nullptr, semaphore);
+  } else {
+    Place written = transfer->written;
+    landing = {.place = transfer->filled, .transfer = message.transfer};
+    written.buffer = landing->place.buffer = buffer;
+    const Access target{buffer, Footprint(written), AccessKind::kDmaTarget, true};
+    core.Notify(&Observer::OnArrival, message, &target, semaphore);
+    core.PrepareWrite(written);
+    if (written.region != landing->place.region) {
+      SetTaint(written, core.origins().TaintFor(OriginKind::kPadding, *buffer->spec));
+    }
+    if (transfer->parcel.taints != nullptr) {
+      buffer->last_undefined_write = message.sent;
+      if (message.from.device != core.id().device)
+        Reattribute(core, transfer->parcel, *buffer->spec);
+    }
+  }
+  semaphore->Add(message.AsCredit());
+  core.fruitless_polls = 0;
+  return landing;
+}
+
+}  // namespace smalti::interp

@@ -1,0 +1,30 @@
+// A message's arrival in a running call.
+#ifndef SMALTI_INTERP_POD_DELIVERY_H_
+#define SMALTI_INTERP_POD_DELIVERY_H_
+
+#include <memory>
+#include <optional>
+
+#include "interp/exec/core.h"
+#include "interp/exec/message.h"
+
+namespace smalti::interp {
+
+// The data of a DMA that has been admitted, still to be copied.
+struct Landing {
+  Place place;
+  std::shared_ptr<Transfer> transfer;
+
+  // No other landing's source is changed, so devices can do theirs side by side.
+  void Copy() const;
+};
+
+// Null if the core's kernel has nothing of that layout there.
+SemaphoreRef SemaphoreAt(Core& core, const SemaphoreAddress& address);
+
+// Does all but the copy. Halts the core if its kernel lacks what the message addresses.
+std::optional<Landing> Admit(Core& core, const Message& message);
+
+}  // namespace smalti::interp
+
+#endif  // SMALTI_INTERP_POD_DELIVERY_H_

@@ -1,0 +1,187 @@
+#include "interp/pod/device.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "interp/exec/wording.h"
+
+namespace smalti::interp {
+
+namespace {
+
+Finding WordUndelivered(const Message& message, int32_t target, bool too_late) {
+  const std::string what = absl::StrCat(message.transfer != nullptr ? "a DMA" : "a signal",
+                                        " from ", DescribeCore(message.sent.device, -1));
+  Finding finding{.device = target};
+  AddLabel(finding, message.sent, "sent here");
+  if (!too_late) {
+    finding.kind = FindingKind::kRace;
+    finding.message =
+        absl::StrCat(what, " goes to device ", target, ", which has not entered the kernel");
+    finding.notes.emplace_back("on a TPU, it reaches whatever that device is running");
+    finding.help = "send only to a device that has signalled this one's barrier semaphore";
+  } else if (message.semaphore.key == 0) {
+    finding.kind = FindingKind::kSemaphoreLeak;
+    finding.message = absl::StrCat(what, " reaches device ", target, " after its kernel has ended");
+    finding.notes.emplace_back("on a TPU, this lets a later kernel's wait end early");
+    finding.help = "have each device wait for all that is sent to it";
+  } else {
+    finding.message = absl::StrCat("Smalti cannot run ", what, " that starts after device ", target,
+                                   " has returned from the kernel");
+    finding.help = "have the target signal the sender's barrier semaphore in the same kernel";
+  }
+  return finding;
+}
+
+}  // namespace
+
+void Device::Inherit(Device& earlier) {
+  for (const auto& [key, semaphore] : earlier.lasting_) {
+    lasting_[key].Add({.amount = semaphore.count, .sent = semaphore.last_signal});
+  }
+  earlier.lasting_.clear();
+}
+
+void Device::Arrive(Guest& guest, const Terms& terms) {
+  Seat seat{.devices = terms.devices,
+            .call = {.kernel = guest.kernel, .count = ++calls_by_kernel_[guest.kernel]},
+            .execution = static_cast<uint64_t>(terms.run),
+            .lasting = &lasting_,
+            .clock = clock_};
+  ++calls_;
+  call_ = std::make_unique<DeviceCall>(*guest.program, guest.operands, guest.results, guest.options,
+                                       std::move(seat));
+  guest_ = &guest;
+  at_entry_ = guest.program->starts_with_barrier;
+  closed_ = absent_ = false;
+}
+
+void Device::Enter(const Clock& all_at_entry) {
+  at_entry_ = false;
+  call_->Learn(all_at_entry);
+}
+
+RunResult Device::Close(bool abandoned) {
+  call_->Close(abandoned);
+  closed_ = true;
+  clock_ = call_->Knowledge();
+  for (auto& [key, semaphore] : lasting_) {
+    semaphore.last_signal = call_->team().Portable(semaphore.last_signal);
+    semaphore.last_wait = call_->team().Portable(semaphore.last_wait);
+  }
+  outcome_ = call_->TakeResult();
+  return {.findings = std::move(outcome_.findings), .accepted = std::move(outcome_.accepted)};
+}
+
+void Device::Release(RunResult found) {
+  call_.reset();
+  std::erase_if(lasting_, [](const auto& entry) { return entry.second.count == 0; });
+  outcome_.findings = std::move(found.findings);
+  outcome_.accepted = std::move(found.accepted);
+  // The guest's thread may destroy the promise as soon as it has the value.
+  std::promise<RunResult> promise = std::move(std::exchange(guest_, nullptr)->result);
+  promise.set_value(std::exchange(outcome_, {}));
+}
+
+bool Device::HasFinished(CallId call) const {
+  const auto made = calls_by_kernel_.find(call.kernel);
+  return made != calls_by_kernel_.end() && made->second >= call.count &&
+         !(is_open() && call_->team().seat().call == call);
+}
+
+// It is if it comes from the same call, or if its sender has heard of this one during its own.
+bool Device::IsMeantForThisCall(const Message& message) const {
+  const Team& team = call_->team();
+  return team.seat().call == message.call ||
+         (message.clock->Covers(team.entry) && message.known_at_entry < team.entry.time);
+}
+
+bool Device::Route(Message& message, bool force, std::vector<Finding>& found) {
+  const bool has_core = is_open() && message.to.core < std::ssize(call_->team().cores);
+  Core* core = has_core ? call_->team().cores[message.to.core] : nullptr;
+  if (message.kind == Message::Kind::kReceipt) {
+    if (has_core && call_->team().seat().call == message.call) Admit(*core, message);
+    return true;
+  }
+  const bool is_meant = has_core && (force || IsMeantForThisCall(message));
+  if (message.transfer == nullptr && message.semaphore.key != 0 &&
+      !(is_meant && SemaphoreAt(*core, message.semaphore))) {
+    lasting_[{message.to.core, message.semaphore.key}].Add(message.AsCredit());
+    if (has_core) core->fruitless_polls = 0;
+    return true;
+  }
+  if (is_meant) {
+    if (auto landing = Admit(*core, message)) landings_.push_back(*std::move(landing));
+    return true;
+  }
+  const bool too_late = HasFinished(message.call);
+  const bool too_early = force || (absent_ && message.semaphore.key == 0);
+  if (too_late || (too_early && !std::exchange(message.is_reported, true))) {
+    found.push_back(WordUndelivered(message, number_, too_late));
+  }
+  return too_late || force;
+}
+
+void Device::SortMail(bool force, std::vector<Finding>& found) {
+  std::vector<Message> held;
+  for (Message& message : inbox_) {
+    if (!Route(message, force, found)) held.push_back(std::move(message));
+  }
+  inbox_ = std::move(held);
+}
+
+int64_t Device::bytes_to_land() const {
+  int64_t bytes = 0;
+  for (const Landing& landing : landings_) {
+    bytes += Product(landing.place.region.shape) * StoredBytes(landing.place.type);
+  }
+  return bytes;
+}
+
+void Device::Land() {
+  for (const Landing& landing : landings_) landing.Copy();
+  landings_.clear();
+}
+
+Phase Device::phase() const {
+  if (call_ == nullptr) return absent_ ? Phase::kAbsent : Phase::kAway;
+  if (closed_) return Phase::kClosed;
+  const DeviceCall::State state = call_->state();
+  if (state == DeviceCall::State::kHalted) return Phase::kHalted;
+  if (at_entry_) return Phase::kAtEntry;
+  switch (state) {
+    case DeviceCall::State::kDone:
+      return Phase::kDone;
+    case DeviceCall::State::kBlocked:
+      return Phase::kBlocked;
+    case DeviceCall::State::kPolling:
+      return Phase::kPolling;
+    default:
+      return Phase::kAwake;
+  }
+}
+
+Standing Device::standing(std::span<const CallId> stuck) const {
+  Standing standing{.device = index_, .phase = phase(), .calls = calls_};
+  if (call_ == nullptr) {
+    standing.is_beckoned = !inbox_.empty() || std::ranges::any_of(lasting_, [](const auto& entry) {
+      return entry.first.second < 0 && entry.second.count > 0;
+    });
+    standing.has_been_there =
+        std::ranges::all_of(stuck, [&](CallId call) { return HasFinished(call); });
+    return standing;
+  }
+  standing.call = call_->team().seat().call;
+  standing.awaits_other_calls =
+      at_entry_ || std::ranges::any_of(call_->team().cores, [](const Core* core) {
+        const SemaphoreRef semaphore = core->wait().semaphore;
+        return core->state() == Core::State::kWaiting && semaphore &&
+               !semaphore.buffer->lasting.empty();
+      });
+  standing.awaits_late_data = call_->program().passes_semaphores && call_->program().communicates;
+  standing.holds_mail = !inbox_.empty();
+  return standing;
+}
+
+}  // namespace smalti::interp

@@ -1,0 +1,178 @@
+#include "interp/pod/device_call.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "interp/checks/checks.h"
+#include "interp/exec/split.h"
+#include "interp/exec/wording.h"
+#include "interp/pod/delivery.h"
+#include "interp/pod/priority.h"
+
+namespace smalti::interp {
+
+namespace {
+
+// Steps are counted in 64 bits, and this many would already take days.
+constexpr int64_t kMostSteps = int64_t{1} << 40;
+
+CheckSet Only(std::initializer_list<FindingKind> kinds) {
+  CheckSet checks;
+  for (FindingKind kind : kinds) checks.set(static_cast<size_t>(kind));
+  return checks;
+}
+
+std::string Whereabouts(const Core& core) {
+  const Moment now = core.now();
+  std::string text = absl::StrCat("kernel `", core.program().signature.name, "`");
+  if (const auto& frames = core.program().sites[now.site]; !frames.empty()) {
+    absl::StrAppend(&text, " at ", frames[0].file, ":", frames[0].line);
+  }
+  if (now.happened() && !core.grid().empty()) {
+    absl::StrAppend(&text, ", grid point ", GridPoint(core, now.step), " of ", Tuple(core.grid()));
+  }
+  if (const std::string who = DescribeCore(now.device, now.core); !who.empty())
+    text += ", on " + who;
+  return text;
+}
+
+DeviceCall::State StateOf(const Core& core) {
+  using enum DeviceCall::State;
+  switch (core.state()) {
+    case Core::State::kDone:
+      return kDone;
+    case Core::State::kRunning:
+      return kAwake;
+    case Core::State::kWaiting:
+      if (!core.wait().polling) return core.wait().is_over() ? kAwake : kBlocked;
+      if (core.fruitless_polls == 0) return kAwake;
+      return core.fruitless_polls > Core::kMostFruitlessPolls ? kBlocked : kPolling;
+    default:
+      return kHalted;
+  }
+}
+
+}  // namespace
+
+DeviceCall::DeviceCall(const Program& program, std::span<const void* const> operands,
+                       std::span<void* const> results, const RunOptions& options, Seat seat)
+    : call_(program, operands, results, options),
+      team_(call_, std::move(seat), /*known_defined=*/false) {
+  Clock clock = team_.seat().clock;
+  for (size_t i = 0; i < call_.shares().size(); ++i) {
+    Core& core = cores_.emplace_back(team_);
+    AddChecks(core, i == 0 ? options.checks : options.checks & ~Only({FindingKind::kMemoryLimit}));
+    clock.Tick(core.stamp().agent);
+    by_priority_.push_back(&core);
+  }
+  std::ranges::sort(by_priority_, {}, [&](const Core* core) {
+    return RankOf(options.seed, core->id().core, static_cast<int32_t>(cores_.size()));
+  });
+  // The cores begin together, so each knows of the others' first windows.
+  for (Core& core : cores_) {
+    const Share& share = call_.shares()[core.id().core];
+    core.clock = clock;
+    core.Start(share, 0, share.steps);
+    if (call_.steps() > kMostSteps) core.log().Unsupported("a grid of more than 2^40 steps");
+    if (program.reaches_out) core.OpenWindows();
+  }
+  team_.entry = cores_[0].stamp();
+  for (Core& core : cores_) core.clock.Tick(core.stamp().agent);
+  if (state() == State::kHalted || !TrySplit()) return;
+  for (Core& core : cores_) core.SkipSteps();
+}
+
+bool DeviceCall::TrySplit() {
+  if (!team_.operands_defined() || cores_[0].tracks_nans || !cores_[0].breakpoints().empty())
+    return false;
+  // Whatever the user has turned off, these say that a part depended on the steps before it.
+  const CheckSet checks =
+      (options().checks & ~Only({FindingKind::kMemoryLimit})) |
+      Only({FindingKind::kOutOfBounds, FindingKind::kUninitialized, FindingKind::kSemaphoreLeak});
+  return TryRunSplit(call_, [&](Core& core) { AddChecks(core, checks); });
+}
+
+DeviceCall::State DeviceCall::state() const {
+  State gravest = State::kDone;
+  for (const Core& core : cores_) gravest = std::max(gravest, StateOf(core));
+  return gravest;
+}
+
+void DeviceCall::Advance(bool pollers) {
+  const auto first_in = [&](State state) {
+    return std::ranges::find(by_priority_, state, [](const Core* core) { return StateOf(*core); });
+  };
+  while (state() != State::kHalted) {
+    auto next = first_in(State::kAwake);
+    if (next == by_priority_.end() && pollers && team_.outbox.empty())
+      next = first_in(State::kPolling);
+    if (next == by_priority_.end()) return;
+    Core& core = **next;
+    core.Resume();
+    const bool made_way = core.state() == Core::State::kWaiting && !core.wait().semaphore;
+    if (!DeliverOwnMail() && made_way) return;
+  }
+}
+
+// Returns whether there was any.
+bool DeviceCall::DeliverOwnMail() {
+  return std::erase_if(team_.outbox, [&](const Message& message) {
+           if (message.to.device != options().device_id) return false;
+           if (const auto landing = Admit(cores_[message.to.core], message)) landing->Copy();
+           return true;
+         }) > 0;
+}
+
+Clock DeviceCall::Knowledge() const {
+  Clock clock;
+  for (const Core& core : cores_) clock.Join(core.clock);
+  return clock;
+}
+
+void DeviceCall::Learn(const Clock& clock) {
+  for (Core& core : cores_) {
+    core.clock.Join(clock);
+    core.clock.Tick(core.stamp().agent);
+  }
+}
+
+void DeviceCall::Close(bool abandoned) {
+  const bool done = !abandoned && state() == State::kDone;
+  const bool interrupted = options().interrupt != nullptr && *options().interrupt;
+  for (const Core* core : by_priority_) {
+    const bool stopped = core->state() == Core::State::kInterrupted || (interrupted && !done);
+    if (stopped && core->state() != Core::State::kDone && interrupted_at_.empty()) {
+      interrupted_at_ = Whereabouts(*core);
+    }
+  }
+  if (done) {
+    for (int i = 0; i < std::ssize(program().windows); ++i)
+      cores_[0].window(i).TaintUnvisitedBlocks();
+    for (Core& core : cores_) core.FreeExposed();
+    for (Core& core : cores_) core.Notify(&Observer::OnEnd);
+  }
+  team_.FinishResults(done);
+}
+
+RunResult DeviceCall::TakeResult() {
+  RunResult result{.breakpoints_found = cores_[0].breakpoints().found(),
+                   .interrupted_at = interrupted_at_};
+  for (Core& core : cores_) {
+    const std::vector<Finding> of_earlier_cores = result.findings;
+    for (Finding& finding : core.log().Take()) {
+      const bool repeats = std::ranges::any_of(of_earlier_cores, [&](const Finding& earlier) {
+        return earlier.message == finding.message &&
+               std::ranges::equal(earlier.labels, finding.labels, {}, &Label::location,
+                                  &Label::location);
+      });
+      finding.device = core.now().device;
+      if (!repeats)
+        (finding.accepted_because.empty() ? result.findings : result.accepted)
+            .push_back(std::move(finding));
+    }
+  }
+  return result;
+}
+
+}  // namespace smalti::interp

@@ -1,0 +1,94 @@
+// One run of a computation, as one host sees it. It goes in rounds: the chosen devices run until
+// they wait, the hosts exchange frames, and then the mail is delivered. One host works in the same
+// way.
+#ifndef SMALTI_INTERP_POD_EXECUTION_H_
+#define SMALTI_INTERP_POD_EXECUTION_H_
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <set>
+#include <vector>
+
+#include "interp/pod/deadlock.h"
+#include "interp/pod/device.h"
+#include "interp/pod/frame.h"
+#include "interp/pod/patience.h"
+#include "interp/pod/schedule.h"
+
+namespace smalti::interp {
+
+class Execution {
+ public:
+  using Send = std::function<void(int32_t host, const Frame&)>;
+
+  // `on_failure` is called before any call that has failed returns.
+  Execution(Terms terms, int32_t host, Send send, std::function<void()> on_failure);
+
+  // The device must be this host's.
+  const std::shared_ptr<Device>& device(int32_t index) { return devices_.at(index); }
+  void Welcome(Guest& guest);
+  void Receive(int32_t host, Frame frame);
+  // The host's program has ended, after the frames that have come.
+  void NoteGone(int32_t host) { gone_.insert(host); }
+  // Likewise, but the run then ends when it next needs the host.
+  void NoteLost(int32_t host, const std::string& how) { lost_.emplace(host, how); }
+
+  // Does what it can without waiting. Returns whether there was anything.
+  bool Step();
+  bool is_resting() const;
+
+ private:
+  bool IsReadyToSend();
+  void SendFrames();
+  bool HasAllFrames() const;
+  void Exchange();
+  void Deliver(std::span<const int32_t> forced);
+  void Make(const Move& move);
+  void Run(const Move& move);
+  void Judge(Move::Kind verdict, Testimony testimony);
+  void NoticeStall();
+  void ReportLost(int32_t host, const std::string& how);
+
+  void Close(Device& device, bool abandoned);
+  void Release(Device& device);
+  void Fail();
+  // Without the other hosts' agreement.
+  void BreakOff();
+  void Record(Finding finding);
+
+  std::vector<Device*> Local(std::span<const int32_t> indices) const;
+  std::vector<Device*> Inside() const;
+  std::vector<Absentee> Absentees() const;
+
+  Terms terms_;
+  int32_t host_;
+  Send send_;
+  std::function<void()> on_failure_;
+  std::map<int32_t, std::shared_ptr<Device>> devices_;
+  std::map<int32_t, std::deque<Frame>> frames_;  // By each other host.
+  std::set<int32_t> gone_;
+  std::map<int32_t, std::string> lost_;
+  std::vector<Guest*> queued_;  // For devices that are in another call.
+  RunOptions options_;          // The latest guest's.
+
+  std::vector<Standing> standings_;
+  Move::Kind last_move_ = Move::Kind::kRest;
+  Frame own_;
+  bool has_sent_ = false;
+  bool has_news_ = false;  // A device has arrived since the last frame.
+  int64_t stalled_rounds_ = 0;
+  Patience patience_;
+  double last_sent_ = 0;
+  bool has_noticed_ = false;
+
+  RunResult found_;  // What the next call to end will return.
+  bool failed_ = false;
+  bool broken_off_ = false;
+};
+
+}  // namespace smalti::interp
+
+#endif  // SMALTI_INTERP_POD_EXECUTION_H_

@@ -1,0 +1,69 @@
+// What a host tells the others after each round.
+#ifndef SMALTI_INTERP_POD_FRAME_H_
+#define SMALTI_INTERP_POD_FRAME_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "interp/exec/message.h"
+#include "interp/finding.h"
+#include "interp/pod/testimony.h"
+
+namespace smalti::interp {
+
+// One run of a computation. Every host that takes part gives the same.
+struct Terms {
+  int64_t run = 0;
+  // In the mesh's order: each device's number, and its host.
+  std::vector<int32_t> devices{};
+  std::vector<int32_t> hosts{};
+  uint64_t seed = 0;
+  double timeout_seconds = 60;
+};
+
+enum class Phase : uint8_t {
+  kAway,    // In no kernel that deals with others, but it may be on its way to one.
+  kAbsent,  // Likewise, and it has been waited for in vain.
+  kGone,    // Its host's program has ended.
+  kAtEntry,
+  kAwake,
+  kPolling,
+  kBlocked,
+  kDone,
+  kClosed,  // Its results are final.
+  kHalted,
+};
+
+constexpr bool IsInside(Phase phase) { return phase >= Phase::kAtEntry; }
+
+// All that the schedule goes by, of one device.
+struct Standing {
+  int32_t device = 0;
+  Phase phase = Phase::kAway;
+  int64_t calls = 0;
+  CallId call{};
+  bool awaits_other_calls = false;  // Another call than its peers' present one could end its wait.
+  bool awaits_late_data =
+      false;                 // Its results must stay in reach of DMAs that no wait of its covers.
+  bool is_beckoned = false;  // It has been sent something that it has not yet come for.
+  bool holds_mail = false;   // Some of that is for another call than it is in.
+  bool has_been_there = false;  // It has finished the calls that others are stuck in.
+};
+
+struct Frame {
+  Terms terms{};
+  std::vector<Standing> standings{};
+  std::vector<Message> messages{};  // Those for the host that gets the frame.
+  std::vector<int32_t> mailed{};    // The targets of those for any host.
+  Clock at_entry{};                 // What its devices that wait to enter know.
+  std::vector<Finding> errors{};
+  Testimony testimony{};
+  // Since anything last happened; and for how much of that its process had nothing to do.
+  double stalled_seconds = 0;
+  double idle_seconds = 0;
+  bool interrupted = false;  // This is its last frame of the run.
+};
+
+}  // namespace smalti::interp
+
+#endif  // SMALTI_INTERP_POD_FRAME_H_

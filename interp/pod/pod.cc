@@ -1,0 +1,140 @@
+#include "interp/pod/pod.h"
+
+#include <algorithm>
+#include <chrono>
+#include <future>
+
+#include "interp/pod/wire.h"
+
+namespace smalti::interp {
+
+namespace {
+
+// XLA does not say when a run has ended, but it starts none before the last of its devices' ends.
+constexpr size_t kMostRemembered = 16;
+constexpr std::chrono::milliseconds kTick{2};
+
+}  // namespace
+
+Pod::Pod() : thread_([this] { Serve(); }) {}
+
+Pod::~Pod() {
+  Post([this] { stopping_ = true; });
+  thread_.join();
+}
+
+void Pod::Post(std::function<void()> task) {
+  {
+    const std::scoped_lock lock(mutex_);
+    tasks_.push_back(std::move(task));
+  }
+  posted_.notify_one();
+}
+
+RunResult Pod::Run(Guest& guest) {
+  std::future<RunResult> result = guest.result.get_future();
+  Post([this, &guest] { Welcome(guest); });
+  return result.get();
+}
+
+bool Pod::HasFailed(int64_t run) const {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::count(failed_runs_, run) > 0;
+}
+
+void Pod::NoteFailure(int64_t run) {
+  const std::scoped_lock lock(mutex_);
+  if (failed_runs_.size() == kMostRemembered) failed_runs_.pop_front();
+  failed_runs_.push_back(run);
+}
+
+void Pod::Forget() {
+  Post([this] { latest_.clear(); });
+}
+
+void Pod::Join(int32_t host, Send send) {
+  Post([this, host, send = std::move(send)] {
+    host_ = host;
+    send_ = send;
+  });
+}
+
+void Pod::Leave() {
+  std::promise<void> left;
+  Post([&] {
+    send_ = nullptr;
+    left.set_value();
+  });
+  left.get_future().wait();
+}
+
+void Pod::Receive(int32_t host, std::string bytes) {
+  Post([this, host, bytes = std::move(bytes)] {
+    std::optional<Frame> frame = Decode(bytes);
+    if (!frame) return NoteLost(host, "runs another version of Smalti");
+    ExecutionFor(frame->terms).Receive(host, *std::move(frame));
+  });
+}
+
+void Pod::NoteGone(int32_t host) {
+  Post([this, host] {
+    gone_.insert(host);
+    for (Entry& entry : executions_) entry.execution.NoteGone(host);
+  });
+}
+
+void Pod::NoteLost(int32_t host, std::string how) {
+  Post([this, host, how = std::move(how)] {
+    lost_.emplace(host, how);
+    for (Entry& entry : executions_) entry.execution.NoteLost(host, how);
+  });
+}
+
+Execution& Pod::ExecutionFor(const Terms& terms) {
+  for (Entry& entry : executions_) {
+    if (entry.run == terms.run && entry.devices == terms.devices) return entry.execution;
+  }
+  size_t alike = 0;
+  executions_.remove_if([&](const Entry& entry) {
+    return entry.devices == terms.devices && ++alike >= kMostRemembered &&
+           entry.execution.is_resting();
+  });
+  const auto send = [this](int32_t host, const Frame& frame) {
+    if (send_) send_(host, Encode(frame));
+  };
+  executions_.push_front(
+      {terms.run, terms.devices,
+       Execution(terms, host_, send, [this, run = terms.run] { NoteFailure(run); })});
+  Execution& execution = executions_.front().execution;
+  for (const int32_t host : gone_) execution.NoteGone(host);
+  for (const auto& [host, how] : lost_) execution.NoteLost(host, how);
+  return execution;
+}
+
+void Pod::Welcome(Guest& guest) {
+  Execution& execution = ExecutionFor(guest.terms);
+  const std::shared_ptr<Device>& device = execution.device(guest.options.device_id);
+  std::shared_ptr<Device>& latest = latest_[guest.terms.devices][guest.options.device_id];
+  if (latest != nullptr && latest != device) device->Inherit(*latest);
+  latest = device;
+  execution.Welcome(guest);
+}
+
+void Pod::Serve() {
+  bool stepped = false;
+  while (!stopping_) {
+    const bool resting = std::ranges::all_of(
+        executions_, [](const Entry& entry) { return entry.execution.is_resting(); });
+    std::unique_lock lock(mutex_);
+    const auto has_task = [&] { return !tasks_.empty(); };
+    if (resting) posted_.wait(lock, has_task);
+    if (!stepped) posted_.wait_for(lock, kTick, has_task);
+    const std::vector<std::function<void()>> tasks = std::exchange(tasks_, {});
+    lock.unlock();
+    for (const auto& task : tasks) task();
+    stepped = false;
+    for (Entry& entry : executions_) stepped = entry.execution.Step() || stepped;
+  }
+}
+
+}  // namespace smalti::interp
