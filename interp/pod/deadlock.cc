@@ -29,6 +29,7 @@ std::string Line(Moment at) {
 // "device 1", "devices 1, 2 and 3"
 std::string Listed(const char* noun, const std::set<int32_t>& all) {
   std::vector<std::string> items;
+  items.reserve(all.size());
   for (const int32_t number : all) items.push_back(absl::StrCat(number));
   if (items.size() == 1) return absl::StrCat(noun, " ", items[0]);
   if (items.size() > kMostListed) {

@@ -90,6 +90,7 @@ Testimony Testify(std::span<DeviceCall* const> calls) {
   for (Core* core : stuck)
     core->Rehearse(std::make_unique<Rehearsal>(*core, testimony.promises), stop);
   ended.set_value();
+  timer.wait();
   return testimony;
 }
 

@@ -43,6 +43,7 @@ def install() -> None:
     _jax_private.use_cpu_for_tpu(_configure_backend)
     _jax_private.assume_current_libtpu()
     _hosts.install()
+    _jax_private.tell_test_harness_of_tpu()
     if _jax_private.backend_has_started():
         _hosts.join()
     _jax_private.on_compile(_drop_tpu_options)

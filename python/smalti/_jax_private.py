@@ -20,6 +20,8 @@ from typing import Any, NamedTuple
 
 import jax
 
+from smalti import _on_import
+
 SUPPORTED = "0.10.2, 0.11.0 and 0.12.1"
 
 Rule = Callable[..., Any]  # A lowering rule: (context, *operands, **parameters) to results.
@@ -139,6 +141,15 @@ def use_cpu_for_tpu(before_start: Callable[[], None]) -> None:
     factories = _bridge._backend_factories
     factories["tpu"] = dataclasses.replace(factories["tpu"], factory=refuse)
     _cloud.running_in_cloud_tpu_vm = False
+
+
+def tell_test_harness_of_tpu() -> None:
+    """JAX's own test utilities ask the client for its platform, and not a device."""
+
+    def tell() -> None:
+        _need("test_util").device_under_test = lambda: "tpu"
+
+    _on_import.after_import("jax._src.test_util", tell)
 
 
 def _version(text: str) -> tuple[int, ...]:

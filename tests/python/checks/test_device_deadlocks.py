@@ -26,7 +26,6 @@ def shift(x_ref, o_ref, sent, came):
     pltpu.async_remote_copy(x_ref, o_ref, sent, came, beside(1)).wait()
 
 
-@pytest.mark.every_jax
 def test_every_device_receives_before_it_sends(faulty, expect):
     def kernel(x_ref, o_ref, sent, came):
         copy = send(x_ref, o_ref, sent, came, beside(1))

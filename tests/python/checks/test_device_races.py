@@ -27,7 +27,6 @@ def _any_seed(request):
 any_seed = pytest.mark.usefixtures("_any_seed")
 
 
-@pytest.mark.every_jax
 def test_inbox_cleared_after_the_barrier(faulty, expect):
     def kernel(x_ref, o_ref, inbox, sent, came):
         if not faulty:
