@@ -1,7 +1,8 @@
 add_library(smalti_chips STATIC chips.cc)
 
 find_program(SMALTI_TBLGEN mlir-tblgen HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
-set(records base.td debug_ops.td kernel_ops.td memory_ops.td ops.td sync_ops.td vector_ops.td)
+set(records base.td debug_ops.td kernel_ops.td memory_ops.td mxu_ops.td ops.td sparse_ops.td
+            sync_ops.td vector_ops.td)
 list(TRANSFORM MLIR_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE includes)
 
 # generate(OUTPUT RECORDS FLAGS...) runs TableGen, and adds OUTPUT to `generated`.
@@ -27,7 +28,7 @@ add_custom_target(smalti_dialect_generated DEPENDS ${generated})
 
 add_library(smalti_dialect STATIC
   context.cc debug_ops.cc fold.cc kernel_ops.cc memory_ops.cc nesting.cc ops.cc optimize.cc
-  source.cc supported.cc sync_ops.cc types.cc vector_ops.cc)
+  source.cc sparse_ops.cc supported.cc sync_ops.cc types.cc vector_ops.cc)
 add_dependencies(smalti_dialect smalti_dialect_generated)
 target_link_libraries(smalti_dialect PUBLIC
   smalti_mlir_headers MLIRArithDialect MLIRMathDialect MLIRParser MLIRSCFDialect MLIRVectorDialect)

@@ -36,12 +36,25 @@ def Smalti_MemorySpace : Smalti_Enum<"MemorySpace", "a memory space", [
   I32EnumAttrCase<"Vmem", 3, "vmem">,
   I32EnumAttrCase<"Smem", 4, "smem">,
   I32EnumAttrCase<"Cmem", 5, "cmem">,
-  I32EnumAttrCase<"Semaphore", 6, "semaphore">]>;
+  I32EnumAttrCase<"Semaphore", 6, "semaphore">,
+  I32EnumAttrCase<"VmemShared", 7, "vmem_shared">]>;
+
+def Smalti_CoreType : Smalti_Enum<"CoreType", "a kind of core", [
+  I32EnumAttrCase<"TensorCore", 0, "tensor_core">,
+  I32EnumAttrCase<"ScalarSubcore", 1, "scalar_subcore">,
+  I32EnumAttrCase<"VectorSubcore", 2, "vector_subcore">]>;
+
+// As a string, since it stands in attribute dictionaries.
+def Smalti_Owner : StringBasedAttr<
+    CPred<"::llvm::isa<::mlir::StringAttr>($_self) && "
+          "::smalti::symbolizeCoreType(::llvm::cast<::mlir::StringAttr>($_self).getValue())">,
+    "tensor_core, scalar_subcore or vector_subcore">;
 
 def Smalti_AxisSemantics : Smalti_Enum<"AxisSemantics", "how a grid axis may run", [
   I32EnumAttrCase<"Arbitrary", 0, "arbitrary">,
   I32EnumAttrCase<"Parallel", 1, "parallel">,
-  I32EnumAttrCase<"CoreParallel", 2, "core_parallel">]>;
+  I32EnumAttrCase<"CoreParallel", 2, "core_parallel">,
+  I32EnumAttrCase<"SubcoreParallel", 3, "subcore_parallel">]>;
 
 def Smalti_DmaSide : Smalti_Enum<"DmaSide", "one end of a DMA", [
   I32EnumAttrCase<"Source", 0, "source">,
@@ -55,6 +68,15 @@ def Smalti_Precision : Smalti_Enum<"Precision", "a matmul's precision", [
 def Smalti_Extremum : Smalti_Enum<"Extremum", "max or min", [
   I32EnumAttrCase<"Max", 0, "max">,
   I32EnumAttrCase<"Min", 1, "min">]>;
+
+def Smalti_ScanKind : Smalti_Enum<"ScanKind", "add, max or min", [
+  I32EnumAttrCase<"Add", 0, "add">,
+  I32EnumAttrCase<"Max", 1, "max">,
+  I32EnumAttrCase<"Min", 2, "min">]>;
+
+def Smalti_MaskReduction : Smalti_Enum<"MaskReduction", "count or first", [
+  I32EnumAttrCase<"Count", 0, "count">,
+  I32EnumAttrCase<"First", 1, "first">]>;
 
 class Smalti_Natural<int width>
     : TypedSignlessIntegerAttrBase<I64, "int64_t", "an integer from 0 to 2^" # width # " - 1"> {
@@ -113,6 +135,11 @@ def Smalti_Value : AnyTypeOf<[AnySignlessInteger, AnyFloat, Smalti_Vector], "a s
 
 // Ops that matter only to a TPU's profiler or clock.
 def Smalti_Hint : NativeOpTrait<"Hint"> { let cppNamespace = "::smalti"; }
+
+def Smalti_OnVectorSubcore : NativeOpTrait<"OnVectorSubcore"> { let cppNamespace = "::smalti"; }
+
+class Smalti_MaskMatches<string value> : OptionalTypesMatchWith<
+    "the mask has the value's shape", value, "mask", "::smalti::maskTypeOf($_self)">;
 
 def Smalti_DeclarationOpInterface : OpInterface<"DeclarationOpInterface"> {
   let cppNamespace = "::smalti";

@@ -8,6 +8,14 @@
 
 namespace smalti {
 
+// Of one device.
+struct SparseCores {
+  int cores = 0;
+  int subcores = 0;  // The vector subcores of each.
+  int lanes = 0;
+  int64_t subcoreVmemBytes = 0;  // The shared VMEM is made of these too.
+};
+
 // Memory sizes are for one TensorCore, except HBM, which is for one device.
 struct Chip {
   std::string_view name;        // Such as "v5e".
@@ -20,6 +28,7 @@ struct Chip {
   int64_t defaultScopedVmemBytes;
   int64_t smemBytes;
   int64_t hbmBytes;
+  SparseCores sparse{};
 };
 
 std::span<const Chip> allChips();

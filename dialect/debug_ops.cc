@@ -31,6 +31,12 @@ LogicalResult PrintOp::verify() {
   const std::optional<PrintFormat> format = parseFormat(getFormat());
   if (!format) return emitOpError() << "has a brace that is not in {}, {u}, {{ or }} (C1)";
   const size_t placeholders = format->isUnsigned.size();
+  if (llvm::any_of(getValues().getTypes(), llvm::IsaPred<VectorType>) &&
+      (placeholders > 0 || getValues().size() > 1 ||
+       coreTypeOf(*this) != CoreType::VectorSubcore)) {
+    return emitOpError() << "can print a vector only alone, with no placeholder, on a vector "
+                            "subcore (C3)";
+  }
   if (placeholders == 0 || placeholders == getValues().size()) return success();
   return emitOpError() << "has " << placeholders << " placeholders for " << getValues().size()
                        << " values (C2)";

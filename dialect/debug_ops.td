@@ -22,12 +22,13 @@ def Smalti_PrintOp : Smalti_Op<"print"> {
 
     - (C1) Every brace is part of one of those four.
     - (C2) There are no placeholders, or one for each value.
+    - (C3) A vector is the only value, has no placeholder, and is on a vector subcore.
 
     ```mlir
     smalti.print "step {} of {u}", %i, %c0 : i32, i32
     ```
   }];
-  let arguments = (ins StrAttr:$format, Variadic<AnyTypeOf<[AnySignlessInteger, AnyFloat]>>:$values);
+  let arguments = (ins StrAttr:$format, Variadic<Smalti_Value>:$values);
   let assemblyFormat = "$format attr-dict (`,` $values^ `:` type($values))?";
   let hasVerifier = 1;
   let extraClassDeclaration = [{

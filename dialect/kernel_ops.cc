@@ -42,8 +42,9 @@ ParseResult parseAxis(OpAsmParser& parser, OpAsmParser::Argument& argument, int6
   if (parser.parseKeyword(&keyword)) return failure();
   const std::optional<AxisSemantics> value = symbolizeAxisSemantics(keyword);
   if (!value) {
-    return parser.emitError(at) << "`" << keyword
-                                << "` is not one of arbitrary, parallel, core_parallel";
+    return parser.emitError(at)
+           << "`" << keyword
+           << "` is not one of arbitrary, parallel, core_parallel, subcore_parallel";
   }
   semantics = AxisSemanticsAttr::get(parser.getContext(), *value);
   size = ShapedType::kDynamic;
@@ -153,6 +154,21 @@ LogicalResult verifyAliases(KernelOp kernel) {
   return success();
 }
 
+LogicalResult verifySparseCoreParts(KernelOp kernel) {
+  if (kernel.getPosition(AxisSemantics::SubcoreParallel) &&
+      llvm::none_of(kernel.getOps<SubcoresOp>(),
+                    [](SubcoresOp op) { return op.getKind() == CoreType::VectorSubcore; })) {
+    return kernel.emitOpError() << "has a subcore_parallel axis, but no vector subcores (C7)";
+  }
+  if (kernel.runsOnSparseCore()) return success();
+  const WalkResult result = kernel.walk([](Operation* op) -> WalkResult {
+    auto ref = op->getNumResults() == 1 ? dyn_cast<RefType>(op->getResult(0).getType()) : nullptr;
+    if (!ref || ref.getSpace() != MemorySpace::VmemShared) return success();
+    return op->emitOpError() << "is in vmem_shared, which only a SparseCore has (C7)";
+  });
+  return failure(result.wasInterrupted());
+}
+
 }  // namespace
 
 ParseResult KernelOp::parse(OpAsmParser& parser, OperationState& result) {
@@ -212,14 +228,15 @@ LogicalResult KernelOp::verify() {
       !llvm::all_of(getBody()->getArgumentTypes(), [](Type type) { return type.isInteger(32); })) {
     return emitOpError() << "needs a size, semantics and an i32 argument for each axis (C1)";
   }
-  int coreAxes = 0;
   for (auto [axis, size] : llvm::enumerate(getGrid())) {
     if (ShapedType::isStatic(size) && !isCount(size)) {
       return emitOpError() << "has size " << size << " on axis " << axis << " (C1)";
     }
-    if (getAxisSemantics(axis) == AxisSemantics::CoreParallel &&
-        (++coreAxes > 1 || ShapedType::isDynamic(size))) {
-      return emitOpError() << "can have only one core_parallel axis, of a static size (C6)";
+    const AxisSemantics semantics = getAxisSemantics(axis);
+    if ((semantics == AxisSemantics::CoreParallel || semantics == AxisSemantics::SubcoreParallel) &&
+        (getPosition(semantics) != getBody()->getArgument(axis) || ShapedType::isDynamic(size))) {
+      return emitOpError() << "can have only one " << stringifyAxisSemantics(semantics)
+                           << " axis, of a static size (C6)";
     }
   }
   if (getDroppable() && !getHasSideEffects()) {
@@ -237,12 +254,27 @@ LogicalResult KernelOp::verify() {
 }
 
 LogicalResult KernelOp::verifyRegions() {
-  return success(succeeded(verifyAliases(*this)) && succeeded(verifySupportedForms(*this)));
+  return success(succeeded(verifyAliases(*this)) && succeeded(verifySupportedForms(*this)) &&
+                 succeeded(verifySparseCoreParts(*this)));
 }
 
 AxisSemantics KernelOp::getAxisSemantics(int64_t axis) {
   return cast<AxisSemanticsAttr>(getSemantics()[axis]).getValue();
 }
+
+Value KernelOp::getPosition(AxisSemantics semantics) {
+  for (const BlockArgument position : getBody()->getArguments()) {
+    if (getAxisSemantics(position.getArgNumber()) == semantics) return position;
+  }
+  return nullptr;
+}
+
+int64_t KernelOp::getSize(AxisSemantics semantics) {
+  const Value position = getPosition(semantics);
+  return position ? getGrid()[cast<BlockArgument>(position).getArgNumber()] : 1;
+}
+
+bool KernelOp::runsOnSparseCore() { return !getOps<SubcoresOp>().empty(); }
 
 std::vector<DeclarationOpInterface> KernelOp::getDeclarations() {
   return declared<DeclarationOpInterface>(*this);

@@ -8,7 +8,8 @@ def Smalti_KernelOp : Smalti_Op<"kernel", [
   let description = [{
     The body's arguments are the position in the grid, whose last axis moves fastest. An
     `arbitrary` axis runs in order. Cores may split a `parallel` axis between them. A
-    `core_parallel` axis has one point for each core. The op's location is the kernel's call site.
+    `core_parallel` axis has one point for each core, and a `subcore_parallel` axis one for each
+    [vector subcore](#smaltisubcores) of that. The op's location is the kernel's call site.
 
     A caller passes an `i32` for each axis of size `?`, then the prefetches, then the inputs, and
     gets the outputs.
@@ -31,7 +32,9 @@ def Smalti_KernelOp : Smalti_Op<"kernel", [
     - (C3) Every op, type and attribute in the body is a supported one.
     - (C4) No op outside this dialect takes or gives a ref.
     - (C5) `droppable` needs `has_side_effects`.
-    - (C6) At most one axis is `core_parallel`, and its size is static.
+    - (C6) At most one axis is `core_parallel`, and one `subcore_parallel`. Their sizes are static.
+    - (C7) Only a kernel for vector subcores has a `subcore_parallel` axis, and only one for a
+      SparseCore has `vmem_shared`.
 
     ```mlir
     smalti.kernel @empty(%i: parallel 4, %k: arbitrary ?) attributes {vmem_limit_bytes = 1048576} {
@@ -53,6 +56,10 @@ def Smalti_KernelOp : Smalti_Op<"kernel", [
   let extraClassDeclaration = [{
     // getGrid() has mlir::ShapedType::kDynamic for `?`.
     AxisSemantics getAxisSemantics(int64_t axis);
+    // The position on the first such axis, or null; and its size, or 1.
+    ::mlir::Value getPosition(AxisSemantics semantics);
+    int64_t getSize(AxisSemantics semantics);
+    bool runsOnSparseCore();
     std::vector<DeclarationOpInterface> getDeclarations();
     std::vector<PrefetchOp> getPrefetches();
     std::vector<InputOp> getInputs();
@@ -100,7 +107,8 @@ class Smalti_WindowOp<string mnemonic, dag extra>
       StrAttr:$name, TypeAttrOf<AnyStaticShapeTensor>:$array, UnitAttr:$resident,
       OptionalAttr<Smalti_MemorySpace>:$placement, UnitAttr:$element_indexed,
       OptionalAttr<DenseI64ArrayAttr>:$pad_low, OptionalAttr<DenseI64ArrayAttr>:$pad_high,
-      OptionalAttr<Smalti_Count>:$buffers, UnitAttr:$revisit_any), extra);
+      OptionalAttr<Smalti_Count>:$buffers, UnitAttr:$revisit_any,
+      OptionalAttr<Smalti_Owner>:$owner), extra);
   let regions = (region MaxSizedRegion<1>:$index_map);
   let assemblyFormat = [{
     `` custom<Name>($name) (`in` $placement^)? attr-dict `:` $array `->` qualified(type($ref))
@@ -130,6 +138,7 @@ def Smalti_InputOp : Smalti_WindowOp<"input", (ins)> {
     | `pad_low`, `pad_high` | those indices are into the array with this much undefined padding |
     | `buffers` | 1, or 2 to overlap the transfer with the body |
     | `revisit_any` | the grid may return to an output block, which is then fetched again |
+    | `owner` | the kind of core whose memory this is: `"tensor_core"`, `"scalar_subcore"` or `"vector_subcore"`; by default, the kind that uses it |
 
     - (C1) The ref's shape is static, and has the array's rank.
     - (C2) The ref has the array's element type. Semaphores are an array of `i32`.
@@ -178,7 +187,7 @@ def Smalti_OutputOp : Smalti_WindowOp<"output", (ins OptionalAttr<Smalti_Count>:
 def Smalti_ScratchOp : Smalti_DeclarationOp<"scratch", [Smalti_DeclarationOpInterface]> {
   let summary = "Memory that lasts from one grid point to the next";
   let description = [{
-    Numbers start undefined, and semaphores at zero.
+    Numbers start undefined, and semaphores at zero. `owner` is as for `smalti.input`.
 
     - (C1) The shape is static.
 
@@ -189,7 +198,7 @@ def Smalti_ScratchOp : Smalti_DeclarationOp<"scratch", [Smalti_DeclarationOpInte
     }
     ```
   }];
-  let arguments = (ins StrAttr:$name);
+  let arguments = (ins StrAttr:$name, OptionalAttr<Smalti_Owner>:$owner);
   let assemblyFormat = "`` custom<Name>($name) attr-dict `:` qualified(type($ref))";
 }
 

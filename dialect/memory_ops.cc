@@ -43,13 +43,20 @@ LogicalResult verifyAccess(Op op, Type value) {
   if (getElementTypeOrSelf(value) != ref.getElementType()) {
     return op.emitOpError() << "accesses " << ref << " as " << value << " (C2)";
   }
+  const bool isOnSubcore = coreTypeOf(op) == CoreType::VectorSubcore;
+  if (op.getCompressed() != (isOnSubcore && op.getMask()) ||
+      (op.getCompressed() && op.getStrides())) {
+    return op.emitOpError() << "must be compressed exactly if it has a mask on a vector subcore, "
+                               "and then has no strides (C6)";
+  }
   auto vector = dyn_cast<VectorType>(value);
   if (!vector) {
     if (ref.getSpace() == MemorySpace::Smem && !op.getStrides() && !op.getMask()) return success();
     return op.emitOpError() << "can access a scalar only in smem, with no strides or mask (C3)";
   }
   if ((ref.getSpace() != MemorySpace::Vmem && ref.getSpace() != MemorySpace::Cmem) ||
-      vector.getRank() != ref.getRank()) {
+      vector.getRank() > ref.getRank() ||
+      (vector.getRank() < ref.getRank() && (!isOnSubcore || op.getStrides()))) {
     return op.emitOpError() << "can access " << value << " only in a ref of rank "
                             << vector.getRank() << " in vmem or cmem, not in " << ref << " (C4)";
   }
@@ -62,6 +69,20 @@ LogicalResult verifyAccess(Op op, Type value) {
 }
 
 }  // namespace
+
+Value rootOf(Value ref) {
+  // Every op that takes a ref and gives one is a view of its first operand.
+  while (ref.getDefiningOp() != nullptr && ref.getDefiningOp()->getNumOperands() > 0) {
+    ref = ref.getDefiningOp()->getOperand(0);
+  }
+  return ref;
+}
+
+std::optional<CoreType> ownerOf(Value ref) {
+  Operation* root = rootOf(ref).getDefiningOp();
+  const auto owner = root != nullptr ? root->getAttrOfType<StringAttr>("owner") : nullptr;
+  return owner ? symbolizeCoreType(owner.getValue()) : std::nullopt;
+}
 
 void AllocOp::getAsmResultNames(OpAsmSetValueNameFn setName) {
   nameResult(getRef(), getName(), setName);
@@ -154,12 +175,16 @@ LogicalResult LoadOp::verify() { return verifyAccess(*this, getType()); }
 
 LogicalResult StoreOp::verify() {
   if (failed(verifyAccess(*this, getValue().getType()))) return failure();
+  if (getAdd() && (coreTypeOf(*this) != CoreType::VectorSubcore ||
+                   !isa<VectorType>(getValue().getType()) || getStrides())) {
+    return emitOpError() << "can add only a vector, on a vector subcore, with no strides (C8)";
+  }
   if (!getStrides()) return success();
   const ArrayRef<int64_t> strides = *getStrides();
   for (auto [axis, size] : llvm::enumerate(cast<VectorType>(getValue().getType()).getShape())) {
     if (strides[axis] == 0 && size > 1) {
       return emitOpError() << "writes " << size << " elements to one place along axis " << axis
-                           << " (C6)";
+                           << " (C7)";
     }
   }
   return success();

@@ -5,7 +5,7 @@ def Smalti_AllocOp : Smalti_Op<"alloc", [
     DeclareOpInterfaceMethods<OpAsmOpInterface, ["getAsmResultNames"]>]> {
   let summary = "Memory that lasts to the end of its block";
   let description = [{
-    Numbers start undefined, and semaphores at zero. The ref is named as a declaration's is.
+    Numbers start undefined, and semaphores at zero. The ref is named and owned as scratch is.
 
     - (C1) The shape is static.
 
@@ -13,7 +13,7 @@ def Smalti_AllocOp : Smalti_Op<"alloc", [
     %stage = smalti.alloc : !smalti.ref<8x128xf32, vmem>
     ```
   }];
-  let arguments = (ins StrAttr:$name);
+  let arguments = (ins StrAttr:$name, OptionalAttr<Smalti_Owner>:$owner);
   let results = (outs Res<Smalti_Ref, "", [MemAlloc]>:$ref);
   let assemblyFormat = "`` custom<Name>($name) attr-dict `:` qualified(type($ref))";
   let hasVerifier = 1;
@@ -155,20 +155,20 @@ def Smalti_InSpaceOp : Smalti_Op<"in_space", [Pure]> {
   let assemblyFormat = "$space $ref attr-dict `:` qualified(type($ref))";
 }
 
-class Smalti_MaskMatches<string value> : OptionalTypesMatchWith<
-    "the mask has the value's shape", value, "mask", "::smalti::maskTypeOf($_self)">;
-
 def Smalti_LoadOp : Smalti_Op<"load", [AttrSizedOperandSegments, Smalti_MaskMatches<"result">]> {
   let summary = "Reads a scalar or a vector";
   let description = [{
     Element `p` of a vector comes from `indices + p * strides`. Where the mask is false, nothing is
-    read and the result is undefined.
+    read and the result is undefined. With `compressed`, the elements that the mask selects in each
+    row come from one run in memory, with no gaps.
 
     - (C1) There is one index for each axis.
     - (C2) The value has the ref's element type.
     - (C3) A scalar is in `smem`, and has no strides or mask.
-    - (C4) A vector is in `vmem` or `cmem`, and has the ref's rank.
+    - (C4) A vector is in `vmem` or `cmem`, and has the ref's rank. On a vector subcore, one without
+      strides may lack the ref's first axes.
     - (C5) There is one stride for each axis, from 0 to 2^31 - 1.
+    - (C6) It is `compressed` exactly if it has a mask on a vector subcore, and then has no strides.
 
     ```mlir
     %n = smalti.load %smem[%i] : !smalti.ref<4xi32, smem> -> i32
@@ -177,7 +177,8 @@ def Smalti_LoadOp : Smalti_Op<"load", [AttrSizedOperandSegments, Smalti_MaskMatc
     ```
   }];
   let arguments = (ins Arg<Smalti_DataRef, "", [MemRead]>:$ref, Variadic<I32>:$indices,
-                       OptionalAttr<DenseI64ArrayAttr>:$strides, Optional<Smalti_Mask>:$mask);
+                       OptionalAttr<DenseI64ArrayAttr>:$strides, Optional<Smalti_Mask>:$mask,
+                       UnitAttr:$compressed);
   let results = (outs Smalti_Value:$result);
   let assemblyFormat = [{
     $ref `[` $indices `]` (`strides` $strides^)? (`mask` $mask^)? attr-dict
@@ -190,10 +191,11 @@ def Smalti_StoreOp : Smalti_Op<"store", [AttrSizedOperandSegments, Smalti_MaskMa
   let summary = "Writes a scalar or a vector";
   let description = [{
     Element `p` of a vector goes to `indices + p * strides`. Where the mask is false, memory keeps
-    what it had.
+    what it had. With `add`, the elements are added to memory's. `compressed` is as for a load.
 
-    - (C1) to (C5) are those of `smalti.load`.
-    - (C6) No stride is 0 along an axis with several elements.
+    - (C1) to (C6) are those of `smalti.load`.
+    - (C7) No stride is 0 along an axis with several elements.
+    - (C8) `add` needs a vector subcore and a vector, and no strides.
 
     ```mlir
     %positive = arith.cmpf ogt, %x, %zeros : vector<8x128xf32>
@@ -201,9 +203,9 @@ def Smalti_StoreOp : Smalti_Op<"store", [AttrSizedOperandSegments, Smalti_MaskMa
         : vector<8x128xf32> -> !smalti.ref<8x128xf32, vmem>
     ```
   }];
-  let arguments = (ins Smalti_Value:$value, Arg<Smalti_DataRef, "", [MemWrite]>:$ref,
+  let arguments = (ins Smalti_Value:$value, Arg<Smalti_DataRef, "", [MemRead, MemWrite]>:$ref,
                        Variadic<I32>:$indices, OptionalAttr<DenseI64ArrayAttr>:$strides,
-                       Optional<Smalti_Mask>:$mask);
+                       Optional<Smalti_Mask>:$mask, UnitAttr:$compressed, UnitAttr:$add);
   let assemblyFormat = [{
     $value `,` $ref `[` $indices `]` (`strides` $strides^)? (`mask` $mask^)? attr-dict
     `:` type($value) `->` qualified(type($ref))

@@ -13,6 +13,8 @@ SECTIONS = {
     "memory_ops.td": "Memory",
     "sync_ops.td": "DMAs and semaphores",
     "vector_ops.td": "Vectors",
+    "mxu_ops.td": "Matrix units",
+    "sparse_ops.td": "SparseCore",
     "debug_ops.td": "Debugging and hints",
 }
 
@@ -37,14 +39,19 @@ smalti.kernel @example(%i: arbitrary 4) {
   // The example.
 }
 ```
+
+In the [SparseCore](#sparsecore) section, it goes in a `smalti.subcores vector_subcore` with the
+same refs, `%c0`, `%lanes : vector<8xi32>` and `%row : vector<8xf32>`.
 """
 
 UPSTREAM_LIMITS = """
 They take no `fastmath`, `overflow` or `exact` flags and no rounding mode. An `arith.cmpf` is
 `oeq`, `une`, `olt`, `ole`, `ogt` or `oge`. An `scf.for` counts in `i32`, and
-`{smalti.unroll = 4}` after its body asks the TPU compiler to unroll it. A `vector.extract` has a
-constant position. A `vector.extract_strided_slice` has an offset for each axis. A
-`vector.multi_reduction` is `add`, `maximumf`, `minimumf`, `maxsi` or `minsi`."""
+`{smalti.unroll = 4}` after its body asks the TPU compiler to unroll it. On a SparseCore,
+`{smalti.independent}` promises that no iteration touches what another writes. A `vector.extract`
+has a constant position. A `vector.extract_strided_slice` has an offset for each axis. A
+`vector.multi_reduction` is `add`, `maximumf`, `minimumf`, `maxsi` or `minsi`. A `vector.bitcast`
+is not of a mask."""
 
 
 def position(record: dict[str, Any]) -> tuple[int, int]:

@@ -56,6 +56,12 @@ LogicalResult SmaltiDialect::verifyOperationAttribute(Operation* op, NamedAttrib
     if (isPositive && number.getValue().isIntN(31)) return success();
     return op->emitOpError() << "needs a positive integer for " << attribute.getName();
   }
+  if (attribute.getName() == kIndependentAttrName && op->getName().getStringRef() == "scf.for") {
+    if (isa<UnitAttr>(attribute.getValue()) && coreTypeOf(op) != CoreType::TensorCore)
+      return success();
+    return op->emitOpError() << "can have " << attribute.getName()
+                             << " only on a SparseCore, and without a value";
+  }
   return op->emitOpError() << "has the unknown attribute " << attribute.getName();
 }
 

@@ -26,6 +26,9 @@ inline constexpr llvm::StringLiteral kVersionAttrName = "smalti.version";
 // On an scf.for: how many iterations the TPU compiler should unroll.
 inline constexpr llvm::StringLiteral kUnrollAttrName = "smalti.unroll";
 
+// On an scf.for: a promise that its iterations do not depend on one another.
+inline constexpr llvm::StringLiteral kIndependentAttrName = "smalti.independent";
+
 // Limits on every ref, array and vector. No axis is longer than 2^31 - 1.
 inline constexpr int64_t kMaxRank = 12;
 inline constexpr int64_t kMaxRefElements = int64_t{1} << 40;
@@ -35,6 +38,26 @@ inline constexpr int64_t kMaxVectorElements = int64_t{1} << 28;
 template <typename Op>
 // NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility): MLIR's traits are public bases.
 class Hint : public mlir::OpTrait::TraitBase<Op, Hint> {};
+
+enum class CoreType : uint32_t;  // NOLINT(performance-enum-size): as TableGen defines it.
+
+// The kind of core that runs an op in a kernel's body.
+CoreType coreTypeOf(mlir::Operation* op);
+// `what` completes the error, as in "can add".
+mlir::LogicalResult verifyIsOnVectorSubcore(mlir::Operation* op, llvm::StringRef what);
+
+template <typename Op>
+// NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility): as above.
+struct OnVectorSubcore : mlir::OpTrait::TraitBase<Op, OnVectorSubcore> {
+  static mlir::LogicalResult verifyTrait(mlir::Operation* op) {
+    return verifyIsOnVectorSubcore(op, "can stand");
+  }
+};
+
+// The ref that a view is a view of.
+mlir::Value rootOf(mlir::Value ref);
+// The kind of core in whose memory a ref is, if its declaration or allocation says.
+std::optional<CoreType> ownerOf(mlir::Value ref);
 
 // The parts that one operand's axes play in a matmul.
 struct MatmulAxes {

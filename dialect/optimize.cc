@@ -133,7 +133,8 @@ bool hoistInvariants(Operation* loop, bool hoistVectors) {
 
 // Whether nothing but its results shows that the op ran. An scf.while might never end.
 bool isUnobservable(Operation* op) {
-  if (op->getNumRegions() == 0) return isa<LoadOp, AllocOp>(op) || isMemoryEffectFree(op);
+  if (op->getNumRegions() == 0)
+    return isa<LoadOp, IndexedLoadOp, AllocOp>(op) || isMemoryEffectFree(op);
   return isa<scf::IfOp, scf::ForOp, ScopeOp>(op) &&
          llvm::all_of(op->getRegions(), [](Region& region) {
            return llvm::all_of(llvm::make_pointer_range(region.getOps()), isUnobservable);

@@ -26,7 +26,7 @@ constexpr llvm::StringLiteral kUpstreamOps[] = {
     "math.exp", "math.exp2", "math.log", "math.log2", "math.log1p", "math.powf",
     "math.sin", "math.cos", "math.tan", "math.atan2", "math.tanh", "math.erf",
     "vector.broadcast", "vector.shape_cast", "vector.transpose", "vector.extract",
-    "vector.extract_strided_slice", "vector.multi_reduction",
+    "vector.extract_strided_slice", "vector.multi_reduction", "vector.bitcast",
     "scf.if", "scf.for", "scf.while", "scf.condition", "scf.yield",
 };
 // clang-format on
@@ -54,7 +54,7 @@ LogicalResult verifyOpAndTypes(Operation* op) {
   }
   // A misspelt attribute would otherwise be ignored. The dialect checks those with its prefix.
   for (const NamedAttribute attribute : op->getDiscardableAttrs()) {
-    if (attribute.getName() != kUnrollAttrName) {
+    if (attribute.getName() != kUnrollAttrName && attribute.getName() != kIndependentAttrName) {
       return op->emitOpError() << "has the unknown attribute " << attribute.getName() << " (C3)";
     }
   }
@@ -116,6 +116,11 @@ const char* unmetNeed(Operation* op) {
       .Case([&](vector::ExtractStridedSliceOp slice) {
         return need(std::ssize(slice.getOffsets()) == slice.getSourceVectorType().getRank(),
                     "an offset for each axis");
+      })
+      .Case([&](vector::BitCastOp cast) {
+        return need(cast.getSourceVectorType().getElementTypeBitWidth() > 1 &&
+                        cast.getResultVectorType().getElementTypeBitWidth() > 1,
+                    "types other than masks");
       })
       .Case([](vector::MultiDimReductionOp reduction) { return unmetNeed(reduction); })
       .Case([&](scf::ForOp loop) {

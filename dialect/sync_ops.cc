@@ -31,10 +31,13 @@ LogicalResult DmaStartOp::verify() {
       source.getElementType() != target.getElementType()) {
     return emitOpError() << "cannot copy " << source << " to " << target << " (C2)";
   }
+  if (!isRemote() && getSourceSemaphore() && source.getSpace() == MemorySpace::Vmem &&
+      coreTypeOf(*this) == CoreType::VectorSubcore) {
+    return success();
+  }
   if (!getTargetSemaphore()) return emitOpError() << "needs a semaphore for its target (C3)";
-  const bool isRemote = getDevice() || getCore();
-  if (isRemote != static_cast<bool>(getSourceSemaphore()) ||
-      (isRemote && getSourceSemaphore().getType() != getTargetSemaphore().getType())) {
+  if (isRemote() != static_cast<bool>(getSourceSemaphore()) ||
+      (isRemote() && getSourceSemaphore().getType() != getTargetSemaphore().getType())) {
     return emitOpError() << "needs a semaphore for its source, of the target's kind, exactly if it "
                             "names a device or a core (C4)";
   }

@@ -8,30 +8,34 @@ class Smalti_DmaOp<string mnemonic, dag extra, string suffix>
       Arg<Optional<Smalti_SemaphoreRef>, "", [MemRead, MemWrite]>:$source_semaphore,
       Arg<Smalti_DataRef, "", [MemWrite]>:$target,
       Arg<Optional<Smalti_SemaphoreRef>, "", [MemRead, MemWrite]>:$target_semaphore,
-      Optional<I32>:$device, Optional<I32>:$core, DefaultValuedAttr<Smalti_Count, "0">:$priority),
+      Optional<I32>:$device, Optional<I32>:$core, Optional<I32>:$subcore,
+      DefaultValuedAttr<Smalti_Count, "0">:$priority),
       extra);
   let assemblyFormat = [{
     `source` `(` $source `:` qualified(type($source))
         (`,` $source_semaphore^ `:` qualified(type($source_semaphore)))? `)`
     `target` `(` $target `:` qualified(type($target))
         (`,` $target_semaphore^ `:` qualified(type($target_semaphore)))? `)`
-    (`device` $device^)? (`core` $core^)?
+    (`device` $device^)? (`core` $core^)? (`subcore` $subcore^)?
   }] # suffix # " attr-dict";
   let hasVerifier = 1;
 }
 
 def Smalti_DmaStartOp : Smalti_DmaOp<"dma_start", (ins), ""> {
+  let extraClassDeclaration = "bool isRemote() { return getDevice() || getCore() || getSubcore(); }";
   let summary = "Starts a copy that runs beside the kernel";
   let description = [{
     The copy reads its source and writes its target at any time until it is waited for. Each side's
     semaphore is signalled when that side is done: a `dma_semaphore` by the amount of data, a
-    `semaphore` by 1. With a `device` or a `core`, the target and its semaphore are that core's.
+    `semaphore` by 1. With a `device`, a `core` or a `subcore`, the copy is remote: the target and
+    its semaphore are that core's, as for `smalti.semaphore_signal`.
     `priority` chooses a queue; 0 is served first.
 
     - (C1) Each semaphore has rank 0.
     - (C2) The source and the target have one shape and one element type.
-    - (C3) The target has a semaphore.
-    - (C4) The source has one, of the same type, exactly if there is a `device` or a `core`.
+    - (C3) The target has a semaphore. On a vector subcore, a local copy from `vmem` may have the
+      source's instead; given both, it signals only that one.
+    - (C4) Otherwise the source has one, of the same type, exactly if the copy is remote.
 
     ```mlir
     smalti.dma_start source(%hbm : !smalti.ref<8x128xf32, hbm>)
@@ -69,7 +73,8 @@ def Smalti_DmaWaitOp : Smalti_DmaOp<"dma_wait", (ins Smalti_DmaSide:$side), "`on
 def Smalti_SemaphoreSignalOp : Smalti_Op<"semaphore_signal", [AttrSizedOperandSegments]> {
   let summary = "Adds to a semaphore";
   let description = [{
-    With a `device` or a `core`, it is that core's semaphore.
+    With a `device`, a `core` or a `subcore`, it is that core's semaphore. What is left out is as
+    for the core that signals. The semaphore's `owner` says which kind of core is meant.
 
     - (C1) The ref is one `semaphore`, with rank 0.
 
@@ -78,10 +83,10 @@ def Smalti_SemaphoreSignalOp : Smalti_Op<"semaphore_signal", [AttrSizedOperandSe
     ```
   }];
   let arguments = (ins Arg<Smalti_SemaphoreRef, "", [MemRead, MemWrite]>:$semaphore, I32:$amount,
-                       Optional<I32>:$device, Optional<I32>:$core);
+                       Optional<I32>:$device, Optional<I32>:$core, Optional<I32>:$subcore);
   let assemblyFormat = [{
-    $semaphore `,` $amount (`device` $device^)? (`core` $core^)? attr-dict
-    `:` qualified(type($semaphore))
+    $semaphore `,` $amount (`device` $device^)? (`core` $core^)? (`subcore` $subcore^)?
+    attr-dict `:` qualified(type($semaphore))
   }];
   let hasVerifier = 1;
 }
@@ -131,6 +136,7 @@ def Smalti_BarrierSemaphoreOp : Smalti_Op<"barrier_semaphore"> {
     }
     ```
   }];
+  let arguments = (ins OptionalAttr<Smalti_Owner>:$owner);
   let results = (outs Smalti_SemaphoreRef:$ref);
   let assemblyFormat = "attr-dict `:` qualified(type($ref))";
   let hasVerifier = 1;

@@ -95,7 +95,8 @@ Type RefType::parse(AsmParser& parser) {
     if (parser.parseKeyword(&keyword)) return {};
     space = symbolizeMemorySpace(keyword);
     if (!space) {
-      parser.emitError(at) << "`" << keyword << "` is not one of hbm, any, host, vmem, smem, cmem";
+      parser.emitError(at) << "`" << keyword
+                           << "` is not one of hbm, any, host, vmem, smem, cmem, vmem_shared";
       return {};
     }
   }

@@ -45,10 +45,14 @@ add_library(smalti_interp STATIC
   ops/chain.cc
   ops/contract.cc
   ops/debug.cc
+  ops/indexed.cc
+  ops/indirect_dma.cc
   ops/lane_taint.cc
+  ops/matrix_unit.cc
   ops/random.cc
   ops/reduce.cc
   ops/scalar.cc
+  ops/scan.cc
   ops/shape.cc
   ops/sync.cc
   ops/view.cc
@@ -80,9 +84,12 @@ add_library(smalti_plan STATIC
   plan/control.cc
   plan/declarations.cc
   plan/elementwise.cc
+  plan/expand.cc
+  plan/matrix_unit_ops.cc
   plan/memory_ops.cc
   plan/plan.cc
   plan/scalar_ops.cc
   plan/schedule.cc
+  plan/sparse_ops.cc
   plan/vector_ops.cc)
 target_link_libraries(smalti_plan PUBLIC smalti_interp PRIVATE smalti_dialect smalti_mlir_headers)

@@ -7,6 +7,7 @@
 #include "llvm/Support/Base64.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
+#include "lowering/mosaic.h"
 
 using namespace mlir;
 namespace json = llvm::json;
@@ -14,13 +15,27 @@ namespace json = llvm::json;
 namespace smalti::mosaic {
 namespace {
 
-// XLA's number for each memory space.
-constexpr std::pair<int64_t, MemorySpace> kColors[] = {{0, MemorySpace::Hbm},
-                                                       {1, MemorySpace::Vmem},
-                                                       {2, MemorySpace::Semaphore},
-                                                       {4, MemorySpace::Smem},
-                                                       {5, MemorySpace::Host}};
+// XLA's number for each memory space, as CallArray spells those.
+constexpr std::pair<int64_t, StringLiteral> kColors[] = {{0, "hbm"},
+                                                         {1, "vmem"},
+                                                         {2, "semaphore"},
+                                                         {4, "smem"},
+                                                         {5, "host"},
+                                                         {8, "sc_scalar_semaphore"},
+                                                         {10, "sc_vector_semaphore"},
+                                                         {11, "sc_scalar_smem"},
+                                                         {12, "sc_vector_smem"},
+                                                         {15, "sc_vector_vmem"}};
 constexpr int64_t kVmemColor = 1;
+
+// The ref's own type says whose memory it is.
+std::optional<MemorySpace> spaceNamed(StringRef name) {
+  if (!name.consume_front("sc_scalar_")) name.consume_front("sc_vector_");
+  return symbolizeMemorySpace(name);
+}
+
+// What asks XLA for a single SparseCore.
+json::Value onlyFirstCore() { return json::Array{"0"}; }
 
 // Keys that are unit attributes of the kernel.
 constexpr StringLiteral kSwitches[] = {"has_communication", "skip_device_barrier",
@@ -44,13 +59,17 @@ bool isTableOfScalars(Attribute value) {
          });
 }
 
-// Keys that go to the kernel's `hints` as they are; only `flags` has another form in the config.
+// Keys that go to the kernel's `hints` as they are. `flags`, `opt_level` and
+// `sparse_core_tiling` have another form in the config.
 bool isHint(StringRef key, Attribute value) {
   if (key == "cost_estimate" || key == "flags") return isTableOfScalars(value);
+  if (auto text = dyn_cast<StringAttr>(value)) {
+    return key == "opt_level" && llvm::is_contained({"O0", "O1", "O2", "O3"}, text.getValue());
+  }
   if (key == "allow_input_fusion") return isListOfBools(value);
   if (key == "internal_scratch_in_bytes") return isInteger(value);
   return isBool(value) && (key == "needs_hlo_passes" || key == "needs_layout_passes" ||
-                           key == "shape_invariant_numerics");
+                           key == "shape_invariant_numerics" || key == "sparse_core_tiling");
 }
 
 Attribute toAttribute(const json::Value& value, Builder& builder) {
@@ -87,9 +106,6 @@ class ConfigReader {
       : settings(settings), callSite(callSite), builder(callSite.getContext()) {}
 
   LogicalResult read(const json::Object& config) {
-    if (config.getString("device_type") == "DEVICE_TYPE_SPARSECORE") {
-      return emitError(callSite) << kSparseCoreRefusal;
-    }
     const json::Object* inner = config.getObject("custom_call_config");
     if (failed(readAll(config, &ConfigReader::readOuter)) ||
         (inner != nullptr && failed(readAll(*inner, &ConfigReader::readInner)))) {
@@ -119,7 +135,16 @@ class ConfigReader {
 
   bool readOuter(StringRef key, const json::Value& value) {
     if (key == "custom_call_config") return value.getAsObject() != nullptr;
-    if (key == "device_type") return value == "DEVICE_TYPE_TENSORCORE";
+    if (key == "device_type")
+      return value == "DEVICE_TYPE_TENSORCORE" || value == "DEVICE_TYPE_SPARSECORE";
+    if (key == "megachip_parallelism_config")
+      return value == json::Object{{"cores", onlyFirstCore()}};
+    if (key == "sparse_core_config") {
+      return value.getAsObject() != nullptr &&
+             llvm::all_of(*value.getAsObject(), [&](const auto& entry) {
+               return readSparseCore(entry.first, entry.second);
+             });
+    }
     if (key == "scoped_memory_configs") return readEach(value, &ConfigReader::readVmemLimit);
     if (key != "flag_configs" || !readEach(value, &ConfigReader::readFlag)) return false;
     return flags.empty() || setHint("flags", flags.getDictionary(builder.getContext()));
@@ -134,6 +159,19 @@ class ConfigReader {
     if (key == "collective_id") return isInteger(attribute) && set(key, attribute);
     if (!llvm::is_contained(kSwitches, key)) return setHint(key, attribute);
     return value == false || (value == true && set(key, builder.getUnitAttr()));
+  }
+
+  bool readSparseCore(StringRef key, const json::Value& value) {
+    if (key == "core_ids") return value == onlyFirstCore();
+    if (key == "tiling") {
+      return value == "TILING_COMPACT" ||
+             (value == "TILING_SPARSE_CORE" &&
+              setHint("sparse_core_tiling", builder.getBoolAttr(true)));
+    }
+    const json::Object* table = key == "comp_env" ? value.getAsObject() : nullptr;
+    return table != nullptr && table->size() == 1 &&
+           setHint("opt_level",
+                   builder.getStringAttr(table->getString("backend_opt_level").value_or("")));
   }
 
   bool readEach(const json::Value& list, bool (ConfigReader::*readOne)(const json::Object&)) {
@@ -177,7 +215,7 @@ class ConfigReader {
     if (!index || *index < 0 || *index >= std::ssize(spaces)) return false;
     for (const auto& [color, space] : kColors) {
       if (entry.getInteger("color") != color) continue;
-      spaces[*index] = space;
+      spaces[*index] = spaceNamed(space);
       return true;
     }
     return false;
@@ -204,7 +242,7 @@ class ConfigReader {
 LogicalResult readSpaces(ArrayRef<CallArray> arrays, Location callSite,
                          MutableArrayRef<std::optional<MemorySpace>> spaces) {
   for (auto [array, space] : llvm::zip_equal(arrays, spaces)) {
-    if (!array.memorySpace.empty() && !(space = symbolizeMemorySpace(array.memorySpace))) {
+    if (!array.memorySpace.empty() && !(space = spaceNamed(array.memorySpace))) {
       return emitError(callSite) << "Smalti does not support the memory space `"
                                  << array.memorySpace << "`";
     }
@@ -225,6 +263,13 @@ CallArray describeArray(WindowOpInterface op) {
   CallArray array =
       describeArray(op.getName(), op.getArrayType().getShape(), op.getArrayType().getElementType(),
                     op.getResident() ? ref.getSpace() : op.getPlacement());
+  CoreType owner = CoreType::TensorCore;
+  for (SubcoresOp user : op->getParentOfType<KernelOp>().getOps<SubcoresOp>())
+    owner = user.getKind();
+  owner = ownerOf(op.getRef()).value_or(owner);
+  if (owner != CoreType::TensorCore && (op.getResident() || array.memorySpace == "semaphore")) {
+    array.memorySpace.insert(0, owner == CoreType::ScalarSubcore ? "sc_scalar_" : "sc_vector_");
+  }
   if (ref.holdsSemaphores())
     array.semaphores = isa<DmaSemaphoreType>(ref.getElementType()) ? "dma" : "regular";
   return array;
@@ -254,11 +299,11 @@ void writeColors(const CustomCall& call, json::Object& config) {
   for (const auto& [color, space] : kColors) {
     for (auto [index, array] : llvm::enumerate(call.operands)) {
       // XLA takes no other color for an operand.
-      if (array.memorySpace != stringifyMemorySpace(space) || color > kVmemColor) continue;
+      if (array.memorySpace != space || color > kVmemColor) continue;
       inputs.emplace_back(json::Object{{"operand_index", index}, {"color", color}});
     }
     for (auto [index, array] : llvm::enumerate(call.results)) {
-      if (array.memorySpace != stringifyMemorySpace(space)) continue;
+      if (array.memorySpace != space) continue;
       json::Object entry{{"color", color}};
       if (call.results.size() > 1) entry["shape_index"] = json::Array{index};
       outputs.emplace_back(std::move(entry));
@@ -297,11 +342,31 @@ LogicalResult writeSettings(KernelOp kernel, json::Object& outer, json::Object& 
     }
     if (hint.getName() == "flags") {
       outer["flag_configs"] = flagConfigs(cast<DictionaryAttr>(hint.getValue()));
-    } else {
+    } else if (hint.getName() != "opt_level" && hint.getName() != "sparse_core_tiling") {
       inner[hint.getName().getValue()] = toJson(hint.getValue());
     }
   }
   return success();
+}
+
+void writeSparseCoreSettings(KernelOp kernel, int version, json::Object& outer) {
+  const NamedAttrList hints(kernel.getHintsAttr());
+  const bool hasOwnTiling =
+      hints.get("sparse_core_tiling") == BoolAttr::get(kernel.getContext(), true);
+  json::Object config{{"tiling", hasOwnTiling ? "TILING_SPARSE_CORE" : "TILING_COMPACT"}};
+  if (const Attribute level = hints.get("opt_level")) {
+    config["comp_env"] = json::Object{{"backend_opt_level", cast<StringAttr>(level).getValue()}};
+  }
+  if (kernel.getPosition(AxisSemantics::CoreParallel) &&
+      kernel.getSize(AxisSemantics::CoreParallel) == 1) {
+    if (version > kLastVersionOfOlderOps) {
+      config["core_ids"] = onlyFirstCore();
+    } else {
+      outer["megachip_parallelism_config"] = json::Object{{"cores", onlyFirstCore()}};
+    }
+  }
+  outer["sparse_core_config"] = std::move(config);
+  outer["device_type"] = "DEVICE_TYPE_SPARSECORE";
 }
 
 }  // namespace
@@ -333,7 +398,7 @@ FailureOr<CallSettings> importSettings(const CustomCall& call, Location callSite
   return settings;
 }
 
-FailureOr<CustomCall> exportCall(KernelOp kernel, StringRef bytecode) {
+FailureOr<CustomCall> exportCall(KernelOp kernel, StringRef bytecode, int version) {
   CustomCall call{.kernelName = kernel.getName().str(),
                   .metadata = kernel.getMetadata().value_or("").str(),
                   .callSite = framesOf(kernel.getLoc())};
@@ -346,6 +411,7 @@ FailureOr<CustomCall> exportCall(KernelOp kernel, StringRef bytecode) {
   if (!bytecode.empty()) inner["body"] = llvm::encodeBase64(bytecode);
   writeColors(call, inner);
   if (failed(writeSettings(kernel, outer, inner))) return failure();
+  if (kernel.runsOnSparseCore()) writeSparseCoreSettings(kernel, version, outer);
   outer["custom_call_config"] = std::move(inner);
   llvm::raw_string_ostream(call.backendConfig) << json::Value(std::move(outer));
   return call;

@@ -9,9 +9,6 @@
 
 namespace smalti::mosaic {
 
-inline constexpr llvm::StringLiteral kSparseCoreRefusal =
-    "this kernel runs on a SparseCore, and Smalti supports only TensorCore kernels";
-
 struct CallSettings {
   mlir::NamedAttrList kernelAttributes;
   // Where the call pins each array.
@@ -23,7 +20,7 @@ struct CallSettings {
 mlir::FailureOr<CallSettings> importSettings(const CustomCall& call, mlir::Location callSite);
 
 // The config has no `body` if `bytecode` is empty.
-mlir::FailureOr<CustomCall> exportCall(KernelOp kernel, llvm::StringRef bytecode);
+mlir::FailureOr<CustomCall> exportCall(KernelOp kernel, llvm::StringRef bytecode, int version);
 
 }  // namespace smalti::mosaic
 

@@ -15,8 +15,9 @@ struct CallArray {
   std::vector<int64_t> shape{};
   // As MLIR spells it, and signless: "f32", "bf16", "i8", "f8E4M3FN". Semaphores are "i32".
   std::string elementType{};
-  // Where the call pins the array: "hbm", "vmem", "smem", "semaphore" or "host". If it is empty,
-  // the backend config decides, which cannot say "smem" of an operand.
+  // Where the call pins the array: "hbm", "vmem", "smem", "semaphore" or "host", perhaps after
+  // "sc_scalar_" or "sc_vector_". If it is empty, the backend config decides, which cannot say
+  // "smem" of an operand.
   std::string memorySpace{};
   // The author's name for it. Import does not read this.
   std::string name{};

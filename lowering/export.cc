@@ -26,24 +26,36 @@ class KernelExporter {
     OwningOpRef<ModuleOp> module = ModuleOp::create(location, kernel.getName());
     (*module)->setAttr(kVersionAttr, builder.getI64IntegerAttr(version));
     builder.setInsertionPointToEnd(module->getBody());
-    Operation* main = exportBody();
-    main->setAttr("tpu.core_type", makeAttr(context, "core_type", "tc"));
-    main->setAttr("scalar_prefetch", builder.getI64IntegerAttr(kernel.getPrefetches().size()));
-    main->setAttr("scratch_operands", builder.getI64IntegerAttr(kernel.getScratches().size()));
-    exportGrid(main);
+    if (!kernel.runsOnSparseCore()) exportFunction(*kernel.getBody(), CoreType::TensorCore);
+    for (SubcoresOp op : kernel.getOps<SubcoresOp>()) exportFunction(*op.getBody(), op.getKind());
     return module;
   }
 
  private:
+  void exportFunction(Block& body, CoreType type) {
+    name = functions++ == 0 ? kernel.getName().str()
+                            : (kernel.getName() + "_" + stringifyCoreType(type)).str();
+    core = type;
+    positions.assign(kernel.getBody()->args_begin(), kernel.getBody()->args_end());
+    if (core == CoreType::ScalarSubcore) {
+      llvm::erase(positions, kernel.getPosition(AxisSemantics::SubcoreParallel));
+    }
+    Operation* main = exportBody(body);
+    main->setAttr(kCoreTypeAttr, exportCoreType(core, context));
+    main->setAttr("scalar_prefetch", builder.getI64IntegerAttr(kernel.getPrefetches().size()));
+    main->setAttr("scratch_operands", builder.getI64IntegerAttr(kernel.getScratches().size()));
+    exportGrid(main);
+  }
+
   // The grid position, then the refs.
   template <typename Declarations>
   SmallVector<Value> argumentsWith(const Declarations& declarations) {
-    SmallVector<Value> arguments(kernel.getBody()->getArguments());
+    SmallVector<Value> arguments(positions.begin(), positions.end());
     for (auto declaration : declarations) arguments.push_back(declaration.getRef());
     return arguments;
   }
 
-  Operation* makeFunction(const Twine& name, ValueRange arguments, size_t results) {
+  Operation* makeFunction(const Twine& symbol, ValueRange arguments, size_t results) {
     OperationState state(location, (kOpPrefix + "func.func").str());
     Block& body = state.addRegion()->emplaceBlock();
     for (Value argument : arguments) {
@@ -52,20 +64,20 @@ class KernelExporter {
         where = NameLoc::get(builder.getStringAttr(declaration.getName()),
                              exportLocation(declaration.getLoc()));
       }
-      body.addArgument(exportType(argument.getType()), where);
+      body.addArgument(exportType(argument, core), where);
     }
     const SmallVector<Type> resultTypes(results, builder.getI32Type());
-    state.addAttribute("sym_name", builder.getStringAttr(name));
+    state.addAttribute("sym_name", builder.getStringAttr(symbol));
     state.addAttribute("function_type", TypeAttr::get(builder.getFunctionType(
                                             body.getArgumentTypes(), resultTypes)));
     return builder.create(state);
   }
 
-  Operation* exportBody() {
+  Operation* exportBody(Block& body) {
     const SmallVector<Value> arguments = argumentsWith(kernel.getDeclarations());
-    Operation* function = makeFunction(kernel.getName(), arguments, 0);
-    OpExporter ops(function->getRegion(0).front(), arguments, kernel.getLoc(), version);
-    for (Operation& op : *kernel.getBody()) {
+    Operation* function = makeFunction(name, arguments, 0);
+    OpExporter ops(function->getRegion(0).front(), arguments, kernel.getLoc(), version, core);
+    for (Operation& op : body) {
       if (!isa<DeclarationOpInterface>(op)) ops.exportOp(&op);
     }
     ops.exportReturn({}, kernel.getLoc());
@@ -74,23 +86,31 @@ class KernelExporter {
 
   void exportGrid(Operation* main) {
     SmallVector<Attribute> semantics;
-    for (size_t axis = 0; axis < kernel.getGrid().size(); ++axis) {
-      const StringRef name = stringifyAxisSemantics(kernel.getAxisSemantics(axis));
-      semantics.push_back(makeAttr(context, "dimension_semantics", name));
+    SmallVector<int64_t> bounds;
+    for (const BlockArgument position : positions) {
+      const AxisSemantics axis = kernel.getAxisSemantics(position.getArgNumber());
+      semantics.push_back(makeAttr(context, "dimension_semantics", stringifyAxisSemantics(axis)));
+      bounds.push_back(kernel.getGrid()[position.getArgNumber()]);
     }
     main->setAttr("dimension_semantics", builder.getArrayAttr(semantics));
-    if (kernel.getGrid().empty()) return;
+    if (bounds.empty()) return;
     SmallVector<Attribute> windows;
     for (auto op : kernel.getBody()->getOps<WindowOpInterface>()) {
       windows.push_back(exportWindow(op, windows.size()));
     }
-    main->setAttr("iteration_bounds", kernel.getGridAttr());
+    main->setAttr("iteration_bounds", builder.getDenseI64ArrayAttr(bounds));
     main->setAttr("window_params", builder.getArrayAttr(windows));
   }
 
   DictionaryAttr exportWindow(WindowOpInterface op, size_t index) {
     const RefType ref = op.getRef().getType();
     NamedAttrList window;
+    if (core != CoreType::TensorCore && op.isArrayItself()) {
+      const SmallVector<AffineExpr> zeros(ref.getRank(), builder.getAffineConstantExpr(0));
+      window.set("transform_indices",
+                 AffineMapAttr::get(AffineMap::get(positions.size(), 0, zeros, context)));
+      return window.getDictionary(context);
+    }
     if (ref.holdsSemaphores() || ref.getSpace() == MemorySpace::Hbm ||
         ref.getSpace() == MemorySpace::Any) {
       return window.getDictionary(context);
@@ -112,11 +132,11 @@ class KernelExporter {
   }
 
   FlatSymbolRefAttr exportIndexMap(WindowOpInterface op, size_t index) {
-    const std::string name = (kernel.getName() + "_map_" + Twine(index)).str();
+    const std::string symbol = (name + "_map_" + Twine(index)).str();
     const SmallVector<Value> arguments = argumentsWith(kernel.getPrefetches());
     const int64_t rank = op.getRef().getType().getRank();
-    Operation* function = makeFunction(name, arguments, rank);
-    OpExporter ops(function->getRegion(0).front(), arguments, op.getLoc(), version);
+    Operation* function = makeFunction(symbol, arguments, rank);
+    OpExporter ops(function->getRegion(0).front(), arguments, op.getLoc(), version, core);
     if (op.getIndexMap().empty()) {
       ops.returnZeros(rank);
     } else {
@@ -124,7 +144,7 @@ class KernelExporter {
       for (Operation& inner : map.without_terminator()) ops.exportOp(&inner);
       ops.exportReturn(map.back().getOperands(), map.back().getLoc());
     }
-    return FlatSymbolRefAttr::get(context, name);
+    return FlatSymbolRefAttr::get(context, symbol);
   }
 
   KernelOp kernel;
@@ -132,6 +152,11 @@ class KernelExporter {
   MLIRContext* context;
   OpBuilder builder;
   Location location;
+  int functions = 0;
+  // Of the function in hand.
+  std::string name;
+  CoreType core = CoreType::TensorCore;
+  SmallVector<BlockArgument> positions;
 };
 
 }  // namespace
@@ -161,7 +186,7 @@ std::variant<MosaicKernel, SourceError> exportMosaic(std::string_view source, st
   BytecodeWriterConfig config;
   config.setDesiredBytecodeVersion(0);
   if (failed(writeBytecodeToFile(*module, stream, config))) return error.take();
-  FailureOr<CustomCall> call = mosaic::exportCall(kernel, bytecode);
+  FailureOr<CustomCall> call = mosaic::exportCall(kernel, bytecode, options.version);
   if (failed(call)) return error.take();
   return MosaicKernel{.bytecode = std::move(bytecode), .call = std::move(*call)};
 }
@@ -172,7 +197,7 @@ std::variant<CustomCall, SourceError> describeKernel(std::string_view source,
   if (const auto* error = std::get_if<SourceError>(&parsed)) return *error;
   KernelOp kernel = std::get<ParsedKernel>(parsed).kernel;
   FirstError error(kernel.getContext());
-  FailureOr<CustomCall> call = mosaic::exportCall(kernel, "");
+  FailureOr<CustomCall> call = mosaic::exportCall(kernel, "", kNewestMosaicVersion);
   if (failed(call)) return error.take();
   return std::move(*call);
 }

@@ -17,8 +17,6 @@ using namespace mlir;
 namespace smalti::mosaic {
 namespace {
 
-constexpr StringLiteral kCoreTypeAttr = "tpu.core_type";
-
 bool isZero(Attribute value) {
   return isa_and_nonnull<IntegerAttr>(value) && cast<IntegerAttr>(value).getValue().isZero();
 }
@@ -51,18 +49,65 @@ class KernelImporter {
     Incoming main(mainFunction, callSite, builder);
     main.take("sym_name");
     main.take("function_type");
-    main.takeIf(kCoreTypeAttr, makeAttr(builder.getContext(), "core_type", "tc"));
+    if (importCoreType(main.attributes.get(kCoreTypeAttr))) main.take(kCoreTypeAttr);
     if (failed(buildKernel(main)) || failed(declareRefs(main)) ||
         failed(refuseAttributes(main.attributes, "kernel function", callSite))) {
       return failure();
     }
     if (usedFunctions.size() != functions.size()) return refuse("has more than one kernel");
-    const auto returned = ops.importFunction(*bodyOfMain(), arguments, builder, callSite);
+    if (failed(importBody(mainFunction, arguments))) return failure();
+    return scalarFunction == nullptr ? success() : importScalarBody(cast<KernelOp>(main.built));
+  }
+
+ private:
+  static CoreType coreTypeOfFunction(Operation* function) {
+    return importCoreType(function->getAttr(kCoreTypeAttr)).value_or(CoreType::TensorCore);
+  }
+
+  LogicalResult importBody(Operation* function, ValueRange values) {
+    const OpBuilder::InsertionGuard guard(builder);
+    ops.setting.core = coreTypeOfFunction(function);
+    if (ops.setting.core != CoreType::TensorCore) {
+      builder.createBlock(&SubcoresOp::create(builder, callSite, ops.setting.core).getRegion());
+    }
+    const auto returned =
+        ops.importFunction(function->getRegion(0).front(), values, builder, callSite);
     if (failed(returned)) return failure();
     return returned->empty() ? success() : refuse("has a kernel that returns values");
   }
 
- private:
+  // It has the vector subcores' grid and refs, less their own axis.
+  LogicalResult importScalarBody(KernelOp kernel) {
+    SmallVector<Value> values = arguments;
+    SmallVector<int64_t> grid(kernel.getGrid());
+    if (const Value subcore = kernel.getPosition(AxisSemantics::SubcoreParallel)) {
+      grid.erase(grid.begin() + cast<BlockArgument>(subcore).getArgNumber());
+      llvm::erase(values, subcore);
+    }
+    const auto isAlike = [&](Value ours, Type theirs) {
+      return ours.getType() == importType(theirs, callSite);
+    };
+    if (scalarFunction->getAttr("iteration_bounds") != builder.getDenseI64ArrayAttr(grid) ||
+        !std::ranges::equal(
+            values, llvm::to_vector(scalarFunction->getRegion(0).getArgumentTypes()), isAlike) ||
+        llvm::any_of(kernel.getOps<WindowOpInterface>(),
+                     [](WindowOpInterface op) { return !op.getIndexMap().empty(); })) {
+      return refuse("has two kinds of subcore that do not share their cores and whole refs");
+    }
+    return importBody(scalarFunction, values);
+  }
+
+  // A function names the owner of each ref that is not its own.
+  std::optional<CoreType> ownerOfArgument(BlockArgument argument) {
+    const std::optional<CoreType> owner = importOwner(argument.getType());
+    if (scalarFunction == nullptr)
+      return owner == coreTypeOfFunction(mainFunction) ? std::nullopt : owner;
+    const auto others = scalarFunction->getRegion(0).getArguments();
+    const size_t fromEnd = bodyOfMain()->getNumArguments() - argument.getArgNumber();
+    if (owner || fromEnd > others.size()) return owner;
+    return importOwner(others[others.size() - fromEnd].getType());
+  }
+
   InFlightDiagnostic refuse(const Twine& what) {
     return emitError(callSite) << "the Mosaic module " << what;
   }
@@ -78,6 +123,7 @@ class KernelImporter {
                                  << ", and Smalti reads versions " << kOldestImportVersion << " to "
                                  << kNewestMosaicVersion;
     }
+    ops.setting.version = version.getInt();
     return refuseAttributes(attributes, "module", callSite);
   }
 
@@ -91,12 +137,20 @@ class KernelImporter {
           !functions.try_emplace(name, &op).second) {
         return refuse("holds a ") << op.getName() << " that is not a plain function";
       }
-      const std::optional<StringRef> core = bodyOf(op.getAttr(kCoreTypeAttr), "core_type");
-      if (core && core->starts_with("sc_")) return emitError(callSite) << kSparseCoreRefusal;
-      if (mainFunction == nullptr || core) mainFunction = &op;
+      if (coreTypeOfFunction(&op) == CoreType::ScalarSubcore) {
+        scalarFunction = &op;
+      } else if (mainFunction == nullptr || op.hasAttr(kCoreTypeAttr)) {
+        mainFunction = &op;
+      }
     }
+    if (scalarFunction != nullptr &&
+        (mainFunction == nullptr || coreTypeOfFunction(mainFunction) != CoreType::VectorSubcore)) {
+      mainFunction = std::exchange(scalarFunction, nullptr);
+    }
+    if (mainFunction == nullptr) return refuse("is empty");
     usedFunctions.insert(mainFunction);
-    return mainFunction != nullptr ? success() : refuse("is empty");
+    if (scalarFunction != nullptr) usedFunctions.insert(scalarFunction);
+    return success();
   }
 
   LogicalResult buildKernel(Incoming& main) {
@@ -203,6 +257,9 @@ class KernelImporter {
     state.addTypes(type);
     state.attributes = std::move(attributes);
     state.attributes.set("name", named ? named.getName() : builder.getStringAttr(""));
+    if (const std::optional<CoreType> owner = ownerOfArgument(argument)) {
+      state.attributes.set("owner", builder.getStringAttr(stringifyCoreType(*owner)));
+    }
     if (!state.name.hasTrait<OpTrait::ZeroRegions>()) state.addRegion();
     Operation* op = builder.create(state);
     arguments.push_back(op->getResult(0));
@@ -310,7 +367,8 @@ class KernelImporter {
     }
     const auto symbol = dyn_cast_or_null<FlatSymbolRefAttr>(theirs.get("transform_indices"));
     Operation* function = symbol ? functions.lookup(symbol.getAttr()) : nullptr;
-    if (function == nullptr || function == mainFunction) return success();
+    if (function == nullptr || function == mainFunction || function == scalarFunction)
+      return success();
     theirs.erase("transform_indices");
     usedFunctions.insert(function);
     return importIndexMap(function, op);
@@ -347,6 +405,7 @@ class KernelImporter {
   llvm::DenseMap<StringAttr, Operation*> functions;
   llvm::SmallPtrSet<Operation*, 8> usedFunctions;
   Operation* mainFunction = nullptr;
+  Operation* scalarFunction = nullptr;  // If it runs beside a main one for vector subcores.
   int64_t dynamicBounds = 0;
   SmallVector<Value> arguments;  // What stands for each argument of the main function so far.
   SmallVector<Value> indexMapArguments;

@@ -11,10 +11,6 @@ using namespace mlir;
 namespace smalti::mosaic {
 namespace {
 
-bool hasArity(const Incoming& in, size_t operands, size_t results) {
-  return in.operands.size() == operands && in.resultTypes.size() == results;
-}
-
 Operation* definedBy(Value value, StringRef name) {
   Operation* op = value.getDefiningOp();
   const bool matches = op != nullptr && op->getName().getStringRef() == name;
@@ -38,6 +34,10 @@ LogicalResult importUpstream(Incoming& in) {
     if (const Attribute value = in.take(key)) attributes.append(key, value);
   }
   in.translate({kUnrollAttr, kUnrollAttrName, Encoding::kI32}, attributes);
+  in.translate({kIndependentAttr, kIndependentAttrName}, attributes);
+  if (attributes.get(kIndependentAttrName)) {
+    in.translate({kIndependentUnrollAttr, kUnrollAttrName}, attributes);
+  }
   // Newer MLIR has it on more ops.
   if (!in.attributes.empty()) {
     in.takeIf("fastmath", in.builder.getAttr<arith::FastMathFlagsAttr>(arith::FastMathFlags::none));
@@ -68,7 +68,7 @@ LogicalResult importCompare(Incoming& in) {
 }
 
 LogicalResult importIndexCast(Incoming& in) {
-  if (!hasArity(in, 1, 1)) return in.malformed();
+  if (!in.hasArity(1, 1)) return in.malformed();
   if (in.operands[0].getType() == in.resultTypes[0]) {
     in.results = in.operands;
     return success();
@@ -78,7 +78,7 @@ LogicalResult importIndexCast(Incoming& in) {
 }
 
 LogicalResult importWeird(Incoming& in) {
-  if (!hasArity(in, 1, 1) || in.resultTypes[0] != maskTypeOf(in.operands[0].getType())) {
+  if (!in.hasArity(1, 1) || in.resultTypes[0] != maskTypeOf(in.operands[0].getType())) {
     return in.malformed();
   }
   if (failed(in.build("math.isfinite", in.operands, in.resultTypes))) return failure();
@@ -96,7 +96,7 @@ LogicalResult importXor(Incoming& in) {
              return n.isAllOnes();
            }}.match(constant.getValueAttr());
   };
-  Operation* inner = hasArity(in, 2, 1) ? definedBy(in.operands[0], "arith.xori") : nullptr;
+  Operation* inner = in.hasArity(2, 1) ? definedBy(in.operands[0], "arith.xori") : nullptr;
   if (inner == nullptr || !definedBy(inner->getOperand(0), "math.isfinite") ||
       !isTrue(inner->getOperands().back()) || !isTrue(in.operands[1])) {
     return importUpstream(in);
@@ -115,7 +115,7 @@ LogicalResult importReduceIndex(Incoming& in) {
   attributes.set(
       "kind", in.builder.getAttr<ExtremumAttr>(kind == "arg_max" ? Extremum::Max : Extremum::Min));
   auto axis = dyn_cast_or_null<IntegerAttr>(attributes.get("axis"));
-  auto source = hasArity(in, 1, 1) ? dyn_cast<VectorType>(in.operands[0].getType()) : nullptr;
+  auto source = in.hasArity(1, 1) ? dyn_cast<VectorType>(in.operands[0].getType()) : nullptr;
   auto result = source ? dyn_cast<VectorType>(in.resultTypes[0]) : nullptr;
   if (!axis || !result || axis.getInt() < 0 || axis.getInt() >= source.getRank())
     return in.malformed();
@@ -128,7 +128,7 @@ LogicalResult importReduceIndex(Incoming& in) {
 }
 
 LogicalResult importReshape(Incoming& in) {
-  if (!hasArity(in, 1, 1)) return in.malformed();
+  if (!in.hasArity(1, 1)) return in.malformed();
   Operation* inner = definedBy(in.operands[0], "vector.shape_cast");
   if (inner == nullptr || inner->getOperand(0).getType() != in.resultTypes[0]) {
     return in.build("vector.shape_cast", in.operands, in.resultTypes);
@@ -179,9 +179,23 @@ LogicalResult importMatmul(Incoming& in) {
   return in.build("smalti.matmul", in.operands, in.resultTypes, std::move(attributes));
 }
 
+NamedAttrList ownerOfResult(const Incoming& in) {
+  NamedAttrList attributes;
+  const auto owner =
+      in.resultTypes.empty() ? std::nullopt : importOwner(in.op->getResultTypes()[0]);
+  if (owner && owner != in.setting.core) {
+    attributes.set("owner", in.builder.getStringAttr(stringifyCoreType(*owner)));
+  }
+  return attributes;
+}
+
+LogicalResult importBarrierSemaphore(Incoming& in) {
+  return in.build("smalti.barrier_semaphore", in.operands, in.resultTypes, ownerOfResult(in));
+}
+
 LogicalResult importAlloc(Incoming& in) {
   in.takeIf(kSegmentsAttr, in.builder.getDenseI32ArrayAttr({0, 0}));
-  NamedAttrList attributes;
+  NamedAttrList attributes = ownerOfResult(in);
   // JAX's names here are a primitive's, and end in a colon. Any other is from our exporter.
   const auto named = dyn_cast<NameLoc>(in.op->getLoc());
   const bool hasName = named && !named.getName().getValue().ends_with(":");
@@ -189,24 +203,43 @@ LogicalResult importAlloc(Incoming& in) {
   return in.build("smalti.alloc", in.operands, in.resultTypes, std::move(attributes));
 }
 
+// On a SparseCore, every mask compresses or expands.
+void takeSubcoreAccess(Incoming& in, ValueRange mask, NamedAttrList& into) {
+  in.takeIf("sublane_stride", in.builder.getI32IntegerAttr(1));
+  if (auto lanes = dyn_cast_or_null<DenseBoolArrayAttr>(in.attributes.get("sublane_mask"));
+      lanes && !llvm::is_contained(lanes.asArrayRef(), false)) {
+    in.take("sublane_mask");
+  }
+  auto type = mask.size() == 1 ? dyn_cast<VectorType>(mask[0].getType()) : nullptr;
+  if (!type) return;
+  into.set("compressed", in.builder.getUnitAttr());
+  for (const StringRef key : {"expand_dim", "compress_dim"}) {
+    auto axis = dyn_cast_or_null<IntegerAttr>(in.attributes.get(key));
+    if (axis && axis.getValue() == type.getRank() - 1) in.take(key);
+  }
+}
+
 // A load's operands are its ref, indices and mask. A store has its value before them.
 LogicalResult importAccess(Incoming& in) {
-  const bool isStore = in.name.ends_with("store");
+  const bool isStore = in.name.contains("store");
+  const bool endsInMask = in.name.contains("expand") || in.name.contains("compress");
   const size_t singles = isStore ? 2 : 1;
   SmallVector<ValueRange> groups;
-  if (in.name.starts_with("tpu.vector_")) {
+  if (in.attributes.get(kSegmentsAttr)) {
     auto segments = in.takeSegments(singles + 2);
     if (failed(segments)) return failure();
     groups = std::move(*segments);
   } else {
-    if (in.operands.size() < singles) return in.malformed();
+    const size_t masks = endsInMask ? 1 : 0;
+    if (in.operands.size() < singles + masks) return in.malformed();
     const ValueRange all = in.operands;
     for (size_t i = 0; i < singles; ++i) groups.push_back(all.slice(i, 1));
-    groups.append({all.drop_front(singles), ValueRange()});
+    groups.append({all.drop_front(singles).drop_back(masks), all.take_back(masks)});
   }
-  in.takeIfFalse("add");
   in.takeIfFalse("nontemporal");
   NamedAttrList attributes;
+  in.translate({"add", "add", Encoding::kFlag}, attributes);
+  if (in.setting.core == CoreType::VectorSubcore) takeSubcoreAccess(in, groups.back(), attributes);
   if (const auto strides = in.take<DenseI32ArrayAttr>("strides");
       strides && !llvm::all_of(strides.asArrayRef(), [](int32_t stride) { return stride == 1; })) {
     attributes.set("strides",
@@ -215,26 +248,38 @@ LogicalResult importAccess(Incoming& in) {
   return in.buildSegmented(isStore ? "smalti.store" : "smalti.load", groups, std::move(attributes));
 }
 
-// The last group is a subcore, which only a SparseCore has.
-FailureOr<SmallVector<ValueRange>> takeSegmentsBeforeSubcore(Incoming& in, size_t count) {
-  auto groups = in.takeSegments(count + 1);
-  if (failed(groups) || groups->pop_back_val().empty()) return groups;
-  return emitError(in.location) << "Smalti does not support addressing a SparseCore";
+// Builds an op whose last groups are a core and a subcore, which older versions have as one number.
+LogicalResult buildAddressed(Incoming& in, StringRef name, SmallVector<ValueRange> groups,
+                             ValueRange semaphore, const NamedAttrList& attributes) {
+  ValueRange& core = groups[groups.size() - 2];
+  std::array<Value, 2> parts;
+  if (in.setting.version < kVersionWithSubcores && core.size() == 1 && semaphore.size() == 1 &&
+      core[0].getType().isInteger(32) && isa<RefType>(semaphore[0].getType()) &&
+      ownerOf(semaphore[0]).value_or(in.setting.core) == CoreType::VectorSubcore) {
+    const Value each =
+        arith::ConstantIntOp::create(in.builder, in.location, kSubcoresPerOldCore, 32);
+    parts = {arith::DivSIOp::create(in.builder, in.location, core[0], each),
+             arith::RemSIOp::create(in.builder, in.location, core[0], each)};
+    core = parts[0];
+    groups.back() = parts[1];
+  }
+  return in.buildSegmented(name, groups, attributes);
 }
 
 LogicalResult importSignal(Incoming& in) {
-  const auto groups = takeSegmentsBeforeSubcore(in, 4);
-  return failed(groups) ? failure() : in.buildSegmented("smalti.semaphore_signal", *groups);
+  const auto groups = in.takeSegments(5);
+  if (failed(groups)) return failure();
+  return buildAddressed(in, "smalti.semaphore_signal", *groups, (*groups)[0], {});
 }
 
 LogicalResult importDma(Incoming& in) {
-  const auto groups = takeSegmentsBeforeSubcore(in, 6);
+  const auto groups = in.takeSegments(7);
   if (failed(groups)) return failure();
   NamedAttrList attributes;
   in.translate({"priority", "priority", Encoding::kI32}, attributes);
   in.takeIfFalse("strict_ordering");
   if (in.name == "tpu.enqueue_dma")
-    return in.buildSegmented("smalti.dma_start", *groups, attributes);
+    return buildAddressed(in, "smalti.dma_start", *groups, (*groups)[3], attributes);
   const auto onTarget = in.take<BoolAttr>("wait_target");
   if (!onTarget) return in.malformed();
   attributes.set("side", in.builder.getAttr<DmaSideAttr>(onTarget.getValue() ? DmaSide::Target
@@ -256,10 +301,10 @@ LogicalResult importOldDmaWait(Incoming& in) {
   attributes.set("side",
                  in.builder.getAttr<DmaSideAttr>(isSend ? DmaSide::Source : DmaSide::Target));
   if (isSend) {
-    return in.buildSegmented("smalti.dma_wait", {awaited, semaphore, other, {}, device, {}},
+    return in.buildSegmented("smalti.dma_wait", {awaited, semaphore, other, {}, device, {}, {}},
                              attributes);
   }
-  return in.buildSegmented("smalti.dma_wait", {other, {}, awaited, semaphore, device, core},
+  return in.buildSegmented("smalti.dma_wait", {other, {}, awaited, semaphore, device, core, {}},
                            attributes);
 }
 
@@ -293,7 +338,7 @@ LogicalResult importLog(Incoming& in) {
 }
 
 LogicalResult importLogBuffer(Incoming& in) {
-  auto ref = hasArity(in, 1, 0) ? dyn_cast<RefType>(in.operands[0].getType()) : nullptr;
+  auto ref = in.hasArity(1, 0) ? dyn_cast<RefType>(in.operands[0].getType()) : nullptr;
   if (!ref) return in.malformed();
   in.takeIf("shape", in.builder.getDenseI64ArrayAttr(ref.getShape()));
   NamedAttrList attributes;
@@ -309,16 +354,23 @@ constexpr std::pair<StringLiteral, ImportRule> kRules[] = {
     {"memref.alloca", importAlloc},
     {"memref.load", importAccess},
     {"memref.store", importAccess},
+    {"tpu.compress_store_vreg", importAccess},
     {"tpu.enqueue_dma", importDma},
+    {"tpu.expand_load_vreg", importAccess},
+    {"tpu.load", importAccess},
     {"tpu.log", importLog},
     {"tpu.log_buffer", importLogBuffer},
     {"tpu.matmul", importMatmul},
     {"tpu.reduce_index", importReduceIndex},
     {"tpu.reshape", importReshape},
     {"tpu.sem_alloc", importAlloc},
+    {"tpu.sem_barrier", importBarrierSemaphore},
     {"tpu.sem_signal", importSignal},
+    {"tpu.store", importAccess},
     {"tpu.strided_load", importAccess},
     {"tpu.strided_store", importAccess},
+    {"tpu.vector_compress_store", importAccess},
+    {"tpu.vector_expand_load", importAccess},
     {"tpu.vector_load", importAccess},
     {"tpu.vector_store", importAccess},
     {"tpu.wait_dma", importDma},
@@ -334,6 +386,7 @@ ImportRule findImportRule(StringRef name) {
   for (const auto& [key, rule] : kRules) {
     if (key == name) return rule;
   }
+  if (const ImportRule rule = findSparseImportRule(name)) return rule;
   if (twinOfMosaicOp(name) != nullptr) return importTwin;
   return isSupportedUpstreamOp(name) ? importUpstream : nullptr;
 }

@@ -65,6 +65,19 @@ Type importElement(Type element) {
   return element;
 }
 
+// In the order of CoreType.
+constexpr auto kCoreTypes =
+    std::to_array<StringRef>({"tc", "sc_scalar_subcore", "sc_vector_subcore"});
+
+std::optional<CoreType> coreTypeNamed(StringRef name) {
+  return symbolizeCoreType(llvm::find(kCoreTypes, name) - kCoreTypes.begin());
+}
+
+// Its name, and its owner's or nothing.
+std::pair<StringRef, StringRef> partsOfSpace(Attribute space) {
+  return bodyOf(space, "memory_space").value_or("").split(", ");
+}
+
 }  // namespace
 
 void prepareContext(MLIRContext* context) {
@@ -118,15 +131,35 @@ IntegerLists dotDimensionNumbers(const MatmulAxes& lhs, const MatmulAxes& rhs) {
   return {lhs.contracting, rhs.contracting, lhs.free, rhs.free, resultAxes, lhs.batch, rhs.batch};
 }
 
+Attribute packFormatOf(VectorType narrow) {
+  return makeAttr(narrow.getContext(), "pack_format",
+                  narrow.getRank() == 1 ? "interleaved" : "compressed");
+}
+
+std::optional<CoreType> importCoreType(Attribute type) {
+  return coreTypeNamed(bodyOf(type, "core_type").value_or(""));
+}
+
+Attribute exportCoreType(CoreType type, MLIRContext* context) {
+  return makeAttr(context, "core_type", kCoreTypes[static_cast<size_t>(type)]);
+}
+
+std::optional<CoreType> importOwner(Type memref) {
+  auto type = dyn_cast<MemRefType>(memref);
+  return type ? coreTypeNamed(partsOfSpace(type.getMemorySpace()).second) : std::nullopt;
+}
+
 std::optional<MemorySpace> importSpace(Attribute space) {
-  StringRef name = bodyOf(space, "memory_space").value_or("");
-  name.consume_back(", tc");
+  const auto [name, owner] = partsOfSpace(space);
+  if (!owner.empty() && !coreTypeNamed(owner)) return std::nullopt;
   return name == "semaphore_mem" ? MemorySpace::Semaphore : symbolizeMemorySpace(name);
 }
 
-Attribute exportSpace(MemorySpace space, MLIRContext* context) {
-  return makeAttr(context, "memory_space",
-                  space == MemorySpace::Semaphore ? "semaphore_mem" : stringifyMemorySpace(space));
+Attribute exportSpace(MemorySpace space, MLIRContext* context, std::optional<CoreType> owner) {
+  std::string body =
+      space == MemorySpace::Semaphore ? "semaphore_mem" : stringifyMemorySpace(space).str();
+  if (owner) body += ", " + kCoreTypes[static_cast<size_t>(*owner)].str();
+  return makeAttr(context, "memory_space", body);
 }
 
 Type importType(Type type, Location location) {
@@ -136,14 +169,15 @@ Type importType(Type type, Location location) {
   auto refuse = [&] { return emitError(location) << "Smalti does not support " << type << ": "; };
   const std::optional<MemorySpace> space = importSpace(memref.getMemorySpace());
   if (!space || !memref.getLayout().isIdentity()) {
-    refuse() << (space ? "it has a layout" : "its memory space is not a TensorCore's");
+    refuse() << (space ? "it has a layout" : "its memory space is unknown");
     return nullptr;
   }
   return RefType::getChecked(refuse, type.getContext(), memref.getShape(),
                              importElement(memref.getElementType()), *space);
 }
 
-Type exportType(Type type) {
+Type exportType(Value value, CoreType user) {
+  const Type type = value.getType();
   auto ref = dyn_cast<RefType>(type);
   if (!ref) return type;
   Type element = ref.getElementType();
@@ -151,8 +185,11 @@ Type exportType(Type type) {
     const StringRef name = isa<SemaphoreType>(element) ? "semaphore" : "dma_semaphore";
     element = TpuType::get(type.getContext(), name);
   }
-  return MemRefType::get(ref.getShape(), element, MemRefLayoutAttrInterface(),
-                         exportSpace(ref.getSpace(), type.getContext()));
+  const std::optional<CoreType> owner = ownerOf(value);
+  const bool isForeign = owner != user && ref.getSpace() != MemorySpace::Any;
+  return MemRefType::get(
+      ref.getShape(), element, MemRefLayoutAttrInterface(),
+      exportSpace(ref.getSpace(), type.getContext(), isForeign ? owner : std::nullopt));
 }
 
 }  // namespace smalti::mosaic

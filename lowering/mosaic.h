@@ -11,12 +11,17 @@ namespace smalti::mosaic {
 inline constexpr llvm::StringLiteral kOpPrefix = "stable_mosaic.";
 inline constexpr llvm::StringLiteral kVersionAttr = "stable_mosaic.version";
 inline constexpr llvm::StringLiteral kUnrollAttr = "tpu.late_unroll";
+inline constexpr llvm::StringLiteral kIndependentAttr = "sc.parallel_access";
+inline constexpr llvm::StringLiteral kIndependentUnrollAttr = "sc.loop_unroll_factor";
+inline constexpr llvm::StringLiteral kCoreTypeAttr = "tpu.core_type";
 inline constexpr llvm::StringLiteral kSegmentsAttr = "operandSegmentSizes";
 
 inline constexpr int kOldestImportVersion = 8;
 // The versions that brought the changes which matter here.
 inline constexpr int kVersionWithTransposeHint = 13;
 inline constexpr int kVersionWithSubcores = 14;
+// Before that, a vector subcore's `core` counted this many for each SparseCore, plus its subcore.
+inline constexpr int kSubcoresPerOldCore = 16;
 inline constexpr int kVersionWithKeptArgAxis = 20;
 // JAX used `wait_dma2`, and none of `logistic`, `log2` and `cmpf une`, while it wrote versions up
 // to this one.
@@ -37,12 +42,22 @@ std::string printLists(const IntegerLists& lists);
 // The body of a matmul's `dot_dimension_numbers`.
 IntegerLists dotDimensionNumbers(const MatmulAxes& lhs, const MatmulAxes& rhs);
 
+// The `pack_format` that a narrow vector's rank implies.
+mlir::Attribute packFormatOf(mlir::VectorType narrow);
+
+std::optional<CoreType> importCoreType(mlir::Attribute type);
+mlir::Attribute exportCoreType(CoreType type, mlir::MLIRContext* context);
+
+// Mosaic's space may name an owner, which in the dialect is not a part of a ref's type.
 std::optional<MemorySpace> importSpace(mlir::Attribute space);
-mlir::Attribute exportSpace(MemorySpace space, mlir::MLIRContext* context);
+std::optional<CoreType> importOwner(mlir::Type memref);
+mlir::Attribute exportSpace(MemorySpace space, mlir::MLIRContext* context,
+                            std::optional<CoreType> owner = std::nullopt);
 
 // Memrefs become refs, and `index` i32. Emits an error and gives null if that cannot be done.
 mlir::Type importType(mlir::Type type, mlir::Location location);
-mlir::Type exportType(mlir::Type type);
+// The value's type in a function that `user` runs.
+mlir::Type exportType(mlir::Value value, CoreType user);
 
 }  // namespace smalti::mosaic
 

@@ -22,11 +22,13 @@ NamedAttribute stridesOf(std::optional<ArrayRef<int64_t>> strides, Builder& buil
 
 }  // namespace
 
-OpExporter::OpExporter(Block& function, ValueRange arguments, Location location, int version)
+OpExporter::OpExporter(Block& function, ValueRange arguments, Location location, int version,
+                       CoreType core)
     : function(function),
       builder(location.getContext()),
       location(exportLocation(location)),
-      version(version) {
+      version(version),
+      core(core) {
   builder.setInsertionPointToEnd(&function);
   for (auto [ours, theirs] : llvm::zip_equal(arguments, function.getArguments()))
     values[ours] = theirs;
@@ -35,17 +37,22 @@ OpExporter::OpExporter(Block& function, ValueRange arguments, Location location,
 void OpExporter::exportOp(Operation* op) {
   if (op->hasTrait<OpTrait::ConstantLike>()) return;
   location = exportLocation(op->getLoc());
-  Operation* theirs = TypeSwitch<Operation*, Operation*>(op)
-                          .Case<AllocOp, LoadOp, StoreOp, DmaStartOp, DmaWaitOp, SemaphoreSignalOp,
-                                MatmulOp, ArgReduceOp, LogisticOp, PrintOp, PrintRefOp>(
-                              [&](auto typed) { return convert(typed); })
-                          .Default([&](Operation* other) {
-                            const StringRef name = other->getName().getStringRef();
-                            if (name == "arith.cmpf") return convertCompare(other);
-                            if (name == "math.isfinite") return convertIsFinite(other);
-                            return name == "math.log2" ? convertLog2(other) : convertPlain(other);
-                          });
-  for (auto [from, to] : llvm::zip_equal(op->getResults(), theirs->getResults())) values[from] = to;
+  Operation* theirs =
+      TypeSwitch<Operation*, Operation*>(op)
+          .Case<AllocOp, LoadOp, StoreOp, DmaStartOp, DmaWaitOp, SemaphoreSignalOp, MatmulOp,
+                ArgReduceOp, LogisticOp, PrintOp, PrintRefOp, BarrierSemaphoreOp, SubcoreBarrierOp,
+                ScanOp, MaskReduceOp, PackLanesOp, UnpackLanesOp>(
+              [&](auto typed) { return convert(typed); })
+          .Default([&](Operation* other) {
+            const StringRef name = other->getName().getStringRef();
+            if (name == "arith.cmpf") return convertCompare(other);
+            if (name == "math.isfinite") return convertIsFinite(other);
+            return name == "math.log2" ? convertLog2(other) : convertPlain(other);
+          });
+  for (auto [from, to] : llvm::zip_equal(op->getResults(), theirs->getResults())) {
+    to.setType(exportType(from, core));
+    values[from] = to;
+  }
 }
 
 void OpExporter::exportReturn(ValueRange results, Location ourLocation) {
@@ -100,7 +107,7 @@ Operation* OpExporter::emit(StringRef name, ValueRange operands, TypeRange types
                             ArrayRef<NamedAttribute> attributes, unsigned regions) {
   OperationState state(location, (kOpPrefix + name).str());
   state.addOperands(operands);
-  for (const Type type : types) state.addTypes(exportType(type));
+  state.addTypes(types);
   state.addAttributes(attributes);
   for (unsigned i = 0; i < regions; ++i) state.addRegion();
   return builder.create(state);
@@ -122,11 +129,26 @@ Operation* OpExporter::emitSegmented(StringRef name, ArrayRef<Values> groups, Ty
   return emit(name, operands, types, attributes);
 }
 
-SmallVector<OpExporter::Values> OpExporter::optionalGroups(ArrayRef<Value> ours, bool addSubcore) {
+SmallVector<OpExporter::Values> OpExporter::optionalGroups(ArrayRef<Value> ours) {
   SmallVector<Values> groups;
   for (const Value& value : ours) groups.push_back(lookupAll(value));
-  if (addSubcore && version >= kVersionWithSubcores) groups.emplace_back();
   return groups;
+}
+
+template <typename Op>
+void OpExporter::addAddressee(Op op, SmallVector<Values>& groups) {
+  groups.append(optionalGroups({op.getDevice(), op.getCore(), op.getSubcore()}));
+  if (version >= kVersionWithSubcores) return;
+  const Values subcore = groups.pop_back_val();
+  if (subcore.empty()) return;
+  const Type i32 = builder.getI32Type();
+  const Value own =
+      op->template getParentOfType<KernelOp>().getPosition(AxisSemantics::CoreParallel);
+  Values& number = groups.back();
+  if (number.empty()) number = {own ? lookup(own) : constant(builder.getI32IntegerAttr(0))};
+  const Value each = constant(builder.getI32IntegerAttr(kSubcoresPerOldCore));
+  number = {
+      emitValue("arith.addi", {emitValue("arith.muli", {number[0], each}, i32), subcore[0]}, i32)};
 }
 
 Operation* OpExporter::emitLike(Operation* op, StringRef name,
@@ -147,11 +169,15 @@ Operation* OpExporter::emitLike(Operation* op, StringRef name,
 
 // A twin, or an upstream op that Mosaic takes as it is.
 Operation* OpExporter::convertPlain(Operation* op) {
-  const Twin* twin = twinOfDialectOp(op->getName().getStringRef());
+  const Twin* twin = twinOfDialectOp(op);
   NamedAttrList attributes;
   if (twin == nullptr) {
     attributes = op->getAttrDictionary();
-    if (const Attribute unroll = attributes.erase(kUnrollAttrName)) {
+    const Attribute unroll = attributes.erase(kUnrollAttrName);
+    if (attributes.erase(kIndependentAttrName)) {
+      attributes.set(kIndependentAttr, builder.getUnitAttr());
+      attributes.set(kIndependentUnrollAttr, unroll ? unroll : builder.getI64IntegerAttr(1));
+    } else if (unroll) {
       attributes.set(kUnrollAttr, encode(unroll, Encoding::kI32));
     }
     return emitLike(op, op->getName().getStringRef(), attributes);
@@ -205,6 +231,10 @@ Operation* OpExporter::convert(AllocOp op) {
 
 Operation* OpExporter::convert(LoadOp op) {
   Values operands = {lookup(op.getRef())};
+  if (auto type = dyn_cast<VectorType>(op.getType());
+      type && core == CoreType::VectorSubcore && !op.getStrides()) {
+    return convertSubcoreAccess(op, operands, op.getIndices(), op.getMask(), type);
+  }
   const NamedAttribute strides = stridesOf(op.getStrides(), builder);
   if (op.getMask()) {
     return emitSegmented("tpu.vector_load",
@@ -219,6 +249,10 @@ Operation* OpExporter::convert(LoadOp op) {
 
 Operation* OpExporter::convert(StoreOp op) {
   Values operands = {lookup(op.getValue()), lookup(op.getRef())};
+  if (auto type = dyn_cast<VectorType>(op.getValue().getType());
+      type && core == CoreType::VectorSubcore && !op.getStrides()) {
+    return convertSubcoreAccess(op, operands, op.getIndices(), op.getMask(), type);
+  }
   const NamedAttribute strides = stridesOf(op.getStrides(), builder);
   const bool isVector = isa<VectorType>(op.getValue().getType());
   if (isVector && (op.getMask() || !op.getStrides())) {
@@ -235,10 +269,9 @@ Operation* OpExporter::convert(StoreOp op) {
 template <typename Op>
 Operation* OpExporter::convertDma(Op op, StringRef name, NamedAttrList attributes) {
   attributes.set("priority", builder.getI32IntegerAttr(op.getPriority()));
-  const SmallVector<Values> groups =
-      optionalGroups({op.getSource(), op.getSourceSemaphore(), op.getTarget(),
-                      op.getTargetSemaphore(), op.getDevice(), op.getCore()},
-                     /*addSubcore=*/true);
+  SmallVector<Values> groups = optionalGroups(
+      {op.getSource(), op.getSourceSemaphore(), op.getTarget(), op.getTargetSemaphore()});
+  addAddressee(op, groups);
   return emitSegmented(name, groups, {}, std::move(attributes));
 }
 
@@ -246,8 +279,11 @@ Operation* OpExporter::convert(DmaStartOp op) { return convertDma(op, "tpu.enque
 
 Operation* OpExporter::convert(DmaWaitOp op) {
   // Mosaic's newer op describes a remote copy in full, which a kernel need not do.
-  const bool isPartial = (op.getDevice() || op.getCore() || op.getSide() == DmaSide::Source) &&
-                         !(op.getSourceSemaphore() && op.getTargetSemaphore());
+  const bool isPush =
+      core == CoreType::VectorSubcore && op.getSource().getType().getSpace() == MemorySpace::Vmem;
+  const bool isPartial =
+      (op.getDevice() || op.getCore() || (op.getSide() == DmaSide::Source && !isPush)) &&
+      !(op.getSourceSemaphore() && op.getTargetSemaphore());
   if (isa<DmaSemaphoreType>(op.getAwaitedSemaphore().getType().getElementType()) &&
       (version <= kLastVersionOfOlderOps || isPartial)) {
     return convertOldWait(op);
@@ -261,20 +297,23 @@ Operation* OpExporter::convertOldWait(DmaWaitOp op) {
   const bool isSend = op.getSide() == DmaSide::Source;
   SmallVector<Values> groups =
       optionalGroups({op.getAwaitedSemaphore(), isSend ? op.getTarget() : op.getSource(),
-                      op.getAwaitedRef(), op.getDevice(), op.getCore()},
-                     /*addSubcore=*/false);
-  if (IntegerAttr core; isSend) {
+                      op.getAwaitedRef(), op.getDevice(), op.getCore()});
+  if (IntegerAttr number; isSend) {
     groups[3] = groups[4] = {constant(builder.getI32IntegerAttr(0))};
-  } else if (op.getCore() && matchPattern(op.getCore(), m_Constant(&core))) {
-    groups[4] = {constant(core)};  // A constant of its own, lest this look like a send.
+  } else if (op.getCore() && matchPattern(op.getCore(), m_Constant(&number))) {
+    groups[4] = {constant(number)};  // A constant of its own, lest this look like a send.
   }
   return emitSegmented("tpu.wait_dma2", groups, {});
 }
 
 Operation* OpExporter::convert(SemaphoreSignalOp op) {
-  const SmallVector<Values> groups = optionalGroups(
-      {op.getSemaphore(), op.getAmount(), op.getDevice(), op.getCore()}, /*addSubcore=*/true);
+  SmallVector<Values> groups = optionalGroups({op.getSemaphore(), op.getAmount()});
+  addAddressee(op, groups);
   return emitSegmented("tpu.sem_signal", groups, {});
+}
+
+Operation* OpExporter::convert(BarrierSemaphoreOp op) {
+  return emitLike(op, "tpu.sem_barrier", {});
 }
 
 Operation* OpExporter::convert(MatmulOp op) {

@@ -10,7 +10,7 @@ class OpExporter {
  public:
   // `function` is the empty body to fill. Its arguments stand for `arguments`.
   OpExporter(mlir::Block& function, mlir::ValueRange arguments, mlir::Location location,
-             int version);
+             int version, CoreType core);
 
   void exportOp(mlir::Operation* op);
   // Ends the function.
@@ -32,7 +32,10 @@ class OpExporter {
   mlir::Operation* emitSegmented(llvm::StringRef name, llvm::ArrayRef<Values> groups,
                                  mlir::TypeRange types, mlir::NamedAttrList attributes = {});
   // Each of `ours` is a group of one, or of none if it is null.
-  llvm::SmallVector<Values> optionalGroups(llvm::ArrayRef<mlir::Value> ours, bool addSubcore);
+  llvm::SmallVector<Values> optionalGroups(llvm::ArrayRef<mlir::Value> ours);
+  // Adds the groups for the op's device, core and subcore.
+  template <typename Op>
+  void addAddressee(Op op, llvm::SmallVector<Values>& groups);
   // With the operands, result types and regions of `op`.
   mlir::Operation* emitLike(mlir::Operation* op, llvm::StringRef name,
                             llvm::ArrayRef<mlir::NamedAttribute> attributes);
@@ -56,11 +59,21 @@ class OpExporter {
   mlir::Operation* convert(LogisticOp op);
   mlir::Operation* convert(PrintOp op);
   mlir::Operation* convert(PrintRefOp op);
+  mlir::Operation* convert(BarrierSemaphoreOp op);
+
+  mlir::Operation* convertSubcoreAccess(mlir::Operation* op, Values operands, mlir::ValueRange at,
+                                        mlir::Value mask, mlir::VectorType type);
+  mlir::Operation* convert(SubcoreBarrierOp op);
+  mlir::Operation* convert(ScanOp op);
+  mlir::Operation* convert(MaskReduceOp op);
+  mlir::Operation* convert(PackLanesOp op);
+  mlir::Operation* convert(UnpackLanesOp op);
 
   mlir::Block& function;
   mlir::OpBuilder builder;
   mlir::Location location;  // Of the op in hand.
   int version;
+  CoreType core;
   llvm::DenseMap<mlir::Value, mlir::Value> values;
 };
 

@@ -121,6 +121,7 @@ LogicalResult OpImporter::importOperandsAndTypes(Incoming& in) {
 
 LogicalResult OpImporter::importOp(Operation* op, OpBuilder& builder, Location fallback) {
   Incoming in(op, locations.import(op->getLoc(), fallback), builder);
+  in.setting = setting;
   ImportRule& cached = rules[op->getName()];
   if (cached == nullptr && op->getName().getStringRef() != in.name)
     cached = findImportRule(in.name);

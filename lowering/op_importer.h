@@ -9,6 +9,12 @@
 
 namespace smalti::mosaic {
 
+// What an op's meaning depends on, beside the op.
+struct Setting {
+  int64_t version = 0;
+  CoreType core = CoreType::TensorCore;
+};
+
 // One op on its way in. A rule takes the attributes that it knows; any that is left is an error.
 class Incoming {
  public:
@@ -37,6 +43,9 @@ class Incoming {
                                      llvm::ArrayRef<mlir::ValueRange> groups,
                                      mlir::NamedAttrList ourAttributes = {});
   mlir::LogicalResult malformed() const;
+  bool hasArity(size_t operandCount, size_t resultCount) const {
+    return operands.size() == operandCount && resultTypes.size() == resultCount;
+  }
 
   mlir::Operation* op;
   llvm::StringRef name;  // Without the prefix.
@@ -47,11 +56,13 @@ class Incoming {
   llvm::SmallVector<mlir::Type> resultTypes;
   llvm::SmallVector<mlir::Value> results;
   mlir::Operation* built = nullptr;
+  Setting setting;
 };
 
 using ImportRule = mlir::LogicalResult (*)(Incoming&);
 // Null if Smalti does not know the op.
 ImportRule findImportRule(llvm::StringRef name);
+ImportRule findSparseImportRule(llvm::StringRef name);
 
 class OpImporter {
  public:
@@ -63,6 +74,8 @@ class OpImporter {
                                                                  mlir::ValueRange arguments,
                                                                  mlir::OpBuilder& builder,
                                                                  mlir::Location fallback);
+
+  Setting setting;  // Of the function in hand.
 
  private:
   mlir::LogicalResult importOperandsAndTypes(Incoming& in);

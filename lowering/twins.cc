@@ -11,6 +11,11 @@ using enum Encoding;
 
 constexpr TwinAttr flag(StringRef name) { return {name, name, kFlag}; }
 
+constexpr TwinAttr kSegments = {kSegmentsAttr, kSegmentsAttr};
+constexpr TwinAttr kUnit = {"mxu_index", "unit", kI32};
+constexpr TwinAttr kLoaded = {"load_staged_rhs", "staging_register", kI32};
+constexpr TwinAttr kAccumulator = {"acc", "accumulator", kI32};
+
 constexpr Twin kTwins[] = {
     {"tpu.region", "smalti.scope"},
     {"tpu.yield", "smalti.yield"},
@@ -18,7 +23,7 @@ constexpr Twin kTwins[] = {
     {"tpu.device_id", "smalti.device_id"},
     {"tpu.assume_multiple", "smalti.assume_multiple", {{{"multiple", "multiple", kI32}}}},
 
-    {"tpu.memref_slice", "smalti.slice", {{{kSegmentsAttr, kSegmentsAttr}}}},
+    {"tpu.memref_slice", "smalti.slice", {kSegments}},
     {"tpu.memref_squeeze", "smalti.squeeze"},
     {"tpu.memref_reshape", "smalti.reshape"},
     {"tpu.memref_bitcast", "smalti.ref_bitcast"},
@@ -31,7 +36,6 @@ constexpr Twin kTwins[] = {
 
     {"tpu.sem_wait", "smalti.semaphore_wait"},
     {"tpu.sem_read", "smalti.semaphore_read"},
-    {"tpu.sem_barrier", "smalti.barrier_semaphore"},
 
     {"tpu.transpose", "vector.transpose", {{{"permutation", "permutation"}}}},
     {"tpu.iota", "smalti.iota", {{{"dimensions", "axis", kOneAxis}}}},
@@ -58,6 +62,23 @@ constexpr Twin kTwins[] = {
     {"tpu.prng_set_seed_32", "smalti.prng_seed"},
     {"tpu.prng_random_bits", "smalti.prng_bits"},
 
+    {"tpu.matmul_push_rhs",
+     "smalti.mxu_push",
+     {{kUnit, {"staging_register", "staging_register", kI32}, flag("transpose")}}},
+    {"tpu.matmul_acc_lhs", "smalti.mxu_multiply", {kUnit, kLoaded, kAccumulator}},
+    {"tpu.matmul_lhs_fifo", "smalti.mxu_multiply", {kUnit, kLoaded}},
+    {"tpu.matmul_pop", "smalti.mxu_pop", {kUnit, kAccumulator}},
+    {"tpu.matmul_pop_fifo", "smalti.mxu_pop", {kUnit}},
+
+    {"tpu.shared_memref_slice", "smalti.own_part"},
+    {"tpu.enqueue_indirect_dma", "smalti.indirect_dma_start", {flag("add")}},
+    {"tpu.wait_indirect_dma", "smalti.indirect_dma_wait"},
+    {"tpu.vector_load_idx", "smalti.indexed_load", {kSegments}},
+    {"tpu.vector_store_idx", "smalti.indexed_store", {kSegments, flag("add")}},
+    {"tpu.fetch_and_add_sync", "smalti.fetch_and_add"},
+    {"tpu.scan_count", "smalti.scan_count"},
+    {"tpu.sort", "smalti.sort", {flag("descending")}},
+
     {"cf.assert", "smalti.assert", {{{"msg", "message"}}}},
     {"tpu.trace_start", "smalti.trace_start", {{{"message", "label"}, {"level", "level", kI32}}}},
     {"tpu.trace_stop", "smalti.trace_stop"},
@@ -66,15 +87,25 @@ constexpr Twin kTwins[] = {
     {"tpu.request_p_state", "smalti.power_state", {{{"p_state", "state", kI32}}}},
 };
 
-const Twin* findTwin(StringRef Twin::* side, StringRef name) {
-  const Twin* found = std::ranges::find(kTwins, name, side);
+const Twin* findTwin(function_ref<bool(const Twin&)> matches) {
+  const Twin* found = std::ranges::find_if(kTwins, matches);
   return found == std::end(kTwins) ? nullptr : found;
 }
 
 }  // namespace
 
-const Twin* twinOfMosaicOp(StringRef name) { return findTwin(&Twin::theirs, name); }
-const Twin* twinOfDialectOp(StringRef name) { return findTwin(&Twin::ours, name); }
+const Twin* twinOfMosaicOp(StringRef name) {
+  return findTwin([&](const Twin& twin) { return twin.theirs == name; });
+}
+
+// Mosaic has one op for a matrix unit's accumulators, and another for its queue.
+const Twin* twinOfDialectOp(Operation* op) {
+  return findTwin([&](const Twin& twin) {
+    return twin.ours == op->getName().getStringRef() &&
+           twin.theirs.ends_with("_fifo") ==
+               (isa<MxuMultiplyOp, MxuPopOp>(op) && !op->hasAttr(kAccumulator.ours));
+  });
+}
 
 FailureOr<Attribute> decode(Attribute theirs, Encoding encoding) {
   Builder builder(theirs.getContext());

@@ -7,7 +7,7 @@
 #include <cstdint>
 
 #include "llvm/ADT/StringRef.h"
-#include "mlir/IR/Attributes.h"
+#include "mlir/IR/Operation.h"
 
 namespace smalti::mosaic {
 
@@ -36,7 +36,7 @@ struct Twin {
 
 // Null if there is none.
 const Twin* twinOfMosaicOp(llvm::StringRef name);
-const Twin* twinOfDialectOp(llvm::StringRef name);
+const Twin* twinOfDialectOp(mlir::Operation* op);
 
 // Fails if the attribute is not so encoded. Null stands for a unit attribute that is absent.
 llvm::FailureOr<mlir::Attribute> decode(mlir::Attribute theirs, Encoding encoding);

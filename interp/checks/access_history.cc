@@ -22,9 +22,11 @@ bool HaveOneWitness(const PastAccess& a, const PastAccess& b) {
 
 }  // namespace
 
-void AccessHistory::Record(const PastAccess& past) {
+void AccessHistory::Record(PastAccess past) {
+  past.order = ++recorded_;
   const Region& region = past.access.region;
-  Track& track = tracks_[past.access.buffer][{past.ended.agent, past.access.writes}];
+  Track& track =
+      tracks_[past.access.buffer][{past.ended.agent, past.access.writes, past.access.manner}];
   track.latest_time = past.ended.time;
   auto [at, end] = track.by_reach[ReachClass(region)].equal_range(region.offset);
   for (; at != end; ++at) {
@@ -62,6 +64,7 @@ bool AccessHistory::Extend(Track& track, const PastAccess& past) {
     const int64_t count = std::max(whole.last(), region.last()) - offset + 1;
     whole = {.offset = offset, .shape = {count}, .strides = {1}};
     merged.at.step = -1;
+    merged.order = past.order;
     peers.erase(at);
     --track.count;
     Insert(track, merged);
@@ -77,22 +80,64 @@ void AccessHistory::ForEachUnordered(
   if (tracks == tracks_.end()) return;
   const int64_t last = access.region.last();
   for (const auto& [key, track] : tracks->second) {
-    const auto [agent, writes] = key;
+    const auto [agent, writes, manner] = key;
     if (agent == own_agent || !(writes || access.writes) || clock.At(agent) >= track.latest_time) {
       continue;
     }
-    for (const auto& [reach, by_offset] : track.by_reach) {
-      for (auto at = by_offset.lower_bound(access.region.offset - (int64_t{1} << reach) + 1);
-           at != by_offset.end() && at->first <= last; ++at) {
-        const PastAccess& past = at->second;
-        if (clock.Covers(past.ended) ||
-            (past.crossing != nullptr && clock.Covers(past.crossing->landed)))
-          continue;
-        if (const auto overlap = FindOverlap(access.region, past.access.region))
-          visit(past, *overlap);
-      }
+    if (manner == Manner::kAdds && access.manner == Manner::kAdds) continue;
+    ForEachNear(track, access.region.offset, last, [&](const PastAccess& past) {
+      if (clock.Covers(past.ended) ||
+          (past.crossing != nullptr && clock.Covers(past.crossing->landed)))
+        return;
+      if (const auto overlap = FindOverlap(access.region, past.access.region))
+        visit(past, *overlap);
+    });
+  }
+}
+
+void AccessHistory::ForEachNear(const Track& track, int64_t first, int64_t last,
+                                absl::FunctionRef<void(const PastAccess&)> visit) {
+  for (const auto& [reach, by_offset] : track.by_reach) {
+    for (auto at = by_offset.lower_bound(first - (int64_t{1} << reach) + 1);
+         at != by_offset.end() && at->first <= last; ++at) {
+      visit(at->second);
     }
   }
+}
+
+bool AccessHistory::IsRepetition(const Access& access, const Clock& clock,
+                                 const PastAccess& earlier, const Overlap& overlap) const {
+  const auto any_later_write = [&](bool repeats,
+                                   absl::FunctionRef<bool(const PastAccess&)> matches) {
+    const auto tracks = tracks_.find(access.buffer);
+    if (tracks == tracks_.end()) return false;
+    bool found = false;
+    for (const auto& [key, track] : tracks->second) {
+      const auto [agent, writes, manner] = key;
+      if (found || !writes || (manner == Manner::kRepeats) != repeats) continue;
+      ForEachNear(track, overlap.first, overlap.last, [&](const PastAccess& past) {
+        found = found || (past.order > earlier.order && matches(past));
+      });
+    }
+    return found;
+  };
+  if (earlier.access.manner == Manner::kAdds) return false;
+  if (access.manner == Manner::kRepeats) {
+    // A read would have seen the same, unless memory has changed since.
+    return earlier.access.writes || !any_later_write(false, [&](const PastAccess& write) {
+             return FindOverlap(write.access.region, earlier.access.region).has_value();
+           });
+  }
+  if (access.writes) return false;
+  // The reader may know of a write of the same data, so that this one does not matter to it.
+  return earlier.access.manner == Manner::kRepeats ||
+         any_later_write(true, [&](const PastAccess& write) {
+           const Region& region = write.access.region;
+           const bool covers = region == earlier.access.region || region == access.region ||
+                               (region.contiguous() && region.offset <= overlap.first &&
+                                overlap.last <= region.last());
+           return covers && clock.Covers(write.ended);
+         });
 }
 
 }  // namespace smalti::interp

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <tuple>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
@@ -23,20 +24,25 @@ struct PastAccess {
   Moment at;
   Stamp ended;
   std::shared_ptr<const Crossing> crossing{};  // Of a DMA between cores, whose end both see.
+  int64_t order = 0;                           // Counts what has been recorded.
 };
 
 class AccessHistory {
  public:
-  void Record(const PastAccess& past);
+  void Record(PastAccess past);
   // Those that overlap, where either writes, and that the clock has not heard of. It has heard of
   // all of `own_agent`'s.
   void ForEachUnordered(const Access& access, const Clock& clock, int32_t own_agent,
                         absl::FunctionRef<void(const PastAccess&, const Overlap&)> visit) const;
+  // Whether two cores' unordered accesses give the same result in either order, because one repeats
+  // what memory holds. `earlier` ran first.
+  bool IsRepetition(const Access& access, const Clock& clock, const PastAccess& earlier,
+                    const Overlap& overlap) const;
 
  private:
   using ByOffset = std::multimap<int64_t, PastAccess>;
 
-  // Those of one buffer, agent and direction.
+  // Those of one buffer, agent, direction and manner.
   struct Track {
     // By the bit width of their reach, so that one long access does not slow every search.
     std::map<int, ByOffset> by_reach;
@@ -45,10 +51,14 @@ class AccessHistory {
     absl::flat_hash_map<SiteId, std::pair<int, int64_t>> last_of_site;
   };
 
+  // Among those that may reach from `first` to `last`.
+  static void ForEachNear(const Track& track, int64_t first, int64_t last,
+                          absl::FunctionRef<void(const PastAccess&)> visit);
   static bool Extend(Track& track, const PastAccess& past);
   static void Insert(Track& track, const PastAccess& past);
 
-  absl::node_hash_map<const Buffer*, std::map<std::pair<int32_t, bool>, Track>> tracks_;
+  absl::node_hash_map<const Buffer*, std::map<std::tuple<int32_t, bool, Manner>, Track>> tracks_;
+  int64_t recorded_ = 0;
 };
 
 }  // namespace smalti::interp

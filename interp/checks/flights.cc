@@ -56,7 +56,7 @@ bool Flights::Absorb(Lane& lane, const Flight& added, const Dma& dma) {
   for (size_t tried = 0; at != lane.by_offset.begin() && tried < kMostKeptApart; ++tried) {
     Flight& flight = (--at)->second;
     if (&*flight.semaphore != &*added.semaphore || flight.started.site != added.started.site ||
-        flight.crossing != nullptr) {
+        flight.crossing != nullptr || flight.manner != added.manner) {
       continue;
     }
     if (flight.region == region) return true;

@@ -59,6 +59,7 @@ struct Flight {
   int64_t number;                        // Counts the device's DMAs.
   bool merged = false;                   // It stands for later DMAs of its line too.
   std::shared_ptr<Crossing> crossing{};  // Null within a core.
+  Manner manner = Manner::kPlain;
 };
 
 class Flights {

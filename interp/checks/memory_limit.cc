@@ -1,8 +1,8 @@
 // Catches buffers that cannot all fit in SMEM, or in the VMEM that a kernel may use. It is an error
 // if those that the compiler must keep are too large, and a warning if only the rest tip the sum.
 // The sizes are those that libtpu reports for a kernel compiled on its own.
-// Misses the compiler's spills and temporaries, and an intermediate array that XLA keeps wholly in
-// VMEM, whose window then takes no room.
+// Misses a SparseCore's SMEM, the compiler's spills and temporaries, and an intermediate array that
+// XLA keeps wholly in VMEM, whose window then takes no room.
 #include <algorithm>
 #include <vector>
 
@@ -32,8 +32,13 @@ struct Use {
   int copies;
   bool kept;                    // The compiler cannot do without it.
   bool may_be_outside = false;  // It needs room on the chip, but perhaps not within the limit.
+  int sharers = 0;              // On a SparseCore, how many subcores' VMEM it is spread over.
 
-  int64_t bytes() const { return PaddedBytes(*buffer) * copies; }
+  // A SparseCore's padding is not counted.
+  int64_t each() const {
+    return sharers > 0 ? PlainBytes(*buffer) / sharers : PaddedBytes(*buffer);
+  }
+  int64_t bytes() const { return each() * copies; }
 };
 
 int64_t Total(const std::vector<Use>& uses, bool (*counts)(const Use&) = nullptr) {
@@ -46,7 +51,8 @@ std::string Describe(const Use& use) {
   const int64_t plain = PlainBytes(*use.buffer);
   std::string text = absl::StrCat(DescribeBytes(use.bytes()), ": ", DescribeBuffer(*use.buffer));
   if (use.copies > 1) absl::StrAppend(&text, ", kept in ", use.copies, " copies");
-  if (PaddedBytes(*use.buffer) > plain + plain / 8) {
+  if (use.sharers > 1) absl::StrAppend(&text, ", spread over ", use.sharers, " subcores");
+  if (use.each() > plain + plain / 8) {
     absl::StrAppend(&text, ", padded from ", DescribeBytes(plain), " to whole tiles");
   }
   return text;
@@ -58,6 +64,11 @@ class MemoryLimitCheck : public Check {
 
   void OnStart() override {
     const Chip& chip = *core_.options().chip;
+    if (core_.program().is_sparse()) {
+      if (chip.sparse.cores > 0)
+        CheckSpace(Space::kVmem, "each subcore's VMEM", chip.sparse.subcoreVmemBytes);
+      return;
+    }
     const int64_t vmem = core_.program().vmem_limit_bytes.value_or(
         core_.options().scoped_vmem_bytes.value_or(chip.defaultScopedVmemBytes));
     CheckSpace(Space::kSmem, "SMEM", chip.smemBytes);
@@ -70,8 +81,11 @@ class MemoryLimitCheck : public Check {
     const Program& program = core_.program();
     const auto add_local = [&](std::vector<Use>& uses, const BufferSpec& spec) {
       // The compiler drops a buffer that nothing reads, and may keep one in registers.
-      if (spec.space == space && (spec.kept || (spec.read && spec.written)))
-        uses.push_back({&spec, 1, spec.kept});
+      const bool is_shared = spec.space == Space::kVmemShared;
+      const int sharers =
+          is_shared ? core_.options().chip->sparse.subcores : static_cast<int>(program.is_sparse());
+      if ((spec.space == space || is_shared) && (spec.kept || (spec.read && spec.written)))
+        uses.push_back({&spec, 1, spec.kept, false, sharers});
     };
     std::vector<Use> uses;
     for (const std::vector<int>& set : program.scoped_sets) {
@@ -88,6 +102,7 @@ class MemoryLimitCheck : public Check {
       const bool whole = window.spec.shape == array.shape;
       const bool moves = Product(core_.grid()) > 1 && (!whole || window.by_element);
       Use& use = uses.emplace_back(Use{&window.spec, moves ? window.copies : 1, true});
+      use.sharers = static_cast<int>(program.is_sparse());
       // XLA may keep the array itself on chip, outside the kernel's limit. It does so of its own
       // accord for one that it first has to lay out anew.
       const bool laid_out_anew = PaddedBytes(array) > PlainBytes(array) &&
@@ -118,7 +133,7 @@ class MemoryLimitCheck : public Check {
       finding.notes.emplace_back(certain ? "the TPU compiler refuses such a kernel"
                                          : "the TPU compiler refuses such a kernel, unless it can "
                                            "do without some of these buffers");
-      finding.help = Help(space, Total(uses) <= chip.vmemBytes);
+      finding.help = Help(space, Total(uses) <= chip.vmemBytes && !core_.program().is_sparse());
     };
     const FindingKey key{FindingKind::kMemoryLimit, kCallSite, kCallSite, uses[0].buffer};
     certain ? core_.log().AddFatal(key, word) : static_cast<void>(core_.log().Add(key, word));

@@ -5,6 +5,10 @@
 // access that meets it in that time races with it. Between cores, order comes from signals and DMAs
 // alone, by vector clocks, so it does not matter which of two unordered accesses ran first.
 //
+// Adds that take one step do not race with one another. A SparseCore's subcores often all copy the
+// same data to one place, so a DMA of theirs that changes nothing is no race either; that misses
+// one whose data is equal by chance.
+//
 // Overlap is exact, except that a masked store counts as the box around its mask, and a narrow
 // bitcast view as its whole words.
 // Misses an access after a read of the semaphore, which is taken for a poll that saw its DMAs end;
@@ -17,6 +21,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/container/node_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "interp/checks/access_history.h"
@@ -49,7 +54,7 @@ struct Record {
   Flights flights;
   AccessHistory history;
   absl::node_hash_map<const Semaphore*, Waits> waits;
-  std::vector<const Buffer*> shared;  // The buffers that have a history.
+  absl::flat_hash_set<const Buffer*> shared;  // The buffers that have a history.
   int64_t dmas = 0;
 };
 
@@ -66,7 +71,7 @@ class RaceCheck : public Check {
   explicit RaceCheck(Core& core) : Check(core), record_(core.team().Common<Record>()) {
     const Program& program = core.program();
     const bool has_siblings = !core.speculative() && core.team().call().shares().size() > 1;
-    for (int i = 0; i < std::ssize(program.arrays) && core.id().core == 0; ++i) {
+    for (int i = 0; i < std::ssize(program.arrays) && core.index() == 0; ++i) {
       const ArrayPlan& array = program.arrays[i];
       // The windows themselves see to blocks that two cores write back.
       const bool only_written_back = !array.operand && program.IsWrittenByBlock(i);
@@ -90,12 +95,13 @@ class RaceCheck : public Check {
   }
 
   void OnDmaStart(const Dma& dma) override {
-    ++record_.dmas;
+    if (!dma.is_later_row) ++record_.dmas;
     if (dma.message != nullptr) return BeginSend(dma);
-    if (dma.target_semaphore) ++WaitsOn(dma.target_semaphore).dmas;
+    if (dma.target_semaphore && !dma.is_later_row) ++WaitsOn(dma.target_semaphore).dmas;
+    if (dma.offsets != nullptr) Begin(dma, *dma.offsets, dma.target_semaphore);
     // The source goes first, so that a copy onto itself is caught.
     Begin(dma, dma.source, dma.source_semaphore ? dma.source_semaphore : dma.target_semaphore);
-    Begin(dma, dma.target, dma.target_semaphore);
+    if (!dma.repeats_target) Begin(dma, dma.target, dma.target_semaphore);
   }
 
   void OnArrival(const Message& message, const Access* target, SemaphoreRef semaphore) override {
@@ -145,14 +151,15 @@ class RaceCheck : public Check {
   Waits& WaitsOn(SemaphoreRef semaphore) { return record_.waits[&*semaphore]; }
 
   void Share(Buffer& buffer) {
-    if (buffer.spec->space == Space::kSemaphore) return;
-    record_.shared.push_back(&buffer);
+    if (buffer.spec->space == Space::kSemaphore || IsShared(&buffer)) return;
+    record_.shared.insert(&buffer);
     ++buffer.watchers;
   }
 
+  bool IsShared(const Buffer* buffer) const { return record_.shared.contains(buffer); }
+
   void Remember(const PastAccess& past) {
-    if (std::ranges::find(record_.shared, past.access.buffer) != record_.shared.end())
-      record_.history.Record(past);
+    if (IsShared(past.access.buffer)) record_.history.Record(past);
   }
 
   // Returns whether there is anything to keep track of.
@@ -170,7 +177,7 @@ class RaceCheck : public Check {
     }
     record_.flights.Add(buffer,
                         {side.region, side.writes, core_.now(), semaphore, Span(dma.source),
-                         std::move(target), record_.dmas, false, std::move(crossing)},
+                         std::move(target), record_.dmas, false, std::move(crossing), side.manner},
                         &dma);
     return true;
   }
@@ -217,7 +224,7 @@ class RaceCheck : public Check {
   void NoteLanding(Buffer& buffer, const Flight& flight) {
     const Crossing* crossing = flight.crossing.get();
     const AccessKind kind = flight.writes ? AccessKind::kDmaTarget : AccessKind::kDmaSource;
-    Remember({.access = {&buffer, flight.region, kind, flight.writes},
+    Remember({.access = {&buffer, flight.region, kind, flight.writes, flight.manner},
               .at = flight.started,
               .ended = core_.stamp(),
               .crossing = flight.crossing});
@@ -241,16 +248,30 @@ class RaceCheck : public Check {
   }
 
   void Compare(const Attempt& attempt) {
-    record_.flights.ForEachConflict(
-        attempt.access, [&](const Flight& flight, const Overlap& overlap) {
-          if (flight.crossing == nullptr || !attempt.clock.Covers(flight.crossing->landed))
-            Report(attempt, flight, overlap);
-        });
+    record_.flights.ForEachConflict(attempt.access,
+                                    [&](const Flight& flight, const Overlap& overlap) {
+                                      if (!IsHarmless(attempt, flight, overlap))
+                                        Report(attempt, flight, overlap);
+                                    });
     if (record_.shared.empty()) return;
     const int32_t agent = attempt.message != nullptr ? -1 : core_.stamp().agent;
     record_.history.ForEachUnordered(
-        attempt.access, attempt.clock, agent,
-        [&](const PastAccess& past, const Overlap& overlap) { Report(attempt, past, overlap); });
+        attempt.access, attempt.clock, agent, [&](const PastAccess& past, const Overlap& overlap) {
+          if (!core_.program().is_sparse() ||
+              !record_.history.IsRepetition(attempt.access, attempt.clock, past, overlap))
+            Report(attempt, past, overlap);
+        });
+  }
+
+  bool IsHarmless(const Attempt& attempt, const Flight& flight, const Overlap& overlap) const {
+    if (flight.crossing != nullptr) return attempt.clock.Covers(flight.crossing->landed);
+    if (flight.manner == Manner::kAdds && attempt.access.manner == Manner::kAdds) return true;
+    const PastAccess other{
+        .access = {.region = flight.region, .writes = flight.writes, .manner = flight.manner},
+        .at = flight.started,
+        .ended = {}};
+    return core_.program().is_sparse() && flight.started.core != attempt.at.core &&
+           record_.history.IsRepetition(attempt.access, attempt.clock, other, overlap);
   }
 
   static bool NeedsOvertaking(const Attempt& attempt, const Flight& flight) {

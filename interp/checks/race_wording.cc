@@ -129,6 +129,10 @@ void WordUnordered(Finding& finding, const Core& core, const Access& access, Mom
           : "on a TPU, the read could see the old data, the new, or a mixture");
   if (message != nullptr) {
     finding.help = kSignalFirst;
+  } else if (core.program().is_sparse()) {
+    finding.help =
+        "give each subcore its own part, or put a plsc.subcore_barrier between the two; different "
+        "SparseCores need a semaphore";
   } else if (core.team().call().steps() == std::ssize(core.team().cores)) {
     finding.help =
         "each point of the grid has its own core: give each its own part, or put a "

@@ -51,6 +51,11 @@ Explanation Explain(const Origin& origin) {
           absl::StrCat("a block of ", name, " that two cores write back with different contents"),
           "the chip's cores split a \"parallel\" axis: make it \"arbitrary\" if the output's index "
           "map ignores it"};
+    case OriginKind::kRepeatedRow:
+      return {
+          absl::StrCat("a row of ", name,
+                       " that one scatter writes twice, with different contents"),
+          "make the offsets distinct, or give the unwanted ones the ignored value of plsc.Indices"};
     case OriginKind::kStray:
       return {
           absl::StrCat("outside ", name),
@@ -134,7 +139,7 @@ class UndefinedCheck : public Check {
   }
 
   void OnEnd() override {
-    if (core_.id().core != 0) return;
+    if (core_.index() != 0) return;
     for (int i = 0; i < std::ssize(core_.program().arrays); ++i) {
       if (core_.program().arrays[i].result) CheckOutput(core_.array(i));
     }

@@ -1,7 +1,7 @@
-// Catches values that are not what the author said or meant: an untrue `pl.multiple_of`, a failed
-// `pl.debug_check` and, on request, the first NaN or infinity that arithmetic makes.
-// Misses a promise whose value nothing uses, and a NaN that a matmul or a sum makes while another
-// of its operands' elements is already not finite.
+// Catches values that are not what the author said or meant: an untrue `pl.multiple_of`, a matrix
+// unit in another state than the kernel assumes, a failed `pl.debug_check` and, on request, the
+// first NaN or infinity that arithmetic makes. Misses a promise whose value nothing uses, and a NaN
+// that a matmul or a sum makes while another of its operands' elements is already not finite.
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
@@ -23,6 +23,31 @@ class AssumptionCheck : public Check {
       finding.notes.emplace_back(
           "the TPU compiler trusts the promise, so an access at this index reaches other elements");
       finding.help = "round the value, or promise less";
+    });
+  }
+
+  void OnMatrixUnitMisuse(std::string_view what) override {
+    ReportMisuse(std::string(what), core_.now());
+  }
+
+  void OnEnd() override {
+    for (const auto& [number, unit] : core_.matrix_units) {
+      const std::string name = absl::StrCat("matrix unit ", number);
+      if (!unit.staged.empty())
+        ReportMisuse(name + " has a right operand staged when the kernel ends", unit.last_push);
+      if (!unit.accumulators.empty() || !unit.queue.empty())
+        ReportMisuse(name + " holds a product when the kernel ends", unit.last_multiply);
+    }
+  }
+
+ private:
+  void ReportMisuse(const std::string& message, Moment at) {
+    core_.log().AddFatal({FindingKind::kFalseAssumption, at.site}, [&](Finding& finding) {
+      finding.message = message;
+      AddLabel(finding, core_, at, "the unit is used here");
+      finding.notes.emplace_back(
+          "on a TPU, this halts the core, or spoils a product of this kernel or the next");
+      finding.help = "load each pushed operand once, and pop each product";
     });
   }
 };

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <limits>
 #include <memory>
+#include <utility>
 
 #include "interp/memory/packing.h"
 
@@ -73,7 +74,35 @@ Call::Call(const Program& program, std::span<const void* const> operands,
   }
 }
 
+void Call::ShareAmongSubcores() {
+  const auto axis_with = [&](bool GridAxis::* flag) {
+    return static_cast<int>(std::ranges::find_if(program_.grid, flag) - program_.grid.begin());
+  };
+  const int core_axis = axis_with(&GridAxis::by_core);
+  const int subcore_axis = axis_with(&GridAxis::by_subcore);
+  const auto size_of = [&](int axis) { return axis < grid_.size() ? grid_[axis] : 1; };
+  const auto add = [&](CoreName name) {
+    Share share{
+        .first = Dims::Filled(grid_.size(), 0), .shape = grid_, .steps = steps_, .core = name};
+    for (const auto& [axis, index] :
+         {std::pair(core_axis, name.core), {subcore_axis, name.subcore}}) {
+      if (axis == grid_.size()) continue;
+      share.first[axis] = index;
+      share.steps /= std::exchange(share.shape[axis], 1);
+    }
+    shares_.push_back(share);
+  };
+  for (int32_t core = 0; core < size_of(core_axis); ++core) {
+    if (program_.RunsOn(CoreKind::kScalarSubcore)) add({CoreKind::kScalarSubcore, core});
+    if (!program_.RunsOn(CoreKind::kVectorSubcore)) continue;
+    for (int32_t subcore = 0; subcore < size_of(subcore_axis); ++subcore) {
+      add({CoreKind::kVectorSubcore, core, subcore});
+    }
+  }
+}
+
 void Call::ShareOut() {
+  if (steps_ != 0 && program_.is_sparse()) return ShareAmongSubcores();
   const int axis = steps_ == 0 ? -1 : AxisToShare(program_, grid_, options_.chip->coresPerDevice);
   Share share{.first = Dims::Filled(grid_.size(), 0), .shape = grid_, .steps = steps_};
   if (axis < 0) return shares_.push_back(share);
@@ -82,6 +111,7 @@ void Call::ShareOut() {
   for (int64_t core = 0; core < cores; ++core) {
     share.shape[axis] = size / cores + (core < size % cores ? 1 : 0);
     share.steps = steps_ / size * share.shape[axis];
+    share.core.core = static_cast<int32_t>(core);
     shares_.push_back(share);
     share.first[axis] += share.shape[axis];
   }

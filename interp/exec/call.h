@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "interp/exec/program.h"
+#include "interp/memory/core_name.h"
 #include "interp/memory/dims.h"
 #include "interp/memory/storage.h"
 #include "interp/run.h"
@@ -20,6 +21,7 @@ struct Share {
   Dims first;
   Dims shape;
   int64_t steps = 0;
+  CoreName core{};
 };
 
 class Call {
@@ -52,6 +54,7 @@ class Call {
 
  private:
   void ShareOut();
+  void ShareAmongSubcores();
   std::byte* Bind(const ArrayPlan& array, std::span<const void* const> operands);
 
   const Program& program_;

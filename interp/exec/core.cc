@@ -22,14 +22,15 @@ Core::Core(Team& team, std::atomic<bool>* abandon)
       abandon_(abandon),
       stop_(call_.options().interrupt != nullptr ? call_.options().interrupt : &kNever),
       abandoned_(abandon != nullptr ? abandon : &kNever),
-      id_{.device = call_.options().device_id, .core = static_cast<int32_t>(team.cores.size())},
-      agent_(team.AgentOf(id_)),
+      index_(static_cast<int>(team.cores.size())),
+      id_{.device = call_.options().device_id, .core = call_.shares()[index_].core.number()},
+      agent_(team.AgentOf(id_.device, index_)),
       now_{.device = team.NumberOf(id_.device),
            .core = static_cast<int16_t>(call_.shares().size() > 1 ? id_.core : -1)},
       scalars_(program_.scalars),
       blocks_(program_.block_slots),
       refs_(program_.ref_slots),
-      locals_(program_.locals.size()),
+      own_locals_(program_.locals.size()),
       breakpoints_(program_, call_.options()),
       log_(*this) {
   team.cores.push_back(this);
@@ -40,16 +41,23 @@ Core::Core(Team& team, std::atomic<bool>* abandon)
     Window& window = windows_.emplace_back(*this, static_cast<int>(windows_.size()));
     refs_[plan.ref].SetWhole(window.buffer());
   }
-  for (size_t i = 0; i < locals_.size(); ++i) {
+  Core* first_sibling = *std::ranges::find(team.cores, name().core,
+                                           [](const Core* core) { return core->name().core; });
+  for (size_t i = 0; i < own_locals_.size(); ++i) {
     const LocalPlan& plan = program_.locals[i];
-    locals_[i].spec = &plan.spec;
-    locals_[i].size = Product(plan.spec.shape);
-    if (plan.ref) refs_[*plan.ref].SetWhole(locals_[i]);
-    if (plan.keys || plan.spec.role == Role::kBarrier) BindLasting(plan, locals_[i]);
+    Core* keeper = plan.spec.space == Space::kVmemShared ? first_sibling : this;
+    Buffer& buffer = *locals_.emplace_back(&keeper->own_locals_[i]);
+    buffer.spec = &plan.spec;
+    buffer.size = Product(plan.spec.shape);
+    if (plan.ref) refs_[*plan.ref].SetWhole(buffer);
+    if (plan.keys || plan.spec.role == Role::kBarrier) BindLasting(plan, buffer);
   }
 }
 
 void Core::BindLasting(const LocalPlan& plan, Buffer& semaphores) {
+  // A kernel may start a DMA that one on another kind of core is to wait for.
+  const bool is_for_later = plan.owner && !program_.RunsOn(*plan.owner);
+  const int32_t owner = is_for_later ? CoreName{.kind = *plan.owner}.number() : id_.core;
   for (int64_t i = 0; i < semaphores.size; ++i) {
     int64_t key = BarrierKey(program_.collective_id);
     if (plan.keys) {
@@ -62,7 +70,7 @@ void Core::BindLasting(const LocalPlan& plan, Buffer& semaphores) {
       }
       key = int64_t{1} + static_cast<uint32_t>(passed);
     }
-    semaphores.lasting.push_back(team_.lasting().try_emplace({id_.core, key}).first);
+    semaphores.lasting.push_back(team_.lasting().try_emplace({owner, key}).first);
   }
 }
 
@@ -82,7 +90,7 @@ void Core::Start(const Share& share, int64_t begin, int64_t end) {
   if (halted()) return;
   UnlessOutOfMemory([&] {
     for (int i = 0; i < std::ssize(locals_); ++i) {
-      if (locals_[i].spec->role != Role::kScoped || locals_[i].spec->exposed) Allocate(i);
+      if (local(i).spec->role != Role::kScoped || local(i).spec->exposed) Allocate(i);
     }
   });
   if (begin < end) position_ = IndexAt(begin, share.shape);
@@ -179,7 +187,7 @@ void Core::EndSteps() {
   for (Window& window : windows_) window.Leave();
   prefetched_ = false;
   for (int i = 0; i < std::ssize(locals_) && !halted(); ++i) {
-    if (locals_[i].spec->role == Role::kScratch) Free(i);
+    if (local(i).spec->role == Role::kScratch) Free(i);
   }
   if (!halted()) state_ = State::kDone;
 }
@@ -203,7 +211,7 @@ std::vector<Dims> Core::OutputIndicesAt(const Share& share, int64_t step) {
 // A peer may reach a scoped buffer before this core enters the scope, or after it has left: on a
 // TPU, its address is fixed. So one that is exposed is allocated once, for the whole call.
 void Core::Allocate(int local) {
-  Buffer& buffer = locals_[local];
+  Buffer& buffer = *locals_[local];
   const bool allocated = buffer.storage || !buffer.semaphores.empty();
   if ((buffer.spec->exposed && allocated) || !buffer.lasting.empty()) return;
   if (buffer.spec->space == Space::kSemaphore) return buffer.semaphores.assign(buffer.size, {});
@@ -213,14 +221,14 @@ void Core::Allocate(int local) {
 }
 
 void Core::Free(int local) {
-  if (!locals_[local].spec->exposed) Release(locals_[local]);
+  if (!locals_[local]->spec->exposed) Release(*locals_[local]);
 }
 
 void Core::FreeExposed() {
   now_.site = kCallSite;
-  for (Buffer& local : locals_) {
+  for (Buffer& local : own_locals_) {
     // A DMA that is still in flight is reported once, as its semaphore's leak.
-    if (local.spec->exposed && !local.semaphores.empty()) Release(local);
+    if (!local.semaphores.empty() && local.spec->exposed) Release(local);
   }
 }
 
@@ -240,7 +248,23 @@ BufferAddress Core::AddressOf(const Buffer& buffer) {
   for (int i = 0; i < std::ssize(windows_); ++i) {
     if (&buffer == &windows_[i].buffer()) return at(BufferAddress::Kind::kWindow, i);
   }
-  return at(BufferAddress::Kind::kLocal, static_cast<int>(&buffer - locals_.data()));
+  return at(BufferAddress::Kind::kLocal,
+            static_cast<int>(std::ranges::find(locals_, &buffer) - locals_.begin()));
+}
+
+Buffer* Core::ExposedAt(const BufferAddress& address) {
+  const auto is_among = [&](const auto& plans) { return address.index < std::ssize(plans); };
+  Buffer* buffer = nullptr;
+  if (address.kind == BufferAddress::Kind::kArray && is_among(program_.arrays)) {
+    buffer = &array(address.index);
+  } else if (address.kind == BufferAddress::Kind::kWindow && is_among(program_.windows)) {
+    buffer = &window(address.index).buffer();
+  } else if (address.kind == BufferAddress::Kind::kLocal && is_among(program_.locals)) {
+    buffer = &local(address.index);
+  }
+  const bool fits =
+      buffer != nullptr && buffer->spec->exposed && LayoutOf(*buffer->spec) == address.layout;
+  return fits ? buffer : nullptr;
 }
 
 SemaphoreAddress Core::AddressOf(SemaphoreRef semaphore) {

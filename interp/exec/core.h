@@ -1,17 +1,19 @@
-// One TensorCore. All of its state is here and none on the host's stack, so it can stop at a wait
-// and be resumed later.
+// One TensorCore, or one subcore of a SparseCore. All of its state is here and none on the host's
+// stack, so it can stop at a wait and be resumed later.
 #ifndef SMALTI_INTERP_EXEC_CORE_H_
 #define SMALTI_INTERP_EXEC_CORE_H_
 
 #include <atomic>
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <memory>
 #include <vector>
 
 #include "interp/exec/breakpoints.h"
 #include "interp/exec/call.h"
 #include "interp/exec/finding_log.h"
+#include "interp/exec/matrix_unit.h"
 #include "interp/exec/observer.h"
 #include "interp/exec/origins.h"
 #include "interp/exec/program.h"
@@ -72,6 +74,8 @@ class Core {
 
   Team& team() const { return team_; }
   CoreId id() const { return id_; }
+  CoreName name() const { return CoreName::Numbered(id_.core); }
+  int index() const { return index_; }  // In its team.
   const Program& program() const { return program_; }
   const RunOptions& options() const { return call_.options(); }
   const Dims& grid() const { return call_.grid(); }
@@ -83,7 +87,7 @@ class Core {
   Ref& ref(Slot slot) { return refs_[slot]; }
   Buffer& array(int index) { return team_.array(index); }
   Window& window(int index) { return windows_[index]; }
-  Buffer& local(int index) { return locals_[index]; }
+  Buffer& local(int index) { return *locals_[index]; }
   Origins& origins() { return team_.origins(); }
   const Breakpoints& breakpoints() const { return breakpoints_; }
   FindingLog& log() { return log_; }
@@ -115,6 +119,8 @@ class Core {
   void Free(int local);
 
   BufferAddress AddressOf(const Buffer& buffer);
+  // Null if it has no such buffer that others may reach.
+  Buffer* ExposedAt(const BufferAddress& address);
   SemaphoreAddress AddressOf(SemaphoreRef semaphore);
 
   void Halt();
@@ -143,6 +149,7 @@ class Core {
   uint64_t random_state = 0;
   Taint random_taint = 0;
   int64_t fruitless_polls = 0;  // Reads of semaphores in this step since one last changed.
+  std::map<int, MatrixUnit> matrix_units;
   Clock clock;
   Moment stray_signal;  // Another call's signal that has ended a wait on the barrier.
 
@@ -164,6 +171,7 @@ class Core {
   const std::atomic<bool>* stop_;
   const std::atomic<bool>* abandoned_;
 
+  int index_;
   CoreId id_;
   int32_t agent_;
   State state_ = State::kDone;
@@ -180,7 +188,8 @@ class Core {
   std::vector<ScalarValue> scalars_;
   std::vector<Block> blocks_;
   std::vector<Ref> refs_;
-  std::vector<Buffer> locals_;
+  std::vector<Buffer> own_locals_;
+  std::vector<Buffer*> locals_;  // The first subcore of a SparseCore has the shared ones.
   std::deque<Window> windows_;
   bool prefetched_ = false;
 

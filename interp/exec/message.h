@@ -19,7 +19,7 @@ namespace smalti::interp {
 
 struct CoreId {
   int32_t device = 0;  // Its place in the mesh.
-  int32_t core = 0;
+  int32_t core = 0;    // A CoreName's number.
 
   auto operator<=>(const CoreId&) const = default;
 };

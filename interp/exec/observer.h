@@ -27,11 +27,19 @@ enum class AccessKind : uint8_t {
   kSemaphore,
 };
 
+// Some writes give the same result in any order.
+enum class Manner : uint8_t {
+  kPlain,
+  kAdds,     // To each element in one step.
+  kRepeats,  // It writes what is there already. Only a SparseCore's DMAs are told apart so.
+};
+
 struct Access {
   Buffer* buffer = nullptr;
   Region region;
   AccessKind kind = AccessKind::kLoad;
   bool writes = false;
+  Manner manner = Manner::kPlain;
 };
 
 struct SemaphoreRef {
@@ -51,6 +59,10 @@ struct Dma {
   // Null for a copy within the core. Otherwise the target and its semaphore are this core's own
   // counterparts of the ones that are meant.
   Message* message = nullptr;
+  // An indirect DMA is announced row by row. Its first row has the offsets, if they are in a ref.
+  bool is_later_row = false;
+  bool repeats_target = false;  // An earlier row has had it.
+  const Access* offsets = nullptr;
 };
 
 // What an undefined value may not decide.
@@ -89,7 +101,7 @@ class Observer {
   // The core leaves out whatever is outside the buffer. Stray loads are not announced: they taint.
   virtual void OnOverrun(const Buffer& /*buffer*/, AccessKind /*kind*/,
                          const Overrun& /*overrun*/) {}
-  // `what` is "device" or "core", of which there are `count`.
+  // `what` is "device", "core" or "subcore", of which there are `count`.
   virtual void OnNoSuchPeer(const char* /*what*/, int32_t /*index*/, int32_t /*count*/) {}
   virtual void OnSizeMismatch(const Ref& /*source*/, const Ref& /*target*/) {}
   virtual void OnBlockOverrun(const WindowPlan& /*window*/, const Dims& /*index*/) {}
@@ -97,6 +109,7 @@ class Observer {
   }
   virtual void OnUndefinedDecision(Taint /*taint*/, Decision /*decision*/) {}
   virtual void OnFalseMultiple(int32_t /*value*/, int32_t /*multiple*/) {}
+  virtual void OnMatrixUnitMisuse(std::string_view /*what*/) {}
   virtual void OnFailedAssertion(std::string_view /*message*/) {}
   // Only while the core's `tracks_nans` is set.
   virtual void OnNonFinite(float /*result*/) {}

@@ -14,13 +14,14 @@
 namespace smalti::interp {
 
 enum class OriginKind : uint8_t {
-  kUnwritten,  // Scratch, a scoped buffer or an output, before its first write.
-  kPadding,    // The overhang of an edge block.
-  kOperand,    // Poison from `lax.empty` or an earlier kernel.
-  kMaskedOff,  // Elements that a masked load leaves out.
-  kSent,       // What another device's DMA brought.
-  kContested,  // An output block that two cores write back.
-  kStray,      // A load from outside a buffer.
+  kUnwritten,    // Scratch, a scoped buffer or an output, before its first write.
+  kPadding,      // The overhang of an edge block.
+  kOperand,      // Poison from `lax.empty` or an earlier kernel.
+  kMaskedOff,    // Elements that a masked load leaves out.
+  kSent,         // What another device's DMA brought.
+  kContested,    // An output block that two cores write back.
+  kRepeatedRow,  // A row that a scatter writes twice.
+  kStray,        // A load from outside a buffer.
 };
 
 struct Origin {

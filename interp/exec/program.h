@@ -16,6 +16,7 @@
 #include "interp/exec/values.h"
 #include "interp/finding.h"
 #include "interp/memory/buffer.h"
+#include "interp/memory/core_name.h"
 #include "interp/memory/dims.h"
 #include "interp/run.h"
 
@@ -52,6 +53,7 @@ struct GridAxis {
   std::optional<int64_t> size;  // Absent if an operand gives it.
   bool parallel = false;
   bool by_core = false;  // It has one point for each core.
+  bool by_subcore = false;
   Slot position = 0;
 };
 
@@ -81,7 +83,8 @@ struct WindowPlan {
 // Scratch, a scoped allocation, or semaphores that outlive the call.
 struct LocalPlan {
   BufferSpec spec;
-  std::optional<Slot> ref;    // Absent for one that an instruction hands out.
+  std::optional<Slot> ref;  // Absent for one that an instruction hands out.
+  std::optional<CoreKind> owner{};
   std::optional<int> keys{};  // The array that says which lasting semaphores these are.
 };
 
@@ -89,6 +92,7 @@ struct Program {
   Signature signature;
   // Each site's Python frames, innermost first.
   std::vector<std::vector<SourceLocation>> sites;
+  std::vector<CoreKind> core_kinds;  // Those that run it.
   std::vector<GridAxis> grid;
   std::deque<ArrayPlan> arrays;
   std::deque<WindowPlan> windows;
@@ -121,6 +125,8 @@ struct Program {
   // Set once running parts of the grid side by side has had to be undone.
   mutable std::atomic<bool> splitting_failed = false;
 
+  bool RunsOn(CoreKind kind) const { return std::ranges::count(core_kinds, kind) > 0; }
+  bool is_sparse() const { return !RunsOn(CoreKind::kTensorCore); }
   bool needs_pod() const { return communicates || passes_semaphores; }
   bool IsWrittenByBlock(int array) const {
     return std::ranges::any_of(windows, [&](const WindowPlan& window) {

@@ -49,6 +49,12 @@ Team::Team(Call& call, Seat seat, bool known_defined)
   }
 }
 
+Core* Team::Find(int32_t number) const {
+  const auto found =
+      std::ranges::find(cores, number, [](const Core* core) { return core->id().core; });
+  return found == cores.end() ? nullptr : *found;
+}
+
 int16_t Team::NumberOf(int32_t device) const {
   return static_cast<int16_t>(seat_.device_count() > 1 ? seat_.devices[device] : -1);
 }

@@ -45,7 +45,11 @@ class Team {
   Origins& origins() { return origins_; }
   LastingSemaphores& lasting() { return seat_.lasting != nullptr ? *seat_.lasting : own_lasting_; }
 
-  int32_t AgentOf(CoreId id) const { return id.core * seat_.device_count() + id.device; }
+  // Of the core at `index` in a device's team. One call's cores are all done before the next's
+  // start, so they may share numbers.
+  int32_t AgentOf(int32_t device, int index) const { return index * seat_.device_count() + device; }
+  // By a CoreName's number. Null if that core does not run the kernel.
+  Core* Find(int32_t number) const;
   // As the user knows it; negative if there is no other.
   int16_t NumberOf(int32_t device) const;
   // The moment in terms that outlive the call.

@@ -1,7 +1,11 @@
 #include "interp/exec/values.h"
 
+#include <algorithm>
+
+#include "interp/memory/poison.h"
 #include "interp/memory/strided.h"
 #include "interp/simd/kernels.h"
+#include "interp/simd/scalar.h"
 
 namespace smalti::interp {
 
@@ -75,6 +79,32 @@ void Block::DropTaintsIfDefined() {
   if (taints == nullptr || AnyTaint(taints, type->count)) return;
   taints = nullptr;
   own_taints = {};
+}
+
+std::vector<ScalarValue> ScalarsOf(const Block& block) {
+  const Block dense = block.Densified();
+  const BlockType& type = *block.type;
+  std::vector<ScalarValue> scalars(type.count);
+  for (int64_t i = 0; i < type.count; ++i) {
+    scalars[i].bits = WidenScalar(type.element, ReadWord(type.bytes(), dense.data, i));
+    if (dense.taints != nullptr) scalars[i].taint = WidenedTaint(type.element, dense.taints[i]);
+  }
+  return scalars;
+}
+
+void Assemble(Block& block, const BlockType& type, std::span<const ScalarValue> scalars) {
+  block.Allocate(type, std::ranges::any_of(scalars, &ScalarValue::taint));
+  for (int64_t i = 0; i < type.count; ++i) {
+    WriteWord(type.bytes(), block.data, i, NarrowScalar(type.element, scalars[i].bits));
+    if (block.taints != nullptr) block.taints[i] = NarrowedTaint(type.element, scalars[i].taint);
+  }
+  if (block.taints != nullptr) PoisonTainted(type.element, block.data, block.taints, type.count);
+}
+
+ScalarValue Sum(ElementType type, ScalarValue a, ScalarValue b) {
+  const Lane sum = IsFloat(type) ? Scalar<LaneOp::kAddF>(a.bits, b.bits, 0) : a.bits + b.bits;
+  return {.bits = WidenScalar(type, NarrowScalar(type, sum)),
+          .taint = Smeared(Merged(a.taint, b.taint))};
 }
 
 void NarrowInto(Block& block, const Lane* lanes) {

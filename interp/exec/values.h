@@ -3,6 +3,8 @@
 #define SMALTI_INTERP_EXEC_VALUES_H_
 
 #include <cstdint>
+#include <span>
+#include <vector>
 
 #include "interp/element_type.h"
 #include "interp/memory/buffer.h"
@@ -64,6 +66,12 @@ struct Block : Elements {
   // Keeps later ops on their fast paths.
   void DropTaintsIfDefined();
 };
+
+// For ops that go element by element: a block in lane form and row-major order, and back.
+std::vector<ScalarValue> ScalarsOf(const Block& block);
+void Assemble(Block& block, const BlockType& type, std::span<const ScalarValue> scalars);
+// Rounded to `type`.
+ScalarValue Sum(ElementType type, ScalarValue a, ScalarValue b);
 
 // Fills `block`, which is dense, from as many lanes as it has elements.
 void NarrowInto(Block& block, const Lane* lanes);

@@ -24,7 +24,7 @@ Window::Window(Core& core, int number)
       number_(number),
       plan_(core.program().windows[number]),
       array_(core.array(plan_.array)),
-      visits_(core.team().call().visits(number, core.id().core)),
+      visits_(core.team().call().visits(number, core.index())),
       block_counts_(BlockCounts(core.program(), plan_)) {
   const ArrayPlan& array_plan = core.program().arrays[plan_.array];
   aliased_ = array_plan.operand && array_plan.result;
@@ -39,8 +39,8 @@ Window::Window(Core& core, int number)
 bool Window::AnyOtherCore(int64_t block, bool (*test)(uint32_t)) const {
   const Team& team = core_.team();
   return std::ranges::any_of(team.cores, [&](const Core* other) {
-    return other != &core_ && test(team.call().visits(number_, other->id().core)[block].load(
-                                  std::memory_order_relaxed));
+    return other != &core_ &&
+           test(team.call().visits(number_, other->index())[block].load(std::memory_order_relaxed));
   });
 }
 

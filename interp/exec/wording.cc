@@ -14,7 +14,7 @@ namespace smalti::interp {
 namespace {
 
 std::string WhatItIs(const BufferSpec& buffer) {
-  constexpr std::array kSpaces = {"HBM", "VMEM", "SMEM", "CMEM"};
+  constexpr std::array kSpaces = {"HBM", "VMEM", "SMEM", "CMEM", "VMEM_SHARED"};
   if (buffer.role == Role::kBarrier) return "the barrier semaphore";
   if (buffer.space == Space::kSemaphore) {
     const char* kind = buffer.counts_bytes ? "DMA semaphore" : "semaphore";
@@ -128,7 +128,12 @@ std::string DescribeLine(const Core& core, SiteId site, SiteId from) {
 
 std::string DescribeCore(int device, int core) {
   if (core < 0) return device < 0 ? "" : absl::StrCat("device ", device);
-  return absl::StrCat("core ", core, device < 0 ? "" : absl::StrCat(" of device ", device));
+  const CoreName name = CoreName::Numbered(core);
+  std::string who = "core ";
+  if (name.kind == CoreKind::kScalarSubcore) who = "the scalar subcore of SparseCore ";
+  if (name.kind == CoreKind::kVectorSubcore)
+    who = absl::StrCat("subcore ", name.subcore, " of SparseCore ");
+  return absl::StrCat(who, name.core, device < 0 ? "" : absl::StrCat(" of device ", device));
 }
 
 const std::vector<SourceLocation>& FramesOf(const Core& core, SiteId site) {

@@ -16,7 +16,7 @@
 
 namespace smalti::interp {
 
-enum class Space : uint8_t { kHbm, kVmem, kSmem, kCmem, kSemaphore };
+enum class Space : uint8_t { kHbm, kVmem, kSmem, kCmem, kVmemShared, kSemaphore };
 enum class Role : uint8_t { kPrefetch, kInput, kOutput, kScratch, kScoped, kBarrier };
 
 struct BufferSpec {

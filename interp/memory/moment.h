@@ -13,7 +13,7 @@ inline constexpr SiteId kCallSite = 0;
 struct Moment {
   SiteId site = kCallSite;
   int16_t device = -1;  // As the user numbers them. Negative if the kernel reaches no other.
-  int16_t core = -1;    // Negative if the kernel runs on one.
+  int16_t core = -1;    // A CoreName's number. Negative if the kernel runs on one.
   int64_t step = -1;    // Counts grid points in row-major order.
 
   bool happened() const { return step >= 0; }

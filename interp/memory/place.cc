@@ -273,4 +273,21 @@ bool Copy(const Place& to, const Place& from) {
   return defined;
 }
 
+bool HoldSame(const Place& a, const Place& b) {
+  if (IsDefined(a) != IsDefined(b)) return false;
+  const int64_t count = Product(a.region.shape);
+  const int bytes = StoredBytes(a.type);
+  const auto contents = [&](const Place& place) {
+    std::vector<std::byte> data(count * bytes);
+    std::vector<Taint> taints(count);
+    Read(place, {data.data(), taints.data(), DenseStrides(place.region.shape)});
+    for (int64_t i = 0; i < count; ++i) {
+      if (taints[i] != 0) WriteWord(bytes, data.data(), i, 0);
+      taints[i] &= kAllNibbles;
+    }
+    return std::pair(std::move(data), std::move(taints));
+  };
+  return contents(a) == contents(b);
+}
+
 }  // namespace smalti::interp

@@ -59,6 +59,8 @@ void Write(const Place& place, const Elements& from);
 
 // The places have one shape and element width. Returns whether all that it copied was defined.
 bool Copy(const Place& to, const Place& from);
+// Likewise. Whether each element is undefined in both, or has the same bits.
+bool HoldSame(const Place& a, const Place& b);
 
 }  // namespace smalti::interp
 

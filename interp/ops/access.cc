@@ -165,7 +165,53 @@ void StoreMasked(Core& core, const Address& address, const Block& value, const B
                                                     : Write(place, blend);
 }
 
+// Room for one element in stored form.
+class Cell {
+ public:
+  explicit Cell(ElementType type, ScalarValue value = {})
+      : type_(type), taint_(NarrowedTaint(type, value.taint)) {
+    WriteWord(StoredBytes(type), data_.data(), 0, NarrowScalar(type, value.bits));
+  }
+
+  Elements elements(int rank) { return {data_.data(), &taint_, Dims::Filled(rank, 1)}; }
+  ScalarValue value() const {
+    return {.bits = WidenScalar(type_, ReadWord(StoredBytes(type_), data_.data(), 0)),
+            .taint = WidenedTaint(type_, taint_)};
+  }
+
+ private:
+  ElementType type_;
+  Taint taint_;
+  alignas(Lane) std::array<std::byte, sizeof(Lane)> data_{};
+};
+
 }  // namespace
+
+ScalarValue LoadOne(Core& core, const Target& target) {
+  core.Announce(target.place, AccessKind::kLoad, false);
+  Cell cell(target.place.type);
+  ReadUndefined(core, target, cell.elements(target.skipped.size()), 1);
+  return cell.value();
+}
+
+void StoreOne(Core& core, const Target& target, ScalarValue value) {
+  if (!BeginStore(core, target)) return;
+  WriteOne(target.place, value);
+  if (value.taint != 0) target.place.buffer->last_undefined_write = core.now();
+}
+
+ScalarValue ReadOne(const Place& place) {
+  Cell cell(place.type);
+  Read(place, cell.elements(place.region.shape.size()));
+  return cell.value();
+}
+
+void WriteOne(const Place& place, ScalarValue value) {
+  Cell cell(place.type, value);
+  Elements elements = cell.elements(place.region.shape.size());
+  if (value.taint == 0) elements.taints = nullptr;
+  Write(place, elements);
+}
 
 Dims Address::Resolve(Core& core) const {
   Dims index;
@@ -187,30 +233,20 @@ void ScalarLoad::Run(Core& core) const {
                                WidenScalar(ref.type, ReadWord(bytes, ref.buffer->data, *offset))};
     return;
   }
-  const Target target = ref.Locate(address.Resolve(core), address.shape, {});
-  core.Announce(target.place, AccessKind::kLoad, false);
-  alignas(Lane) std::array<std::byte, sizeof(Lane)> stored{};
-  Taint taint = 0;
-  ReadUndefined(core, target, {stored.data(), &taint, address.shape}, 1);
-  core.scalar(result) = {.bits = WidenScalar(ref.type, ReadWord(bytes, stored.data(), 0)),
-                         .taint = WidenedTaint(ref.type, taint)};
+  core.scalar(result) = LoadOne(core, ref.Locate(address.Resolve(core), address.shape, {}));
 }
 
 void ScalarStore::Run(Core& core) const {
   const Ref& ref = core.ref(address.ref);
   const int bytes = StoredBytes(ref.type);
   const uint32_t bits = NarrowScalar(ref.type, core.scalar(value).bits);
-  Taint taint = NarrowedTaint(ref.type, core.scalar(value).taint);
+  const Taint taint = NarrowedTaint(ref.type, core.scalar(value).taint);
   if (const auto offset = PlainOffset(core, address); offset && taint == 0) {
     WriteWord(bytes, ref.buffer->data, *offset, bits);
     if (ref.buffer->shadow.At(*offset) != 0) ref.buffer->shadow.Fill(*offset, 1, 0);
     return;
   }
-  const Target target = ref.Locate(address.Resolve(core), address.shape, {});
-  if (!BeginStore(core, target)) return;
-  alignas(Lane) std::array<std::byte, sizeof(Lane)> stored{};
-  WriteWord(bytes, stored.data(), 0, bits);
-  FinishStore(core, target.place, {stored.data(), taint != 0 ? &taint : nullptr, address.shape});
+  StoreOne(core, ref.Locate(address.Resolve(core), address.shape, {}), core.scalar(value));
 }
 
 void Load::Run(Core& core) const {

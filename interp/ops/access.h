@@ -23,6 +23,13 @@ struct Address {
   Dims Resolve(Core& core) const;
 };
 
+// One element, with every check. `target` has one element, if any.
+ScalarValue LoadOne(Core& core, const Target& target);
+void StoreOne(Core& core, const Target& target, ScalarValue value);
+// These two tell the observers nothing. The place has one element.
+ScalarValue ReadOne(const Place& place);
+void WriteOne(const Place& place, ScalarValue value);
+
 struct ScalarLoad {
   Address address;
   Slot result;

@@ -97,6 +97,11 @@ const Instruction* Jump(Core& core, const Instruction* instruction) {
   return core.Continue(instruction, instruction + instruction->jump);
 }
 
+const Instruction* JumpUnlessKind(Core& core, const Instruction* instruction) {
+  return instruction +
+         (core.name().kind == static_cast<CoreKind>(instruction->a) ? 1 : instruction->jump);
+}
+
 const Instruction* JumpUnless(Core& core, const Instruction* instruction) {
   const ScalarValue condition = core.scalar(instruction->a);
   const Instruction* next = instruction + (condition.bits != 0 ? 1 : instruction->jump);

@@ -23,7 +23,8 @@ const Instruction* DeviceId(Core& core, const Instruction* instruction);
 const Instruction* AssumeMultiple(Core& core, const Instruction* instruction);
 
 const Instruction* Jump(Core& core, const Instruction* instruction);
-const Instruction* JumpUnless(Core& core, const Instruction* instruction);  // a
+const Instruction* JumpUnless(Core& core, const Instruction* instruction);      // a
+const Instruction* JumpUnlessKind(Core& core, const Instruction* instruction);  // a is a CoreKind.
 // A loop of `result` from a up to b by c: EnterLoop jumps past it, and RepeatLoop back into it.
 const Instruction* EnterLoop(Core& core, const Instruction* instruction);
 const Instruction* RepeatLoop(Core& core, const Instruction* instruction);

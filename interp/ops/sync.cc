@@ -14,37 +14,10 @@ namespace {
 // Sending more at once would only take memory.
 constexpr size_t kMostUnsent = 256;
 
-// Null if the ref is outside its array of semaphores.
-SemaphoreRef SemaphoreAt(Core& core, Slot slot) {
-  const Ref& ref = core.ref(slot);
-  core.RequireDefined(ref.taint, Decision::kAddress);
-  if (core.halted()) return {};
-  if (!ref.dropped) return {.buffer = ref.buffer, .index = ref.offset};
-  core.Notify(&Observer::OnOverrun, *ref.buffer, AccessKind::kSemaphore, *ref.dropped);
-  return {};
-}
-
-// Absent if there is no such core.
-std::optional<CoreId> Addressee(Core& core, const Peer& peer) {
-  const auto resolve = [&](std::optional<Slot> slot, int32_t& index, const char* what,
-                           int32_t count) {
-    if (!slot) return true;
-    core.RequireDefined(core.scalar(*slot).taint, Decision::kAddress);
-    index = core.scalar(*slot).AsInt();
-    if (index >= 0 && index < count) return true;
-    if (!core.halted()) core.Notify(&Observer::OnNoSuchPeer, what, index, count);
-    return false;
-  };
-  const Team& team = core.team();
-  CoreId id = core.id();
-  const bool exists = resolve(peer.device, id.device, "device", team.seat().device_count()) &&
-                      resolve(peer.core, id.core, "core", static_cast<int32_t>(team.cores.size()));
-  return exists && !core.halted() ? std::optional(id) : std::nullopt;
-}
-
 // Whether the core has made way, so that what it has sent can be delivered.
 bool YieldsToSend(Core& core, const Peer& peer) {
-  if ((!peer.device && !peer.core) || core.team().outbox.size() < kMostUnsent) return false;
+  if ((!peer.device && !peer.core && !peer.subcore) || core.team().outbox.size() < kMostUnsent)
+    return false;
   core.Suspend({});
   return true;
 }
@@ -56,7 +29,7 @@ Message MessageTo(Core& core, CoreId to, SemaphoreRef semaphore, int64_t amount)
           .call = team.seat().call,
           .sent = team.Portable(core.now()),
           .clock = std::make_shared<const Clock>(core.clock),
-          .known_at_entry = team.seat().clock.At(team.AgentOf({.device = to.device})),
+          .known_at_entry = team.seat().clock.At(team.AgentOf(to.device, 0)),
           .semaphore = core.AddressOf(semaphore),
           .amount = amount};
 }
@@ -128,18 +101,6 @@ Ref WithLastTiles(Ref ref, const Dims& shape, Tiling tiling) {
   return ref;
 }
 
-Place Reachable(Core& core, const Ref& ref, const Dims& shape, AccessKind kind) {
-  const Dims first = Dims::Filled(ref.rank, 0);
-  Target target = ref.Locate(first, shape, {});
-  if (target.overrun) {
-    target = WithLastTiles(ref, shape, Tiling::Of(*core.options().chip)).Locate(first, shape, {});
-  }
-  if (target.overrun && !core.halted()) {
-    core.Notify(&Observer::OnOverrun, *ref.buffer, kind, *target.overrun);
-  }
-  return target.place;
-}
-
 // The elements of a copy that are inside both buffers.
 std::pair<Place, Place> CommonPart(const Ref& source, const Ref& target, Dims shape) {
   Dims first = Dims::Filled(source.rank, 0);
@@ -172,7 +133,9 @@ struct Ends {
 
 void CopyHere(Core& core, Ends& ends, SemaphoreRef sent, SemaphoreRef arrived) {
   auto& [from, to, shape, read, written] = ends;
-  core.Notify(&Observer::OnDmaStart, ends.AsDma(sent, arrived));
+  Dma dma = ends.AsDma(sent, arrived);
+  if (ends.is_whole()) dma.target.manner = MannerOfCopy(core, written, read);
+  core.Notify(&Observer::OnDmaStart, dma);
   core.PrepareWrite(written);
   if (!ends.is_whole()) {
     SetTaint(written, core.origins().TaintFor(OriginKind::kPadding, *to.buffer->spec));
@@ -202,6 +165,75 @@ void Enclose(Core& core, const Ends& ends, SemaphoreRef sent, SemaphoreRef arriv
 
 }  // namespace
 
+SemaphoreRef SemaphoreAt(Core& core, Slot slot) {
+  const Ref& ref = core.ref(slot);
+  core.RequireDefined(ref.taint, Decision::kAddress);
+  if (core.halted()) return {};
+  if (!ref.dropped) return {.buffer = ref.buffer, .index = ref.offset};
+  core.Notify(&Observer::OnOverrun, *ref.buffer, AccessKind::kSemaphore, *ref.dropped);
+  return {};
+}
+
+std::optional<CoreId> Addressee(Core& core, const Peer& peer, SemaphoreRef semaphore) {
+  if (!peer.device && !peer.core && !peer.subcore && !peer.kind)
+    return core.halted() ? std::nullopt : std::optional(core.id());
+  const auto resolve = [&](std::optional<Slot> slot, int32_t& index, const char* what,
+                           int32_t count) {
+    if (!slot) return true;
+    core.RequireDefined(core.scalar(*slot).taint, Decision::kAddress);
+    index = core.scalar(*slot).AsInt();
+    if (index >= 0 && index < count) return true;
+    if (!core.halted()) core.Notify(&Observer::OnNoSuchPeer, what, index, count);
+    return false;
+  };
+  const Team& team = core.team();
+  CoreId id = core.id();
+  CoreName name = core.name();
+  name.kind = peer.kind.value_or(name.kind);
+  const bool is_running = core.program().RunsOn(name.kind);
+  CoreName last = team.cores.back()->name();
+  if (!is_running) {
+    name = {.kind = name.kind};
+    last = {.core = CoreName::kMost - 1, .subcore = CoreName::kMost - 1};
+  }
+  if (name.kind != CoreKind::kVectorSubcore) name.subcore = last.subcore = 0;
+  const bool exists = resolve(peer.device, id.device, "device", team.seat().device_count()) &&
+                      resolve(peer.core, name.core, "core", last.core + 1) &&
+                      resolve(peer.subcore, name.subcore, "subcore", last.subcore + 1);
+  if (!exists || core.halted()) return std::nullopt;
+  if (is_running) return CoreId{.device = id.device, .core = name.number()};
+  // This core holds the semaphore for the first of that kind.
+  if (id == core.id() && name.core == 0 && name.subcore == 0 && semaphore &&
+      !semaphore.buffer->lasting.empty())
+    return id;
+  core.log().Unsupported(
+      "a DMA or signal to a kind of core that does not run the kernel, unless it goes to this "
+      "device's first such core, on a semaphore that the kernel takes or returns");
+  return std::nullopt;
+}
+
+void CountMoved(Core& core, SemaphoreRef semaphore, const Ref& moved) {
+  if (semaphore) Add(core, semaphore, AmountFor(semaphore, moved));
+}
+
+Place Reachable(Core& core, const Ref& ref, const Dims& shape, AccessKind kind) {
+  const Dims first = Dims::Filled(ref.rank, 0);
+  Target target = ref.Locate(first, shape, {});
+  if (target.overrun) {
+    target = WithLastTiles(ref, shape, Tiling::Of(*core.options().chip)).Locate(first, shape, {});
+  }
+  if (target.overrun && !core.halted()) {
+    core.Notify(&Observer::OnOverrun, *ref.buffer, kind, *target.overrun);
+  }
+  return target.place;
+}
+
+Manner MannerOfCopy(const Core& core, const Place& to, const Place& from) {
+  const bool may_matter = core.program().is_sparse() && to.buffer->watchers > 0 &&
+                          to.buffer->spec->space != Space::kVmem;
+  return may_matter && HoldSame(to, from) ? Manner::kRepeats : Manner::kPlain;
+}
+
 void DmaStart::Run(Core& core) const {
   if (YieldsToSend(core, peer)) return;
   const Ref& from = core.ref(source);
@@ -224,19 +256,19 @@ void DmaStart::Run(Core& core) const {
   const SemaphoreRef sent =
       source_semaphore ? SemaphoreAt(core, *source_semaphore) : SemaphoreRef{};
   const SemaphoreRef arrived = SemaphoreAt(core, target_semaphore);
-  const std::optional<CoreId> addressee = Addressee(core, peer);
+  const std::optional<CoreId> addressee = Addressee(core, peer, arrived);
   if (!addressee) return;
 
   const bool moves_data = !ends.read.region.empty() && !ends.written.region.empty();
   if (*addressee == core.id()) {
     if (moves_data) CopyHere(core, ends, sent, arrived);
-    if (arrived) Add(core, arrived, AmountFor(arrived, to));
+    CountMoved(core, arrived, to);
   } else if (arrived) {
     Message message = MessageTo(core, *addressee, arrived, AmountFor(arrived, to));
     if (moves_data && !core.rehearsing()) Enclose(core, ends, sent, arrived, message);
     Send(core, std::move(message));
   }
-  if (sent) Add(core, sent, AmountFor(sent, from));
+  CountMoved(core, sent, from);
 }
 
 void DmaWait::Run(Core& core) const {
@@ -249,7 +281,7 @@ void Signal::Run(Core& core) const {
   if (YieldsToSend(core, peer)) return;
   core.RequireDefined(core.scalar(amount).taint, Decision::kSemaphoreCount);
   const SemaphoreRef at = SemaphoreAt(core, semaphore);
-  const std::optional<CoreId> addressee = at ? Addressee(core, peer) : std::nullopt;
+  const std::optional<CoreId> addressee = at ? Addressee(core, peer, at) : std::nullopt;
   const int32_t added = core.scalar(amount).AsInt();
   if (!addressee || added == 0) return;
   if (*addressee == core.id()) return Add(core, at, added);

@@ -6,6 +6,7 @@
 
 #include <optional>
 
+#include "interp/exec/observer.h"
 #include "interp/exec/program.h"
 
 namespace smalti::interp::ops {
@@ -14,7 +15,22 @@ namespace smalti::interp::ops {
 struct Peer {
   std::optional<Slot> device;
   std::optional<Slot> core;
+  std::optional<Slot> subcore{};
+  std::optional<CoreKind> kind{};
 };
+
+// Absent if there is no such core.
+std::optional<CoreId> Addressee(Core& core, const Peer& peer, SemaphoreRef semaphore);
+
+// These serve indirect DMAs too.
+// Null if the ref is outside its array of semaphores.
+SemaphoreRef SemaphoreAt(Core& core, Slot slot);
+// Signals the semaphore for the data that the ref holds.
+void CountMoved(Core& core, SemaphoreRef semaphore, const Ref& moved);
+// The part of a DMA's side that is inside its buffer. Tells the observers of any other.
+Place Reachable(Core& core, const Ref& ref, const Dims& shape, AccessKind kind);
+// How a copy writes, as far as other cores can tell.
+Manner MannerOfCopy(const Core& core, const Place& to, const Place& from);
 
 struct DmaStart {
   Slot source;

@@ -120,6 +120,13 @@ void Emit(Builder& builder, ScopeOp op) {
   EmitBlock(builder, *op.getBody(), DefineAll(builder, op.getResults()));
 }
 
+void Emit(Builder& builder, SubcoresOp op) {
+  const int32_t branch =
+      builder.Emit({.run = ops::JumpUnlessKind, .a = static_cast<Slot>(KindOf(op.getKind()))});
+  EmitBlock(builder, *op.getBody(), {});
+  builder.SetJump(branch, builder.here());
+}
+
 void Emit(Builder& builder, AllocOp op) {
   const int local = PlanLocal(builder, op.getRef(), op.getName(), Role::kScoped);
   builder.scoped.push_back(local);
@@ -127,9 +134,11 @@ void Emit(Builder& builder, AllocOp op) {
 }
 
 void EmitOp(Builder& builder, mlir::Operation* op) {
-  if (EmitVectorOp(builder, op) || EmitScalarOp(builder, op) || EmitMemoryOp(builder, op)) return;
+  if (EmitVectorOp(builder, op) || EmitScalarOp(builder, op) || EmitMemoryOp(builder, op) ||
+      EmitSparseOp(builder, op) || EmitMatrixUnitOp(builder, op))
+    return;
   const auto emit = [&](auto typed) { Emit(builder, typed); };
-  if (Dispatch<scf::IfOp, scf::ForOp, scf::WhileOp, ScopeOp, AllocOp>(op, emit)) return;
+  if (Dispatch<scf::IfOp, scf::ForOp, scf::WhileOp, ScopeOp, SubcoresOp, AllocOp>(op, emit)) return;
   builder.Fail(FindingKind::kUnsupported,
                "Smalti cannot run " + op->getName().getStringRef().str());
 }

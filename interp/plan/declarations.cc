@@ -13,7 +13,6 @@ namespace {
 // Many times what any chip has. Larger buffers are refused even with the checks off, before the
 // host runs out of memory.
 constexpr int64_t kMostOnChipBytes = int64_t{2} << 30;
-constexpr int64_t kMostCores = 64;
 
 Space SpaceOf(RefType type) {
   switch (type.getSpace()) {
@@ -23,6 +22,8 @@ Space SpaceOf(RefType type) {
       return Space::kSmem;
     case MemorySpace::Cmem:
       return Space::kCmem;
+    case MemorySpace::VmemShared:
+      return Space::kVmemShared;
     case MemorySpace::Semaphore:
       return Space::kSemaphore;
     default:
@@ -40,7 +41,7 @@ bool IsStatic(mlir::Operation* access, mlir::ValueRange indices, mlir::Value roo
 
 template <typename Op>
 bool NamesPeer(Op op) {
-  return op.getDevice() || op.getCore();
+  return op.getDevice() || op.getCore() || op.getSubcore();
 }
 
 void NoteUses(const Program& program, mlir::Value root, BufferSpec& spec) {
@@ -57,6 +58,16 @@ void NoteUses(const Program& program, mlir::Value root, BufferSpec& spec) {
       } else if (auto store = mlir::dyn_cast<StoreOp>(user)) {
         spec.written = true;
         dynamic |= !IsStatic(user, store.getIndices(), root);
+      } else if (auto indirect = mlir::dyn_cast<IndirectDmaStartOp>(user)) {
+        spec.read |= indirect.getTarget() != ref || indirect.getAdd();
+        spec.written |= indirect.getTarget() == ref;
+        filled_here |= indirect.getTarget() == ref;
+        spec.viewed = spec.kept = true;
+      } else if (mlir::isa<IndexedLoadOp, IndexedStoreOp, FetchAndAddOp>(user)) {
+        spec.read |= !mlir::isa<IndexedStoreOp>(user);
+        spec.written |= !mlir::isa<IndexedLoadOp>(user);
+        spec.exposed |= mlir::isa<FetchAndAddOp>(user);
+        spec.viewed = dynamic = true;
       } else if (auto dma = mlir::dyn_cast<DmaStartOp>(user)) {
         spec.read |= dma.getSource() == ref;
         spec.written |= dma.getTarget() == ref;
@@ -81,6 +92,7 @@ void NoteUses(const Program& program, mlir::Value root, BufferSpec& spec) {
   spec.exposed =
       program.reaches_out && (spec.exposed || (awaited && !filled_here && program.communicates) ||
                               spec.space == Space::kSemaphore);
+  spec.exposed |= spec.space == Space::kVmemShared;
   spec.written |= spec.exposed && spec.space != Space::kSemaphore;
   spec.kept |= dynamic && spec.read && spec.written;
 }
@@ -206,7 +218,8 @@ void PlanOperandOrResult(Builder& builder, WindowOpInterface op) {
   plan.spec.space = spec.space;
   if (spec.space == Space::kSemaphore) {
     const Slot ref = builder.NewLastingRef();
-    program.locals.push_back({.spec = std::move(spec), .ref = ref, .keys = array});
+    program.locals.push_back(
+        {.spec = std::move(spec), .ref = ref, .owner = OwnerOf(op.getRef()), .keys = array});
     return builder.Bind(op.getRef(), ref);
   }
   plan.spec.written |= spec.written;
@@ -222,14 +235,16 @@ void PlanGrid(Builder& builder, KernelOp kernel) {
   }
   for (const auto [axis, size] : llvm::enumerate(kernel.getGrid())) {
     const bool dynamic = mlir::ShapedType::isDynamic(size);
-    program.grid.push_back({.size = dynamic ? std::nullopt : std::optional(size),
-                            .parallel = kernel.getAxisSemantics(axis) != AxisSemantics::Arbitrary,
-                            .by_core = kernel.getAxisSemantics(axis) == AxisSemantics::CoreParallel,
-                            .position = builder.Define(kernel.getBody()->getArgument(axis))});
-    if (program.grid.back().by_core && size > kMostCores) {
+    program.grid.push_back(
+        {.size = dynamic ? std::nullopt : std::optional(size),
+         .parallel = kernel.getAxisSemantics(axis) != AxisSemantics::Arbitrary,
+         .by_core = kernel.getAxisSemantics(axis) == AxisSemantics::CoreParallel,
+         .by_subcore = kernel.getAxisSemantics(axis) == AxisSemantics::SubcoreParallel,
+         .position = builder.Define(kernel.getBody()->getArgument(axis))});
+    if ((program.grid.back().by_core || program.grid.back().by_subcore) && size > CoreName::kMost) {
       builder.Fail(FindingKind::kUnsupported,
-                   absl::StrCat("Smalti cannot run a kernel on more than ", kMostCores,
-                                " cores of a device"));
+                   absl::StrCat("Smalti cannot run a kernel on more than ", CoreName::kMost,
+                                " cores of a device, or subcores of a core"));
     }
     if (dynamic)
       program.signature.operands.push_back({absl::StrCat("grid", axis), ElementType::kI32, {}});
@@ -238,8 +253,12 @@ void PlanGrid(Builder& builder, KernelOp kernel) {
 
 void NoteDealings(Program& program, KernelOp kernel) {
   bool has_barrier = false;
-  bool names_peer = false;
+  for (SubcoresOp subcores : kernel.getOps<SubcoresOp>())
+    program.core_kinds.push_back(KindOf(subcores.getKind()));
+  if (program.core_kinds.empty()) program.core_kinds.push_back(CoreKind::kTensorCore);
+  bool names_peer = program.core_kinds.size() > 1;
   kernel.walk([&](mlir::Operation* op) {
+    names_peer |= mlir::isa<FetchAndAddOp>(op);
     has_barrier |= mlir::isa<BarrierSemaphoreOp>(op);
     if (auto dma = mlir::dyn_cast<DmaStartOp>(op)) names_peer |= NamesPeer(dma);
     if (auto signal = mlir::dyn_cast<SemaphoreSignalOp>(op)) names_peer |= NamesPeer(signal);
@@ -253,10 +272,20 @@ void NoteDealings(Program& program, KernelOp kernel) {
   program.starts_with_barrier =
       program.communicates && !has_barrier && !kernel.getSkipDeviceBarrier();
   program.collective_id = kernel.getCollectiveId().value_or(0);
-  program.steps_in_order |= program.reaches_out;
+  program.steps_in_order |= program.reaches_out || program.is_sparse();
 }
 
 }  // namespace
+
+CoreKind KindOf(CoreType type) {
+  if (type == CoreType::TensorCore) return CoreKind::kTensorCore;
+  return type == CoreType::ScalarSubcore ? CoreKind::kScalarSubcore : CoreKind::kVectorSubcore;
+}
+
+std::optional<CoreKind> OwnerOf(mlir::Value ref) {
+  const std::optional<CoreType> owner = ownerOf(ref);
+  return owner ? std::optional(KindOf(*owner)) : std::nullopt;
+}
 
 int PlanLocal(Builder& builder, mlir::Value ref, llvm::StringRef name, Role role) {
   std::deque<LocalPlan>& locals = builder.program().locals;

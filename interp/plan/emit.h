@@ -9,6 +9,9 @@
 
 namespace smalti::interp {
 
+// Rewrites the ops that the interpreter runs as several others. The kernel may then not verify.
+void Expand(KernelOp kernel);
+
 // The grid, arrays, windows and scratch, and the code of the index maps.
 void PlanDeclarations(Builder& builder, KernelOp kernel);
 // A buffer that is not an operand's. Returns its index among the program's locals.
@@ -21,6 +24,8 @@ void EmitChain(Builder& builder, const Schedule& schedule, const Unit& unit);
 bool EmitScalarOp(Builder& builder, mlir::Operation* op);
 bool EmitMemoryOp(Builder& builder, mlir::Operation* op);
 bool EmitVectorOp(Builder& builder, mlir::Operation* op);
+bool EmitMatrixUnitOp(Builder& builder, mlir::Operation* op);
+bool EmitSparseOp(Builder& builder, mlir::Operation* op);
 
 // Calls `emit` with the op as the one of `Ops` that it is, if it is one.
 template <typename... Ops, typename Emit>
@@ -30,8 +35,9 @@ bool Dispatch(mlir::Operation* op, Emit emit) {
 
 // Without its value and mask.
 ops::Store PlanStore(Builder& builder, StoreOp store);
-// The ref that a view is a view of.
-mlir::Value RootOf(mlir::Value ref);
+CoreKind KindOf(CoreType type);
+// The kind of core that a ref's declaration gives it to, if it does.
+std::optional<CoreKind> OwnerOf(mlir::Value ref);
 
 }  // namespace smalti::interp
 

@@ -16,8 +16,11 @@ ops::Address AddressOf(Builder& builder, Op op, mlir::Type value) {
   ops::Address address{
       .ref = builder.Use(op.getRef()),
       .indices = builder.Use(op.getIndices()),
-      .shape = vector ? DimsOf(vector.getShape()) : Dims::Filled(op.getIndices().size(), 1),
+      .shape = Dims::Filled(op.getIndices().size() - (vector ? vector.getRank() : 0), 1),
       .steps = DimsOf(op.getStrides().value_or(llvm::ArrayRef<int64_t>()))};
+  if (vector) {
+    for (const int64_t size : vector.getShape()) address.shape.push_back(size);
+  }
   for (int axis = 0; axis < address.steps.size(); ++axis) {
     if (address.steps[axis] == 0) address.shape[axis] = 1;
     if (address.shape[axis] == 1) address.steps[axis] = 1;
@@ -77,7 +80,7 @@ void Emit(Builder& builder, SpaceCastOp op) { EmitSameView(builder, op); }
 void Emit(Builder& builder, AnnotateOp op) { EmitSameView(builder, op); }
 
 void Emit(Builder& builder, InSpaceOp op) {
-  const mlir::Value root = RootOf(op.getRef());
+  const mlir::Value root = rootOf(op.getRef());
   MemorySpace space = mlir::cast<RefType>(root.getType()).getSpace();
   if (space == MemorySpace::Any) {
     auto operand = root.getDefiningOp<WindowOpInterface>();
@@ -90,7 +93,7 @@ void Emit(Builder& builder, LoadOp op) {
   const ops::Address address = AddressOf(builder, op, op.getType());
   if (!IsBlock(op)) return builder.EmitOp(ops::ScalarLoad{address, builder.Define(op)});
   const BlockType* type = builder.TypeOf(op.getType());
-  const bool repeats = !(address.shape == type->shape);
+  const bool repeats = Product(address.shape) != type->count;
   const std::optional<Slot> mask = builder.UseIfAny(op.getMask());
   const auto next_slot = [&](bool last) {
     return last ? builder.Define(op) : builder.NewTemporary();
@@ -121,16 +124,23 @@ void Emit(Builder& builder, StoreOp op) {
 }
 
 template <typename Op>
-ops::Peer PeerOf(Builder& builder, Op op) {
-  return {.device = builder.UseIfAny(op.getDevice()), .core = builder.UseIfAny(op.getCore())};
+ops::Peer PeerOf(Builder& builder, Op op, mlir::Value semaphore) {
+  return {.device = builder.UseIfAny(op.getDevice()),
+          .core = builder.UseIfAny(op.getCore()),
+          .subcore = builder.UseIfAny(op.getSubcore()),
+          .kind = OwnerOf(semaphore)};
 }
 
 void Emit(Builder& builder, DmaStartOp op) {
+  // A local copy has one semaphore, which tells of both sides.
+  const mlir::Value sent = op.isRemote() ? op.getSourceSemaphore() : nullptr;
+  const mlir::Value arrived =
+      sent || !op.getSourceSemaphore() ? op.getTargetSemaphore() : op.getSourceSemaphore();
   builder.EmitOp(ops::DmaStart{.source = builder.Use(op.getSource()),
                                .target = builder.Use(op.getTarget()),
-                               .source_semaphore = builder.UseIfAny(op.getSourceSemaphore()),
-                               .target_semaphore = builder.Use(op.getTargetSemaphore()),
-                               .peer = PeerOf(builder, op)});
+                               .source_semaphore = builder.UseIfAny(sent),
+                               .target_semaphore = builder.Use(arrived),
+                               .peer = PeerOf(builder, op, arrived)});
   if (const RefType moved = op.getTarget().getType(); moved.hasStaticShape())
     builder.AddWork(moved.getNumElements());
 }
@@ -142,7 +152,7 @@ void Emit(Builder& builder, DmaWaitOp op) {
 
 void Emit(Builder& builder, SemaphoreSignalOp op) {
   builder.EmitOp(ops::Signal{builder.Use(op.getSemaphore()), builder.Use(op.getAmount()),
-                             PeerOf(builder, op)});
+                             PeerOf(builder, op, op.getSemaphore())});
 }
 
 void Emit(Builder& builder, SemaphoreWaitOp op) {
@@ -169,12 +179,6 @@ void Emit(Builder& builder, PrintRefOp op) {
 
 ops::Store PlanStore(Builder& builder, StoreOp store) {
   return {.address = AddressOf(builder, store, store.getValue().getType()), .value = 0, .mask = {}};
-}
-
-mlir::Value RootOf(mlir::Value ref) {
-  // Every op that takes a ref and gives one is a view of its first operand.
-  while (ref.getDefiningOp()->getNumOperands() > 0) ref = ref.getDefiningOp()->getOperand(0);
-  return ref;
 }
 
 bool EmitMemoryOp(Builder& builder, mlir::Operation* op) {

@@ -21,6 +21,7 @@ std::variant<std::shared_ptr<const Program>, Finding> Plan(std::string_view sour
     return finding;
   }
   KernelOp kernel = std::get<ParsedKernel>(parsed).kernel;
+  Expand(kernel);
   optimize(kernel);
 
   auto program = std::make_shared<Program>();

@@ -74,7 +74,8 @@ void Schedule::Add(mlir::Operation* op) {
     if (Waits(stored) && stored.hasOneUse()) return Flush(stored, op);
   }
   // A chain that waited past a write would make the loads that feed it copy their elements.
-  if (op->getNumRegions() > 0 || mlir::isa<StoreOp, DmaStartOp>(op) ||
+  if (op->getNumRegions() > 0 ||
+      mlir::isa<StoreOp, IndexedStoreOp, DmaStartOp, IndirectDmaStartOp>(op) ||
       op->hasTrait<mlir::OpTrait::IsTerminator>())
     FlushAll();
   for (const mlir::Value operand : op->getOperands()) Flush(operand);

@@ -9,22 +9,6 @@ namespace smalti::interp {
 
 namespace {
 
-Buffer* BufferAt(Core& core, const BufferAddress& address) {
-  const Program& program = core.program();
-  const auto is_among = [&](const auto& plans) { return address.index < std::ssize(plans); };
-  Buffer* buffer = nullptr;
-  if (address.kind == BufferAddress::Kind::kArray && is_among(program.arrays)) {
-    buffer = &core.array(address.index);
-  } else if (address.kind == BufferAddress::Kind::kWindow && is_among(program.windows)) {
-    buffer = &core.window(address.index).buffer();
-  } else if (address.kind == BufferAddress::Kind::kLocal && is_among(program.locals)) {
-    buffer = &core.local(address.index);
-  }
-  const bool fits =
-      buffer != nullptr && buffer->spec->exposed && LayoutOf(*buffer->spec) == address.layout;
-  return fits ? buffer : nullptr;
-}
-
 void ReportMismatch(Core& core, const Message& message, const char* lacking) {
   core.log().Add({FindingKind::kOutOfBounds, message.sent.site}, [&](Finding& finding) {
     finding.message = absl::StrCat(message.transfer != nullptr ? "a DMA" : "a signal", " from ",
@@ -60,7 +44,7 @@ SemaphoreRef SemaphoreAt(Core& core, const SemaphoreAddress& address) {
     if (found != buffer.lasting.end())
       return {.buffer = &buffer, .index = found - buffer.lasting.begin()};
   }
-  Buffer* buffer = address.is_barrier() ? nullptr : BufferAt(core, address.buffer);
+  Buffer* buffer = address.is_barrier() ? nullptr : core.ExposedAt(address.buffer);
   const bool alike = buffer != nullptr && buffer->spec->role != Role::kBarrier &&
                      buffer->lasting.empty() == (address.key == 0);
   return alike ? SemaphoreRef{.buffer = buffer, .index = address.index} : SemaphoreRef{};
@@ -73,7 +57,7 @@ std::optional<Landing> Admit(Core& core, const Message& message) {
   }
   const SemaphoreRef semaphore = SemaphoreAt(core, message.semaphore);
   Transfer* transfer = message.transfer.get();
-  Buffer* buffer = transfer != nullptr ? BufferAt(core, transfer->buffer) : nullptr;
+  Buffer* buffer = transfer != nullptr ? core.ExposedAt(transfer->buffer) : nullptr;
   if (!semaphore || (transfer != nullptr && (buffer == nullptr || buffer->data == nullptr))) {
     ReportMismatch(core, message, semaphore ? "buffer" : "semaphore");
     return std::nullopt;

@@ -98,8 +98,8 @@ bool Device::IsMeantForThisCall(const Message& message) const {
 }
 
 bool Device::Route(Message& message, bool force, std::vector<Finding>& found) {
-  const bool has_core = is_open() && message.to.core < std::ssize(call_->team().cores);
-  Core* core = has_core ? call_->team().cores[message.to.core] : nullptr;
+  Core* core = is_open() ? call_->team().Find(message.to.core) : nullptr;
+  const bool has_core = core != nullptr;
   if (message.kind == Message::Kind::kReceipt) {
     if (has_core && call_->team().seat().call == message.call) Admit(*core, message);
     return true;

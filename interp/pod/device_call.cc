@@ -37,6 +37,22 @@ std::string Whereabouts(const Core& core) {
   return text;
 }
 
+void RequireSparseCore(Core& core) {
+  const Chip& chip = *core.options().chip;
+  if (core.name().core < chip.sparse.cores && core.name().subcore < chip.sparse.subcores) return;
+  core.log().Add({FindingKind::kTargetRefusal, kCallSite}, [&](Finding& finding) {
+    finding.message =
+        chip.sparse.cores == 0
+            ? absl::StrCat("the kernel runs on a SparseCore, and ", std::string(chip.name),
+                           " has none")
+            : absl::StrCat("the kernel's grid needs more than the ", chip.sparse.cores,
+                           " SparseCores of ", chip.sparse.subcores, " vector subcores that ",
+                           std::string(chip.name), " has");
+    finding.help = "size the grid by pltpu.get_tpu_info().sparse_core, or choose another chip";
+  });
+  core.Halt();
+}
+
 DeviceCall::State StateOf(const Core& core) {
   using enum DeviceCall::State;
   switch (core.state()) {
@@ -67,14 +83,15 @@ DeviceCall::DeviceCall(const Program& program, std::span<const void* const> oper
     by_priority_.push_back(&core);
   }
   std::ranges::sort(by_priority_, {}, [&](const Core* core) {
-    return RankOf(options.seed, core->id().core, static_cast<int32_t>(cores_.size()));
+    return RankOf(options.seed, core->index(), static_cast<int32_t>(cores_.size()));
   });
   // The cores begin together, so each knows of the others' first windows.
   for (Core& core : cores_) {
-    const Share& share = call_.shares()[core.id().core];
+    const Share& share = call_.shares()[core.index()];
     core.clock = clock;
     core.Start(share, 0, share.steps);
     if (call_.steps() > kMostSteps) core.log().Unsupported("a grid of more than 2^40 steps");
+    if (program.is_sparse()) RequireSparseCore(core);
     if (program.reaches_out) core.OpenWindows();
   }
   team_.entry = cores_[0].stamp();
@@ -119,7 +136,7 @@ void DeviceCall::Advance(bool pollers) {
 bool DeviceCall::DeliverOwnMail() {
   return std::erase_if(team_.outbox, [&](const Message& message) {
            if (message.to.device != options().device_id) return false;
-           if (const auto landing = Admit(cores_[message.to.core], message)) landing->Copy();
+           if (const auto landing = Admit(*team_.Find(message.to.core), message)) landing->Copy();
            return true;
          }) > 0;
 }

@@ -33,7 +33,9 @@ def pytest_collection_modifyitems(config, items):
         # Without the folder, which depends on where the suite is kept.
         name = item.nodeid.rpartition(".py::")[2]
         if "interpret" not in name.lower():
-            families[f"{item.path.name}::{re.sub(r'[0-9]+$', '', name)}"].append((_hash(name), item))
+            families[f"{item.path.name}::{re.sub(r'[0-9]+$', '', name)}"].append(
+                (_hash(name), item)
+            )
     items[:] = [
         min(members, key=lambda member: member[0])[1]
         for family, members in families.items()
@@ -66,7 +68,12 @@ class _Tally:
         outcome = "no kernel" if report.passed and not ran_kernel else report.outcome
         crash = getattr(report.longrepr, "reprcrash", None)
         why = crash.message if crash else str(report.longrepr or "")
-        row = {"test": report.nodeid, "outcome": outcome, "seconds": report.duration, "why": why[:3000]}
+        row = {
+            "test": report.nodeid,
+            "outcome": outcome,
+            "seconds": report.duration,
+            "why": why[:3000],
+        }
         with self.path.open("a") as file:
             print(json.dumps(row), file=file)
 
@@ -82,10 +89,17 @@ def table(path):
         counts[f"`{Path(test.partition('::')[0]).stem}`"][outcome] += 1
     counts = {**dict(sorted(counts.items())), "All": sum(counts.values(), collections.Counter())}
     columns = ("passed", "failed", "skipped", "no kernel")
-    lines = ["| File | Passed | Failed | Skipped itself | Ran no kernel |", "|---|---:|---:|---:|---:|"]
-    lines += [f"| {name} | {' | '.join(str(of[c]) for c in columns)} |" for name, of in counts.items()]
+    lines = [
+        "| File | Passed | Failed | Skipped itself | Ran no kernel |",
+        "|---|---:|---:|---:|---:|",
+    ]
+    lines += [
+        f"| {name} | {' | '.join(str(of[c]) for c in columns)} |" for name, of in counts.items()
+    ]
     passed, failed = counts["All"]["passed"], counts["All"]["failed"]
-    return "\n".join([*lines, "", f"{passed / max(passed + failed, 1):.1%} of those that count pass."])
+    return "\n".join(
+        [*lines, "", f"{passed / max(passed + failed, 1):.1%} of those that count pass."]
+    )
 
 
 if __name__ == "__main__":

@@ -245,7 +245,7 @@ smalti.kernel @negative_stride(%i: arbitrary 4) {
 smalti.kernel @store_to_one_row(%i: arbitrary 4) {
   %v = smalti.alloc : !v
   %x = arith.constant dense<0.0> : !x
-  // expected-error @below {{writes 8 elements to one place along axis 0 (C6)}}
+  // expected-error @below {{writes 8 elements to one place along axis 0 (C7)}}
   smalti.store %x, %v[%i, %i] strides [0, 1] : !x -> !v
 }
 

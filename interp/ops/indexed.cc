@@ -1,0 +1,87 @@
+#include "interp/ops/indexed.h"
+
+#include <algorithm>
+
+#include "interp/exec/core.h"
+
+namespace smalti::interp::ops {
+
+namespace {
+
+// Calls `visit(element, target, taint)` for each element that the mask may select, with the taint
+// of that choice.
+template <typename Visit>
+void ForEachSelected(Core& core, const Addresses& addresses, int64_t count, Visit visit) {
+  const Ref& ref = core.ref(addresses.ref);
+  std::vector<std::vector<ScalarValue>> indices;
+  indices.reserve(addresses.indices.size());
+  for (const Slot slot : addresses.indices) indices.push_back(ScalarsOf(core.block(slot)));
+  const std::vector<ScalarValue> mask = addresses.mask
+                                            ? ScalarsOf(core.block(*addresses.mask))
+                                            : std::vector<ScalarValue>(count, {.bits = 1});
+  const Dims one = Dims::Filled(ref.rank, 1);
+  for (int64_t i = 0; i < count && !core.halted(); ++i) {
+    if (mask[i].bits == 0 && mask[i].taint == 0) continue;
+    Dims index;
+    Taint taint = ref.taint;
+    for (const auto& along_axis : indices) {
+      index.push_back(along_axis[i].AsInt());
+      taint = std::max(taint, along_axis[i].taint);
+    }
+    core.RequireDefined(taint, Decision::kAddress);
+    visit(i, ref.Locate(index, one, {}), Smeared(mask[i].taint));
+  }
+}
+
+}  // namespace
+
+void IndexedLoad::Run(Core& core) const {
+  const BufferSpec& buffer = *core.ref(addresses.ref).buffer->spec;
+  const Taint left_out =
+      addresses.mask ? core.origins().TaintFor(OriginKind::kMaskedOff, buffer) : 0;
+  std::vector<ScalarValue> loaded(type->count, {.taint = left_out});
+  ForEachSelected(core, addresses, type->count, [&](int64_t i, const Target& target, Taint choice) {
+    loaded[i] = choice != 0 ? ScalarValue{.taint = choice} : LoadOne(core, target);
+  });
+  Assemble(core.block(result), *type, loaded);
+}
+
+void IndexedStore::Run(Core& core) const {
+  std::vector<ScalarValue> values = ScalarsOf(core.block(value));
+  ForEachSelected(core, addresses, std::ssize(values),
+                  [&](int64_t i, const Target& target, Taint choice) {
+                    if (adds) values[i] = Sum(target.place.type, LoadOne(core, target), values[i]);
+                    if (choice != 0) values[i].taint = choice;
+                    StoreOne(core, target, values[i]);
+                  });
+}
+
+void FetchAndAdd::Run(Core& core) const {
+  const ScalarValue chosen = core.scalar(subcore);
+  core.RequireDefined(chosen.taint, Decision::kAddress);
+  core.scalar(result) = {};
+  CoreName name = core.name();
+  name.subcore = chosen.AsInt();
+  const int32_t subcores = core.team().cores.back()->name().subcore + 1;
+  if (core.halted()) return;
+  if (name.subcore < 0 || name.subcore >= subcores) {
+    return core.Notify(&Observer::OnNoSuchPeer, "subcore", name.subcore, subcores);
+  }
+  Target target = core.ref(address.ref).Locate(address.Resolve(core), address.shape, {});
+  Place& place = target.place;
+  if (target.overrun && !core.halted()) {
+    core.Notify(&Observer::OnOverrun, *place.buffer, AccessKind::kStore, *target.overrun);
+  }
+  if (core.halted() || place.region.empty()) return;
+  place.buffer = core.team().Find(name.number())->ExposedAt(core.AddressOf(*place.buffer));
+  if (place.buffer->watchers > 0) {
+    core.Notify(&Observer::OnAccess,
+                Access{place.buffer, Footprint(place), AccessKind::kStore, true, Manner::kAdds});
+  }
+  const ScalarValue before = ReadOne(place);
+  if (before.taint != 0) core.origins().NoteRead(before.taint, *place.buffer->spec, core.now());
+  WriteOne(place, Sum(place.type, before, core.scalar(amount)));
+  core.scalar(result) = before;
+}
+
+}  // namespace smalti::interp::ops

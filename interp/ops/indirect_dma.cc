@@ -1,0 +1,105 @@
+#include "interp/ops/indirect_dma.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "interp/exec/core.h"
+#include "interp/ops/sync.h"
+
+namespace smalti::interp::ops {
+
+namespace {
+
+std::vector<ScalarValue> ScalarsAt(const Place& place) {
+  const BlockType type(place.type, place.region.shape);
+  Block block;
+  block.Allocate(type, !IsDefined(place));
+  Read(place, block);
+  return ScalarsOf(block);
+}
+
+void AddTo(const Place& to, const Place& from) {
+  std::vector<ScalarValue> sums = ScalarsAt(to);
+  std::ranges::transform(sums, ScalarsAt(from), sums.begin(),
+                         [&](ScalarValue a, ScalarValue b) { return Sum(to.type, a, b); });
+  const BlockType type(to.type, to.region.shape);
+  Block block;
+  Assemble(block, type, sums);
+  Write(to, block);
+}
+
+// Unlike a plain DMA's, an offset must stay within the view itself: a TPU checks it against that.
+Place RowOf(Core& core, const Ref& ref, int64_t row, AccessKind kind) {
+  Ref view;
+  view.SetTo(ref);
+  const RefAxis& rows = ref.axes[0];
+  if ((row < 0 || row >= rows.size) && !view.dropped) {
+    view.dropped = Overrun{rows.buffer_axis, row, row + 1, rows.size};
+  }
+  view.Slice(0, row, 1);
+  return Reachable(core, view, view.shape(), kind);
+}
+
+}  // namespace
+
+void IndirectDma::Run(Core& core) const {
+  const Ref& from = core.ref(source);
+  const Ref& to = core.ref(target);
+  const Ref& near = gathers ? to : from;
+  core.RequireDefined(std::max({from.taint, to.taint, from.size_taint, to.size_taint}),
+                      Decision::kAddress);
+  if (skipped) core.RequireDefined(core.scalar(*skipped).taint, Decision::kAddress);
+  const SemaphoreRef done = SemaphoreAt(core, semaphore);
+
+  std::vector<ScalarValue> rows;
+  Access list;
+  if (offsets_are_ref) {
+    const Ref& ref = core.ref(offsets);
+    core.RequireDefined(std::max(ref.taint, ref.size_taint), Decision::kAddress);
+    if (ref.axes[0].size != near.axes[0].size && !core.halted())
+      core.Notify(&Observer::OnSizeMismatch, ref, near);
+    const Place place = Reachable(core, ref, ref.shape(), AccessKind::kDmaSource);
+    list = {ref.buffer, Footprint(place), AccessKind::kDmaSource, false};
+    if (!place.region.empty()) rows = ScalarsAt(place);
+  } else {
+    rows = ScalarsOf(core.block(offsets));
+  }
+
+  absl::flat_hash_set<int32_t> written_rows;
+  bool is_later_row = false;
+  for (int64_t i = 0; i < std::ssize(rows) && !core.halted(); ++i) {
+    const int32_t row = rows[i].AsInt();
+    if (rows[i].taint != 0 && offsets_are_ref)
+      core.origins().NoteRead(rows[i].taint, *list.buffer->spec, core.now());
+    core.RequireDefined(rows[i].taint, Decision::kAddress);
+    if (skipped && row == core.scalar(*skipped).AsInt()) continue;
+    const Place read = RowOf(core, from, gathers ? row : i, AccessKind::kDmaSource);
+    const Place written = RowOf(core, to, gathers ? i : row, AccessKind::kDmaTarget);
+    if (core.halted() || read.region.empty() || read.region.shape != written.region.shape) continue;
+
+    const bool is_repeated = !gathers && !adds && !written_rows.insert(row).second;
+    Dma dma{.source = {from.buffer, Footprint(read), AccessKind::kDmaSource, false},
+            .target = {to.buffer, Footprint(written), AccessKind::kDmaTarget, true,
+                       adds ? Manner::kAdds : MannerOfCopy(core, written, read)},
+            .source_semaphore = {},
+            .target_semaphore = done,
+            .is_later_row = std::exchange(is_later_row, true),
+            .repeats_target = is_repeated};
+    if (offsets_are_ref && !dma.is_later_row) dma.offsets = &list;
+    core.Notify(&Observer::OnDmaStart, dma);
+    core.PrepareWrite(written);
+    if (adds) {
+      AddTo(written, read);
+    } else if (is_repeated) {
+      if (!HoldSame(written, read))
+        SetTaint(written, core.origins().TaintFor(OriginKind::kRepeatedRow, *to.buffer->spec));
+    } else if (!Copy(written, read)) {
+      core.origins().NoteRead(FirstTaint(read), *from.buffer->spec, core.now());
+    }
+    if (!IsDefined(written)) to.buffer->last_undefined_write = core.now();
+  }
+  if (!core.halted()) CountMoved(core, done, near);
+}
+
+}  // namespace smalti::interp::ops

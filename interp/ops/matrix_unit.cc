@@ -1,0 +1,102 @@
+#include "interp/ops/matrix_unit.h"
+
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "interp/exec/core.h"
+#include "interp/exec/wording.h"
+#include "interp/ops/contract.h"
+
+namespace smalti::interp::ops {
+
+namespace {
+
+void Misuse(Core& core, int unit, const std::string& what) {
+  core.Notify(&Observer::OnMatrixUnitMisuse, absl::StrCat("matrix unit ", unit, " ", what));
+}
+
+// Removes them. Those that the unit lacks are zero.
+std::vector<ScalarValue> TakeRows(Core& core, int unit, std::optional<int64_t> first,
+                                  const BlockType& type) {
+  MatrixUnit& state = core.matrix_units[unit];
+  if (!first && std::ssize(state.queue) < type.shape[0]) {
+    Misuse(core, unit,
+           absl::StrCat("has ", state.queue.size(), " rows in its queue, and the kernel pops ",
+                        type.shape[0]));
+    state.queue.resize(type.shape[0]);
+  }
+  std::vector<ScalarValue> scalars;
+  for (int64_t i = 0; i < type.shape[0]; ++i) {
+    MatrixUnit::Row row;
+    if (!first) {
+      row = std::move(state.queue.front());
+      state.queue.pop_front();
+    } else if (auto held = state.accumulators.extract(*first + i)) {
+      row = std::move(held.mapped());
+    }
+    row.resize(type.shape[1]);
+    scalars.insert(scalars.end(), row.begin(), row.end());
+  }
+  return scalars;
+}
+
+}  // namespace
+
+void MxuPush::Run(Core& core) const {
+  MatrixUnit& state = core.matrix_units[unit];
+  if (state.staged.contains(staging_register)) {
+    Misuse(
+        core, unit,
+        absl::StrCat("has not yet loaded what was pushed to staging register ", staging_register));
+  }
+  Block& staged = state.staged[staging_register] = core.block(rhs);
+  if (staged.lender != nullptr) staged.Detach();
+  state.last_push = core.now();
+}
+
+void MxuMultiply::Run(Core& core) const {
+  MatrixUnit& state = core.matrix_units[unit];
+  if (staging_register) {
+    auto staged = state.staged.extract(*staging_register);
+    if (!staged)
+      return Misuse(core, unit,
+                    absl::StrCat("has nothing in staging register ", *staging_register));
+    state.loaded = std::move(staged.mapped());
+  }
+  if (!state.loaded) return Misuse(core, unit, "has not loaded a right operand");
+  const BlockType& left = *core.block(lhs).type;
+  const BlockType& right = *state.loaded->type;
+  if (left.shape[1] != right.shape[0] || IsFloat(left.element) != IsFloat(right.element)) {
+    return Misuse(core, unit,
+                  absl::StrCat("cannot multiply ", NameOf(left.element), Tuple(left.shape), " by ",
+                               NameOf(right.element), Tuple(right.shape)));
+  }
+  const BlockType type(IsFloat(left.element) ? ElementType::kF32 : ElementType::kI32,
+                       {left.shape[0], right.shape[1]});
+  core.block(rhs) = *state.loaded;
+  Contraction{.lhs = lhs,
+              .rhs = rhs,
+              .accumulator = {},
+              .lhs_axes = {.batch = {}, .free = {0}, .contracting = {1}},
+              .rhs_axes = {.batch = {}, .free = {1}, .contracting = {0}},
+              .tpu_precision = MatmulPrecision::kBf16,
+              .type = &type,
+              .result = sums}
+      .Run(core);
+  if (core.stop_requested()) return;
+  const std::vector<ScalarValue> product = ScalarsOf(core.block(sums));
+  for (int64_t i = 0; i < type.shape[0]; ++i) {
+    MatrixUnit::Row& row =
+        first_row ? state.accumulators[*first_row + i] : state.queue.emplace_back();
+    row.resize(type.shape[1]);
+    for (int64_t j = 0; j < type.shape[1]; ++j)
+      row[j] = Sum(type.element, row[j], product[i * type.shape[1] + j]);
+  }
+  state.last_multiply = core.now();
+}
+
+void MxuPop::Run(Core& core) const {
+  Assemble(core.block(result), *type, TakeRows(core, unit, first_row, *type));
+}
+
+}  // namespace smalti::interp::ops

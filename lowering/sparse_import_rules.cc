@@ -1,0 +1,83 @@
+// A rule for each of a SparseCore's ops that is not simply a twin of ours.
+#include "llvm/ADT/StringSwitch.h"
+#include "lowering/mosaic.h"
+#include "lowering/op_importer.h"
+#include "mlir/IR/Matchers.h"
+
+using namespace mlir;
+
+namespace smalti::mosaic {
+namespace {
+
+StringRef reductionKindOf(const Incoming& in) {
+  return bodyOf(in.attributes.get("kind"), "reduction_kind").value_or("");
+}
+
+LogicalResult importBarrier(Incoming& in) {
+  if (!in.hasArity(1, 0)) return in.malformed();
+  if (matchPattern(in.operands[0], m_Zero())) return in.build("smalti.subcore_barrier", {}, {});
+  return emitError(in.location) << "Smalti supports only barrier 0 of a SparseCore";
+}
+
+LogicalResult importScan(Incoming& in) {
+  const auto kind = llvm::StringSwitch<std::optional<ScanKind>>(reductionKindOf(in))
+                        .Case("sum", ScanKind::Add)
+                        .Cases({"max", "maxf", "maxui"}, ScanKind::Max)
+                        .Cases({"min", "minf", "minui"}, ScanKind::Min)
+                        .Default(std::nullopt);
+  if (!kind) return success();
+  in.take("kind");
+  auto result = in.resultTypes.size() == 1 ? dyn_cast<VectorType>(in.resultTypes[0]) : nullptr;
+  if (!result) return in.malformed();
+  if (auto axis = dyn_cast_or_null<IntegerAttr>(in.attributes.get("dimension"));
+      axis && axis.getValue() == result.getRank() - 1) {
+    in.take("dimension");
+  }
+  NamedAttrList attributes;
+  attributes.set("kind", in.builder.getAttr<ScanKindAttr>(*kind));
+  return in.build("smalti.scan", in.operands, result, attributes);
+}
+
+LogicalResult importAllReduce(Incoming& in) {
+  const StringRef kind = reductionKindOf(in);
+  if (kind != "sum" && kind != "find_first_set") return success();
+  in.take("kind");
+  in.takeIf("dim", in.builder.getI64IntegerAttr(0));
+  NamedAttrList attributes;
+  attributes.set("kind", in.builder.getAttr<MaskReductionAttr>(
+                             kind == "sum" ? MaskReduction::Count : MaskReduction::First));
+  return in.build("smalti.mask_reduce", in.operands, in.resultTypes, attributes);
+}
+
+// In the dialect, the narrow vector's rank tells the format.
+LogicalResult importLanes(Incoming& in) {
+  const bool packs = in.name == "tpu.pack_subelements";
+  if (!in.hasArity(packs ? 2 : 1, 1)) return in.malformed();
+  auto narrow = dyn_cast<VectorType>(packs ? in.resultTypes[0] : in.operands[0].getType());
+  if (!narrow) return in.malformed();
+  in.takeIf("pack_format", packFormatOf(narrow));
+  in.takeIf("positions", in.builder.getDenseI32ArrayAttr({0, 1}));
+  in.takeIf("integer_extended", in.builder.getBoolAttr(true));
+  NamedAttrList attributes;
+  in.translate({"unsigned_integers", "is_unsigned", Encoding::kFlag}, attributes);
+  in.translate({"index", "index", Encoding::kI32}, attributes);
+  return in.build(packs ? "smalti.pack_lanes" : "smalti.unpack_lanes", in.operands, in.resultTypes,
+                  attributes);
+}
+
+constexpr std::pair<StringLiteral, ImportRule> kRules[] = {
+    {"tpu.all_reduce", importAllReduce},     {"tpu.barrier", importBarrier},
+    {"tpu.pack_subelements", importLanes},   {"tpu.scan", importScan},
+    {"tpu.unpack_subelements", importLanes},
+};
+
+}  // namespace
+
+ImportRule findSparseImportRule(StringRef name) {
+  for (const auto& [key, rule] : kRules) {
+    if (key == name) return rule;
+  }
+  return nullptr;
+}
+
+}  // namespace smalti::mosaic
