@@ -71,6 +71,15 @@ struct Progress {
   std::atomic<int64_t> steps = 0;
 };
 
+// Ways in which JAX's interpreter can be told to differ from a TPU.
+struct Leniency {
+  int cores = 0;               // How many split a `parallel` axis, if not the chip's number.
+  bool zeroed = false;         // Memory holds zeros where it would be undefined.
+  bool stray_reads = false;    // What is read outside a buffer is as if never written.
+  bool padded_bounds = false;  // Loads and stores may reach the padding of a buffer's last tiles.
+  bool races_warn = false;
+};
+
 struct RunOptions {
   const Chip* chip = nullptr;  // Required.
   Numerics numerics = Numerics::kTpu;
@@ -89,6 +98,7 @@ struct RunOptions {
   // Required with breakpoints. Returning false interrupts the kernel.
   std::function<bool(const Pause&)> on_break{};
   Progress* progress = nullptr;
+  Leniency leniency{};
 };
 
 struct RunResult {

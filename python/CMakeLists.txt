@@ -26,6 +26,7 @@ nanobind_add_module(_native ${keep_symbols} STABLE_ABI NB_STATIC NB_SUPPRESS_WAR
   native/activity.cc
   native/buffers.cc
   native/dot_handler.cc
+  native/math_handler.cc
   native/job.cc
   native/kernel_handler.cc
   native/ledger.cc

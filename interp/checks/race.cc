@@ -122,7 +122,8 @@ class RaceCheck : public Check {
                          .target = Span(*target),
                          .number = record_.dmas,
                          .crossing = std::make_shared<Crossing>(
-                             Crossing{message.from, message.call, provenance, message.amount})},
+                             Crossing{message.from, message.call, provenance, message.amount}),
+                         .manner = target->manner},
                         nullptr);
   }
 
@@ -264,13 +265,14 @@ class RaceCheck : public Check {
   }
 
   bool IsHarmless(const Attempt& attempt, const Flight& flight, const Overlap& overlap) const {
-    if (flight.crossing != nullptr) return attempt.clock.Covers(flight.crossing->landed);
+    if (flight.crossing != nullptr && attempt.clock.Covers(flight.crossing->landed)) return true;
     if (flight.manner == Manner::kAdds && attempt.access.manner == Manner::kAdds) return true;
     const PastAccess other{
         .access = {.region = flight.region, .writes = flight.writes, .manner = flight.manner},
         .at = flight.started,
         .ended = {}};
-    return core_.program().is_sparse() && flight.started.core != attempt.at.core &&
+    return core_.program().is_sparse() &&
+           (flight.started.core != attempt.at.core || flight.started.device != attempt.at.device) &&
            record_.history.IsRepetition(attempt.access, attempt.clock, other, overlap);
   }
 

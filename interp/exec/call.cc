@@ -103,11 +103,13 @@ void Call::ShareAmongSubcores() {
 
 void Call::ShareOut() {
   if (steps_ != 0 && program_.is_sparse()) return ShareAmongSubcores();
-  const int axis = steps_ == 0 ? -1 : AxisToShare(program_, grid_, options_.chip->coresPerDevice);
+  const int asked = std::min(options_.leniency.cores, CoreName::kMost);
+  const int available = asked > 0 ? asked : options_.chip->coresPerDevice;
+  const int axis = steps_ == 0 ? -1 : AxisToShare(program_, grid_, available);
   Share share{.first = Dims::Filled(grid_.size(), 0), .shape = grid_, .steps = steps_};
   if (axis < 0) return shares_.push_back(share);
   const int64_t size = grid_[axis];
-  const int64_t cores = program_.grid[axis].by_core ? size : options_.chip->coresPerDevice;
+  const int64_t cores = program_.grid[axis].by_core ? size : available;
   for (int64_t core = 0; core < cores; ++core) {
     share.shape[axis] = size / cores + (core < size % cores ? 1 : 0);
     share.steps = steps_ / size * share.shape[axis];
@@ -130,6 +132,8 @@ std::byte* Call::Bind(const ArrayPlan& array, std::span<const void* const> opera
                         : copies_.emplace_back(count * StoredBytes(type)).data();
   if (operand == data) return data;
   AskForHugePages(data, count * StoredBytes(type));
+  if (operand == nullptr && options_.leniency.zeroed)
+    std::memset(data, 0, count * StoredBytes(type));
   if (operand == nullptr) return data;
   if (IsPacked(type)) {
     Unpack(BitsOf(type), data, operand, count);

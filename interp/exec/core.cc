@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "interp/exec/mix.h"
+#include "interp/memory/tiles.h"
 #include "interp/simd/float_mode.h"
 
 namespace smalti::interp {
@@ -35,11 +36,11 @@ Core::Core(Team& team, std::atomic<bool>* abandon)
       log_(*this) {
   team.cores.push_back(this);
   for (int i = 0; i < std::ssize(program_.arrays); ++i) {
-    for (Slot slot : program_.arrays[i].refs) refs_[slot].SetWhole(array(i));
+    for (Slot slot : program_.arrays[i].refs) Bind(slot, array(i));
   }
   for (const WindowPlan& plan : program_.windows) {
     Window& window = windows_.emplace_back(*this, static_cast<int>(windows_.size()));
-    refs_[plan.ref].SetWhole(window.buffer());
+    Bind(plan.ref, window.buffer());
   }
   Core* first_sibling = *std::ranges::find(team.cores, name().core,
                                            [](const Core* core) { return core->name().core; });
@@ -49,9 +50,29 @@ Core::Core(Team& team, std::atomic<bool>* abandon)
     Buffer& buffer = *locals_.emplace_back(&keeper->own_locals_[i]);
     buffer.spec = &plan.spec;
     buffer.size = Product(plan.spec.shape);
-    if (plan.ref) refs_[*plan.ref].SetWhole(buffer);
+    if (plan.ref) Bind(*plan.ref, buffer);
     if (plan.keys || plan.spec.role == Role::kBarrier) BindLasting(plan, buffer);
   }
+}
+
+void Core::Bind(Slot slot, Buffer& buffer) {
+  const BufferSpec& spec = *buffer.spec;
+  if (options().leniency.padded_bounds && spec.space != Space::kSemaphore) {
+    buffer.padding = spec.shape;
+    for (int axis = 0; axis < spec.shape.size(); ++axis) {
+      buffer.padding[axis] = PaddedSize(spec, axis, Tiling::Of(*options().chip)) - spec.shape[axis];
+    }
+  }
+  refs_[slot].SetWhole(buffer);
+}
+
+void Core::MakePadding(const Place& place) {
+  if (!options().leniency.zeroed)
+    return SetTaint(place, origins().TaintFor(OriginKind::kPadding, *place.buffer->spec));
+  Lane zero = 0;
+  if (!place.region.empty())
+    Write(place, {.data = reinterpret_cast<std::byte*>(&zero),
+                  .strides = Dims::Filled(place.region.shape.size(), 0)});
 }
 
 void Core::BindLasting(const LocalPlan& plan, Buffer& semaphores) {
@@ -218,6 +239,7 @@ void Core::Allocate(int local) {
   buffer.storage = Storage(buffer.size * buffer.element_bytes());
   buffer.data = buffer.storage.data();
   buffer.shadow.Reset(buffer.size, origins().TaintFor(OriginKind::kUnwritten, *buffer.spec));
+  if (options().leniency.zeroed) buffer.Zero();
 }
 
 void Core::Free(int local) {

@@ -115,6 +115,10 @@ class Core {
   void PrepareWrite(const Place& place, std::span<const Slot> spared = {}) {
     if (place.buffer->lent && !place.region.empty()) team_.PrepareWrite(place, this, spared);
   }
+  // Makes the elements undefined, as a buffer's overhang is.
+  void MakePadding(const Place& place);
+  // Makes the ref in `slot` the whole buffer.
+  void Bind(Slot slot, Buffer& buffer);
   void Allocate(int local);
   void Free(int local);
 

@@ -24,6 +24,8 @@ Finding* FindingLog::Add(const FindingKey& key, absl::FunctionRef<void(Finding&)
   entry->finding.kind = key.kind;
   entry->finding.kernel = core_.program().signature.name;
   word(entry->finding);
+  if (key.kind == FindingKind::kRace && core_.options().leniency.races_warn)
+    entry->finding.severity = Severity::kWarning;
   if (!core_.speculative()) {
     // The call site's label is added last, but a comment there counts too.
     Finding whole = entry->finding;

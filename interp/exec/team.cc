@@ -42,6 +42,7 @@ Team::Team(Call& call, Seat seat, bool known_defined)
         TaintPoison(array, origins_.TaintFor(OriginKind::kOperand, plan.spec))) {
       operands_defined_ = false;
     }
+    if (!plan.operand && call.options().leniency.zeroed) continue;
     // Whole blocks are cheaper to count than elements, so their windows do that.
     if (!plan.operand && !program.IsWrittenByBlock(i)) {
       array.shadow.Reset(array.size, origins_.TaintFor(OriginKind::kUnwritten, plan.spec));

@@ -116,7 +116,9 @@ Place Window::OwnPart() {
 
 void Window::Enter() {
   const bool in_range = InRange(index_);
-  if (!in_range) core_.Notify(&Observer::OnBlockOverrun, plan_, index_);
+  const Leniency& leniency = core_.options().leniency;
+  if (!in_range && (plan_.output() || !leniency.stray_reads))
+    core_.Notify(&Observer::OnBlockOverrun, plan_, index_);
   visit_ = nullptr;
   const bool returning = plan_.output() && in_range && NoteVisit();
   if (core_.halted()) return;
@@ -125,7 +127,7 @@ void Window::Enter() {
   if (buffer_.watchers > 0) core_.Announce(WholePlace(buffer_), AccessKind::kFetch, true);
 
   buffer_.array_strides.clear();
-  borrowed_ = TryBorrow();
+  borrowed_ = !leniency.zeroed && TryBorrow();
   if (!borrowed_) {
     if (!buffer_.storage) buffer_.storage = Storage(buffer_.size * buffer_.element_bytes());
     buffer_.data = buffer_.storage.data();
@@ -135,6 +137,7 @@ void Window::Enter() {
     taint = core_.origins().TaintFor(OriginKind::kPadding, plan_.spec);
   }
   buffer_.shadow.Reset(buffer_.size, taint);
+  if (leniency.zeroed) buffer_.Zero();
   buffer_.last_undefined_write = {};
 
   const bool fetched = !plan_.output() || (returning && plan_.refetched);
@@ -185,7 +188,7 @@ void Window::WriteBackContested() {
 }
 
 void Window::TaintUnvisitedBlocks() {
-  if (aliased_) return;
+  if (aliased_ || core_.options().leniency.zeroed) return;
   for (int64_t block = 0; block < std::ssize(visits_); ++block) {
     if (IsVisited(visits_[block].load(std::memory_order_relaxed)) || AnyOtherCore(block, IsVisited))
       continue;

@@ -2,6 +2,7 @@
 #ifndef SMALTI_INTERP_MEMORY_BUFFER_H_
 #define SMALTI_INTERP_MEMORY_BUFFER_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -42,6 +43,7 @@ struct Buffer {
   // A window that is never viewed may lie in its array instead of in a dense copy. Then these are
   // its strides in `data`; offsets, the shadow's too, still count as if it were dense.
   Dims array_strides;
+  Dims padding;  // How far past each axis an access is harmless. Mostly empty.
   Shadow shadow;
   std::vector<Semaphore> semaphores;
   std::vector<LastingSemaphores::iterator> lasting;  // In place of those, if they outlive the call.
@@ -51,6 +53,11 @@ struct Buffer {
 
   Semaphore& semaphore(int64_t index) {
     return lasting.empty() ? semaphores[index] : lasting[index]->second;
+  }
+  // It must be dense.
+  void Zero() {
+    std::fill_n(data, size * element_bytes(), std::byte{0});
+    shadow.Reset(size, 0);
   }
   int element_bytes() const { return StoredBytes(spec->type); }
 };

@@ -144,6 +144,18 @@ Region SplitFootprint(const Place& place) {
   return words;
 }
 
+// Dense room for elements and their taints.
+struct Snapshot {
+  Snapshot(const Dims& shape, int bytes)
+      : data(Product(shape) * bytes),
+        taints(Product(shape)),
+        elements{data.data(), taints.data(), DenseStrides(shape)} {}
+
+  std::vector<std::byte> data;
+  std::vector<Taint> taints;
+  Elements elements;
+};
+
 }  // namespace
 
 void CopyElements(int element_bytes, const Dims& shape, const Elements& to, const Elements& from) {
@@ -273,21 +285,27 @@ bool Copy(const Place& to, const Place& from) {
   return defined;
 }
 
+bool Holds(const Place& place, const Elements& elements) {
+  const Dims& shape = place.region.shape;
+  const int bytes = StoredBytes(place.type);
+  const Snapshot given(shape, bytes);
+  CopyElements(bytes, shape, given.elements, elements);
+  const Snapshot held(shape, bytes);
+  Read(place, held.elements);
+  for (int64_t i = 0; i < Product(shape); ++i) {
+    if ((given.taints[i] & kAllNibbles) != (held.taints[i] & kAllNibbles)) return false;
+    if (held.taints[i] == 0 &&
+        ReadWord(bytes, given.data.data(), i) != ReadWord(bytes, held.data.data(), i))
+      return false;
+  }
+  return true;
+}
+
 bool HoldSame(const Place& a, const Place& b) {
   if (IsDefined(a) != IsDefined(b)) return false;
-  const int64_t count = Product(a.region.shape);
-  const int bytes = StoredBytes(a.type);
-  const auto contents = [&](const Place& place) {
-    std::vector<std::byte> data(count * bytes);
-    std::vector<Taint> taints(count);
-    Read(place, {data.data(), taints.data(), DenseStrides(place.region.shape)});
-    for (int64_t i = 0; i < count; ++i) {
-      if (taints[i] != 0) WriteWord(bytes, data.data(), i, 0);
-      taints[i] &= kAllNibbles;
-    }
-    return std::pair(std::move(data), std::move(taints));
-  };
-  return contents(a) == contents(b);
+  const Snapshot copy(b.region.shape, StoredBytes(b.type));
+  Read(b, copy.elements);
+  return Holds(a, copy.elements);
 }
 
 }  // namespace smalti::interp

@@ -61,6 +61,7 @@ void Write(const Place& place, const Elements& from);
 bool Copy(const Place& to, const Place& from);
 // Likewise. Whether each element is undefined in both, or has the same bits.
 bool HoldSame(const Place& a, const Place& b);
+bool Holds(const Place& place, const Elements& elements);
 
 }  // namespace smalti::interp
 

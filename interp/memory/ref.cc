@@ -39,7 +39,8 @@ void Ref::SetWhole(Buffer& whole) {
                   .stride = stride,
                   .start = 0,
                   .limit = sizes[axis],
-                  .buffer_axis = axis};
+                  .buffer_axis = axis,
+                  .padding = whole.padding.empty() ? 0 : static_cast<int>(whole.padding[axis])};
     stride *= sizes[axis];
   }
 }

@@ -26,10 +26,15 @@ void ReadUndefined(Core& core, const Target& target, const Elements& to, int64_t
   const Place& place = target.place;
   const BufferSpec& buffer = *place.buffer->spec;
   Origins& origins = core.origins();
-  if (!target.whole) {
+  const Leniency& leniency = core.options().leniency;
+  const bool is_stray = target.overrun && !leniency.stray_reads;
+  if (!target.whole && !is_stray && leniency.zeroed) {
+    std::fill_n(to.data, count * StoredBytes(place.type), std::byte{0});
+    std::fill_n(to.taints, count, 0);
+  } else if (!target.whole) {
     std::fill_n(to.taints, count,
-                target.overrun ? origins.TaintForStray(buffer, core.now(), *target.overrun)
-                               : origins.TaintFor(OriginKind::kPadding, buffer));
+                is_stray ? origins.TaintForStray(buffer, core.now(), *target.overrun)
+                         : origins.TaintFor(OriginKind::kPadding, buffer));
   }
   Read(place, From(to, target.skipped, StoredBytes(place.type)));
   PoisonTainted(place.type, to.data, to.taints, count);

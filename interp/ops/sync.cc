@@ -138,7 +138,7 @@ void CopyHere(Core& core, Ends& ends, SemaphoreRef sent, SemaphoreRef arrived) {
   core.Notify(&Observer::OnDmaStart, dma);
   core.PrepareWrite(written);
   if (!ends.is_whole()) {
-    SetTaint(written, core.origins().TaintFor(OriginKind::kPadding, *to.buffer->spec));
+    core.MakePadding(written);
     std::tie(read, written) = CommonPart(from, to, shape);
   }
   if (!written.region.empty() && !Copy(written, read)) {
@@ -222,7 +222,8 @@ Place Reachable(Core& core, const Ref& ref, const Dims& shape, AccessKind kind) 
   if (target.overrun) {
     target = WithLastTiles(ref, shape, Tiling::Of(*core.options().chip)).Locate(first, shape, {});
   }
-  if (target.overrun && !core.halted()) {
+  const bool is_allowed = kind == AccessKind::kDmaSource && core.options().leniency.stray_reads;
+  if (target.overrun && !is_allowed && !core.halted()) {
     core.Notify(&Observer::OnOverrun, *ref.buffer, kind, *target.overrun);
   }
   return target.place;
@@ -261,7 +262,12 @@ void DmaStart::Run(Core& core) const {
 
   const bool moves_data = !ends.read.region.empty() && !ends.written.region.empty();
   if (*addressee == core.id()) {
-    if (moves_data) CopyHere(core, ends, sent, arrived);
+    if (moves_data) {
+      CopyHere(core, ends, sent, arrived);
+    } else if (!ends.written.region.empty()) {
+      core.PrepareWrite(ends.written);
+      core.MakePadding(ends.written);
+    }
     CountMoved(core, arrived, to);
   } else if (arrived) {
     Message message = MessageTo(core, *addressee, arrived, AmountFor(arrived, to));

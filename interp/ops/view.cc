@@ -16,7 +16,7 @@ Ref& Derive(Core& core, Slot source, Slot result) {
 
 void Allocate::Run(Core& core) const {
   core.Allocate(local);
-  core.ref(result).SetWhole(core.local(local));
+  core.Bind(result, core.local(local));
 }
 
 void Free::Run(Core& core) const { core.Free(local); }

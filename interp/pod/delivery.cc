@@ -1,6 +1,7 @@
 #include "interp/pod/delivery.h"
 
 #include <span>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "interp/exec/wording.h"
@@ -69,11 +70,14 @@ std::optional<Landing> Admit(Core& core, const Message& message) {
     Place written = transfer->written;
     landing = {.place = transfer->filled, .transfer = message.transfer};
     written.buffer = landing->place.buffer = buffer;
-    const Access target{buffer, Footprint(written), AccessKind::kDmaTarget, true};
+    const bool repeats = core.program().is_sparse() && written.region == landing->place.region &&
+                         Holds(written, transfer->parcel);
+    const Access target{buffer, Footprint(written), AccessKind::kDmaTarget, true,
+                        repeats ? Manner::kRepeats : Manner::kPlain};
     core.Notify(&Observer::OnArrival, message, &target, semaphore);
     core.PrepareWrite(written);
     if (written.region != landing->place.region) {
-      SetTaint(written, core.origins().TaintFor(OriginKind::kPadding, *buffer->spec));
+      core.MakePadding(written);
     }
     if (transfer->parcel.taints != nullptr) {
       buffer->last_undefined_write = message.sent;
@@ -83,6 +87,8 @@ std::optional<Landing> Admit(Core& core, const Message& message) {
   }
   semaphore->Add(message.AsCredit());
   core.fruitless_polls = 0;
+  // The next arrival may be compared with this one's data.
+  if (landing && core.program().is_sparse()) std::exchange(landing, std::nullopt)->Copy();
   return landing;
 }
 

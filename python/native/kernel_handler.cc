@@ -148,7 +148,8 @@ ffi::Error Handle(ffi::RunId run, int32_t device, ffi::BufferR0<ffi::U32> logica
                   int64_t checks, bool exact, int64_t threads, int64_t device_count,
                   std::string_view accepted, std::string_view breakpoints, int64_t seed,
                   int64_t timeout_ms, ffi::Span<const int64_t> devices,
-                  ffi::Span<const int64_t> hosts) {
+                  ffi::Span<const int64_t> hosts, int64_t cores, bool zeroed, bool stray_reads,
+                  bool padded_bounds, bool races_warn) {
   const RunningKernel running(run.run_id);
   Call call{.execution = run.run_id,
             .device = NumberOfDevice(device),
@@ -166,16 +167,18 @@ ffi::Error Handle(ffi::RunId run, int32_t device, ffi::BufferR0<ffi::U32> logica
   if (std::ranges::adjacent_find(hosts, std::not_equal_to<>()) == hosts.end()) {
     call.terms.hosts.assign(call.terms.devices.size(), ThisHost());
   }
-  interp::RunOptions options{.chip = findChip(tpu),
-                             .numerics = exact ? interp::Numerics::kExact : interp::Numerics::kTpu,
-                             .checks = interp::CheckSet(checks),
-                             .threads = ThreadsFor(threads, 1),
-                             .device_id = static_cast<int32_t>(*logical_device.typed_data()),
-                             .seed = static_cast<uint64_t>(seed),
-                             .scoped_vmem_bytes = AllowedScopedVmem(digest),
-                             .interrupt = &InterruptFlag(),
-                             .print = NotifyPrint,
-                             .on_break = NotifyPause};
+  interp::RunOptions options{
+      .chip = findChip(tpu),
+      .numerics = exact ? interp::Numerics::kExact : interp::Numerics::kTpu,
+      .checks = interp::CheckSet(checks),
+      .threads = ThreadsFor(threads, 1),
+      .device_id = static_cast<int32_t>(*logical_device.typed_data()),
+      .seed = static_cast<uint64_t>(seed),
+      .scoped_vmem_bytes = AllowedScopedVmem(digest),
+      .interrupt = &InterruptFlag(),
+      .print = NotifyPrint,
+      .on_break = NotifyPause,
+      .leniency = {static_cast<int>(cores), zeroed, stray_reads, padded_bounds, races_warn}};
   if (const absl::Status status = AddAcceptedAndBreakpoints(accepted, breakpoints, options);
       !status.ok()) {
     return ffi::Error::InvalidArgument(std::string(status.message()));
@@ -219,7 +222,12 @@ XLA_FFI_DEFINE_HANDLER(kHandler, Handle,
                            .Attr<int64_t>("seed")
                            .Attr<int64_t>("timeout_ms")
                            .Attr<ffi::Span<const int64_t>>("devices")
-                           .Attr<ffi::Span<const int64_t>>("hosts"));
+                           .Attr<ffi::Span<const int64_t>>("hosts")
+                           .Attr<int64_t>("cores")
+                           .Attr<bool>("zeroed")
+                           .Attr<bool>("stray_reads")
+                           .Attr<bool>("padded_bounds")
+                           .Attr<bool>("races_warn"));
 
 }  // namespace
 

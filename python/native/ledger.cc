@@ -59,6 +59,7 @@ Ledger& Ledger::Get() {
 
 bool Ledger::Add(const Finding& finding, const Origin& origin, Delivery delivery) {
   std::string text = ErrorText({&finding, 1});
+  if (finding.kind == interp::FindingKind::kRace) ++races_found_;
   const std::scoped_lock lock(mutex_);
   const auto [at, is_new] =
       index_by_identity_.emplace(IdentityOf(finding, origin), records_.size());

@@ -2,6 +2,7 @@
 #ifndef SMALTI_PYTHON_NATIVE_LEDGER_H_
 #define SMALTI_PYTHON_NATIVE_LEDGER_H_
 
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <mutex>
@@ -65,6 +66,8 @@ class Ledger {
   std::vector<Entry> Entries() const;
   std::vector<Entry> Accepted() const;
   std::vector<KernelCalls> Kernels() const;
+  // With repeats. Clear does not reset it.
+  int64_t RacesFound() const { return races_found_; }
   void Clear();
 
  private:
@@ -74,6 +77,7 @@ class Ledger {
     std::optional<interp::Finding> deferred{};
   };
 
+  std::atomic<int64_t> races_found_ = 0;
   mutable std::mutex mutex_;
   std::vector<Record> records_;
   std::map<std::string, size_t> index_by_identity_;

@@ -259,6 +259,8 @@ void BindKernels(nb::module_& m) {
   m.def("allow_scoped_vmem", AllowScopedVmem);
   m.def("use_poison", UsePoison);
   m.def("kernel_handler", [] { return nb::capsule(KernelHandler()); });
+  m.def("math_handler", [] { return nb::capsule(MathHandler()); });
+  m.def("races_found", [] { return Ledger::Get().RacesFound(); });
   m.def("dot_handler", [] { return nb::capsule(DotHandler()); });
 }
 

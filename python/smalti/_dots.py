@@ -1,4 +1,4 @@
-"""Rounds plain JAX dots as a TPU does, so that a kernel and its reference agree here as there."""
+"""Rounds plain JAX dots and convolutions as a TPU does, so that references agree with kernels."""
 
 import math
 from typing import Any
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from smalti import _jax_private, _native, _options
+from smalti import _costs, _jax_private, _native, _options
 from smalti._jax_private import Rule, hlo, ir
 
 TARGET = "smalti_dot"
@@ -33,43 +33,64 @@ _HANDLED_TYPES = ("float32", "bfloat16", "float16")
 def install() -> None:
     jax.ffi.register_ffi_target(TARGET, _native.dot_handler(), platform="cpu")
     _jax_private.override_cpu_lowering(lax.dot_general_p, _lower_dot)
+    _jax_private.override_cpu_lowering(lax.conv_general_dilated_p, _lower_convolution)
 
 
 def _lower_dot(cpu_rule: Rule, ctx: Any, lhs: Any, rhs: Any, **params: Any) -> Any:
     precision = _precision_of(ctx, params)
     if precision is None:
         return cpu_rule(ctx, lhs, rhs, **params)
-    # XLA cannot partition a call of ours, and an exported module must run without Smalti.
-    if _jax_private.is_partitioned_by_xla(ctx) or _jax_private.is_exporting(ctx):
-        operands = [_convert(operand, ir.F32Type.get()) for operand in (lhs, rhs)]
-        if precision == "bf16":
-            operands = [hlo.reduce_precision(operand, 8, 7) for operand in operands]
-        widened = _jax_private.with_operand_types(ctx, [np.dtype(np.float32)] * 2)
-        return cpu_rule(widened, *operands, **params | {"precision": None})
+    if not _jax_private.may_call_handlers(ctx):
+        return _round_and_leave_to_xla(cpu_rule, ctx, [lhs, rhs], precision, params)
     return [_call_handler(ctx, [lhs, rhs], params["dimension_numbers"], precision)]
+
+
+def _lower_convolution(cpu_rule: Rule, ctx: Any, lhs: Any, rhs: Any, **params: Any) -> Any:
+    if _asked_precision(ctx, params) != "bf16" or ctx.avals_out[0].dtype != jnp.float32:
+        return cpu_rule(ctx, lhs, rhs, **params)
+    return _round_and_leave_to_xla(cpu_rule, ctx, [lhs, rhs], "bf16", params)
+
+
+def _round_and_leave_to_xla(
+    cpu_rule: Rule, ctx: Any, operands: list[Any], precision: str, params: dict[str, Any]
+) -> Any:
+    operands = [_jax_private.convert(operand, ir.F32Type.get()) for operand in operands]
+    if precision == "bf16":
+        operands = [hlo.reduce_precision(operand, 8, 7) for operand in operands]
+    widened = _jax_private.with_operand_types(ctx, [np.dtype(np.float32)] * 2)
+    return cpu_rule(widened, *operands, **params | {"precision": None})
 
 
 def _precision_of(ctx: Any, params: dict[str, Any]) -> str | None:
     """How the operands enter the products, or None for a dot that is left to XLA."""
-    options = _options.current()
+    asked = _asked_precision(ctx, params)
+    if asked is None or _names_algorithm(params["precision"]):
+        return asked
+    # A TPU multiplies by a vector on its vector unit, in f32.
+    m, n, k = _matrix_sizes(ctx, params["dimension_numbers"])
+    by_vector = k == 1 or (_options.current().chip.generation < 7 and 1 in (m, n))
+    return "f32" if by_vector else asked
+
+
+def _names_algorithm(asked: Any) -> bool:
+    if asked is None or asked == lax.DotAlgorithmPreset.DEFAULT:
+        return False
+    return not isinstance(asked, tuple) or isinstance(asked, lax.DotAlgorithm)
+
+
+def _asked_precision(ctx: Any, params: dict[str, Any]) -> str | None:
     arrays = (*ctx.avals_in, *ctx.avals_out)
     if (
-        options.numerics != "tpu"
+        _options.current().numerics != "tpu"
         or not all(jnp.issubdtype(a.dtype, jnp.floating) and a.dtype.itemsize <= 4 for a in arrays)
         or not all(isinstance(size, int) and size > 0 for a in arrays for size in a.shape)
         or _jax_private.fixes_summation_order(params)
     ):
         return None
     asked = params["precision"]
-    if asked is None or asked == lax.DotAlgorithmPreset.DEFAULT:
-        asked = (lax.Precision.DEFAULT,)
-    if not isinstance(asked, tuple) or isinstance(asked, lax.DotAlgorithm):
+    if _names_algorithm(asked):
         return _ALGORITHMS.get(asked)
-    # A TPU multiplies by a vector on its vector unit, in f32.
-    m, n, k = _matrix_sizes(ctx, params["dimension_numbers"])
-    if k == 1 or (options.chip.generation < 7 and 1 in (m, n)):
-        return "f32"
-    return _PASSES[max(asked, key=list(_PASSES).index)]
+    return _PASSES[max(asked, key=list(_PASSES).index)] if isinstance(asked, tuple) else "bf16"
 
 
 def _matrix_sizes(ctx: Any, dimension_numbers: Any) -> tuple[int, int, int]:
@@ -80,19 +101,12 @@ def _matrix_sizes(ctx: Any, dimension_numbers: Any) -> tuple[int, int, int]:
     return math.prod(lhs.shape) // shared, math.prod(rhs.shape) // shared, k
 
 
-def _convert(value: Any, element_type: Any) -> Any:
-    array = ir.RankedTensorType(value.type)
-    if array.element_type == element_type:
-        return value
-    return hlo.convert(ir.RankedTensorType.get(array.shape, element_type), value)
-
-
 def _call_handler(ctx: Any, operands: list[Any], dimension_numbers: Any, precision: str) -> Any:
     (lhs_contracting, rhs_contracting), (lhs_batch, rhs_batch) = dimension_numbers
     (result,) = ctx.avals_out
     f32 = ir.F32Type.get()
     operands = [
-        operand if aval.dtype.name in _HANDLED_TYPES else _convert(operand, f32)
+        operand if aval.dtype.name in _HANDLED_TYPES else _jax_private.convert(operand, f32)
         for operand, aval in zip(operands, ctx.avals_in, strict=True)
     ]
     attributes = {
@@ -105,5 +119,9 @@ def _call_handler(ctx: Any, operands: list[Any], dimension_numbers: Any, precisi
         "device_count": _jax_private.device_count(ctx),
     }
     sums_type = ir.RankedTensorType.get(result.shape, f32)
-    (sums,) = _jax_private.ffi_call(TARGET, operands, [sums_type], attributes)
-    return _convert(sums, _jax_private.element_type(result.dtype))
+    depth = _matrix_sizes(ctx, dimension_numbers)[2]
+    cost = _costs.annotation(ctx, flops=2 * depth * math.prod(result.shape))
+    (sums,) = _jax_private.ffi_call(
+        TARGET, operands, [sums_type], attributes, frontend_attributes=cost
+    )
+    return _jax_private.convert(sums, _jax_private.element_type(result.dtype))

@@ -79,6 +79,8 @@ _mlir = _need(
     "custom_call",
     "dtype_to_ir_type",
     "ir_constant",
+    "_aval_to_ir_types",
+    "lower_fun",
     "lower_with_sharding_in_types",
     "make_ir_context",
     "register_lowering",
@@ -102,6 +104,8 @@ _sources = _need(
     "register_inclusion",
     "user_frames",
 )
+_stages = _need("stages", "Executable.cost_analysis")
+_state = _need("state.primitives", "AbstractLinVal", "create_linear_p", "pin_p", "unpin_p")
 _tracebacks = _need("traceback_util", "register_exclusion")
 
 ir = _need("lib.mlir", "ir").ir
@@ -226,6 +230,17 @@ def edit_computations(edit: Callable[[Computation], Computation]) -> None:
         return original(name, module, **kwargs)
 
     _pxla.UnloadedMeshExecutable.from_hlo = staticmethod(from_hlo)
+
+
+def edit_cost_analysis(edit: Callable[[dict[str, float], str], dict[str, float]]) -> None:
+    """`edit` takes a compiled computation's figures and its HLO text."""
+    original = _stages.Executable.cost_analysis
+
+    @functools.wraps(original)
+    def cost_analysis(self: Any) -> Any:
+        return edit(dict(original(self)), self.as_text())
+
+    _stages.Executable.cost_analysis = cost_analysis
 
 
 # Hosts
@@ -435,6 +450,8 @@ KERNEL_PRIMITIVES: Mapping[Any, Rule] = {
     _custom_call.tpu_custom_call_p: lambda *a, **k: _custom_call._tpu_custom_call_lowering(*a, **k),
 }
 EMPTY_PRIMITIVE = _lax.empty_p
+PIN_PRIMITIVES = (_state.pin_p, _state.unpin_p)
+NEW_PINNED_PRIMITIVE = _state.create_linear_p
 # Each primitive behind lax.platform_dependent, with its parameter of platforms for each branch.
 PLATFORM_PRIMITIVES: Mapping[Any, str] = {
     _conditionals.platform_index_p: "platforms",
@@ -458,6 +475,27 @@ def override_cpu_lowering(primitive: Any, rule: Rule) -> None:
         return original(ctx, *args, **params)
 
     table[primitive] = dataclasses.replace(table[primitive], rule=choose)
+
+
+def lower_pinned_buffers_as_arrays() -> None:
+    """In modules for the CPU alone."""
+    original = _mlir._aval_to_ir_types
+
+    def types_of(module: Any, aval: Any) -> Any:
+        if isinstance(aval, _state.AbstractLinVal) and tuple(module.platforms) == ("cpu",):
+            aval = aval.inner_aval
+        return original(module, aval)
+
+    _mlir._aval_to_ir_types = types_of
+
+
+def lowered(function: Callable[..., Any]) -> Rule:
+    """The rule that traces a function with one result."""
+    return _mlir.lower_fun(function, multiple_results=False)  # type: ignore[no-any-return]
+
+
+def set_interpreter_races(races: Any) -> None:
+    _need("pallas.mosaic.interpret.interpret_pallas_call", "races").races = races
 
 
 def intercept_tpu_custom_call(rule: Rule) -> None:
@@ -489,10 +527,6 @@ def pass_tokens_through(ctx: Any) -> None:
         ctx.set_tokens_out(ctx.tokens_in)
 
 
-def is_exporting(ctx: Any) -> bool:
-    return bool(ctx.module_context.lowering_parameters.for_export)
-
-
 def device_count(ctx: Any) -> int:
     """How many devices run the computation that is being lowered."""
     axes = ctx.module_context.axis_context
@@ -506,6 +540,23 @@ def is_partitioned_by_xla(ctx: Any) -> bool:
         return device_count(ctx) > 1
     manual = {*axes.manual_axes, *axes.mesh.manual_axes}
     return any(size > 1 and name not in manual for name, size in axes.mesh.shape.items())
+
+
+def may_call_handlers(ctx: Any) -> bool:
+    """XLA cannot partition a call of ours, and an exported module must run without Smalti."""
+    return not is_partitioned_by_xla(ctx) and not ctx.module_context.lowering_parameters.for_export
+
+
+def mosaic_has_logistic() -> bool:
+    return hasattr(_mosaic.tpu, "logistic")
+
+
+def convert(value: Any, to: Any) -> Any:
+    """To another element type."""
+    array = ir.RankedTensorType(value.type)
+    if array.element_type == to:
+        return value
+    return hlo.convert(ir.RankedTensorType.get(array.shape, to), value)
 
 
 def fixes_summation_order(dot_params: Mapping[str, Any]) -> bool:
@@ -543,14 +594,26 @@ def holds_semaphores(aval: Any) -> bool:
     return bool(re.search(r"sem(aphore)?$", str(getattr(aval, "dtype", ""))))
 
 
-def try_tpu_custom_call(rule: Rule, ctx: Any, *args: Any, **params: Any) -> tuple[list[Any], str]:
-    """Runs the rule for its checks, its types and its backend config, and discards its ops."""
+class TriedCall(NamedTuple):
+    result_types: list[Any]
+    backend_config: str
+    frontend_attributes: dict[str, str]
+
+
+def try_tpu_custom_call(rule: Rule, ctx: Any, *args: Any, **params: Any) -> TriedCall:
+    """Runs the rule for its checks and what it says of the call, and discards its ops."""
     scratch = ir.Module.create()
     try:
         with ir.InsertionPoint(scratch.body):
             types = [result.type for result in rule(ctx, *args, **params)]
         call = list(scratch.body.operations)[-1]
-        return types, ir.StringAttr(call.attributes["backend_config"]).value
+        key = "mhlo.frontend_attributes"
+        frontend = ir.DictAttr(call.attributes[key]) if key in call.attributes else ()
+        return TriedCall(
+            types,
+            ir.StringAttr(call.attributes["backend_config"]).value,
+            {each.name: ir.StringAttr(each.attr).value for each in frontend},
+        )
     finally:
         for op in reversed(list(scratch.body.operations)):
             op.erase()
@@ -609,6 +672,11 @@ def _row_major(array_type: Any) -> list[int]:
     return list(reversed(range(ir.RankedTensorType(array_type).rank)))
 
 
+def _for_frontend(attributes: Mapping[str, str] | None) -> dict[str, Any]:
+    entries = {key: ir.StringAttr.get(value) for key, value in (attributes or {}).items()}
+    return {"mhlo.frontend_attributes": ir.DictAttr.get(entries)} if entries else {}
+
+
 def tpu_custom_call(
     name: str,
     config: str,
@@ -620,10 +688,7 @@ def tpu_custom_call(
     frontend_attributes: Mapping[str, str],
 ) -> list[Any]:
     """Emits the op that ends JAX's own TPU rules."""
-    attributes = {"kernel_name": ir.StringAttr.get(name)}
-    if frontend_attributes:
-        entries = {key: ir.StringAttr.get(value) for key, value in frontend_attributes.items()}
-        attributes["mhlo.frontend_attributes"] = ir.DictAttr.get(entries)
+    attributes = {"kernel_name": ir.StringAttr.get(name), **_for_frontend(frontend_attributes)}
     call = _mlir.custom_call(
         "tpu_custom_call",
         operands=list(operands),
@@ -679,6 +744,7 @@ def ffi_call(
     *,
     aliases: Mapping[int, int] | None = None,
     has_side_effect: bool = False,
+    frontend_attributes: Mapping[str, str] | None = None,
 ) -> list[Any]:
     """Emits a call of an FFI handler on row-major arrays."""
     call = _mlir.custom_call(
@@ -691,5 +757,6 @@ def ffi_call(
         operand_output_aliases=dict(aliases or {}),
         operand_layouts=[_row_major(operand.type) for operand in operands],
         result_layouts=[_row_major(result_type) for result_type in result_types],
+        extra_attributes=_for_frontend(frontend_attributes),
     )
     return list(call.results)

@@ -14,11 +14,23 @@ from typing import Any, NoReturn
 import jax
 from jax.experimental import pallas as pl
 
-from smalti import _chips, _execution, _hosts, _jax_private, _native, _options, _refusals, _verdicts
+from smalti import (
+    _chips,
+    _costs,
+    _execution,
+    _hosts,
+    _interpret_params,
+    _jax_private,
+    _native,
+    _options,
+    _refusals,
+    _verdicts,
+)
 from smalti._jax_private import Frame, Rule, hlo, ir
 from smalti._tpu_call import TpuCall
 
-TARGET = "smalti_kernel"
+# Programs look for "tpu_custom_call" in a lowered module, to see that it has a kernel.
+TARGET = "tpu_custom_call_emulated"
 _DEFAULT_TIMEOUT = 60
 # As on a TPU. XLA's CPU would start independent kernels in different orders on different devices.
 _ONE_OP_AT_A_TIME = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
@@ -29,6 +41,7 @@ class _Call:
     site: Frame | None
     definition: Frame | None
     has_semaphores: bool  # Among its operands and results.
+    interpret: Any
     accepted: bool = False  # By JAX. Any later exception is Smalti's.
 
 
@@ -109,6 +122,7 @@ def _lower_kernel(tpu_rule: Rule, cpu_rule: Rule, ctx: Any, *args: Any, **params
         site=_jax_private.call_site(),
         definition=_refusals.definition(params),
         has_semaphores=any(map(_jax_private.holds_semaphores, (*ctx.avals_in, *ctx.avals_out))),
+        interpret=params.get("interpret"),
     )
     token = _call.set(call)
     try:
@@ -135,7 +149,9 @@ def _lower_custom_call(tpu_rule: Rule, ctx: Any, *operands: Any, **params: Any) 
     call = _call.get()
     if call is None:
         return tpu_rule(ctx, *operands, **params)
-    result_types, config = _jax_private.try_tpu_custom_call(tpu_rule, ctx, *operands, **params)
+    result_types, config, frontend = _jax_private.try_tpu_custom_call(
+        tpu_rule, ctx, *operands, **params
+    )
     call.accepted = True
     described = _describe(params, [operand.type for operand in operands], result_types, call.site)
     mosaic = _jax_private.mosaic_text(_jax_private.mosaic_module(params["config"]))
@@ -143,6 +159,21 @@ def _lower_custom_call(tpu_rule: Rule, ctx: Any, *operands: Any, **params: Any) 
     for_compiler = _for_compiler(ctx, call, described, config, source)
     if isinstance(source, _native.Finding):
         _fail(source, for_compiler)
+    if problem := _interpret_params.problem_with(call.interpret):
+        places = (
+            [_native.Label(_native.Frame(*call.site), "the kernel is called here")]
+            if call.site
+            else []
+        )
+        advice = "use --keep-interpret to leave this call to JAX's interpreter"
+        _fail(
+            _native.make_finding(
+                "unsupported", True, described.kernel_name, problem, places, advice
+            ),
+            None,
+        )
+    estimate = json.loads(described.backend_config)["custom_call_config"].get("cost_estimate", {})
+    cost = {key: estimate.get(key, 0) for key in ("flops", "transcendentals", "bytes_accessed")}
     return emit_kernel(
         ctx,
         source,
@@ -152,6 +183,11 @@ def _lower_custom_call(tpu_rule: Rule, ctx: Any, *operands: Any, **params: Any) 
         aliases=dict(described.aliases),
         has_side_effect=described.side_effects != _native.SideEffects.PURE,
         for_compiler=for_compiler,
+        settings=_interpret_params.adopt(call.interpret),
+        # For programs that read a call's settings out of its module.
+        frontend=frontend
+        | {"tpu_config": described.backend_config}
+        | _costs.annotation(ctx, **cost),
     )
 
 
@@ -193,6 +229,8 @@ def emit_kernel(
     has_side_effect: bool,
     origin: str | None = None,
     for_compiler: _verdicts.Kernel | None = None,
+    settings: _interpret_params.Settings = _interpret_params.NO_SETTINGS,
+    frontend: Mapping[str, str] | None = None,
 ) -> list[Any]:
     """Emits a call of a kernel of the dialect. Plans it now, to raise `unsupported` at once.
 
@@ -230,6 +268,7 @@ def emit_kernel(
         "timeout_ms": math.ceil(1000 * (options.timeout or _DEFAULT_TIMEOUT)),
         "devices": [],
         "hosts": [],
+        **dataclasses.asdict(settings),
     }
     return _jax_private.ffi_call(
         TARGET,
@@ -238,6 +277,7 @@ def emit_kernel(
         attributes,
         aliases={operand + 1: result for operand, result in aliases.items()},
         has_side_effect=has_side_effect,
+        frontend_attributes=frontend,
     )
 
 

@@ -185,12 +185,15 @@ def warn_if_no_kernels(report: Report) -> None:
 
 def _attach() -> None:
     global _attached
-    from smalti import _dots, _empty, _identity, _lowering
+    from smalti import _costs, _dots, _empty, _identity, _lowering, _tpu_only, _transcendentals
 
     _identity.install()
     start_interpreter()
     _lowering.install()
     _dots.install()
+    _transcendentals.install()
+    _tpu_only.install()
+    _costs.install()
     _empty.install()
     _options.current()  # Makes its JAX context now: that is not safe once JAX runs in threads.
     sys.modules["jax"].clear_caches()

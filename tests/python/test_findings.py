@@ -172,8 +172,9 @@ def call_handler(tmp_path):
             "devices": np.zeros(0, int),
             "hosts": np.zeros(0, int),
         }
-        attributes |= {"accepted": "", "breakpoints": ""} | changes
-        target = jax.ffi.ffi_call("smalti_kernel", like(result))
+        attributes |= dict.fromkeys(["zeroed", "stray_reads", "padded_bounds", "races_warn"], False)
+        attributes |= {"accepted": "", "breakpoints": "", "cores": 0} | changes
+        target = jax.ffi.ffi_call("tpu_custom_call_emulated", like(result))
         return np.asarray(target(np.uint32(0), *operands, **attributes))
 
     return call

@@ -1,0 +1,62 @@
+"""What the settings of JAX's `InterpretParams` mean to Smalti, when it runs a call that has them."""
+
+import dataclasses
+from typing import Any
+
+from smalti import _execution, _jax_private, _native
+
+_MOST_CORES = 64
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """Attributes of the kernel's call. See RunOptions in interp/run.h."""
+
+    cores: int = 0
+    zeroed: bool = False
+    stray_reads: bool = False
+    padded_bounds: bool = False
+    races_warn: bool = False
+
+
+NO_SETTINGS = Settings()
+
+
+class _Races:
+    """Stands for the state of JAX's race detector, which tests read after a call."""
+
+    def __init__(self) -> None:
+        self._before = _native.races_found()
+
+    @property
+    def races_found(self) -> bool:
+        _execution.settle()
+        return _native.races_found() > self._before
+
+
+def is_one(mode: Any) -> bool:
+    return hasattr(mode, "uninitialized_memory")
+
+
+def problem_with(mode: Any) -> str | None:
+    if getattr(mode, "grid_point_recorder", None) is not None:
+        return "Smalti cannot call the grid_point_recorder of InterpretParams"
+    if is_one(mode) and not 1 <= mode.num_cores_or_threads <= _MOST_CORES:
+        return f"Smalti runs a kernel on 1 to {_MOST_CORES} cores, not {mode.num_cores_or_threads}"
+    return None
+
+
+def adopt(mode: Any) -> Settings:
+    """`mode` is the `interpret` of a call that is being lowered."""
+    if not is_one(mode):
+        return NO_SETTINGS
+    if mode.detect_races:
+        _jax_private.set_interpreter_races(_Races())
+    return Settings(
+        cores=mode.num_cores_or_threads if mode.num_cores_or_threads > 1 else 0,
+        zeroed=mode.uninitialized_memory == "zero",
+        stray_reads=mode.out_of_bounds_reads == "uninitialized",
+        padded_bounds=getattr(mode, "buffer_bounds", None) == "padded",
+        # Before `on_race` existed, a race was only printed.
+        races_warn=mode.detect_races and getattr(mode, "on_race", "warn") == "warn",
+    )

@@ -1,0 +1,53 @@
+"""Operations that programs use around kernels, and that XLA has for a TPU but not for a CPU."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import lax
+
+from smalti import _jax_private
+from smalti._jax_private import Rule
+
+
+def install() -> None:
+    _jax_private.override_cpu_lowering(lax.ragged_all_to_all_p, _lower_ragged_all_to_all)
+    # XLA's CPU has no pinned buffers. A kernel's alias keeps a plain array in its place.
+    _jax_private.lower_pinned_buffers_as_arrays()
+    for primitive in _jax_private.PIN_PRIMITIVES:
+        _jax_private.override_cpu_lowering(primitive, lambda _, __, array, **___: [array])
+    _jax_private.override_cpu_lowering(_jax_private.NEW_PINNED_PRIMITIVE, _lower_new_pinned)
+
+
+def _lower_new_pinned(_: Rule, ctx: Any, *, ty: Any, **__: Any) -> Any:
+    make = _jax_private.lowered(lambda: lax.empty(ty.shape, ty.dtype))
+    return make(ctx.replace(avals_out=[ty]))
+
+
+def _lower_ragged_all_to_all(_: Rule, ctx: Any, *operands: Any, **params: Any) -> Any:
+    return _jax_private.lowered(_ragged_all_to_all)(ctx, *operands, **params)
+
+
+def _ragged_all_to_all(
+    operand: Any,
+    output: Any,
+    input_offsets: Any,
+    send_sizes: Any,
+    output_offsets: Any,
+    _: Any,
+    **group: Any,
+) -> Any:
+    """Each device gets all the operands and the slices that are meant for it, and picks its rows."""
+    if not operand.shape[0] or not send_sizes.size:
+        return output
+    operands = lax.all_gather(operand, **group)
+    sources, sizes, targets = (
+        lax.all_to_all(table.astype(jnp.int32), split_axis=0, concat_axis=0, tiled=True, **group)
+        for table in (input_offsets, send_sizes, output_offsets)
+    )
+    rows = jnp.arange(output.shape[0], dtype=jnp.int32)
+    holds = (targets <= rows[:, None]) & (rows[:, None] < targets + sizes)
+    chosen = jnp.argmax(holds, axis=1)
+    sender = chosen // (sizes.size // operands.shape[0])
+    received = operands[sender, sources[chosen] + rows - targets[chosen]]
+    is_received = jnp.expand_dims(holds.any(axis=1), range(1, output.ndim))
+    return jnp.where(is_received, received, output)
