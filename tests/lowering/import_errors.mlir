@@ -184,13 +184,13 @@ module attributes {stable_mosaic.version = 20} {
 
 // -----
 
-// A SparseCore.
-// CHECK: site.py:1:1: error: this kernel runs on a SparseCore, and Smalti supports only TensorCore kernels
+// A kind of core that is unknown.
+// CHECK: site.py:1:1: error: Smalti does not support `tpu.core_type`
 // call: {"site": [{"file": "site.py", "line": 1, "column": 1}]}
 module attributes {stable_mosaic.version = 20} {
   "stable_mosaic.func.func"() ({
     "stable_mosaic.func.return"() : () -> ()
-  }) {sym_name = "k", tpu.core_type = #tpu.core_type<sc_vector_subcore>} : () -> ()
+  }) {sym_name = "k", tpu.core_type = #tpu.core_type<sc_other_subcore>} : () -> ()
 }
 
 // -----

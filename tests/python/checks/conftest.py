@@ -14,6 +14,11 @@ from check_support import attempt
 import smalti
 from kernel_support import assert_same
 
+# These may call a test's kernel.
+SUPPORT = {
+    Path(__file__).with_name("check_support.py"),
+    Path(__file__).parents[1] / "sparse_support.py",
+}
 REPORTS = Path(__file__).with_name("reports")
 
 
@@ -28,10 +33,13 @@ def expect(request, faulty):
 
     The faulty one gives findings of that kind alone, which cite every line of the test that ends
     in `# fault` and no other file. The fixed one gives none, and returns `right`. `says` is a part
-    of the text; with `report`, all of it is held against a file. `lesser` allows warnings too.
+    of the text; with `report`, all of it is held against a file. `lesser` allows warnings too,
+    and `besides` those of another kind.
     """
 
-    def judge(kind, run, right, *, severity="error", says="", report=False, lesser=False):
+    def judge(
+        kind, run, right, *, severity="error", says="", report=False, lesser=False, besides=None
+    ):
         result, findings = attempt(run)
         text = "".join(f"{finding}\n" for finding in findings)
         if not faulty:
@@ -40,10 +48,11 @@ def expect(request, faulty):
             return
         print(text)
         found = {(finding.kind, finding.severity) for finding in findings}
-        assert found - ({(kind, "warning")} if lesser else set()) == {(kind, severity)}
+        allowed = {(kind if lesser else None, "warning"), (besides, "warning")}
+        assert found - allowed == {(kind, severity)}
         assert (result is None) == (severity == "error")
         places = [place for finding in findings for place in finding.locations]
-        assert {Path(place.file) for place in places} == {request.path}
+        assert {Path(place.file) for place in places} - SUPPORT == {request.path}
         assert _marked_lines(request.function) <= {place.line for place in places}
         # The excerpts quote the test, and so `says` itself.
         assert says in re.sub(r"(?m)^ *\d* \| .*$", "", text)
