@@ -77,11 +77,11 @@ module attributes {stable_mosaic.version = 20} {
 // -----
 
 // A memory space.
-// CHECK: k.py:7:5: error: Smalti does not support 'memref<8xf32, #tpu.memory_space<vmem_shared>>'
+// CHECK: k.py:7:5: error: Smalti does not support 'memref<8xf32, #tpu.memory_space<novel>>'
 // call: {"site": [{"file": "site.py", "line": 1, "column": 1}]}
 module attributes {stable_mosaic.version = 20} {
   "stable_mosaic.func.func"() ({
-    %0 = "stable_mosaic.memref.alloca"() : () -> memref<8xf32, #tpu.memory_space<vmem_shared>> loc("k.py":7:4)
+    %0 = "stable_mosaic.memref.alloca"() : () -> memref<8xf32, #tpu.memory_space<novel>> loc("k.py":7:4)
     "stable_mosaic.func.return"() : () -> ()
   }) {sym_name = "k"} : () -> ()
 }
