@@ -27,7 +27,7 @@ def Smalti_DmaStartOp : Smalti_DmaOp<"dma_start", (ins), ""> {
   let description = [{
     The copy reads its source and writes its target at any time until it is waited for. Each side's
     semaphore is signalled when that side is done: a `dma_semaphore` by the amount of data, a
-    `semaphore` by 1. With a `device`, a `core` or a `subcore`, the copy is remote: the target and
+    `semaphore` by 1 unless the copy is empty. With a `device`, a `core` or a `subcore`, the copy is remote: the target and
     its semaphore are that core's, as for `smalti.semaphore_signal`.
     `priority` chooses a queue; 0 is served first.
 

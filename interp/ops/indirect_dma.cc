@@ -1,6 +1,7 @@
 #include "interp/ops/indirect_dma.h"
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
@@ -29,16 +30,30 @@ void AddTo(const Place& to, const Place& from) {
   Write(to, block);
 }
 
-// Unlike a plain DMA's, an offset must stay within the view itself: a TPU checks it against that.
-Place RowOf(Core& core, const Ref& ref, int64_t row, AccessKind kind) {
-  Ref view;
-  view.SetTo(ref);
+// An offset must stay within the view itself, and not only within its buffer.
+Ref RowOf(const Ref& ref, int64_t row) {
+  Ref view = ref;
   const RefAxis& rows = ref.axes[0];
   if ((row < 0 || row >= rows.size) && !view.dropped) {
     view.dropped = Overrun{rows.buffer_axis, row, row + 1, rows.size};
   }
   view.Slice(0, row, 1);
-  return Reachable(core, view, view.shape(), kind);
+  return view;
+}
+
+// What to read and to write, which is less than the rows if either runs into its padding.
+std::pair<Place, Place> PairRows(Core& core, const Ref& from, const Ref& to, bool adds) {
+  const Dims shape = from.shape();
+  if (shape != to.shape() && !core.halted()) core.Notify(&Observer::OnSizeMismatch, from, to);
+  if (shape != to.shape()) return CommonPart(from, to, Dims::Filled(shape.size(), 0));
+  const Place read = Reachable(core, from, shape, AccessKind::kDmaSource);
+  const Place written = Reachable(core, to, shape, AccessKind::kDmaTarget);
+  if (read.region.shape == shape && written.region.shape == shape) return {read, written};
+  if (!adds && !written.region.empty()) {
+    core.PrepareWrite(written);
+    core.MakePadding(written);
+  }
+  return CommonPart(from, to, shape);
 }
 
 }  // namespace
@@ -74,9 +89,9 @@ void IndirectDma::Run(Core& core) const {
       core.origins().NoteRead(rows[i].taint, *list.buffer->spec, core.now());
     core.RequireDefined(rows[i].taint, Decision::kAddress);
     if (skipped && row == core.scalar(*skipped).AsInt()) continue;
-    const Place read = RowOf(core, from, gathers ? row : i, AccessKind::kDmaSource);
-    const Place written = RowOf(core, to, gathers ? i : row, AccessKind::kDmaTarget);
-    if (core.halted() || read.region.empty() || read.region.shape != written.region.shape) continue;
+    const auto [read, written] =
+        PairRows(core, RowOf(from, gathers ? row : i), RowOf(to, gathers ? i : row), adds);
+    if (core.halted() || written.region.empty()) continue;
 
     const bool is_repeated = !gathers && !adds && !written_rows.insert(row).second;
     Dma dma{.source = {from.buffer, Footprint(read), AccessKind::kDmaSource, false},

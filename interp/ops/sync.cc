@@ -41,12 +41,13 @@ void Send(Core& core, Message message) {
 }
 
 int64_t AmountFor(SemaphoreRef semaphore, const Ref& moved) {
-  if (!semaphore.buffer->spec->counts_bytes) return 1;
   constexpr int64_t kBeyondAnyBuffer = int64_t{1} << 50;
   int64_t bits = BitsOf(moved.type);
   for (int axis = 0; axis < moved.rank; ++axis) {
     if (__builtin_mul_overflow(bits, moved.axes[axis].size, &bits)) bits = kBeyondAnyBuffer;
   }
+  // Kernels for real TPUs count on a copy of nothing not to signal.
+  if (!semaphore.buffer->spec->counts_bytes) return bits > 0 ? 1 : 0;
   return (std::min(bits, kBeyondAnyBuffer) + 7) / 8;
 }
 
@@ -99,19 +100,6 @@ Ref WithLastTiles(Ref ref, const Dims& shape, Tiling tiling) {
     }
   }
   return ref;
-}
-
-// The elements of a copy that are inside both buffers.
-std::pair<Place, Place> CommonPart(const Ref& source, const Ref& target, Dims shape) {
-  Dims first = Dims::Filled(source.rank, 0);
-  for (int axis = 0; axis < source.rank; ++axis) {
-    const RefAxis& from = source.axes[axis];
-    const RefAxis& to = target.axes[axis];
-    first[axis] = std::max({int64_t{0}, -from.start, -to.start});
-    const int64_t end = std::min({shape[axis], from.limit - from.start, to.limit - to.start});
-    shape[axis] = source.dropped || target.dropped ? 0 : std::max<int64_t>(end - first[axis], 0);
-  }
-  return {source.Locate(first, shape, {}).place, target.Locate(first, shape, {}).place};
 }
 
 // The two ends of a copy. Each is what lies inside its own buffer.
@@ -227,6 +215,18 @@ Place Reachable(Core& core, const Ref& ref, const Dims& shape, AccessKind kind) 
     core.Notify(&Observer::OnOverrun, *ref.buffer, kind, *target.overrun);
   }
   return target.place;
+}
+
+std::pair<Place, Place> CommonPart(const Ref& source, const Ref& target, Dims shape) {
+  Dims first = Dims::Filled(source.rank, 0);
+  for (int axis = 0; axis < source.rank; ++axis) {
+    const RefAxis& from = source.axes[axis];
+    const RefAxis& to = target.axes[axis];
+    first[axis] = std::max({int64_t{0}, -from.start, -to.start});
+    const int64_t end = std::min({shape[axis], from.limit - from.start, to.limit - to.start});
+    shape[axis] = source.dropped || target.dropped ? 0 : std::max<int64_t>(end - first[axis], 0);
+  }
+  return {source.Locate(first, shape, {}).place, target.Locate(first, shape, {}).place};
 }
 
 Manner MannerOfCopy(const Core& core, const Place& to, const Place& from) {

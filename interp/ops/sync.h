@@ -5,6 +5,7 @@
 #define SMALTI_INTERP_OPS_SYNC_H_
 
 #include <optional>
+#include <utility>
 
 #include "interp/exec/observer.h"
 #include "interp/exec/program.h"
@@ -29,6 +30,8 @@ SemaphoreRef SemaphoreAt(Core& core, Slot slot);
 void CountMoved(Core& core, SemaphoreRef semaphore, const Ref& moved);
 // The part of a DMA's side that is inside its buffer. Tells the observers of any other.
 Place Reachable(Core& core, const Ref& ref, const Dims& shape, AccessKind kind);
+// The elements of a copy that are inside both buffers.
+std::pair<Place, Place> CommonPart(const Ref& source, const Ref& target, Dims shape);
 // How a copy writes, as far as other cores can tell.
 Manner MannerOfCopy(const Core& core, const Place& to, const Place& from);
 

@@ -522,6 +522,11 @@ def keeping_source_lines() -> contextlib.AbstractContextManager[Any]:
     return contextlib.nullcontext() if flag is None else flag(False)
 
 
+def has_turned_off_debug_checks() -> bool:
+    """As opposed to leaving them at JAX's default, which is off too."""
+    return _config.jax_pallas_enable_debug_checks.get_local() is False
+
+
 def pass_tokens_through(ctx: Any) -> None:
     if ctx.tokens_out is None:
         ctx.set_tokens_out(ctx.tokens_in)

@@ -142,6 +142,7 @@ def _debug_checks() -> contextlib.AbstractContextManager[Any]:
     """JAX drops pl.debug_check by default. The TPU compiler must see what it would really get."""
     options = _options.current()
     forced = options.has_check("assertion") and not options.compile
+    forced = forced and not _jax_private.has_turned_off_debug_checks()
     return pl.enable_debug_checks(True) if forced else contextlib.nullcontext()
 
 

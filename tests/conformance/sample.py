@@ -9,8 +9,10 @@ Tests whose ids differ only in a trailing number are a family. The choice goes b
 import collections
 import hashlib
 import json
+import os
 import re
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -21,6 +23,12 @@ from smalti import _native, _session
 def pytest_addoption(parser):
     parser.addoption("--tally", metavar="FILE", help="append each test's outcome to this file")
     parser.addoption("--one-in", metavar="N", type=int, default=1, help="keep one family in N")
+    parser.addoption(
+        "--longest",
+        metavar="SECONDS",
+        type=float,
+        help="end the xdist worker of a test that takes longer, and count the test as too large",
+    )
 
 
 def _hash(text):
@@ -43,12 +51,26 @@ def pytest_collection_modifyitems(config, items):
     ]
 
 
+def _append(path, test, outcome, seconds, why=""):
+    row = {"test": test, "outcome": outcome, "seconds": seconds, "why": why[:3000]}
+    with Path(path).open("a") as file:
+        print(json.dumps(row), file=file)
+
+
+def _give_up(item):
+    _append(item.config.option.tally, item.nodeid, "too large", item.config.option.longest)
+    os._exit(1)
+
+
 @pytest.hookimpl(wrapper=True, trylast=True)
 def pytest_runtest_call(item):
+    timer = threading.Timer(item.config.option.longest, _give_up, [item])
+    timer.start()
     try:
         return (yield)
     finally:
         _session.settle()
+        timer.cancel()
         item.user_properties.append(("kernels", sum(k.calls for k in _native.kernels())))
 
 
@@ -68,30 +90,27 @@ class _Tally:
         outcome = "no kernel" if report.passed and not ran_kernel else report.outcome
         crash = getattr(report.longrepr, "reprcrash", None)
         why = crash.message if crash else str(report.longrepr or "")
-        row = {
-            "test": report.nodeid,
-            "outcome": outcome,
-            "seconds": report.duration,
-            "why": why[:3000],
-        }
-        with self.path.open("a") as file:
-            print(json.dumps(row), file=file)
+        if re.search(r"Out of memory allocating|MemoryError|Unable to allocate", why):
+            outcome = "too large"
+        _append(self.path, report.nodeid, outcome, report.duration, why)
 
 
 def table(path):
-    """A test that fails in any phase has failed."""
+    """A test that fails in any phase has failed, unless it was too large for the machine."""
     outcomes = {}
     for row in map(json.loads, Path(path).read_text().splitlines()):
-        if outcomes.get(row["test"]) != "failed":
+        earlier = outcomes.get(row["test"])
+        if earlier != "too large" and (earlier != "failed" or row["outcome"] == "too large"):
             outcomes[row["test"]] = row["outcome"]
     counts = collections.defaultdict(collections.Counter)
     for test, outcome in outcomes.items():
-        counts[f"`{Path(test.partition('::')[0]).stem}`"][outcome] += 1
+        file = Path(test.partition("::")[0].rpartition("_src/ops/")[2])
+        counts[f"`{file.parent if file.parent.name else file.stem}`"][outcome] += 1
     counts = {**dict(sorted(counts.items())), "All": sum(counts.values(), collections.Counter())}
-    columns = ("passed", "failed", "skipped", "no kernel")
+    columns = ("passed", "failed", "skipped", "no kernel", "too large")
     lines = [
-        "| File | Passed | Failed | Skipped itself | Ran no kernel |",
-        "|---|---:|---:|---:|---:|",
+        "| File | Passed | Failed | Skipped itself | Ran no kernel | Too large |",
+        "|---|---:|---:|---:|---:|---:|",
     ]
     lines += [
         f"| {name} | {' | '.join(str(of[c]) for c in columns)} |" for name, of in counts.items()

@@ -174,3 +174,13 @@ def test_a_debug_check_needs_no_flag(faulty, expect):
         o_ref[...] = x_ref[...]
 
     expect("assertion", lambda: build(kernel)(X), X)
+
+
+@silent
+def test_a_debug_check_that_the_program_turns_off():
+    def kernel(x_ref, o_ref):
+        pl.debug_check(False, "never")
+        o_ref[...] = x_ref[...]
+
+    with pl.enable_debug_checks(False):
+        assert (build(kernel)(X) == X).all()

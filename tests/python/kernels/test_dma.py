@@ -84,3 +84,23 @@ def test_a_kernel_over_a_mesh_of_one_core():
     x, mesh = ramp(*TILE), older("core") if older else pltpu.TensorCoreMesh(axis_name="core")
     call = pl.kernel(kernel, like(), mesh=mesh, scratch_types=[pltpu.VMEM(TILE, x.dtype)])
     assert_same(jax.jit(call)(x), x + 1)
+
+
+@pytest.mark.parametrize("rows", [0, 8])
+def test_only_a_copy_of_something_signals_a_regular_semaphore(rows):
+    def kernel(size, x_ref, o_ref, count, done):
+        o_ref[...] = jnp.zeros(TILE)
+        part = pl.ds(0, size[0])
+        pltpu.make_async_copy(x_ref.at[part], o_ref.at[part], done).start()
+        count[0] = pl.semaphore_read(done)
+        pl.semaphore_wait(done, count[0])
+
+    scalars = pl.BlockSpec(memory_space=pltpu.SMEM)
+    _, count = pl.pallas_call(
+        kernel,
+        [like(), like((1,), jnp.int32)],
+        in_specs=[scalars, HBM],
+        out_specs=[pl.BlockSpec(), scalars],
+        scratch_shapes=[pltpu.SemaphoreType.REGULAR],
+    )(ints(rows), ramp(*TILE))
+    assert count[0] == (rows > 0)
