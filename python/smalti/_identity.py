@@ -39,7 +39,11 @@ def check_possible(options: Options, present: Options | None) -> None:
 
 
 def install() -> None:
-    jax.config.update("jax_platforms", "cpu")  # Now, since test harnesses object to later changes.
+    # Now, since test harnesses object to later changes.
+    jax.config.update("jax_platforms", "cpu")
+    devices = _options.process_wide().devices
+    if devices is not None and not _jax_private.backend_has_started():
+        jax.config.update("jax_num_cpu_devices", devices)
     _jax_private.use_cpu_for_tpu(_configure_backend)
     _jax_private.assume_current_libtpu()
     _hosts.install()

@@ -1,4 +1,4 @@
-"""What the settings of JAX's `InterpretParams` mean to Smalti, when it runs a call that has them."""
+"""What the settings of JAX's `InterpretParams` mean for a call that Smalti runs."""
 
 import dataclasses
 from typing import Any

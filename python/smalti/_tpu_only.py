@@ -36,7 +36,7 @@ def _ragged_all_to_all(
     _: Any,
     **group: Any,
 ) -> Any:
-    """Each device gets all the operands and the slices that are meant for it, and picks its rows."""
+    """Each device gets all the operands, and picks the rows that are meant for it."""
     if not operand.shape[0] or not send_sizes.size:
         return output
     operands = lax.all_gather(operand, **group)

@@ -84,3 +84,15 @@ def test_a_bad_option_is_wrong_usage(run):
     result = run("--smalti=v9")
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     result.stderr.fnmatch_lines(["*no TPU called 'v9'*"])
+
+
+def test_no_setting_of_jax_changes_during_the_first_test(pytester, run):
+    pytester.makepyfile("""
+        import jax
+
+        def test_first():
+            before = dict(jax.config.values)
+            assert jax.device_count() == 3
+            assert jax.config.values == before
+    """)
+    run("--smalti=v6e", "--smalti-devices=3").assert_outcomes(passed=1)
