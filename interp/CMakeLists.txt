@@ -32,6 +32,7 @@ add_library(smalti_interp STATIC
   exec/window.cc
   exec/wording.cc
   finding.cc
+  footprint.cc
   memory/packing.cc
   memory/place.cc
   memory/poison.cc

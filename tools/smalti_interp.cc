@@ -8,6 +8,7 @@
 
 #include "dialect/chips.h"
 #include "interp/finding.h"
+#include "interp/footprint.h"
 #include "interp/plan/plan.h"
 #include "interp/run.h"
 #include "llvm/ADT/StringExtras.h"
@@ -130,6 +131,8 @@ ExitStatus Main() {
   const auto planned = Plan(ReadFile(kernel_path)->getBuffer(), kernel_path.getValue());
   if (const auto* finding = std::get_if<Finding>(&planned)) return Report({*finding});
   const Program& program = *std::get<0>(planned);
+  if (const auto refusal = RefuseIfTooLarge(program, UsableMemoryBytes()))
+    return Report({*refusal});
   const Signature& signature = SignatureOf(program);
   if (!result_paths.empty()) RequireOneFileEach("results", signature.results, result_paths.size());
 

@@ -121,7 +121,8 @@ struct Program {
 
   // Whether steps affect one another in ways that undefined values do not reveal.
   bool steps_in_order = false;
-  double work_per_step = 0;  // Roughly, in elements.
+  int64_t most_vector_bytes = 0;  // At one time, were none of them a view.
+  double work_per_step = 0;       // Roughly, in elements.
   // Set once running parts of the grid side by side has had to be undone.
   mutable std::atomic<bool> splitting_failed = false;
 

@@ -92,6 +92,8 @@ std::string DescribeAmount(SemaphoreRef semaphore, int64_t amount) {
 }
 
 std::string DescribeBytes(int64_t bytes) {
+  if (bytes >= int64_t{8} << 30)
+    return absl::StrFormat("%.4g GiB", static_cast<double>(bytes) / (1 << 30));
   if (bytes >= 1 << 20) return absl::StrFormat("%.4g MiB", static_cast<double>(bytes) / (1 << 20));
   if (bytes >= 1 << 10) return absl::StrFormat("%.4g KiB", static_cast<double>(bytes) / (1 << 10));
   return absl::StrCat(bytes, " bytes");

@@ -23,6 +23,8 @@ uint32_t StoredBits(mlir::Attribute number) {
   return mlir::cast<mlir::FloatAttr>(number).getValue().bitcastToAPInt().getZExtValue();
 }
 
+int64_t BytesOf(const BlockType& type) { return type.count * type.bytes(); }
+
 // The operand of an op that only rearranges or repeats it.
 mlir::Value Rearranged(mlir::Operation* op) {
   // By name, to keep the vector dialect's headers out of this file.
@@ -137,7 +139,10 @@ Slot Builder::FreeSlots::Take(int& count) {
 
 Slot Builder::Define(mlir::Value value) {
   if (mlir::isa<RefType>(value.getType())) return slots_[value] = refs_.Take(program_.ref_slots);
-  return slots_[value] = IsBlock(value) ? NewBlock() : NewScalar();
+  if (!IsBlock(value)) return slots_[value] = NewScalar();
+  vector_bytes_ += BytesOf(*TypeOf(value.getType()));
+  program_.most_vector_bytes = std::max(program_.most_vector_bytes, vector_bytes_);
+  return slots_[value] = NewBlock();
 }
 
 std::optional<Slot> Builder::UniformOf(mlir::Value value) {
@@ -188,7 +193,10 @@ std::optional<Slot> Builder::UseIfAny(mlir::Value value) {
 void Builder::Release(mlir::Value value) {
   const auto known = slots_.find(value);
   if (known == slots_.end()) return;
-  if (IsBlock(value)) ReleaseBlock(known->second);
+  if (IsBlock(value)) {
+    vector_bytes_ -= BytesOf(*TypeOf(value.getType()));
+    ReleaseBlock(known->second);
+  }
   if (mlir::isa<RefType>(value.getType())) refs_.Give(known->second);
 }
 

@@ -105,6 +105,7 @@ class Builder {
   FreeSlots blocks_;
   FreeSlots refs_;
   std::vector<Slot> temporaries_;
+  int64_t vector_bytes_ = 0;
 };
 
 SourceLocation ToSourceLocation(const SourceFrame& frame);

@@ -10,6 +10,7 @@
 
 #include "dialect/chips.h"
 #include "interp/exec/mix.h"
+#include "interp/footprint.h"
 #include "interp/run.h"
 #include "python/native/activity.h"
 #include "python/native/buffers.h"
@@ -191,6 +192,9 @@ ffi::Error Handle(ffi::RunId run, int32_t device, ffi::BufferR0<ffi::U32> logica
     return Report(call, *options.chip, {finding, 1});
   }
   const interp::Program& program = *std::get<0>(planned);
+  if (const auto refusal = RefuseIfTooLarge(program, interp::UsableMemoryBytes())) {
+    return Report(call, *options.chip, {&*refusal, 1});
+  }
   if (!NeedsPod(program)) {
     options.threads = ThreadsFor(threads, device_count);
   } else if (options.device_id >= std::ssize(call.terms.hosts) ||

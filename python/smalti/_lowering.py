@@ -18,6 +18,7 @@ from smalti import (
     _chips,
     _costs,
     _execution,
+    _hbm,
     _hosts,
     _interpret_params,
     _jax_private,
@@ -50,6 +51,7 @@ class _Emitted:
     digest: str
     chip: _native.Chip
     needs_pod: bool
+    refusal: _native.Finding | None  # A TPU would refuse to compile the call.
 
 
 # The kernel that is being lowered for the interpreter, rather than for a real TPU.
@@ -93,7 +95,7 @@ def install() -> None:
     _jax_private.hide_our_frames()
     _jax_private.cite_library_kernels()
     _jax_private.keep_authors_names(lambda: _call.get() is not None)
-    _jax_private.before_compiling(_allow_scoped_vmem)
+    _jax_private.before_compiling(_apply_memory_limits)
     _verdicts.install()
     _jax_private.intercept_tpu_custom_call(_lower_custom_call)
     _jax_private.drop_interpreter_effects(lambda mode: not _is_left_to_jax({"interpret": mode}))
@@ -101,9 +103,12 @@ def install() -> None:
         _jax_private.override_cpu_lowering(primitive, functools.partial(_lower_kernel, tpu_rule))
 
 
-def _allow_scoped_vmem(attached: Sequence[Any], compiler_options: Mapping[str, Any]) -> None:
+def _apply_memory_limits(attached: Sequence[Any], compiler_options: Mapping[str, Any]) -> None:
     for kernel in attached:
         if isinstance(kernel, _Emitted):
+            if kernel.refusal:
+                _native.record(kernel.refusal, kernel.chip.name)
+                _verdicts.raise_errors([kernel.refusal])
             limit = _chips.scoped_vmem_bytes(kernel.chip, compiler_options.items())
             _native.allow_scoped_vmem(kernel.digest, limit)
 
@@ -250,7 +255,11 @@ def emit_kernel(
     if for_compiler:
         _jax_private.attach_to_computation(ctx, for_compiler)
         options = options.without_check("memory-limit")  # The compiler knows better.
-    _jax_private.attach_to_computation(ctx, _Emitted(digest, options.chip, needs_pod))
+    refusal = None
+    if options.has_check("memory-limit"):
+        types = [*(operand.type for operand in operands), *result_types]
+        refusal = _hbm.refusal(ctx, types, source, origin, options.chip)
+    _jax_private.attach_to_computation(ctx, _Emitted(digest, options.chip, needs_pod, refusal))
 
     devices = _jax_private.device_count(ctx)
     _execution.expect_kernel(has_peers=devices > 1)

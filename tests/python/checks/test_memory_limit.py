@@ -1,5 +1,8 @@
 """Buffers against SMEM and VMEM. The rules are those that libtpu shows for v6e."""
 
+import os
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -7,6 +10,7 @@ from check_support import X, attempt, build, vmem
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
+import smalti
 from kernel_support import BF16, F32, HBM, I32, SMEM, TILE, VMEM, like, ramp
 
 KIND = "memory-limit"
@@ -126,3 +130,33 @@ def test_limits(name):
     _, findings = attempt(run)
     severities = [finding.severity for finding in findings if finding.kind == KIND]
     assert severities == ([severity] if severity else [])
+
+
+@pytest.mark.parametrize(("chip", "fits"), [("v5e", False), ("v5p", True)])
+def test_arrays_past_the_chips_hbm_are_refused_before_they_exist(chip, fits, emulate):
+    def kernel(x_ref, huge_ref):
+        pass
+
+    call = build(kernel, like((5 * 2**20, 1024)), ins=[HBM], outs=HBM)
+    with emulate(chip):
+        lowered = jax.jit(call).lower(X)
+        if not fits:
+            with pytest.raises(jax.errors.JaxRuntimeError, match=r"`huge_ref` takes 21\.5 GB"):
+                lowered.compile()
+        else:
+            lowered.compile()
+    assert [finding.kind for finding in smalti.findings()] == [KIND] * (not fits)
+
+
+def test_a_call_past_this_machines_memory_is_refused_by_name():
+    def kernel(x_ref, o_ref, *spaces):
+        for space in spaces:
+            space[:8] = x_ref[...]
+        o_ref[...] = spaces[0][:8]
+
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
+    call = build(kernel, scratch=[vmem(2**22, 128)] * (2 * memory // 2**30))
+    refused = pytest.raises(jax.errors.JaxRuntimeError, match=r"2048 MiB: `spaces\[0\]` is VMEM")
+    with smalti.options(checks="none"), refused:
+        call(X).block_until_ready()
+    assert [finding.kind for finding in smalti.findings()] == ["unsupported"]

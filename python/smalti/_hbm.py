@@ -1,0 +1,52 @@
+"""Refuses a call whose arrays pass the chip's HBM, as a TPU does: before XLA allocates them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from smalti import _jax_private, _native
+from smalti._tpu_call import DTYPES
+
+_MOST_LISTED = 3
+
+
+def _bytes(shape: Sequence[int], element_type: str) -> int:
+    dtype = jax.numpy.dtype(DTYPES.get(element_type.removeprefix("u"), "int32"))
+    return math.prod(shape) * jax.dtypes.itemsize_bits(dtype) // 8
+
+
+def refusal(
+    ctx: Any, types: Sequence[Any], source: str, origin: str, chip: _native.Chip
+) -> _native.Finding | None:
+    """`types` are those of the call's operands and results."""
+    if sum(_bytes(each.shape, str(each.element_type)) for each in types) <= chip.hbm_bytes:
+        return None
+    call = _native.describe_kernel(source, origin)
+    # A kernel may not know that XLA keeps an operand on the host.
+    if isinstance(call, _native.SourceError) or any(map(_jax_private.is_on_host, ctx.avals_in)):
+        return None
+    aliased = {result for _, result in call.aliases}
+    own_results = [array for i, array in enumerate(call.results) if i not in aliased]
+    # One array may be passed as several operands.
+    operands = {(tuple(array.shape), array.element_type): array for array in call.operands}
+    sizes = [
+        (_bytes(array.shape, array.element_type), array.name)
+        for array in (*operands.values(), *own_results)
+        if array.memory_space != "host"
+    ]
+    total = sum(size for size, _ in sizes)
+    if total <= chip.hbm_bytes:
+        return None
+    largest = [
+        (n, name) for n, name in sorted(sizes, reverse=True)[:_MOST_LISTED] if n > total / 100
+    ]
+    message = (
+        f"the call's arrays take {total / 1e9:,.1f} GB of HBM, and {chip.name} has "
+        f"{chip.hbm_bytes / 1e9:,.1f} GB: "
+        + ", ".join(f"`{name}` takes {size / 1e9:,.1f} GB" for size, name in largest)
+    )
+    labels = [_native.Label(at, "the kernel is called here") for at in call.call_site[:1]]
+    advice = "use smaller arrays, or shard them over more devices"
+    return _native.make_finding("memory-limit", True, call.kernel_name, message, labels, advice)
