@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include "absl/container/inlined_vector.h"
 #include "interp/exec/core.h"
@@ -205,7 +206,20 @@ class Evaluation {
     taints_[step.reg] = home;
   }
 
+  // Masks mostly follow rows or blocks, so that a strip takes all its lanes from a defined operand.
+  bool SelectsOnlyDefined(const Step& step) const {
+    const auto [mask, if_true, if_false] = step.operands;
+    if (step.op != LaneOp::kSelect || taints_[mask] != nullptr) return false;
+    const Lane* lanes = values_[mask];
+    return taints_[lanes[0] != 0 ? if_true : if_false] == nullptr &&
+           std::memcmp(lanes, lanes + 1, (count() - 1) * sizeof(Lane)) == 0;
+  }
+
   void ComputeTaints(const Step& step) {
+    if (SelectsOnlyDefined(step)) {
+      taints_[step.reg] = nullptr;
+      return;
+    }
     TaintedLanes in;
     bool any = false;
     for (int i = 0; i < 3; ++i) {

@@ -12,6 +12,10 @@
 #include <cstdio>
 #include <cstdlib>
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 #include "dialect/chips.h"
 #include "interp/memory/poison.h"
 #include "lowering/export.h"
@@ -144,6 +148,17 @@ void FailAtExit() {
     std::fflush(nullptr);
     std::_Exit(1);
   });
+}
+
+// XLA allocates each call's results anew. Left to itself, glibc often hands their pages back to the
+// system in between, and faulting them in again can take as long as the kernel.
+void KeepFreedMemory() {
+#ifdef __GLIBC__
+  // The two thresholds are the highest that glibc would choose by itself.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 64 << 20);
+  mallopt(M_TOP_PAD, 64 << 20);
+#endif
 }
 
 template <Delivery kDelivery>
@@ -290,6 +305,7 @@ void BindProcess(nb::module_& m) {
       },
       WithoutGil());
   m.def("fail_at_exit", FailAtExit);
+  m.def("keep_freed_memory", KeepFreedMemory);
 }
 
 }  // namespace

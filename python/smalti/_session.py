@@ -187,6 +187,8 @@ def _attach() -> None:
     global _attached
     from smalti import _costs, _dots, _empty, _identity, _lowering, _tpu_only, _transcendentals
 
+    if not any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ):
+        _native.keep_freed_memory()
     _identity.install()
     start_interpreter()
     _lowering.install()
