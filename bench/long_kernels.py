@@ -6,16 +6,14 @@ Each kernel runs at each length in a process of its own, with every default chec
 status is 1 if the peak memory at a million steps is well above that at a thousand.
 """
 
-import multiprocessing
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import measuring
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
@@ -71,22 +69,18 @@ def measure(make_kernel: Callable[[int], Any], steps: int) -> tuple[float, float
     seconds = time.perf_counter() - start
     if not (total == steps).all():
         raise ArithmeticError(f"{make_kernel.__name__} did not sum to {steps}")
-    # Not getrusage, whose peak includes that of the process that started this one.
-    status = Path("/proc/self/status").read_text()
-    return seconds, int(status.partition("VmHWM:")[2].split()[0]) / 1024
+    return seconds, measuring.peak_bytes() / 2**20
 
 
 def main() -> int:
     growth = 0.0
-    context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
-        for make_kernel in (windows, dmas):
-            peaks = []
-            for steps in LENGTHS:
-                seconds, peak = pool.submit(measure, make_kernel, steps).result()
-                print(f"{make_kernel.__name__:8}{steps:10,} steps{seconds:7.2f} s{peak:7.1f} MiB")
-                peaks.append(peak)
-            growth = max(growth, peaks[-1] - peaks[0])
+    for make_kernel in (windows, dmas):
+        peaks = []
+        for steps in LENGTHS:
+            seconds, peak = measuring.in_new_process(measure, make_kernel, steps)
+            print(f"{make_kernel.__name__:8}{steps:10,} steps{seconds:7.2f} s{peak:7.1f} MiB")
+            peaks.append(peak)
+        growth = max(growth, peaks[-1] - peaks[0])
     return int(growth > SLACK_MIB)
 
 
