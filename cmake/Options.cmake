@@ -26,7 +26,7 @@ if(SMALTI_BUILD_TESTS)
   add_compile_options(-Werror)
 endif()
 if(SMALTI_SANITIZER)
-  add_compile_options(-fsanitize=${SMALTI_SANITIZER} -fno-omit-frame-pointer -g1)
+  add_compile_options(-fsanitize=${SMALTI_SANITIZER} -fno-omit-frame-pointer -g1 -O1)
   add_link_options(-fsanitize=${SMALTI_SANITIZER})
 endif()
 
