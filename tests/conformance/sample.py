@@ -3,7 +3,8 @@
     PYTHONPATH=tests/conformance pytest -p sample --smalti=v6e --tally results.jsonl ...
     python tests/conformance/sample.py results.jsonl
 
-Tests whose ids differ only in a trailing number are a family. The choice goes by a hash of the id.
+Tests whose ids differ only in a trailing number, before pytest's closing bracket if there is one, are
+a family. The choice goes by a hash of the id.
 """
 
 import collections
@@ -41,9 +42,8 @@ def pytest_collection_modifyitems(config, items):
         # Without the folder, which depends on where the suite is kept.
         name = item.nodeid.rpartition(".py::")[2]
         if "interpret" not in name.lower():
-            families[f"{item.path.name}::{re.sub(r'[0-9]+$', '', name)}"].append(
-                (_hash(name), item)
-            )
+            family = re.sub(r"[0-9]+(?=\]?$)", "", name)
+            families[f"{item.path.name}::{family}"].append((_hash(name), item))
     items[:] = [
         min(members, key=lambda member: member[0])[1]
         for family, members in families.items()
