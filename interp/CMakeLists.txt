@@ -61,7 +61,12 @@ add_library(smalti_interp STATIC
   pod/delivery.cc
   pod/device_call.cc
   pod/testimony.cc
-  run.cc)
+  run.cc
+  timing/channel.cc
+  timing/figures.cc
+  timing/segment.cc
+  timing/stopwatch.cc
+  timing/traffic.cc)
 target_compile_options(smalti_interp PRIVATE -O2)
 target_link_libraries(smalti_interp PUBLIC
   smalti_chips smalti_matmul smalti_simd Threads::Threads absl::flat_hash_map absl::function_ref
@@ -70,6 +75,7 @@ target_link_libraries(smalti_interp PUBLIC
 # Several devices and hosts.
 add_library(smalti_pod STATIC
   pod/device.cc
+  pod/dry_run.cc
   pod/execution.cc
   pod/link.cc
   pod/patience.cc
@@ -84,13 +90,16 @@ add_library(smalti_plan STATIC
   plan/chain.cc
   plan/control.cc
   plan/declarations.cc
+  plan/dry.cc
   plan/elementwise.cc
   plan/expand.cc
   plan/matrix_unit_ops.cc
   plan/memory_ops.cc
+  plan/op_work.cc
   plan/plan.cc
   plan/scalar_ops.cc
   plan/schedule.cc
+  plan/segments.cc
   plan/sparse_ops.cc
   plan/vector_ops.cc)
 target_link_libraries(smalti_plan PUBLIC smalti_interp PRIVATE smalti_dialect smalti_mlir_headers)

@@ -21,11 +21,13 @@
 namespace smalti::interp {
 
 struct Program;
+struct Timing;
 
 struct ArraySpec {
   std::string name;
   ElementType type;
   std::vector<int64_t> shape;
+  bool hollow = false;  // A dry run does without it, and takes a null pointer.
 };
 
 // A kernel as its caller sees it. The operands are the grid's dynamic bounds (i32 scalars), then
@@ -99,6 +101,7 @@ struct RunOptions {
   std::function<bool(const Pause&)> on_break{};
   Progress* progress = nullptr;
   Leniency leniency{};
+  Timing* timing = nullptr;  // For a program that is planned for timing. It gets the profile.
 };
 
 struct RunResult {

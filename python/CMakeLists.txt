@@ -31,9 +31,11 @@ nanobind_add_module(_native ${keep_symbols} STABLE_ABI NB_STATIC NB_SUPPRESS_WAR
   native/kernel_handler.cc
   native/ledger.cc
   native/module.cc
+  native/notes.cc
   native/program_cache.cc
   native/progress_bar.cc
-  native/run_settings.cc)
+  native/run_settings.cc
+  native/timing.cc)
 target_include_directories(_native SYSTEM PRIVATE "${SMALTI_XLA_INCLUDE_DIR}")
 target_link_libraries(_native PRIVATE smalti_chips smalti_interp smalti_lowering smalti_plan smalti_pod)
 set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${SMALTI_EXTENSION_DIR}")

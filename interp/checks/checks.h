@@ -25,6 +25,9 @@ std::unique_ptr<Observer> MakeRevisitCheck(Core& core);
 std::unique_ptr<Observer> MakeStrayLoadCheck(Core& core);
 std::unique_ptr<Observer> MakeUninitializedCheck(Core& core);
 
+// What the kernel's buffers take of each core's VMEM, as the memory limit counts them.
+int64_t VmemBytesOf(Core& core);
+
 // For a core that deals with no other, and whose wait nothing can end.
 void ReportDeadlock(Core& core);
 

@@ -75,10 +75,9 @@ class MemoryLimitCheck : public Check {
     CheckSpace(Space::kVmem, "VMEM", std::min(vmem, chip.vmemBytes));
   }
 
- private:
   // At the moment when most is allocated.
   std::vector<Use> UsesOf(Space space) const {
-    const Program& program = core_.program();
+    const Program& program = core_.program().whole ? *core_.program().whole : core_.program();
     const auto add_local = [&](std::vector<Use>& uses, const BufferSpec& spec) {
       // The compiler drops a buffer that nothing reads, and may keep one in registers.
       const bool is_shared = spec.space == Space::kVmemShared;
@@ -114,6 +113,7 @@ class MemoryLimitCheck : public Check {
     return uses;
   }
 
+ private:
   void CheckSpace(Space space, const char* name, int64_t limit) {
     const std::vector<Use> uses = UsesOf(space);
     if (Total(uses) <= limit) return;
@@ -148,6 +148,8 @@ class MemoryLimitCheck : public Check {
 };
 
 }  // namespace
+
+int64_t VmemBytesOf(Core& core) { return Total(MemoryLimitCheck(core).UsesOf(Space::kVmem)); }
 
 std::unique_ptr<Observer> MakeMemoryLimitCheck(Core& core) {
   return std::make_unique<MemoryLimitCheck>(core);

@@ -120,6 +120,7 @@ void Call::ShareOut() {
 }
 
 std::byte* Call::Bind(const ArrayPlan& array, std::span<const void* const> operands) {
+  if (array.spec.hollow) return nullptr;
   const ElementType type = array.spec.type;
   const int64_t count = Product(array.spec.shape);
   const auto* operand =
@@ -151,7 +152,7 @@ void Call::Restart() {
 void Call::Finish() {
   for (size_t i = 0; i < arrays_.size(); ++i) {
     const ArrayPlan& array = program_.arrays[i];
-    if (!array.result || !IsPacked(array.spec.type)) continue;
+    if (!array.result || array.spec.hollow || !IsPacked(array.spec.type)) continue;
     Pack(BitsOf(array.spec.type), static_cast<std::byte*>(results_[*array.result]), arrays_[i],
          Product(array.spec.shape));
   }

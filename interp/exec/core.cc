@@ -67,6 +67,7 @@ void Core::Bind(Slot slot, Buffer& buffer) {
 }
 
 void Core::MakePadding(const Place& place) {
+  if (place.buffer->spec->hollow) return;
   if (!options().leniency.zeroed)
     return SetTaint(place, origins().TaintFor(OriginKind::kPadding, *place.buffer->spec));
   Lane zero = 0;
@@ -234,7 +235,7 @@ std::vector<Dims> Core::OutputIndicesAt(const Share& share, int64_t step) {
 void Core::Allocate(int local) {
   Buffer& buffer = *locals_[local];
   const bool allocated = buffer.storage || !buffer.semaphores.empty();
-  if ((buffer.spec->exposed && allocated) || !buffer.lasting.empty()) return;
+  if ((buffer.spec->exposed && allocated) || !buffer.lasting.empty() || buffer.spec->hollow) return;
   if (buffer.spec->space == Space::kSemaphore) return buffer.semaphores.assign(buffer.size, {});
   buffer.storage = Storage(buffer.size * buffer.element_bytes());
   buffer.data = buffer.storage.data();

@@ -104,6 +104,7 @@ struct Message {
   int64_t amount = 0;
   std::shared_ptr<Transfer> transfer{};
   Stamp landed{};
+  double arrives_at = 0;  // Under timing, in the chip's seconds since the call began.
   bool is_reported = false;
 
   Credit AsCredit() const { return {.amount = amount, .clock = clock, .sent = sent, .call = call}; }

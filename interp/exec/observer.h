@@ -81,13 +81,18 @@ class Observer {
 
   virtual void OnStart() {}
   virtual void OnGridStep() {}
+  // Only in a program that is planned for timing, once the segment's work is done.
+  virtual void OnSegment(int32_t /*segment*/) {}
+  // A window is filled from `block` of its array, or written back to it.
+  virtual void OnWindowMove(const WindowPlan& /*window*/, const Place& /*block*/,
+                            bool /*fetches*/) {}
   // After every core's last write-back, when the results are final. Not if one has halted.
   virtual void OnEnd() {}
 
   // Before the access, and only for a buffer that has watchers. DMAs are announced whole.
   virtual void OnAccess(const Access& /*access*/) {}
   virtual void OnDmaStart(const Dma& /*dma*/) {}
-  virtual void OnSend(const Message& /*message*/) {}
+  virtual void OnSend(Message& /*message*/) {}
   // Before it takes effect. A signal has no target, and a receipt no semaphore either.
   virtual void OnArrival(const Message& /*message*/, const Access* /*target*/,
                          SemaphoreRef /*semaphore*/) {}

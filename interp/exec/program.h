@@ -19,6 +19,7 @@
 #include "interp/memory/core_name.h"
 #include "interp/memory/dims.h"
 #include "interp/run.h"
+#include "interp/timing/segment.h"
 
 namespace smalti::interp {
 
@@ -118,6 +119,10 @@ struct Program {
   int ref_slots = 0;
   std::deque<BlockType> block_types;
   std::vector<std::shared_ptr<const void>> ops;
+
+  std::vector<Segment> segments;  // Only if it is planned for timing.
+  // For a dry run, the kernel with all its ops, whose buffers are those that a TPU would need.
+  std::shared_ptr<const Program> whole;
 
   // Whether steps affect one another in ways that undefined values do not reveal.
   bool steps_in_order = false;

@@ -37,7 +37,8 @@ Team::Team(Call& call, Seat seat, bool known_defined)
     array.size = Product(plan.spec.shape);
     array.data = call.array(i);
     array.shadow.Reset(array.size, 0);
-    if (plan.spec.space == Space::kSemaphore) continue;  // It holds keys.
+    // An array of semaphores holds keys.
+    if (plan.spec.space == Space::kSemaphore || plan.spec.hollow) continue;
     if (plan.operand && !known_defined &&
         TaintPoison(array, origins_.TaintFor(OriginKind::kOperand, plan.spec))) {
       operands_defined_ = false;
@@ -127,7 +128,7 @@ void Team::EndLoans() {
 
 void Team::FinishResults(bool defined) {
   for (int i = 0; i < std::ssize(arrays_); ++i) {
-    if (!call_.program().arrays[i].result) continue;
+    if (!call_.program().arrays[i].result || arrays_[i].spec->hollow) continue;
     if (!defined) arrays_[i].shadow.Reset(arrays_[i].size, TaintFrom(0));
     PoisonTainted(arrays_[i]);
   }

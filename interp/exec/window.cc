@@ -124,6 +124,10 @@ void Window::Enter() {
   if (core_.halted()) return;
   open_ = true;
   block_ = whole_array_.Locate(StartOf(index_), plan_.spec.shape, {});
+  const bool fetched =
+      (!plan_.output() || (returning && plan_.refetched)) && !block_.place.region.empty();
+  if (fetched) core_.Notify(&Observer::OnWindowMove, plan_, block_.place, true);
+  if (plan_.spec.hollow) return;
   if (buffer_.watchers > 0) core_.Announce(WholePlace(buffer_), AccessKind::kFetch, true);
 
   buffer_.array_strides.clear();
@@ -140,8 +144,7 @@ void Window::Enter() {
   if (leniency.zeroed) buffer_.Zero();
   buffer_.last_undefined_write = {};
 
-  const bool fetched = !plan_.output() || (returning && plan_.refetched);
-  if (!fetched || block_.place.region.empty()) return;
+  if (!fetched) return;
   if (plan_.spec.read || plan_.output()) core_.Announce(block_.place, AccessKind::kFetch, false);
   if (!borrowed_) Copy(OwnPart(), block_.place);
 }
@@ -152,6 +155,8 @@ void Window::Leave() {
     const int64_t step = std::min<int64_t>(core_.last_step(), std::numeric_limits<int32_t>::max());
     visit_->store(step + 1, std::memory_order_relaxed);
   }
+  core_.Notify(&Observer::OnWindowMove, plan_, block_.place, false);
+  if (plan_.spec.hollow) return;
   if (buffer_.watchers > 0) core_.Announce(WholePlace(buffer_), AccessKind::kWriteBack, false);
   core_.Announce(block_.place, AccessKind::kWriteBack, true);
   if (borrowed_ && buffer_.shadow.AllDefined()) return;
@@ -188,7 +193,7 @@ void Window::WriteBackContested() {
 }
 
 void Window::TaintUnvisitedBlocks() {
-  if (aliased_ || core_.options().leniency.zeroed) return;
+  if (aliased_ || plan_.spec.hollow || core_.options().leniency.zeroed) return;
   for (int64_t block = 0; block < std::ssize(visits_); ++block) {
     if (IsVisited(visits_[block].load(std::memory_order_relaxed)) || AnyOtherCore(block, IsVisited))
       continue;

@@ -33,6 +33,7 @@ struct BufferSpec {
   bool viewed = false;        // Something other than a plain load or store uses it.
   bool kept = false;          // It is used in a way that a compiler cannot replace with registers.
   bool exposed = false;       // Another core's DMAs or signals may reach it, throughout the call.
+  bool hollow = false;        // It has no memory: in a dry run, its contents decide nothing.
 };
 
 struct Buffer {

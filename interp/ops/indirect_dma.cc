@@ -69,7 +69,9 @@ void IndirectDma::Run(Core& core) const {
 
   std::vector<ScalarValue> rows;
   Access list;
-  if (offsets_are_ref) {
+  if (to.buffer->spec->hollow) {
+    rows.resize(near.axes[0].size);  // One row takes as long as any other.
+  } else if (offsets_are_ref) {
     const Ref& ref = core.ref(offsets);
     core.RequireDefined(std::max(ref.taint, ref.size_taint), Decision::kAddress);
     if (ref.axes[0].size != near.axes[0].size && !core.halted())
@@ -88,7 +90,7 @@ void IndirectDma::Run(Core& core) const {
     if (rows[i].taint != 0 && offsets_are_ref)
       core.origins().NoteRead(rows[i].taint, *list.buffer->spec, core.now());
     core.RequireDefined(rows[i].taint, Decision::kAddress);
-    if (skipped && row == core.scalar(*skipped).AsInt()) continue;
+    if (skipped && !to.buffer->spec->hollow && row == core.scalar(*skipped).AsInt()) continue;
     const auto [read, written] =
         PairRows(core, RowOf(from, gathers ? row : i), RowOf(to, gathers ? i : row), adds);
     if (core.halted() || written.region.empty()) continue;
@@ -103,6 +105,7 @@ void IndirectDma::Run(Core& core) const {
             .repeats_target = is_repeated};
     if (offsets_are_ref && !dma.is_later_row) dma.offsets = &list;
     core.Notify(&Observer::OnDmaStart, dma);
+    if (to.buffer->spec->hollow) continue;
     core.PrepareWrite(written);
     if (adds) {
       AddTo(written, read);

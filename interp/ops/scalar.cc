@@ -135,6 +135,11 @@ const Instruction* RepeatLoop(Core& core, const Instruction* instruction) {
   return core.Continue(instruction, instruction + instruction->jump);
 }
 
+const Instruction* EndSegment(Core& core, const Instruction* instruction) {
+  core.Notify(&Observer::OnSegment, static_cast<int32_t>(instruction->a));
+  return instruction + 1;
+}
+
 const Instruction* End(Core&, const Instruction*) { return nullptr; }
 
 }  // namespace smalti::interp::ops

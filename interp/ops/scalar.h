@@ -28,6 +28,8 @@ const Instruction* JumpUnlessKind(Core& core, const Instruction* instruction);  
 // A loop of `result` from a up to b by c: EnterLoop jumps past it, and RepeatLoop back into it.
 const Instruction* EnterLoop(Core& core, const Instruction* instruction);
 const Instruction* RepeatLoop(Core& core, const Instruction* instruction);
+// Tells the observers that segment number a has run.
+const Instruction* EndSegment(Core& core, const Instruction* instruction);
 const Instruction* End(Core& core, const Instruction* instruction);
 
 }  // namespace smalti::interp::ops

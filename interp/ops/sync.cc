@@ -124,6 +124,7 @@ void CopyHere(Core& core, Ends& ends, SemaphoreRef sent, SemaphoreRef arrived) {
   Dma dma = ends.AsDma(sent, arrived);
   if (ends.is_whole()) dma.target.manner = MannerOfCopy(core, written, read);
   core.Notify(&Observer::OnDmaStart, dma);
+  if (to.buffer->spec->hollow) return;
   core.PrepareWrite(written);
   if (!ends.is_whole()) {
     core.MakePadding(written);
@@ -135,8 +136,7 @@ void CopyHere(Core& core, Ends& ends, SemaphoreRef sent, SemaphoreRef arrived) {
   }
 }
 
-void Enclose(Core& core, const Ends& ends, SemaphoreRef sent, SemaphoreRef arrived,
-             Message& message) {
+void Enclose(Core& core, const Ends& ends, Message& message) {
   const auto [read, filled] = ends.is_whole() ? std::pair(ends.read, ends.written)
                                               : CommonPart(ends.from, ends.to, ends.shape);
   message.transfer = std::make_shared<Transfer>();
@@ -146,9 +146,6 @@ void Enclose(Core& core, const Ends& ends, SemaphoreRef sent, SemaphoreRef arriv
   transfer.filled = filled;
   transfer.written.buffer = transfer.filled.buffer = nullptr;
   core.team().Pack(message.transfer, read, /*may_lend=*/message.to.device != core.id().device);
-  Dma dma = ends.AsDma(sent, arrived);
-  dma.message = &message;
-  core.Notify(&Observer::OnDmaStart, dma);
 }
 
 }  // namespace
@@ -271,7 +268,12 @@ void DmaStart::Run(Core& core) const {
     CountMoved(core, arrived, to);
   } else if (arrived) {
     Message message = MessageTo(core, *addressee, arrived, AmountFor(arrived, to));
-    if (moves_data && !core.rehearsing()) Enclose(core, ends, sent, arrived, message);
+    if (moves_data && !core.rehearsing()) {
+      if (!to.buffer->spec->hollow) Enclose(core, ends, message);
+      Dma dma = ends.AsDma(sent, arrived);
+      dma.message = &message;
+      core.Notify(&Observer::OnDmaStart, dma);
+    }
     Send(core, std::move(message));
   }
   CountMoved(core, sent, from);

@@ -4,6 +4,7 @@
 #include "interp/ops/scalar.h"
 #include "interp/ops/view.h"
 #include "interp/plan/emit.h"
+#include "interp/plan/timed.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 namespace smalti::interp {
@@ -134,6 +135,10 @@ void Emit(Builder& builder, AllocOp op) {
 }
 
 void EmitOp(Builder& builder, mlir::Operation* op) {
+  if (const std::optional<int64_t> segment = SegmentEndedBy(op)) {
+    builder.Emit({.run = ops::EndSegment, .a = static_cast<Slot>(*segment)});
+    return;
+  }
   if (EmitVectorOp(builder, op) || EmitScalarOp(builder, op) || EmitMemoryOp(builder, op) ||
       EmitSparseOp(builder, op) || EmitMatrixUnitOp(builder, op))
     return;

@@ -4,6 +4,7 @@
 #include "interp/exec/wording.h"
 #include "interp/ops/scalar.h"
 #include "interp/plan/emit.h"
+#include "interp/plan/timed.h"
 #include "mlir/IR/Matchers.h"
 
 namespace smalti::interp {
@@ -106,7 +107,8 @@ BufferSpec SpecOf(Builder& builder, mlir::Value ref, std::string name, Role role
                   .type = ElementTypeOf(type),
                   .shape = DimsOf(type.getShape()),
                   .site = builder.site(),
-                  .counts_bytes = mlir::isa<DmaSemaphoreType>(type.getElementType())};
+                  .counts_bytes = mlir::isa<DmaSemaphoreType>(type.getElementType()),
+                  .hollow = IsHollow(ref)};
   NoteUses(builder.program(), ref, spec);
   const int64_t bytes =
       Product(spec.shape) * (type.holdsSemaphores() ? sizeof(Semaphore) : StoredBytes(spec.type));
@@ -173,7 +175,8 @@ int AddArray(Program& program, const BufferSpec& ref, const Dims& shape) {
                                      .space = Space::kHbm,
                                      .type = ref.type,
                                      .shape = shape,
-                                     .site = ref.site},
+                                     .site = ref.site,
+                                     .hollow = ref.hollow},
                             .operand = {},
                             .result = {},
                             .refs = {}});
@@ -183,7 +186,8 @@ int AddArray(Program& program, const BufferSpec& ref, const Dims& shape) {
 int AddOperand(Program& program, const BufferSpec& ref, const Dims& shape) {
   const int array = AddArray(program, ref, shape);
   program.arrays[array].operand = program.signature.operands.size();
-  program.signature.operands.push_back({ref.name, ref.type, {shape.begin(), shape.end()}});
+  program.signature.operands.push_back(
+      {ref.name, ref.type, {shape.begin(), shape.end()}, ref.hollow});
   program.steps_in_order |= ref.written;
   return array;
 }
@@ -197,7 +201,8 @@ int AddResult(Program& program, const BufferSpec& ref, const Dims& shape, Output
   plan.spec.name = ref.name;
   plan.spec.role = Role::kOutput;
   plan.spec.written = true;
-  program.signature.results.push_back({ref.name, ref.type, {shape.begin(), shape.end()}});
+  program.signature.results.push_back(
+      {ref.name, ref.type, {shape.begin(), shape.end()}, ref.hollow});
   program.steps_in_order |= op.getAliases() || op.isArrayItself() || op.getElementIndexed();
   return array;
 }

@@ -119,7 +119,9 @@ class Expander {
   Value BarrierSemaphore() {
     if (barrier_) return barrier_;
     const mlir::OpBuilder::InsertionGuard guard(b_);
-    b_.setInsertionPoint(*kernel_.getOps<SubcoresOp>().begin());
+    b_.setInsertionPointToStart(kernel_.getBody());
+    for (const DeclarationOpInterface declaration : kernel_.getDeclarations())
+      b_.setInsertionPointAfter(declaration);
     const auto type = RefType::get(b_.getContext(), {}, SemaphoreType::get(b_.getContext()),
                                    MemorySpace::Semaphore);
     return barrier_ = ScratchOp::create(b_, type, "subcore_barrier", nullptr);

@@ -6,35 +6,67 @@
 #include "dialect/source.h"
 #include "interp/ops/scalar.h"
 #include "interp/plan/emit.h"
+#include "interp/plan/timed.h"
 
 namespace smalti::interp {
 
-std::variant<std::shared_ptr<const Program>, Finding> Plan(std::string_view source,
-                                                           std::string_view name) {
-  auto parsed = parseKernel(source, name);
-  if (auto* error = std::get_if<SourceError>(&parsed)) {
-    Finding finding{.message = std::move(error->message)};
-    for (const SourceFrame& frame : error->frames) {
-      finding.labels.push_back(
-          {ToSourceLocation(frame), finding.labels.empty() ? "here" : "called from here"});
-    }
-    return finding;
-  }
-  KernelOp kernel = std::get<ParsedKernel>(parsed).kernel;
-  Expand(kernel);
-  optimize(kernel);
+namespace {
 
+Finding FindingOf(SourceError error) {
+  Finding finding{.message = std::move(error.message)};
+  for (const SourceFrame& frame : error.frames) {
+    finding.labels.push_back(
+        {ToSourceLocation(frame), finding.labels.empty() ? "here" : "called from here"});
+  }
+  return finding;
+}
+
+// As the export leaves it, so that the segments are those of the TPU compiler's input.
+void OptimizeForTpu(KernelOp kernel) { optimize(kernel, /*hoistVectors=*/false); }
+
+}  // namespace
+
+Planned Plan(std::string_view source, std::string_view name, const PlanOptions& options) {
+  auto parsed = parseKernel(source, name);
+  if (auto* error = std::get_if<SourceError>(&parsed)) return FindingOf(std::move(*error));
+  KernelOp kernel = std::get<ParsedKernel>(parsed).kernel;
   auto program = std::make_shared<Program>();
   program->signature.name = kernel.getName();
   program->vmem_limit_bytes = kernel.getVmemLimitBytes();
   Builder builder(*program);
   builder.At(kernel);  // The first site is the call site.
+  if (options.figures != nullptr) {
+    OptimizeForTpu(kernel);
+    CutIntoSegments(builder, kernel, *options.figures);
+  }
+  Expand(kernel);
+  if (options.dry) {
+    Planned whole = Plan(source, name);
+    if (std::holds_alternative<Finding>(whole)) return whole;
+    program->whole = std::get<0>(std::move(whole));
+    StripForDryRun(kernel);
+  }
+  optimize(kernel);
+
+  builder.At(kernel);
   PlanDeclarations(builder, kernel);
   builder.WriteTo(program->body);
   EmitBlock(builder, *kernel.getBody(), {});
   builder.Emit({.run = ops::End});
   if (builder.failure()) return *builder.failure();
   return program;
+}
+
+std::variant<std::string, Finding> LabelSegments(std::string_view source, std::string_view name) {
+  auto parsed = parseKernel(source, name);
+  if (auto* error = std::get_if<SourceError>(&parsed)) return FindingOf(std::move(*error));
+  ParsedKernel& read = std::get<ParsedKernel>(parsed);
+  OptimizeForTpu(read.kernel);
+  LocateBySegment(read.kernel);
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  read.module->print(stream, mlir::OpPrintingFlags().enableDebugInfo().assumeVerified());
+  return text;
 }
 
 }  // namespace smalti::interp

@@ -3,6 +3,7 @@
 #define SMALTI_INTERP_PLAN_PLAN_H_
 
 #include <memory>
+#include <string>
 #include <string_view>
 #include <variant>
 
@@ -11,10 +12,23 @@
 
 namespace smalti::interp {
 
+struct Figures;
+
+struct PlanOptions {
+  const Figures* figures = nullptr;  // Given those of a chip, the program can be timed on it.
+  // The program computes only what decides its time, and its results are worthless.
+  bool dry = false;
+};
+
+using Planned = std::variant<std::shared_ptr<const Program>, Finding>;
+
 // `source` is a module with one kernel, as text or bytecode; `name` stands for it in messages. The
 // finding is `unsupported`, and also covers a source that does not parse or verify.
-std::variant<std::shared_ptr<const Program>, Finding> Plan(std::string_view source,
-                                                           std::string_view name);
+Planned Plan(std::string_view source, std::string_view name, const PlanOptions& options = {});
+
+// The kernel's text, with locations from which the TPU compiler's schedule tells each instruction's
+// segment: the file "segment", at the line of its number plus 1.
+std::variant<std::string, Finding> LabelSegments(std::string_view source, std::string_view name);
 
 }  // namespace smalti::interp
 

@@ -6,6 +6,7 @@
 #include "dialect/ops.h"
 #include "interp/plan/builder.h"
 #include "interp/plan/elementwise.h"
+#include "interp/plan/timed.h"
 
 namespace smalti::interp {
 
@@ -43,7 +44,7 @@ mlir::Value ThroughAbsorbed(mlir::Value value) {
 
 Schedule::Schedule(mlir::Block& block) : block_(block) {
   for (mlir::Operation& op : block) {
-    if (!IsMadeOnDemand(&op) && !IsAbsorbed(&op) && !op.hasTrait<Hint>() &&
+    if (!IsMadeOnDemand(&op) && !IsAbsorbed(&op) && (!op.hasTrait<Hint>() || SegmentEndedBy(&op)) &&
         !mlir::isa<DeclarationOpInterface>(op)) {
       Add(&op);
     }

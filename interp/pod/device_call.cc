@@ -9,6 +9,7 @@
 #include "interp/exec/wording.h"
 #include "interp/pod/delivery.h"
 #include "interp/pod/priority.h"
+#include "interp/timing/observers.h"
 
 namespace smalti::interp {
 
@@ -79,6 +80,8 @@ DeviceCall::DeviceCall(const Program& program, std::span<const void* const> oper
   for (size_t i = 0; i < call_.shares().size(); ++i) {
     Core& core = cores_.emplace_back(team_);
     AddChecks(core, i == 0 ? options.checks : options.checks & ~Only({FindingKind::kMemoryLimit}));
+    if (options.timing != nullptr) core.AddObserver(MakeStopwatch(core));
+    if (options.timing != nullptr && !program.whole) core.AddObserver(MakeTrafficCounter(core));
     clock.Tick(core.stamp().agent);
     by_priority_.push_back(&core);
   }
@@ -101,7 +104,8 @@ DeviceCall::DeviceCall(const Program& program, std::span<const void* const> oper
 }
 
 bool DeviceCall::TrySplit() {
-  if (!team_.operands_defined() || cores_[0].tracks_nans || !cores_[0].breakpoints().empty())
+  if (!team_.operands_defined() || cores_[0].tracks_nans || !cores_[0].breakpoints().empty() ||
+      options().timing != nullptr)
     return false;
   // Whatever the user has turned off, these say that a part depended on the steps before it.
   const CheckSet checks =

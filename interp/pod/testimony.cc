@@ -20,7 +20,7 @@ class Rehearsal : public Observer {
   Rehearsal(Core& core, std::vector<Promise>& promises)
       : core_(core), promises_(promises), first_(promises.size()) {}
 
-  void OnSend(const Message& message) override { Note(message.to, message.semaphore); }
+  void OnSend(Message& message) override { Note(message.to, message.semaphore); }
   void OnSignal(SemaphoreRef semaphore, int64_t /*amount*/) override {
     Note(core_.id(), core_.AddressOf(semaphore));
   }

@@ -89,7 +89,7 @@ void serialize(auto& ar, Provenance& v) {
 void serialize(auto& ar, Transfer& v) { ar(v.buffer, v.written, v.filled, v.parcel, v.provenance); }
 void serialize(auto& ar, Message& v) {
   ar(v.kind, v.from, v.to, v.call, v.sent, v.clock, v.known_at_entry, v.semaphore, v.amount,
-     v.transfer, v.landed);
+     v.transfer, v.landed, v.arrives_at);
 }
 void serialize(auto& ar, Waiter& v) {
   ar(v.core, v.kernel, v.at, v.called_at, v.at_entry, v.semaphore, v.name, v.counts_bytes,

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstdio>
+#include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,6 +14,7 @@
 #include "interp/exec/mix.h"
 #include "interp/footprint.h"
 #include "interp/run.h"
+#include "interp/timing/profile.h"
 #include "python/native/activity.h"
 #include "python/native/buffers.h"
 #include "python/native/handlers.h"
@@ -41,6 +44,16 @@ struct Call {
 Origin OriginOf(const Call& call, const Chip& chip, const interp::Finding& finding) {
   return {.tpu = std::string(chip.name),
           .device = finding.device < 0 ? call.device : finding.device};
+}
+
+// A timeline is kept of each kernel's first call on each device.
+constexpr size_t kMostSpans = 20'000;
+
+bool IsFirstTimed(const Call& call) {
+  static auto* const mutex = new std::mutex;
+  static auto* const timed = new std::set<std::pair<std::string, int32_t>>;
+  const std::scoped_lock lock(*mutex);
+  return timed->emplace(call.digest, call.device).second;
 }
 
 struct Arrays {
@@ -133,6 +146,8 @@ ffi::Error Execute(const Call& call, const interp::Program& program, interp::Run
   if (options.breakpoints.empty()) options.progress = bar.emplace(signature.name).progress();
   const interp::RunResult result = Run(call, program, arrays, options);
   bar.reset();
+  if (options.timing != nullptr && options.timing->profile.cores > 0)
+    NotifyProfile(call.digest, options.chip->name, call.device, program, options.timing->profile);
   for (const int found : result.breakpoints_found)
     NotifyBreakpointFound(options.breakpoints[found].line);
   for (const interp::Finding& finding : result.accepted) {
@@ -150,7 +165,8 @@ ffi::Error Handle(ffi::RunId run, int32_t device, ffi::BufferR0<ffi::U32> logica
                   std::string_view accepted, std::string_view breakpoints, int64_t seed,
                   int64_t timeout_ms, ffi::Span<const int64_t> devices,
                   ffi::Span<const int64_t> hosts, int64_t cores, bool zeroed, bool stray_reads,
-                  bool padded_bounds, bool races_warn) {
+                  bool padded_bounds, bool races_warn, bool profiled,
+                  ffi::Span<const int64_t> schedule) {
   const RunningKernel running(run.run_id);
   Call call{.execution = run.run_id,
             .device = NumberOfDevice(device),
@@ -187,7 +203,15 @@ ffi::Error Handle(ffi::RunId run, int32_t device, ffi::BufferR0<ffi::U32> logica
   if (options.chip == nullptr) {
     return ffi::Error::InvalidArgument("a Smalti call needs a known `tpu`");
   }
-  const Planned planned = PlanCached(digest, kernel, name);
+  std::optional<interp::Timing> timing;
+  if (const interp::Figures* figures = interp::FiguresOf(*options.chip);
+      profiled && figures != nullptr) {
+    options.timing =
+        &timing.emplace(interp::Timing{.figures = *figures,
+                                       .schedule = {schedule.begin(), schedule.end()},
+                                       .most_spans = IsFirstTimed(call) ? kMostSpans : 0});
+  }
+  const interp::Planned planned = PlanCached(digest, kernel, name, timing ? options.chip : nullptr);
   if (const auto* finding = std::get_if<interp::Finding>(&planned)) {
     return Report(call, *options.chip, {finding, 1});
   }
@@ -231,7 +255,9 @@ XLA_FFI_DEFINE_HANDLER(kHandler, Handle,
                            .Attr<bool>("zeroed")
                            .Attr<bool>("stray_reads")
                            .Attr<bool>("padded_bounds")
-                           .Attr<bool>("races_warn"));
+                           .Attr<bool>("races_warn")
+                           .Attr<bool>("profiled")
+                           .Attr<ffi::Span<const int64_t>>("schedule"));
 
 }  // namespace
 

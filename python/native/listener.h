@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "interp/run.h"
+#include "interp/timing/profile.h"
 #include "python/native/ledger.h"
 
 namespace smalti::python {
@@ -19,6 +20,9 @@ bool NotifyPause(const interp::Pause& pause);
 void NotifyBreakpointFound(const interp::LinePattern& line);
 // `how` is empty if the host's program has ended well.
 void NotifyHostEnded(int32_t host, std::string_view how);
+// A call that was timed has ended well.
+void NotifyProfile(std::string_view digest, std::string_view tpu, int32_t device,
+                   const interp::Program& program, const interp::Profile& profile);
 // A kernel's first call.
 void NotifyKernel();
 

@@ -17,6 +17,7 @@
 #endif
 
 #include "dialect/chips.h"
+#include "interp/matmul/kernels.h"
 #include "interp/memory/poison.h"
 #include "lowering/export.h"
 #include "lowering/import.h"
@@ -28,6 +29,8 @@
 #include "python/native/program_cache.h"
 #include "python/native/progress_bar.h"
 #include "python/native/run_settings.h"
+#include "python/native/text.h"
+#include "python/native/timing.h"
 
 namespace nb = nanobind;
 
@@ -42,13 +45,6 @@ using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 // Null when there is no listener, or no longer a Python to call. It is never released.
 std::atomic<PyObject*> listener = nullptr;
-
-// A kernel's strings and its source files need not be UTF-8.
-nb::str Text(std::string_view bytes) {
-  PyObject* text = PyUnicode_DecodeUTF8(bytes.data(), bytes.size(), "replace");
-  if (text == nullptr) throw nb::python_error();
-  return nb::steal<nb::str>(text);
-}
 
 // A background job ignores SIGINT, and Python then drops a simulated one too.
 void InterruptMainThread() {
@@ -117,7 +113,7 @@ std::variant<CustomCall, SourceError> Export(std::string_view source, std::strin
 // Whether the kernel needs the pod, unless it cannot run.
 std::variant<bool, Finding> Plan(std::string_view digest, std::string_view source,
                                  std::string_view name) {
-  Planned planned = PlanCached(digest, source, name);
+  interp::Planned planned = PlanCached(digest, source, name);
   if (auto* finding = std::get_if<Finding>(&planned)) return std::move(*finding);
   return NeedsPod(*std::get<0>(planned));
 }
@@ -177,6 +173,7 @@ void BindChips(nb::module_& m) {
       .def_ro("cores_per_chip", &Chip::coresPerChip)
       .def_ro("cores_per_device", &Chip::coresPerDevice)
       .def_ro("hbm_bytes", &Chip::hbmBytes)
+      .def_ro("vmem_bytes", &Chip::vmemBytes)
       .def_ro("default_scoped_vmem_bytes", &Chip::defaultScopedVmemBytes);
   m.def("chips", [] { return std::vector<Chip>(allChips().begin(), allChips().end()); });
 }
@@ -306,6 +303,7 @@ void BindProcess(nb::module_& m) {
       WithoutGil());
   m.def("fail_at_exit", FailAtExit);
   m.def("keep_freed_memory", KeepFreedMemory);
+  m.def("instruction_set", [] { return interp::matmul::BestKernels().name; });
 }
 
 }  // namespace
@@ -342,6 +340,13 @@ void NotifyHostEnded(int32_t host, std::string_view how) {
   Notify([&](nb::handle target) { target.attr("on_host_ended")(host, how); });
 }
 
+void NotifyProfile(std::string_view digest, std::string_view tpu, int32_t device,
+                   const interp::Program& program, const interp::Profile& profile) {
+  Notify([&](nb::handle target) {
+    target.attr("on_profile")(digest, tpu, device, Describe(program, profile));
+  });
+}
+
 void NotifyKernel() {
   Notify([](nb::handle target) { target.attr("on_kernel")(); });
 }
@@ -355,6 +360,7 @@ NB_MODULE(_native, m) {
   smalti::python::BindFindings(m);
   smalti::python::BindLedger(m);
   smalti::python::BindKernels(m);
+  smalti::python::BindTiming(m);
   smalti::python::BindJob(m);
   smalti::python::BindProcess(m);
 }

@@ -2,20 +2,17 @@
 #ifndef SMALTI_PYTHON_NATIVE_PROGRAM_CACHE_H_
 #define SMALTI_PYTHON_NATIVE_PROGRAM_CACHE_H_
 
-#include <memory>
 #include <string_view>
-#include <variant>
 
-#include "interp/finding.h"
-#include "interp/run.h"
+#include "dialect/chips.h"
+#include "interp/plan/plan.h"
 
 namespace smalti::python {
 
-using Planned = std::variant<std::shared_ptr<const interp::Program>, interp::Finding>;
-
 // `digest` stands for the content of `source`, which is read only on a miss. The cache forgets the
 // programs that have gone unused the longest. Thread-safe.
-Planned PlanCached(std::string_view digest, std::string_view source, std::string_view name);
+interp::Planned PlanCached(std::string_view digest, std::string_view source, std::string_view name,
+                           const Chip* timed_on = nullptr);
 
 }  // namespace smalti::python
 

@@ -1,0 +1,454 @@
+// How many instructions of each kind the TPU compiler makes of an op. The counts were read from
+// libtpu's schedules.
+#include <algorithm>
+#include <cmath>
+
+#include "dialect/dialect.h"
+#include "interp/plan/timed.h"
+#include "llvm/ADT/StringSwitch.h"
+#include "llvm/ADT/TypeSwitch.h"
+#include "mlir/IR/Matchers.h"
+
+namespace smalti::interp {
+
+namespace {
+
+namespace vector = mlir::vector;
+using enum Resource;
+using mlir::Value;
+
+constexpr double kSublanes = 8;
+constexpr double kLanes = 128;
+constexpr double kScalarOpsPerCycle = 1.5;
+constexpr double kBranchCycles = 6;
+constexpr double kDmaStartCycles = 12;
+constexpr double kCrossLaneLatency = 100;
+constexpr double kTranscendentalLatency = 12;
+constexpr double kVectorToScalarCycles = 42;
+
+// For each register.
+struct Instructions {
+  double plain;
+  double transcendental = 0;
+};
+
+Instructions InstructionsOf(mlir::Operation* op) {
+  const llvm::StringRef name = op->getName().stripDialect();
+  llvm::APInt divisor;
+  const bool by_constant = op->getNumOperands() == 2 &&
+                           mlir::matchPattern(op->getOperand(1), mlir::m_ConstantInt(&divisor));
+  const double division = !by_constant ? 150 : divisor.isPowerOf2() ? 3 : 20;
+  auto reciprocal = mlir::dyn_cast<ReciprocalOp>(op);
+  return llvm::StringSwitch<Instructions>(name)
+      .Case("bitcast", {0})
+      .Cases({"exp2", "log2", "tanh"}, {1, 1})
+      .Cases({"exp", "log"}, {2, 1})
+      .Case("reciprocal", {reciprocal && reciprocal.getApprox() ? 1.0 : 3.0, 1})
+      .Cases({"divf", "rsqrt"}, {3, 1})
+      .Cases({"sqrt", "log1p", "erf"}, {8, 1})
+      .Case("logistic", {4, 2})
+      .Cases({"powf", "atan2", "remf"}, {40, 2})
+      .Cases({"sin", "cos", "tan"}, {110})
+      .Cases({"divsi", "divui", "remsi", "remui"}, {division})
+      .Cases({"mulsi_extended", "mului_extended"}, {20})
+      .Cases({"fptosi", "fptoui", "maxsi", "minsi", "isfinite"}, {2})
+      .Cases({"round", "reduce_precision"}, {6})
+      .Default({1});
+}
+
+double BitsOfValue(Value value) {
+  const int bits = BitsOf(ElementTypeOf(value.getType()));
+  return bits == 1 ? 32
+                   : bits;  // A mask has a register to itself, as the values that it selects do.
+}
+
+llvm::ArrayRef<int64_t> ShapeOf(Value value) {
+  const auto type = mlir::dyn_cast<mlir::VectorType>(value.getType());
+  return type ? type.getShape() : llvm::ArrayRef<int64_t>();
+}
+
+}  // namespace
+
+class WorkCounter::Op {
+ public:
+  Op(WorkCounter& counter, mlir::Operation* op)
+      : counter_(counter),
+        issue_(counter.figures_.issue),
+        op_(op),
+        is_sparse_(coreTypeOf(op) != CoreType::TensorCore) {}
+
+  Work Count() {
+    llvm::TypeSwitch<mlir::Operation*>(op_)
+        .Case<LoadOp, StoreOp, MatmulOp, MxuPushOp, MxuMultiplyOp, IotaOp, ConcatenateOp, RotateOp,
+              GatherOp, ArgReduceOp, SliceOp, DelayOp, vector::BroadcastOp, vector::ShapeCastOp,
+              vector::TransposeOp, vector::ExtractOp, vector::ExtractStridedSliceOp,
+              vector::MultiDimReductionOp>([&](auto typed) { Add(typed); })
+        .Case<DmaStartOp, IndirectDmaStartOp>([&](auto) { work_.idle += kDmaStartCycles; })
+        .Case<DmaWaitOp, IndirectDmaWaitOp, SemaphoreWaitOp, SemaphoreSignalOp, SemaphoreReadOp,
+              SubcoreBarrierOp>([&](auto) { work_.idle += 3; })
+        .Case<mlir::scf::IfOp, mlir::scf::ForOp, mlir::scf::ConditionOp>(
+            [&](auto) { work_.idle += kBranchCycles; })
+        .Case([&](mlir::scf::YieldOp) {
+          if (!mlir::isa<mlir::scf::IfOp>(op_->getParentOp()) &&
+              !op_->getParentOp()->hasAttr(kUnrollAttrName))
+            work_.idle += is_sparse_ ? 1 : kBranchCycles;
+        })
+        .Case([&](mlir::arith::ConstantOp) { layout_ = {true, true, true}; })
+        .Case<IndexedLoadOp>([&](auto load) { Use(kLoad, 2 * Registers(load)); })
+        .Case<IndexedStoreOp>([&](auto store) { Use(kStore, 2 * Registers(store.getValue())); })
+        .Case<ScanOp, ScanCountOp, SortOp, MaskReduceOp>(
+            [&](auto) { CrossLanes(Registers(op_->getOperand(0))); })
+        .Case<PrngBitsOp>([&](auto bits) { Use(kVector, 8 * Registers(bits)); })
+        .Default([&](mlir::Operation*) { AddElementwise(); });
+    for (const Value result : op_->getResults()) {
+      if (!IsBlock(result)) continue;
+      counter_.layouts_[result] = layout_;
+      AddSpills(result);
+    }
+    return work_;
+  }
+
+ private:
+  // The sizes of a vector, as planes of rows of lanes.
+  struct Extent {
+    double planes = 1;
+    double rows = 1;
+    double lanes = 1;
+  };
+
+  Layout LayoutOf(Value value) const {
+    return IsBlock(value) ? counter_.layouts_.lookup(value) : Layout{true, true, true};
+  }
+
+  static Extent ExtentOf(Value value, const Layout& layout) {
+    llvm::ArrayRef<int64_t> shape = ShapeOf(value);
+    Extent extent;
+    if (!layout.is_column && !shape.empty())
+      extent.lanes = static_cast<double>(shape.consume_back());
+    if (!shape.empty()) extent.rows = static_cast<double>(shape.consume_back());
+    for (const int64_t size : shape) extent.planes *= static_cast<double>(size);
+    return extent;
+  }
+
+  // The distinct ones.
+  double Registers(Value value, const Layout& layout, double bits) const {
+    const Extent extent = ExtentOf(value, layout);
+    if (is_sparse_) return std::ceil(extent.planes * extent.rows * extent.lanes * bits / 32 / 16);
+    return (layout.same_planes ? 1 : extent.planes) *
+           (layout.same_rows ? 1 : std::ceil(extent.rows * bits / 32 / kSublanes)) *
+           (layout.same_lanes ? 1 : std::ceil(extent.lanes / kLanes));
+  }
+  double Registers(Value value) const {
+    return Registers(value, LayoutOf(value), BitsOfValue(value));
+  }
+  double ResultRegisters() const {
+    return Registers(op_->getResult(0), layout_, BitsOfValue(op_->getResult(0)));
+  }
+
+  void Use(Resource resource, double instructions) {
+    const ByResource rates = {1,
+                              issue_.vector_ops,
+                              issue_.loads,
+                              issue_.stores,
+                              issue_.cross_lane_ops,
+                              issue_.transcendentals,
+                              kScalarOpsPerCycle};
+    const ByResource subcore_rates = {1, 3, 1, 1, 1, 1, kScalarOpsPerCycle};
+    work_[resource] +=
+        instructions / (is_sparse_ ? subcore_rates : rates)[static_cast<size_t>(resource)];
+  }
+
+  void CrossLanes(double instructions) {
+    Use(kCrossLane, instructions);
+    work_.latency = is_sparse_ ? kTranscendentalLatency : kCrossLaneLatency;
+  }
+
+  // What has several users, and is too large to wait for them in registers, goes through VMEM.
+  void AddSpills(Value value) {
+    const double registers = Registers(value);
+    if (registers <= counter_.figures_.registers / 2.0 || value.hasOneUse() ||
+        work_.cycles == ByResource{})
+      return;
+    const double users = static_cast<double>(value.getNumUses());
+    Use(kStore, mlir::isa<LoadOp>(op_) ? 0 : registers);
+    Use(kLoad, registers * (users - 1));
+  }
+
+  void AddElementwise() {
+    if (op_->getNumResults() == 0 || op_->getNumRegions() > 0 ||
+        mlir::isa<RefType>(op_->getResult(0).getType()))
+      return;
+    const Value result = op_->getResult(0);
+    const Instructions each = InstructionsOf(op_);
+    if (!IsBlock(result)) {
+      // A scalar transcendental goes to the vector unit and back.
+      work_.idle += each.transcendental * kVectorToScalarCycles;
+      return Use(kScalar, std::min(each.plain, 10.0));
+    }
+    layout_ = {true, true, true};
+    double widest = BitsOfValue(result);
+    double narrowest = widest;
+    for (const Value operand : op_->getOperands()) {
+      const Layout other = LayoutOf(operand);
+      layout_ = {layout_.same_planes && other.same_planes, layout_.same_rows && other.same_rows,
+                 layout_.same_lanes && other.same_lanes, layout_.is_column || other.is_column};
+      if (BitsOf(ElementTypeOf(operand.getType())) == 1) continue;
+      widest = std::max(widest, BitsOfValue(operand));
+      narrowest = std::min(narrowest, BitsOfValue(operand));
+    }
+    if (op_->getNumOperands() == 0) layout_ = {};
+    if (mlir::isa<BitcastOp, vector::BitCastOp>(op_)) return;
+    if (op_->getNumOperands() == 1 && widest != narrowest) return AddConversion(narrowest);
+    const bool is_packed = widest == 16 && issue_.has_bf16_vectors;
+    const double registers = Registers(result, layout_, is_packed ? 16 : 32);
+    const double unpacking = widest < 32 && !is_packed ? 1 : 0;
+    Use(kVector, registers * (each.plain + unpacking));
+    Use(kTranscendental, registers * each.transcendental);
+    if (each.transcendental > 0) work_.latency = kTranscendentalLatency;
+  }
+
+  // Each halving or doubling of the width is an instruction for each register that it gives.
+  void AddConversion(double narrowest) {
+    const bool changes_kind = IsFloat(ElementTypeOf(op_->getOperand(0).getType())) !=
+                              IsFloat(ElementTypeOf(op_->getResult(0).getType()));
+    const double steps = narrowest >= 16 && !changes_kind ? 1 : 3;
+    Use(kVector, steps * Registers(op_->getResult(0), layout_,
+                                   std::max(BitsOfValue(op_->getResult(0)), 16.0)));
+  }
+
+  void Add(LoadOp op) {
+    if (!IsBlock(op)) return Use(kScalar, 3);
+    Use(kLoad, ResultRegisters());
+  }
+
+  void Add(StoreOp op) {
+    const Value value = op.getValue();
+    if (!IsBlock(value)) return Use(kScalar, 2);
+    const double registers = Registers(value, {}, BitsOfValue(value));
+    Use(kStore, registers);
+    // Part of a word is loaded, blended and stored.
+    const double packing = 32 / BitsOfValue(value);
+    if (op.getMask() || std::fmod(ExtentOf(value, {}).rows, packing) != 0) {
+      Use(kLoad, registers);
+      Use(kVector, registers);
+    }
+  }
+
+  void Add(SliceOp op) {
+    for (const Value offset : op.getOffsets())
+      Use(kScalar, mlir::matchPattern(offset, mlir::m_Constant()) ? 0 : 3);
+  }
+
+  void Add(DelayOp op) {
+    llvm::APInt nanoseconds;
+    if (mlir::matchPattern(op.getNanoseconds(), mlir::m_ConstantInt(&nanoseconds)))
+      work_.idle +=
+          std::max<double>(nanoseconds.getSExtValue(), 0) * 1e-9 * counter_.figures_.hertz;
+  }
+
+  // Rows of this type that pass through a unit in a cycle.
+  double RowsPerCycle(Value lhs, Value rhs) const {
+    const ElementType left = ElementTypeOf(lhs.getType());
+    const ElementType right = ElementTypeOf(rhs.getType());
+    if (BitsOf(left) > 8 || BitsOf(right) > 8) return issue_.matrix_rows;
+    return issue_.matrix_rows * (IsFloat(left) ? issue_.float8_speed_up : issue_.int8_speed_up);
+  }
+
+  void Add(MatmulOp op) {
+    const auto size = [](Value value, llvm::ArrayRef<int64_t> axes) {
+      double product = 1;
+      for (const int64_t axis : axes) product *= static_cast<double>(ShapeOf(value)[axis]);
+      return product;
+    };
+    const MatmulAxes left = op.getLhsAxes();
+    const MatmulAxes right = op.getRhsAxes();
+    const double batches = size(op.getLhs(), left.batch);
+    const double m = size(op.getLhs(), left.free);
+    const double k = size(op.getLhs(), left.contracting);
+    const double n = size(op.getRhs(), right.free);
+    work_.flops = 2 * batches * m * n * k;
+    const bool is_f32 = BitsOfValue(op.getLhs()) == 32 || BitsOfValue(op.getRhs()) == 32;
+    const double passes = !is_f32 || op.getPrecision() == Precision::Default ? 1
+                          : op.getPrecision() == Precision::High             ? 3
+                                                                             : 6;
+    const double side = issue_.matrix_side;
+    const double depth_tiles = std::ceil(k / side);
+    const double tiles = batches * passes * depth_tiles * std::ceil(n / side);
+    // Few tiles are each given to several units, which then share the rows.
+    const double sharers = std::max(issue_.matrix_units / tiles, 1.0);
+    const double rows = std::ceil(m / sharers / kSublanes) * kSublanes;
+    const double speed_up = RowsPerCycle(op.getLhs(), op.getRhs()) / issue_.matrix_rows;
+    const double weights =
+        issue_.weight_cycles / speed_up * (BitsOfValue(op.getRhs()) == 32 ? 2 : 1);
+    work_[kMatrix] = tiles * sharers / issue_.matrix_units *
+                     std::max(rows / issue_.matrix_rows / speed_up, weights);
+    work_.latency = issue_.matrix_latency + weights;
+
+    const bool from_zero = mlir::matchPattern(op.getAcc(), mlir::m_Constant());
+    const double sums = ResultRegisters();
+    Use(kVector,
+        sums * ((issue_.sums_in_place ? 0 : passes * depth_tiles - 1) + (from_zero ? 0 : 1)));
+    if (passes > 1) Use(kVector, passes * (Registers(op.getLhs()) + Registers(op.getRhs())));
+    const int64_t last = std::ssize(ShapeOf(op.getLhs())) - 1;
+    if (!llvm::is_contained(left.contracting, last)) Transpose(op.getLhs());
+  }
+
+  void Add(MxuPushOp /*op*/) { work_.latency = issue_.weight_cycles; }
+
+  void Add(MxuMultiplyOp op) {
+    const Extent extent = ExtentOf(op.getLhs(), {});
+    work_[kMatrix] = extent.rows / RowsPerCycle(op.getLhs(), op.getLhs()) / issue_.matrix_units;
+    work_.latency = issue_.matrix_latency;
+    work_.flops = 2 * extent.rows * extent.lanes * issue_.matrix_side;
+  }
+
+  void Add(IotaOp op) {
+    const int64_t from_end = std::ssize(ShapeOf(op)) - op.getAxis();
+    layout_ = {from_end <= 2, from_end != 2, from_end != 1};
+    Use(kVector, ResultRegisters());
+  }
+
+  void Add(vector::BroadcastOp op) {
+    const Layout from = LayoutOf(op.getSource());
+    const Extent source = ExtentOf(op.getSource(), {});
+    const Extent result = ExtentOf(op, {});
+    layout_ = {from.same_planes || source.planes == 1, from.same_rows || source.rows == 1,
+               from.same_lanes || source.lanes == 1};
+    if (source.lanes < result.lanes && !from.same_lanes) CrossLanes(Registers(op.getSource()));
+    if (source.rows < result.rows && !from.same_rows) Use(kVector, ResultRegisters());
+  }
+
+  void Add(vector::ShapeCastOp op) {
+    layout_ = LayoutOf(op.getSource());
+    if (layout_.same_planes && layout_.same_rows && layout_.same_lanes) return;
+    const Extent source = ExtentOf(op.getSource(), layout_);
+    layout_.is_column = layout_.is_column && ShapeOf(op).back() != 1 &&
+                        ShapeOf(op).back() == ShapeOf(op.getSource()).back() &&
+                        ShapeOf(op).size() <= ShapeOf(op.getSource()).size();
+    const Extent result = ExtentOf(op, layout_);
+    if (source.lanes == result.lanes && source.rows == result.rows) return;
+    layout_.same_planes = layout_.same_rows = false;
+    const double tile_rows = kSublanes * 32 / BitsOfValue(op);
+    const bool keeps_tiles =
+        std::fmod(source.rows, tile_rows) == 0 && std::fmod(result.rows, tile_rows) == 0;
+    if (is_sparse_ || (source.lanes == result.lanes && keeps_tiles)) return;
+    if (source.lanes != result.lanes) layout_.same_lanes = false;
+    const double registers = std::max(Registers(op.getSource()), ResultRegisters());
+    Use(kVector, 3 * registers);
+    if (source.lanes != result.lanes &&
+        (std::fmod(source.lanes, kLanes) != 0 || std::fmod(result.lanes, kLanes) != 0))
+      CrossLanes(registers);
+  }
+
+  // The unit takes whole squares, and gives their narrow side padded.
+  void Transpose(Value source) {
+    const Extent extent = ExtentOf(source, {});
+    const double squares =
+        extent.planes * std::ceil(extent.rows / kLanes) * std::ceil(extent.lanes / kLanes);
+    const double longer = std::min(std::max(extent.rows, extent.lanes), kLanes);
+    CrossLanes(squares * std::ceil(longer * BitsOfValue(source) / 32 / kSublanes));
+  }
+
+  void Add(vector::TransposeOp op) {
+    const llvm::ArrayRef<int64_t> order = op.getPermutation();
+    const int64_t rank = std::ssize(order);
+    if (order.back() != rank - 1) {
+      // A matrix unit transposes its right operand as it takes it.
+      const bool is_absorbed = llvm::all_of(op->getUses(), [](mlir::OpOperand& use) {
+        return mlir::isa<MatmulOp>(use.getOwner()) && use.getOperandNumber() == 1;
+      });
+      if (!is_absorbed) Transpose(op.getVector());
+    } else if (rank > 1 && order[rank - 2] != rank - 2) {
+      Use(kVector, 3 * std::max(Registers(op.getVector()), ResultRegisters()));
+    }
+  }
+
+  // For a piece that starts `offset` elements along an axis, counted from the last.
+  void Shift(Value piece, int64_t from_end, int64_t offset) {
+    if (is_sparse_) return;
+    const auto tile_rows = static_cast<int64_t>(kSublanes * 32 / BitsOfValue(piece));
+    const double registers = Registers(piece, {}, BitsOfValue(piece));
+    if (from_end == 1 && offset % static_cast<int64_t>(kLanes) != 0) {
+      CrossLanes(registers);
+      Use(kVector, registers);
+    } else if (from_end == 2 && offset % tile_rows != 0) {
+      Use(kVector, 2 * registers);
+    }
+  }
+
+  void Add(vector::ExtractStridedSliceOp op) {
+    layout_ = LayoutOf(op.getSource());
+    const int64_t rank = std::ssize(ShapeOf(op));
+    for (const auto [axis, offset] :
+         llvm::enumerate(op.getOffsets().getAsRange<mlir::IntegerAttr>()))
+      Shift(op, rank - static_cast<int64_t>(axis), offset.getInt());
+  }
+
+  void Add(ConcatenateOp op) {
+    const int64_t from_end = std::ssize(ShapeOf(op)) - op.getAxis();
+    if (llvm::all_equal(op.getSources())) return Repeat(op.getSources().front(), from_end);
+    int64_t offset = 0;
+    for (const Value source : op.getSources()) {
+      Shift(source, from_end, offset);
+      offset += ShapeOf(source)[op.getAxis()];
+    }
+  }
+
+  // A piece that is smaller than a register is doubled until it fills one, which then serves for
+  // all.
+  void Repeat(Value piece, int64_t from_end) {
+    layout_ = LayoutOf(piece);
+    const Extent extent = ExtentOf(piece, {});
+    if (from_end == 1 && extent.lanes <= kLanes) {
+      const double doublings = layout_.same_lanes ? 0 : std::log2(kLanes / extent.lanes);
+      if (doublings > 0) CrossLanes(doublings * Registers(piece));
+      Use(kVector, doublings * Registers(piece));
+      layout_.same_lanes = true;
+    }
+    layout_.same_rows |= from_end == 2 && extent.rows <= kSublanes * 32 / BitsOfValue(piece);
+  }
+
+  void Add(vector::ExtractOp op) {
+    if (IsBlock(op)) return;
+    Use(kVector, 1);
+    work_.latency = is_sparse_ ? kTranscendentalLatency : kVectorToScalarCycles;
+  }
+
+  void Add(RotateOp op) {
+    llvm::APInt amount;
+    const bool is_constant =
+        mlir::matchPattern(op.getAmount(), mlir::m_ConstantInt(&amount)) && !op.getStride();
+    Shift(op, std::ssize(ShapeOf(op)) - op.getAxis(), is_constant ? amount.getSExtValue() : 1);
+  }
+
+  void Add(GatherOp op) { Shift(op, std::ssize(ShapeOf(op)) - op.getAxis(), 1); }
+
+  void Reduce(Value source, llvm::ArrayRef<int64_t> axes, double instructions) {
+    const int64_t rank = std::ssize(ShapeOf(source));
+    const bool over_lanes = llvm::is_contained(axes, rank - 1) && !LayoutOf(source).is_column;
+    const bool over_rows =
+        llvm::is_contained(axes, LayoutOf(source).is_column ? rank - 1 : rank - 2);
+    layout_ = {.same_lanes = over_lanes || LayoutOf(source).same_lanes,
+               .is_column = over_lanes && !over_rows};
+    const Value result = op_->getResult(0);
+    const double before = Registers(source, LayoutOf(source), 32);
+    const double after = Registers(result, layout_, 32);
+    Use(kVector, instructions * (std::max(before - after, 0.0) + (over_rows ? 6 * after : 0)));
+    if (over_lanes) CrossLanes(after);
+    if (!IsBlock(result)) work_.latency += kVectorToScalarCycles;
+  }
+
+  void Add(vector::MultiDimReductionOp op) { Reduce(op.getSource(), op.getReductionDims(), 1); }
+  void Add(ArgReduceOp op) { Reduce(op.getSource(), {op.getAxis()}, 4); }
+
+  WorkCounter& counter_;
+  const Issue& issue_;
+  mlir::Operation* op_;
+  bool is_sparse_;
+  Work work_;
+  Layout layout_;  // Of the results.
+};
+
+Work WorkCounter::Count(mlir::Operation* op) { return Op(*this, op).Count(); }
+
+}  // namespace smalti::interp

@@ -1,0 +1,122 @@
+// Cuts a kernel's body wherever its time may depend on something else than its own work.
+#include <algorithm>
+
+#include "interp/plan/timed.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+namespace smalti::interp {
+
+namespace {
+
+constexpr llvm::StringLiteral kSegmentAttrName = "smalti.segment";
+
+struct Cut {
+  std::vector<mlir::Operation*> ops;
+  mlir::Block* block;
+  mlir::Block::iterator end;
+  int stretch;
+  int64_t copies;
+};
+
+int64_t CopiesOf(mlir::Operation* op) {
+  auto loop = mlir::dyn_cast<mlir::scf::ForOp>(op);
+  const auto unroll = op->getAttrOfType<mlir::IntegerAttr>(kUnrollAttrName);
+  if (!loop || !unroll) return 1;
+  const std::optional<llvm::APInt> trips = loop.getStaticTripCount();
+  return std::max<int64_t>(
+      std::min(unroll.getInt(), trips ? trips->getSExtValue() : unroll.getInt()), 1);
+}
+
+class Cutter {
+ public:
+  explicit Cutter(KernelOp kernel) { Visit(*kernel.getBody(), 1); }
+
+  std::vector<Cut> cuts;
+
+ private:
+  void Visit(mlir::Block& block, int64_t copies) {
+    std::vector<mlir::Operation*> ops;
+    const auto cut_before = [&](mlir::Block::iterator end) {
+      cuts.push_back({std::exchange(ops, {}), &block, end, stretch_, copies});
+    };
+    for (mlir::Operation& op : block) {
+      if (mlir::isa<DeclarationOpInterface>(op)) continue;
+      ops.push_back(&op);
+      if (op.hasTrait<mlir::OpTrait::IsTerminator>()) return cut_before(op.getIterator());
+      if (op.getNumRegions() > 0 ||
+          mlir::isa<DmaStartOp, DmaWaitOp, IndirectDmaStartOp, IndirectDmaWaitOp, SemaphoreSignalOp,
+                    SemaphoreWaitOp, SemaphoreReadOp, SubcoreBarrierOp>(op)) {
+        cut_before(op.getIterator());
+      }
+      const int branches = op.getNumRegions() > 0 && !mlir::isa<ScopeOp>(op) ? 1 : 0;
+      for (mlir::Region& region : op.getRegions()) {
+        stretch_ += branches;
+        if (!region.empty()) Visit(region.front(), copies * CopiesOf(&op));
+      }
+      stretch_ += branches;
+    }
+    cut_before(block.end());
+  }
+
+  int stretch_ = 0;
+};
+
+Segment SegmentOf(Builder& builder, const Cut& cut, WorkCounter& counter) {
+  Segment segment{.work = {}, .stretch = cut.stretch, .copies = cut.copies, .lines = {}};
+  llvm::MapVector<SiteId, Work> by_site;
+  for (mlir::Operation* op : cut.ops) {
+    const Work work = counter.Count(op);
+    segment.work.Add(work);
+    by_site[builder.SiteOf(op->getLoc())].Add(work);
+  }
+  // The iterations of an unrolled loop fill one another's waits.
+  segment.work.latency /= static_cast<double>(cut.copies);
+  // A line costs time as far as it uses the resources that the segment is short of.
+  double total = 0;
+  for (const auto& [site, work] : by_site) {
+    double weight = work.idle;
+    const double most = std::max(std::ranges::max(segment.work.cycles), 1.0);
+    for (size_t i = 0; i < work.cycles.size(); ++i)
+      weight += work.cycles[i] * segment.work.cycles[i] / most;
+    if (weight > 0) total += segment.lines.emplace_back(site, weight).second;
+  }
+  for (auto& [site, weight] : segment.lines) weight /= total;
+  std::ranges::sort(segment.lines, {},
+                    [](const auto& line) { return std::pair(-line.second, line.first); });
+  return segment;
+}
+
+}  // namespace
+
+void CutIntoSegments(Builder& builder, KernelOp kernel, const Figures& figures) {
+  std::vector<Segment>& segments = builder.program().segments;
+  WorkCounter counter(figures);
+  mlir::OpBuilder marker(kernel.getContext());
+  for (const Cut& cut : Cutter(kernel).cuts) {
+    marker.setInsertionPoint(cut.block, cut.end);
+    TraceStopOp::create(marker, marker.getUnknownLoc())
+        ->setAttr(kSegmentAttrName, marker.getI64IntegerAttr(std::ssize(segments)));
+    segments.push_back(SegmentOf(builder, cut, counter));
+  }
+}
+
+std::optional<int64_t> SegmentEndedBy(mlir::Operation* op) {
+  if (!mlir::isa<TraceStopOp>(op)) return std::nullopt;
+  const auto number = op->getAttrOfType<mlir::IntegerAttr>(kSegmentAttrName);
+  return number ? std::optional(number.getInt()) : std::nullopt;
+}
+
+void LocateBySegment(KernelOp kernel) {
+  mlir::MLIRContext* context = kernel.getContext();
+  const mlir::Location nowhere = mlir::UnknownLoc::get(context);
+  kernel->walk([&](mlir::Operation* op) { op->setLoc(nowhere); });
+  const Cutter cutter(kernel);
+  for (const auto [number, cut] : llvm::enumerate(cutter.cuts)) {
+    const auto place = mlir::FileLineColLoc::get(context, "segment", number + 1, cut.stretch + 1);
+    for (mlir::Operation* op : cut.ops) {
+      if (!op->hasTrait<mlir::OpTrait::ConstantLike>()) op->setLoc(place);
+    }
+  }
+}
+
+}  // namespace smalti::interp

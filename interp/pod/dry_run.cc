@@ -1,0 +1,65 @@
+#include "interp/pod/dry_run.h"
+
+#include <numeric>
+#include <thread>
+
+#include "interp/exec/program.h"
+#include "interp/pod/pod.h"
+
+namespace smalti::interp {
+
+namespace {
+
+RunResult RunOne(const Program& program, DryDevice& device, RunOptions options, Pod* pod,
+                 const Terms& terms) {
+  std::vector<Storage> kept;
+  std::vector<void*> results;
+  for (const ArraySpec& result : program.signature.results) {
+    const int64_t bytes = Product(Dims(result.shape)) * StoredBytes(result.type);
+    results.push_back(result.hollow ? nullptr : kept.emplace_back(bytes).data());
+  }
+  options.device_id = device.id;
+  options.timing = &device.timing;
+  if (pod == nullptr) return Run(program, device.operands, results, options);
+  Guest guest{.program = &program,
+              .operands = device.operands,
+              .results = results,
+              .options = std::move(options),
+              .terms = terms};
+  return pod->Run(guest);
+}
+
+}  // namespace
+
+RunResult RunDry(const Program& program, std::span<DryDevice> devices, const RunOptions& options) {
+  if (program.passes_semaphores) {
+    return {
+        .findings = {
+            {.kernel = program.signature.name,
+             .message = "Smalti cannot time a kernel on its own if it takes or returns semaphores",
+             .help = "run the program under `smalti profile`"}}};
+  }
+  std::vector<RunResult> outcomes(devices.size());
+  if (program.needs_pod()) {
+    Pod pod;
+    Terms terms{.devices = std::vector<int32_t>(devices.size()),
+                .hosts = std::vector<int32_t>(devices.size())};
+    std::iota(terms.devices.begin(), terms.devices.end(), 0);
+    std::vector<std::jthread> threads;
+    threads.reserve(devices.size());
+    for (size_t i = 0; i < devices.size(); ++i)
+      threads.emplace_back(
+          [&, i] { outcomes[i] = RunOne(program, devices[i], options, &pod, terms); });
+  } else {
+    for (size_t i = 0; i < devices.size(); ++i)
+      outcomes[i] = RunOne(program, devices[i], options, nullptr, {});
+  }
+  RunResult all;
+  for (const RunResult& outcome : outcomes) {
+    all.findings.insert(all.findings.end(), outcome.findings.begin(), outcome.findings.end());
+    if (all.interrupted_at.empty()) all.interrupted_at = outcome.interrupted_at;
+  }
+  return all;
+}
+
+}  // namespace smalti::interp

@@ -1,0 +1,64 @@
+// What the timing model knows of a chip. docs/timing.md gives the sources.
+#ifndef SMALTI_INTERP_TIMING_FIGURES_H_
+#define SMALTI_INTERP_TIMING_FIGURES_H_
+
+#include "dialect/chips.h"
+
+namespace smalti::interp {
+
+// Of one core. An op works on one vector register.
+struct Issue {
+  int matrix_units;
+  int matrix_side;
+  double matrix_rows;    // Of bf16, in each cycle and unit.
+  double int8_speed_up;  // 1 where a unit has no mode for the type.
+  double float8_speed_up;
+  double weight_cycles;   // To fill a unit with a right operand.
+  double matrix_latency;  // From the last row to its result.
+  bool sums_in_place;     // Whether a unit adds up its own partial products.
+  bool has_bf16_vectors;
+  double vector_ops;  // These five are for each cycle.
+  double loads;
+  double stores;
+  double cross_lane_ops;
+  double transcendentals;
+};
+
+// bench/fit_timing.py finds these.
+struct Fitted {
+  double hbm_share;       // Of the device's bandwidth, that one core's DMAs reach.
+  double dma_seconds;     // From a DMA's start to its first byte.
+  double overlap;         // The p of the p-norm that combines the units' cycles.
+  double model_scale;     // Real cycles for each one that the model counts,
+  double schedule_scale;  // and for each one of libtpu's schedule.
+  double xla_hbm_share;   // As `hbm_share`, for XLA's own ops on all the cores.
+  double xla_op_seconds;  // To start one of those.
+};
+
+struct Figures {
+  double hertz;
+  int registers;
+  Issue issue;
+  double hbm_bytes_per_second;   // Of a device.
+  double link_bytes_per_second;  // Of one link, one way.
+  int links;
+  Fitted fitted;
+
+  // Of one core, for bf16.
+  double flops_per_second() const {
+    return 2 * hertz * issue.matrix_units * issue.matrix_rows * issue.matrix_side *
+           issue.matrix_side;
+  }
+};
+
+// The most of a device's HBM bandwidth that all its cores reach together.
+inline constexpr double kMostHbmShare = 0.92;
+inline constexpr double kLinkSeconds = 1e-6;
+inline constexpr double kLaunchSeconds = 1e-6;
+
+// Null for a chip that the model does not cover.
+const Figures* FiguresOf(const Chip& chip);
+
+}  // namespace smalti::interp
+
+#endif  // SMALTI_INTERP_TIMING_FIGURES_H_

@@ -1,0 +1,18 @@
+// The observers that fill in the profile of a run with `timing`.
+#ifndef SMALTI_INTERP_TIMING_OBSERVERS_H_
+#define SMALTI_INTERP_TIMING_OBSERVERS_H_
+
+#include <memory>
+
+#include "interp/exec/core.h"
+#include "interp/exec/observer.h"
+
+namespace smalti::interp {
+
+std::unique_ptr<Observer> MakeStopwatch(Core& core);
+// Needs the kernel's loads, which a dry run lacks.
+std::unique_ptr<Observer> MakeTrafficCounter(Core& core);
+
+}  // namespace smalti::interp
+
+#endif  // SMALTI_INTERP_TIMING_OBSERVERS_H_
