@@ -28,11 +28,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.interpreters import mlir
 
 import smalti
 from smalti import _compiler, _jax_private, _lowering, _native, _options, _program, _session
-from smalti._tpu_call import DTYPES, TpuCall
+from smalti._tpu_call import TpuCall
 
 SCHEDULE_SLACK = 1.02
 COMPILE_SECONDS = 3600
@@ -72,21 +71,7 @@ def keep_operands(ctx: Any, kernel: Kernel, operands: Sequence[Any]) -> None:
         if kernel.operands is None:
             kernel.operands = [np.array(array) for array in arrays]
 
-    def call_back(*arrays: Any) -> list[Any]:
-        jax.debug.callback(keep, *arrays)
-        return []
-
-    avals = [
-        jax.core.ShapedArray(array.shape, np.dtype(spelled_dtype(operand.type)))
-        for array, operand in zip(kernel.jax_call.operands, operands, strict=True)
-    ]
-    lower = mlir.lower_fun(call_back, multiple_results=True)
-    lower(ctx.replace(avals_in=avals, avals_out=[], tokens_out=None), *operands)
-
-
-def spelled_dtype(tensor_type: Any) -> str:
-    element = str(tensor_type.element_type)
-    return "u" * element.startswith("u") + DTYPES[element.removeprefix("u")]
+    _jax_private.call_back(ctx, keep, operands)
 
 
 def trip(source: str, *, optimize: bool) -> tuple[TpuCall, str]:

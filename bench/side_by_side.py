@@ -61,9 +61,8 @@ def judge(what: str, ratios: list[float], mean_target: float, least_target: floa
         print(f"{what}: no workload ran")
         return False
     mean = statistics.geometric_mean(ratios)
-    print(
-        f"{what}: {mean:.2f}x over {len(ratios)} (target {mean_target}x), at least {min(ratios):.2f}x"
-    )
+    least = f"at least {min(ratios):.2f}x"
+    print(f"{what}: {mean:.2f}x over {len(ratios)} (target {mean_target}x), {least}")
     return mean >= mean_target and min(ratios) >= least_target
 
 

@@ -1,4 +1,4 @@
-"""Pallas TPU kernels, each beside the same mathematics in plain JAX. `scale` multiplies the work."""
+"""Pallas TPU kernels, each beside its mathematics in plain JAX. `scale` multiplies the work."""
 
 import functools
 from collections.abc import Callable

@@ -1,6 +1,19 @@
 """Runs and checks Pallas TPU kernels on a CPU."""
 
-from smalti._api import enable, findings, load, options
+from smalti._api import enable, findings, load, options, predict, tune
 from smalti._report import Finding, Location
+from smalti._results import Candidate, Prediction, Tuning
 
-__all__ = ["Finding", "Location", "enable", "findings", "load", "options"]
+__all__ = [
+    "Candidate",
+    "Finding",
+    "Location",
+    "Prediction",
+    "Tuning",
+    "enable",
+    "findings",
+    "load",
+    "options",
+    "predict",
+    "tune",
+]

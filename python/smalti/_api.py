@@ -2,12 +2,16 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
-from smalti import _options, _session
+from smalti import _arguments, _options, _session
 from smalti._mlir_file import MlirKernel
 from smalti._report import Finding, Report
+from smalti._results import Prediction, Tuning
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 
 def enable(
@@ -105,3 +109,48 @@ def findings() -> list[Finding]:
     """
     _session.settle()
     return Report.so_far().findings
+
+
+def predict(function: Callable[..., Any], /, *args: Any, compiler: bool = False) -> Prediction:
+    """Predicts how long `jax.jit(function)(*args)` takes on the emulated chip.
+
+    An array may be a `jax.ShapeDtypeStruct`, unless its values decide a grid, a block index, a
+    branch or a loop: then this raises ValueError, which names it. With `compiler`, the cycles of
+    compute are those of libtpu's schedule.
+    """
+    _session.expect_prediction("predict")
+    from smalti import _predict
+
+    return _predict.predict(function, args, compiler=compiler)
+
+
+def tune(
+    factory: Callable[..., Callable[..., Any]],
+    space: Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]],
+    /,
+    *args: Any,
+    reference: Callable[..., Any] | None = None,
+    tolerance: float = _arguments.DEFAULT_TOLERANCE,
+    compiler: bool = False,
+    executor: "Executor | None" = None,
+    progress: bool = True,
+) -> Tuning:
+    """Finds the config in `space` for which `factory(**config)(*args)` is predicted to be quickest.
+
+    `space` maps names to their values, or lists whole configs. The best must also run without an
+    error, and agree with `reference(*args)`, or else with the slowest candidate. The work goes to
+    `executor`, or to local processes. Raises RuntimeError if no candidate works.
+    """
+    _session.expect_prediction("tune")
+    from smalti import _tune
+
+    return _tune.tune(
+        factory,
+        space,
+        args,
+        reference=reference,
+        tolerance=tolerance,
+        compiler=compiler,
+        executor=executor,
+        progress=progress,
+    )

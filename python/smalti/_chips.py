@@ -86,3 +86,15 @@ def scoped_vmem_bytes(chip: Chip, compiler_options: Iterable[tuple[str, object]]
     values = re.findall(r"xla_tpu_scoped_vmem_limit_kib=(-?\d{1,12})\b", " ".join(flags))
     kib = int(values[-1]) if values else 0
     return kib * 1024 if kib > 0 else chip.default_scoped_vmem_bytes
+
+
+def has_figures(chip: Chip) -> bool:
+    return _native.figures_of(chip) is not None
+
+
+def figures_of(chip: Chip) -> _native.Figures:
+    """Raises ValueError for a chip that the timing model does not cover."""
+    if figures := _native.figures_of(chip):
+        return figures
+    covered = ", ".join(each.name for each in _native.chips() if has_figures(each))
+    raise ValueError(f"Smalti has no timing model for TPU {chip.name}, only for {covered}")

@@ -8,14 +8,16 @@ import importlib.metadata
 import multiprocessing
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Sequence
 from typing import Any, Literal
 
-from smalti import _chips
+from smalti import _chips, _schedule
 from smalti._tpu_call import TpuCall
 
 # libtpu's name for each chip.
@@ -49,6 +51,7 @@ class Question:
     chip: str
     options: tuple[tuple[str, Any], ...] = ()  # As jax.jit's compiler_options.
     devices: int = 1
+    wants_schedule: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +61,7 @@ class Answer:
     text: str = ""
     vmem_bytes: int | None = None
     vmem_limit_bytes: int | None = None  # None is the chip's default.
+    schedule: Sequence[int] = dataclasses.field(default_factory=list)  # See _schedule.cycles.
 
 
 def libtpu_version() -> str | None:
@@ -103,7 +107,7 @@ def init_args() -> str:
     return os.environ.get("LIBTPU_INIT_ARGS", "")
 
 
-def _environment() -> dict[str, str]:
+def _environment(dumps: str) -> dict[str, str]:
     # The program's settings for JAX and XLA are about the CPU, and its TPU_* about the emulation.
     dropped = ("JAX_", "XLA_", "TPU_", "MEGASCALE_")
     kept = {
@@ -111,12 +115,15 @@ def _environment() -> dict[str, str]:
         for name, value in os.environ.items()
         if not name.startswith(dropped) or name == "TPU_LIBRARY_PATH"
     }
+    if dumps:
+        kept["LIBTPU_INIT_ARGS"] = f"{init_args()} {_schedule.flags(dumps)}".strip()
     return kept | _CHILD_VARIABLES
 
 
 class _Child:
-    def __init__(self) -> None:
+    def __init__(self, *, dumps_schedules: bool) -> None:
         self.owner = os.getpid()
+        self.dumps = tempfile.mkdtemp(prefix="smalti-") if dumps_schedules else ""
         self.init_args = init_args()
         self._is_ready = False
         self._log = tempfile.TemporaryFile(mode="a+b")  # noqa: SIM115 (`stop` closes it)
@@ -132,12 +139,20 @@ class _Child:
     def _run(self, pipe: int, started: concurrent.futures.Future[subprocess.Popen[bytes]]) -> None:
         try:
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "smalti._compiler_child", str(pipe), str(self.owner)],
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "smalti._compiler_child",
+                    str(pipe),
+                    str(self.owner),
+                    self.dumps,
+                ],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
                 pass_fds=[pipe],
-                env=_environment(),
+                env=_environment(self.dumps),
                 start_new_session=True,  # Ctrl-C is for the program.
             )
         except OSError as error:
@@ -182,6 +197,12 @@ class _Child:
         self.process.wait()
         self._pipe.close()
         self._log.close()
+        if self.dumps:
+            shutil.rmtree(self.dumps, ignore_errors=True)
+
+    def can_answer(self, question: Question) -> bool:
+        has_flags = self.init_args == init_args() and bool(self.dumps) == question.wants_schedule
+        return has_flags and self.process.returncode is None
 
 
 _child: _Child | None = None
@@ -192,10 +213,10 @@ def ask(question: Question, seconds: float) -> Answer:
     """Compiles the call alone, and gives up after that long."""
     global _child
     with _lock:
-        if _child and (_child.init_args != init_args() or _child.process.returncode is not None):
+        if _child and not _child.can_answer(question):
             stop()
         try:
-            _child = _child or _Child()
+            _child = _child or _Child(dumps_schedules=question.wants_schedule)
         except OSError as error:
             return Answer("unavailable", f"its process did not start: {error}")
         try:

@@ -10,9 +10,10 @@ import sys
 from multiprocessing.connection import Connection
 from typing import Any
 
-from smalti import _compiler, _linux, _tpu_call
+from smalti import _compiler, _linux, _schedule, _tpu_call
 from smalti._compiler import Answer, Question
 
+_KERNEL = "smalti_kernel"
 _HELPER = "smalti_semaphores"
 _VMEM = 1  # XLA's number for it.
 _FATAL_SIGNALS = ("SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGSEGV", "SIGTRAP", "SIGTERM")
@@ -62,7 +63,7 @@ def _lower(question: Question, sharding: Any) -> Any:
     # XLA must keep the call even if the computation returns none of its results.
     kept = dataclasses.replace(call, side_effects="SIDE_EFFECTING")
     results = [jax.core.ShapedArray(array.shape, dtype(array)) for array in call.results]
-    kernel = Primitive("smalti_kernel")
+    kernel = Primitive(_KERNEL)
     kernel.multiple_results = True
     kernel.def_effectful_abstract_eval(lambda *_: (results, _jax_private.side_effects()))
     mlir.register_lowering(
@@ -125,7 +126,7 @@ def _answer(question: Question) -> Answer:
     )
 
 
-def _serve(pipe: Connection) -> None:
+def _serve(pipe: Connection, dumps: str) -> None:
     while True:
         try:
             question = pipe.recv()
@@ -135,6 +136,8 @@ def _serve(pipe: Connection) -> None:
             if question is None:
                 _sharding("v4", 1)  # Loads libtpu, every release of which knows this chip.
             answer = Answer("accepted") if question is None else _answer(question)
+            if dumps:
+                answer = dataclasses.replace(answer, schedule=_schedule.take(dumps, _KERNEL))
         except Exception as error:
             answer = Answer("unavailable", f"{type(error).__name__}: {error}")
         pipe.send(answer)
@@ -145,4 +148,4 @@ if __name__ == "__main__":
     _linux.leave_the_network()
     _linux.die_with_parent(int(sys.argv[2]))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    _serve(Connection(int(sys.argv[1])))
+    _serve(Connection(int(sys.argv[1])), sys.argv[3])

@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 import jax
 
 from smalti import _on_import
+from smalti._tpu_call import DTYPES
 
 SUPPORTED = "0.10.2, 0.11.0 and 0.12.1"
 
@@ -323,6 +324,23 @@ def after_reading(check: Callable[[Any], None]) -> None:
 def drop_effect_tokens() -> None:
     """A failed computation's tokens would fail every later wait for effects."""
     _dispatch.runtime_tokens.clear()
+
+
+def call_back(ctx: Any, function: Callable[..., None], values: Sequence[Any]) -> None:
+    """Emits a call of a Python function with the values, as arrays."""
+
+    def aval(type_: Any) -> Any:
+        element = str(type_.element_type)
+        dtype = "u" * element.startswith("u") + DTYPES[element.removeprefix("u")]
+        return jax.core.ShapedArray(tuple(type_.shape), jax.numpy.dtype(dtype))
+
+    def traced(*arrays: Any) -> list[Any]:
+        jax.debug.callback(function, *arrays)
+        return []
+
+    avals = [aval(value.type) for value in values]
+    own = ctx.replace(avals_in=avals, avals_out=[], tokens_out=None)
+    _mlir.lower_fun(traced, multiple_results=True)(own, *values)
 
 
 def outside_any_trace() -> contextlib.AbstractContextManager[None]:

@@ -8,14 +8,15 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 from jax.experimental import pallas as pl
 
 from smalti import (
     _chips,
+    _compiled_cycles,
     _costs,
     _execution,
     _hbm,
@@ -53,6 +54,15 @@ class _Emitted:
     needs_pod: bool
     refusal: _native.Finding | None  # A TPU would refuse to compile the call.
 
+
+class Lowered(NamedTuple):
+    name: str
+    source: str | _native.Finding
+    operands: Sequence[Any]
+    results: Sequence[Any]
+
+
+_watchers: list[Callable[[Any, Lowered], None]] = []
 
 # The kernel that is being lowered for the interpreter, rather than for a real TPU.
 _call: contextvars.ContextVar[_Call | None] = contextvars.ContextVar("call", default=None)
@@ -101,6 +111,34 @@ def install() -> None:
     _jax_private.drop_interpreter_effects(lambda mode: not _is_left_to_jax({"interpret": mode}))
     for primitive, tpu_rule in _jax_private.KERNEL_PRIMITIVES.items():
         _jax_private.override_cpu_lowering(primitive, functools.partial(_lower_kernel, tpu_rule))
+
+
+def after_each_kernel(watcher: Callable[[Any, Lowered], None]) -> None:
+    """`watcher` also takes the lowering's context, and may emit ops of its own."""
+    _watchers.append(watcher)
+
+
+def watch_real_kernels() -> None:
+    """Tells the watchers of the kernels that go to a real TPU, in a process with no emulation."""
+
+    def lower(tpu_rule: Rule, ctx: Any, *operands: Any, **params: Any) -> Any:
+        results = tpu_rule(ctx, *operands, **params)
+        described, source = _import(
+            params, operands, [r.type for r in results], _jax_private.call_site()
+        )
+        for watcher in _watchers:
+            watcher(ctx, Lowered(described.kernel_name, source, operands, results))
+        return results
+
+    _jax_private.intercept_tpu_custom_call(lower)
+
+
+def _import(
+    params: Mapping[str, Any], operands: Sequence[Any], results: Sequence[Any], site: Frame | None
+) -> tuple[_native.CustomCall, str | _native.Finding]:
+    described = _describe(params, [operand.type for operand in operands], results, site)
+    mosaic = _jax_private.mosaic_text(_jax_private.mosaic_module(params["config"]))
+    return described, _native.import_mosaic(mosaic, described)
 
 
 def _apply_memory_limits(attached: Sequence[Any], compiler_options: Mapping[str, Any]) -> None:
@@ -159,9 +197,7 @@ def _lower_custom_call(tpu_rule: Rule, ctx: Any, *operands: Any, **params: Any) 
         tpu_rule, ctx, *operands, **params
     )
     call.accepted = True
-    described = _describe(params, [operand.type for operand in operands], result_types, call.site)
-    mosaic = _jax_private.mosaic_text(_jax_private.mosaic_module(params["config"]))
-    source = _native.import_mosaic(mosaic, described)
+    described, source = _import(params, operands, result_types, call.site)
     for_compiler = _for_compiler(ctx, call, described, config, source)
     if isinstance(source, _native.Finding):
         _fail(source, for_compiler)
@@ -278,20 +314,31 @@ def emit_kernel(
         "timeout_ms": math.ceil(1000 * (options.timeout or _DEFAULT_TIMEOUT)),
         "devices": [],
         "hosts": [],
+        "profiled": options.profile is not None,
+        "schedule": _schedule_for(source, origin, options, devices),
         **dataclasses.asdict(settings),
     }
-    return _jax_private.ffi_call(
+    results = _jax_private.ffi_call(
         TARGET,
-        [_logical_device(devices), *operands],
+        [logical_device(devices), *operands],
         result_types,
         attributes,
         aliases={operand + 1: result for operand, result in aliases.items()},
         has_side_effect=has_side_effect,
         frontend_attributes=frontend,
     )
+    for watcher in _watchers:
+        watcher(ctx, Lowered(name, source, operands, results))
+    return results
 
 
-def _logical_device(devices: int) -> Any:
+def _schedule_for(source: str, origin: str, options: _options.Options, devices: int) -> list[int]:
+    if options.profile is None or not options.profile.uses_compiler:
+        return []
+    return _compiled_cycles.schedule_of(source, origin, options, devices)
+
+
+def logical_device(devices: int) -> Any:
     """The device's place in the mesh, from which a kernel works out its axis indices."""
     if devices > 1:
         return hlo.partition_id()

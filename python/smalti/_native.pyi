@@ -1,6 +1,6 @@
 import enum
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Protocol, TypedDict
 
 class Chip:
     name: str
@@ -9,6 +9,7 @@ class Chip:
     cores_per_chip: int
     cores_per_device: int
     hbm_bytes: int
+    vmem_bytes: int
     default_scoped_vmem_bytes: int
 
 def chips() -> list[Chip]: ...
@@ -112,6 +113,69 @@ def math_handler() -> object: ...
 def races_found() -> int: ...
 def dot_handler() -> object: ...
 
+# Timing: see interp/timing/
+
+class Fitted:
+    hbm_share: float
+    dma_seconds: float
+    overlap: float
+    model_scale: float
+    schedule_scale: float
+    xla_hbm_share: float
+    xla_op_seconds: float
+
+class Figures:
+    hbm_bytes_per_second: float
+    link_bytes_per_second: float
+    flops_per_second: float
+    fitted: Fitted
+
+class Profile(TypedDict):  # Only for type checkers.
+    kernel: str
+    site: tuple[str, int]
+    is_sparse: bool
+    seconds: float
+    cores: int
+    steps: int
+    step_seconds: float
+    busy_seconds: dict[str, float]
+    bound_seconds: dict[str, float]
+    dma_stall_seconds: float
+    peer_stall_seconds: float
+    hbm_seconds: float
+    link_seconds: float
+    flops: float
+    hbm_bytes: int
+    link_bytes: int
+    vmem_bytes: int
+    lines: list[tuple[tuple[str, int], float, float]]
+    traffic: dict[str, tuple[int, int, int, int]]
+    spans: list[tuple[str, int, tuple[str, int], int, float, float, str]]
+    has_all_spans: bool
+
+class DryKernel:
+    needs: list[bool]  # For each operand.
+    needs_pod: bool
+    def run(
+        self,
+        chip: Chip,
+        figures: Figures,
+        schedule: Sequence[int],
+        devices: Sequence[tuple[int, Sequence[bytes]]],  # Each one's place, and needed operands.
+        vmem_limit_bytes: int | None,  # None leaves the memory limits unchecked.
+        /,
+    ) -> list[Profile] | Finding: ...
+
+LINK_SECONDS: float
+
+def figures_of(chip: Chip, /) -> Figures | None: ...
+def plan_dry(source: str, name: str, figures: Figures, /) -> DryKernel | Finding: ...
+def label_segments(source: str, name: str, /) -> str | Finding: ...
+def note_handler() -> object: ...
+def take_notes(
+    prediction: int, /
+) -> dict[tuple[int, int], list[tuple[tuple[bytes, ...], int]]]: ...
+
 # The job: see python/native/job.h
 
 class Contact:
@@ -144,6 +208,7 @@ class _Listener(Protocol):
     ) -> None: ...
     def on_breakpoint_found(self, line: tuple[str, int], /) -> None: ...
     def on_host_ended(self, host: int, how: str, /) -> None: ...
+    def on_profile(self, digest: str, tpu: str, device: int, profile: Profile, /) -> None: ...
     def on_kernel(self) -> None: ...
 
 def set_usable_cores(cores: int, /) -> None: ...
@@ -153,3 +218,4 @@ def wait_for_kernels() -> None: ...
 def stop_kernels() -> None: ...
 def fail_at_exit() -> None: ...
 def keep_freed_memory() -> None: ...
+def instruction_set() -> str: ...

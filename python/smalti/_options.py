@@ -146,6 +146,13 @@ _PARSERS: dict[str, Callable[[str, Any], Any]] = {
 
 
 @dataclasses.dataclass(frozen=True)
+class Profiling:
+    uses_compiler: bool = False
+    trace: Path | None = None
+    page: Path | None = None
+
+
+@dataclasses.dataclass(frozen=True)
 class Options:
     """Hashable, since it is part of JAX's cache keys."""
 
@@ -164,6 +171,7 @@ class Options:
     dump: Path | None = None
     compile: bool = False  # Whether the TPU compiler is asked about each kernel.
     compile_timeout: int = 600
+    profile: Profiling | None = None
 
     def has_check(self, kind: str) -> bool:
         return bool(self.checks & _checks("checks", kind))

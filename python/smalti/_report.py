@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
 
-from smalti import _native
+from smalti import _native, _profile, _wording
 
 VERSION = 1
 
@@ -90,10 +90,6 @@ def _identity(finding: Finding) -> Finding:
     return dataclasses.replace(finding, device=0, message=re.sub(r"-?\b\d+", "", finding.message))
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
 @dataclasses.dataclass
 class Report:
     findings: list[Finding] = dataclasses.field(default_factory=list)
@@ -103,6 +99,7 @@ class Report:
     )
     verdicts: list[Verdict] = dataclasses.field(default_factory=list)
     accepted: list[Accepted] = dataclasses.field(default_factory=list)
+    predicted_seconds: dict[tuple[str, str], float] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def so_far(cls) -> Self:
@@ -113,6 +110,7 @@ class Report:
             collections.Counter(calls),
             list(_verdicts),
             [Accepted(finding_of(e), e.finding.accepted_because) for e in _native.accepted()],
+            _profile.seconds_by_name(),
         )
 
     @classmethod
@@ -126,16 +124,23 @@ class Report:
             collections.Counter(calls),
             [_verdict_from_json(verdict) for verdict in data.get("verdicts", ())],
             [Accepted(_from_json(each), each["reason"]) for each in data.get("accepted", ())],
+            {
+                (k["name"], k["tpu"]): k["predicted_seconds"]
+                for k in data["kernels"]
+                if "predicted_seconds" in k
+            },
         )
 
     def write(self, path: Path) -> None:
+        kernels: list[dict[str, Any]] = []
+        for (name, tpu), calls in sorted(self.calls.items()):
+            kernels.append({"name": name, "tpu": tpu, "calls": calls})
+            if (name, tpu) in self.predicted_seconds:
+                kernels[-1]["predicted_seconds"] = self.predicted_seconds[name, tpu]
         data = {
             "version": VERSION,
             "findings": [_to_json(finding) for finding in self.findings],
-            "kernels": [
-                {"name": name, "tpu": tpu, "calls": calls}
-                for (name, tpu), calls in sorted(self.calls.items())
-            ],
+            "kernels": kernels,
         }
         if self.verdicts:
             data["verdicts"] = [dataclasses.asdict(verdict) for verdict in self.verdicts]
@@ -175,10 +180,10 @@ class Report:
         """`asked` is whether the run would ask the TPU compiler about its kernels."""
         names = {name for name, _ in self.calls} | {verdict.kernel for verdict in self.verdicts}
         counts = (
-            _count(len(names), "kernel"),
-            _count(self.calls.total(), "call"),
-            _count(len(self.of_severity("error")), "error"),
-            _count(len(self.of_severity("warning")), "warning"),
+            _wording.count(len(names), "kernel"),
+            _wording.count(self.calls.total(), "call"),
+            _wording.count(len(self.of_severity("error")), "error"),
+            _wording.count(len(self.of_severity("warning")), "warning"),
             *([f"{len(self.accepted)} accepted"] if self.accepted else []),
         )
         compiler = self._tally() if asked else "the TPU compiler was not asked"

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from smalti import _chips, _launcher, _native, _on_import, _options, _report, _table
+from smalti import _chips, _launcher, _native, _on_import, _options, _profile, _report, _table
 from smalti._options import Options
 from smalti._report import Report
 
@@ -31,6 +31,7 @@ _reports_itself = False
 _status_is_final = False
 _exit_status = 0  # That the program has ended with, if it is known.
 _concluded = False
+_has_predicted = False
 _report_lock = threading.RLock()
 _lines_with_ops: set[tuple[str, int]] = set()  # Of the breakpoints.
 
@@ -52,6 +53,20 @@ def start(options: Options, *, report_at_exit: bool = True) -> None:
         _on_import.after_import("jax", _attach)
     elif _attached and changed:
         sys.modules["jax"].clear_caches()
+
+
+def is_enabled() -> bool:
+    return _enabled
+
+
+def expect_prediction(function: str) -> None:
+    """A program that only predicts has not fallen back from its kernels."""
+    global _has_predicted
+    if not _enabled:
+        raise RuntimeError(
+            f"smalti.{function} needs smalti.enable(), `smalti run` or pytest --smalti"
+        )
+    _has_predicted = True
 
 
 def _listen() -> None:
@@ -108,6 +123,7 @@ def forget() -> None:
     """Drops the findings and counts so far, and the failures that JAX would raise again."""
     _native.clear()
     _report.forget_verdicts()
+    _profile.forget()
     if _interpreting:
         from smalti import _jax_private
 
@@ -134,6 +150,8 @@ def last_lines(report: Report, chips: Sequence[Options]) -> str:
     """The compiler's verdicts, if there are any, and the summary."""
     names = [options.chip.name for options in chips]
     summary = report.summary(", ".join(names), asked=chips[0].compile)
+    if chips[0].profile and chips[0].profile.uses_compiler:
+        summary = summary.replace("was not asked", "was asked for its schedules")
     has_table = report.verdicts and _shows_table
     return f"{_table.render(report.verdicts, names)}\n{summary}" if has_table else summary
 
@@ -175,7 +193,7 @@ def missed_breakpoints() -> list[str]:
 
 def warn_if_no_kernels(report: Report) -> None:
     """Libraries fall back to plain JAX in silence, and such a run would look like a pass."""
-    if not report.calls and not report.findings and not report.verdicts:
+    if not (report.calls or report.findings or report.verdicts or _has_predicted):
         help_text = "check that the program takes its TPU path, and uses the kernel's result"
         finding = _native.make_finding(
             "no-kernels", False, "", "the program ran no TPU kernel", [], help_text
@@ -246,6 +264,9 @@ class _Listener:
         _hosts.note_ending(host, how)
         if how:
             _soon(_stop_alone)
+
+    def on_profile(self, digest: str, tpu: str, device: int, profile: "_native.Profile") -> None:
+        _profile.add(digest, tpu, device, profile)
 
     def on_kernel(self) -> None:
         _save_report()
@@ -328,6 +349,29 @@ def _show_unseen_errors() -> None:
         _native.fail_at_exit()
 
 
+def _show_profile(profiling: _options.Profiling) -> bool:
+    """Returns whether its files could be written."""
+    from smalti import _page, _trace
+
+    kernels = _profile.kernels()
+    for kernel in kernels:
+        print(f"{kernel.render()}\n", file=sys.stderr)
+    if kernels:
+        source = "libtpu's schedule" if profiling.uses_compiler else "the kernels' ops"
+        print(
+            f"smalti: these figures are predicted from {source}; none was measured", file=sys.stderr
+        )
+    is_written = True
+    for path, render in ((profiling.trace, _trace.render), (profiling.page, _page.render)):
+        try:
+            if path:
+                path.write_text(render(kernels), encoding="utf-8", errors="replace")
+        except OSError as error:
+            print(f"smalti: cannot write the profile: {error}", file=sys.stderr)
+            is_written = False
+    return is_written
+
+
 def _conclude() -> None:
     options = _options.process_wide()
     with contextlib.suppress(AttributeError, OSError, ValueError):  # It may be closed, or gone.
@@ -342,6 +386,8 @@ def _conclude() -> None:
     except OSError as error:
         print(f"smalti: cannot write the report: {error}", file=sys.stderr)
         failed = True
+    if options.profile:
+        failed |= not _show_profile(options.profile)
     if failed and not _status_is_final and not _was_interrupted():
         _native.fail_at_exit()
     for finding in unseen:

@@ -4,7 +4,7 @@ import base64
 import dataclasses
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -47,35 +47,47 @@ def _judge_all(attached: Sequence[Any], compiler_options: Mapping[str, Any]) -> 
     raise_errors([error for kernel in kernels if (error := judge(kernel, compiler_options))])
 
 
+def exception_for(errors: Sequence[_native.Finding]) -> Exception:
+    codes = {"memory-limit": "RESOURCE_EXHAUSTED", "unsupported": "UNIMPLEMENTED"}
+    text = "\n\n".join(error.render(False).rstrip() for error in errors)
+    error: Exception = jax.errors.JaxRuntimeError(
+        f"{codes.get(errors[0].kind, 'INTERNAL')}: {text}"
+    )
+    return error
+
+
 def raise_errors(errors: Sequence[_native.Finding]) -> None:
     if errors:
-        codes = {"memory-limit": "RESOURCE_EXHAUSTED", "unsupported": "UNIMPLEMENTED"}
-        text = "\n\n".join(error.render(False).rstrip() for error in errors)
-        raise jax.errors.JaxRuntimeError(f"{codes.get(errors[0].kind, 'INTERNAL')}: {text}")
+        raise exception_for(errors)
+
+
+def question_about(
+    call: TpuCall, chip: _native.Chip, options: Iterable[tuple[str, Any]], devices: int
+) -> Question:
+    # For the others, the number of devices makes no difference.
+    config = call.config()["custom_call_config"]
+    communicates = config.get("has_communication") or "collective_id" in config
+    return Question(call, chip.name, tuple(sorted(options)), devices if communicates else 1)
 
 
 def judge(kernel: Kernel, compiler_options: Mapping[str, Any]) -> _native.Finding | None:
     """Records the verdict and any finding. Returns an error, which the caller must show."""
     chip = kernel.options.chip
     for_tpu = [item for item in compiler_options.items() if not item[0].startswith("xla_cpu_")]
-    # For the others, the number of devices makes no difference.
-    config = kernel.call.config()["custom_call_config"]
-    communicates = config.get("has_communication") or "collective_id" in config
-    devices = kernel.devices if communicates else 1
-    question = Question(kernel.call, chip.name, tuple(sorted(for_tpu)), devices)
-    answer = _cached_answer(question, kernel.options.compile_timeout)
+    question = question_about(kernel.call, chip, for_tpu, kernel.devices)
+    answer = cached_answer(question, kernel.options.compile_timeout)
     if answer.outcome == "accepted":
         # On some chips the compiler says what the limit is only if the kernel sets it.
         limit = answer.vmem_limit_bytes or _chips.scoped_vmem_bytes(chip, question.options)
         _record_verdict(kernel, "accepted", answer.vmem_bytes, limit)
         return None
-    refusal = _explain(answer, chip.name)
+    refusal = explain(answer, chip.name)
     verdict = "not-asked" if refusal.kind == "unsupported" else answer.outcome
     _record_verdict(kernel, verdict, refusal.vmem_bytes, refusal.vmem_limit_bytes)
     return _record_finding(kernel, refusal)
 
 
-def _explain(answer: Answer, chip: str) -> Refusal:
+def explain(answer: Answer, chip: str) -> Refusal:
     compiler = f"the compiler for TPU {chip}"
     if answer.outcome == "crashed":
         return Refusal("target-refusal", f"{compiler} crashed on this kernel: {answer.text}")
@@ -125,7 +137,7 @@ def _record_finding(kernel: Kernel, refusal: Refusal) -> _native.Finding:
     return finding
 
 
-def _cached_answer(question: Question, seconds: float) -> Answer:
+def cached_answer(question: Question, seconds: float) -> Answer:
     """An acceptance holds wherever the kernel moves in its file. A refusal cites its lines."""
     exact_key = _key(question, question.call.backend_config)
     if answer := _verdict_cache.read(exact_key):

@@ -3,8 +3,8 @@
     PYTHONPATH=tests/conformance pytest -p sample --smalti=v6e --tally results.jsonl ...
     python tests/conformance/sample.py results.jsonl
 
-Tests whose ids differ only in a trailing number, before pytest's closing bracket if there is one, are
-a family. The choice goes by a hash of the id.
+Tests whose ids differ only in a trailing number, before pytest's closing bracket if there is one,
+are a family. The choice goes by a hash of the id.
 """
 
 import collections

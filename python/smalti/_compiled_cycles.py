@@ -1,0 +1,45 @@
+"""Asks the TPU compiler how many cycles each segment of a kernel takes."""
+
+import dataclasses
+
+import jax
+
+from smalti import _compiler, _jax_private, _native, _verdicts
+from smalti._options import Options
+from smalti._tpu_call import TpuCall
+
+
+def schedule_of(
+    source: str, origin: str, options: Options, devices: int, *, must_fit: bool = False
+) -> list[int]:
+    """As interp::Timing takes it. Raises JaxRuntimeError if the compiler refuses the kernel.
+
+    Unless it `must_fit`, a kernel with no VMEM limit of its own may use all that the chip has.
+    """
+    labelled = _native.label_segments(source, origin)
+    if isinstance(labelled, _native.Finding):
+        raise _verdicts.exception_for([labelled])
+    version = min(_jax_private.mosaic_version(None), _native.NEWEST_MOSAIC_VERSION)
+    exported = _native.export_mosaic(labelled, origin, version, False)
+    if isinstance(exported, _native.SourceError):
+        raise jax.errors.JaxRuntimeError(f"UNIMPLEMENTED: {origin}: {exported.message}")
+    call = TpuCall.of(exported)
+    if call.config().get("device_type") == "DEVICE_TYPE_SPARSECORE":
+        return []  # A SparseCore's schedule has another form.
+    roomy = (
+        () if must_fit else (("xla_tpu_scoped_vmem_limit_kib", options.chip.vmem_bytes // 1024),)
+    )
+    question = _verdicts.question_about(call, options.chip, roomy, devices)
+    question = dataclasses.replace(question, wants_schedule=True)
+    answer = _verdicts.cached_answer(question, options.compile_timeout)
+    if answer.outcome == "accepted" and not answer.schedule:
+        answer = _compiler.Answer(
+            "unavailable", "this libtpu writes no schedule that Smalti can read"
+        )
+    if answer.outcome != "accepted":
+        refusal = _verdicts.explain(answer, options.chip.name)
+        advice = refusal.help or "`smalti compile` shows the line" * bool(refusal.places)
+        name = exported.kernel_name
+        finding = _native.make_finding(refusal.kind, True, name, refusal.reason, [], advice)
+        raise _verdicts.exception_for([finding])
+    return list(answer.schedule)

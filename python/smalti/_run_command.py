@@ -1,0 +1,149 @@
+"""The commands that run a program on the emulator: `run`, `compile` and `profile`."""
+
+import argparse
+import dataclasses
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from smalti import _arguments, _chips, _launcher, _options, _program, _runs, _session
+
+_MAX_HOSTS = 256
+
+_FLAGS: Mapping[str, Mapping[str, dict[str, Any]]] = {
+    "run": _options.FLAGS,
+    "compile": _options.FLAGS
+    | {"tpu": {"metavar": "CHIPS", "help": "one or more, such as v5e,v6e,7x (default: v6e)"}}
+    | _options.COMPILE_FLAGS,
+    "profile": _options.FLAGS,
+}
+
+
+def _add_command(commands: Any, name: str, purpose: str, forms: str) -> argparse.ArgumentParser:
+    command = _arguments.add_command(commands, name, purpose, forms, _main)
+    for option, keywords in _FLAGS[name].items():
+        command.add_argument(_options.flag_of(option), dest=option, **keywords)
+    _arguments.add_program(command)
+    command.set_defaults(schedules=1, hosts=None, seat=None, no_table=False)
+    return command
+
+
+def _add_repeats(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--schedules",
+        metavar="K",
+        type=int,
+        help="run the program with K seeds, and merge the findings (default: 1)",
+    )
+    command.add_argument(
+        "--hosts",
+        metavar="H",
+        type=int,
+        help="run the program as H processes of one job, which share the devices (default: 1)",
+    )
+    command.add_argument("--seat", help=argparse.SUPPRESS)  # For _launcher.
+
+
+def add_to(commands: Any) -> None:
+    forms = "(script.py | -m module) [args...]"
+    _add_repeats(_add_command(commands, "run", "run a program, unedited, on emulated TPUs", forms))
+
+    purpose = "run a program, and ask the real TPU compiler about each kernel"
+    command = _add_command(commands, "compile", purpose, f"{forms} | kernel.mlir...")
+    _add_repeats(command)
+    command.add_argument("--no-table", action="store_true", help=argparse.SUPPRESS)  # For _runs.
+
+    purpose = "run a program, and predict each kernel's time on the chip"
+    command = _add_command(commands, "profile", purpose, forms)
+    command.add_argument("--trace", metavar="FILE", type=Path, help="write a timeline for Perfetto")
+    command.add_argument("--html", metavar="FILE", type=Path, help="write the profile as one page")
+    _arguments.add_compiler(command)
+
+
+def _profiling(args: argparse.Namespace, options: _options.Options) -> _options.Options:
+    """Raises ValueError or OSError."""
+    from smalti import _compiler
+
+    _chips.figures_of(options.chip)
+    if args.compiler:
+        _compiler.check_available(options.chip.name)
+    trace, page = (path and path.absolute() for path in (args.trace, args.html))
+    for path in filter(None, (trace, page)):
+        _arguments.prepare_output(path)
+    return dataclasses.replace(options, profile=_options.Profiling(args.compiler, trace, page))
+
+
+def _options_by_chip(command: str, given: dict[str, Any]) -> dict[Any, _options.Options]:
+    """By each value for --tpu. Raises ValueError."""
+    if command != "compile":
+        return {given["tpu"]: _options.Options().updated(**given)}
+    from smalti import _compiler
+
+    chips: dict[Any, _options.Options] = {}
+    for tpu in [None] if given["tpu"] is None else given["tpu"].split(","):
+        options = _options.Options().updated(**given | {"tpu": tpu}, compile=True)
+        _compiler.check_available(options.chip.name)
+        if options not in chips.values():
+            chips[tpu] = options
+    return chips
+
+
+def _check_hosts(hosts: int, options: _options.Options) -> None:
+    if not 1 <= hosts <= _MAX_HOSTS:
+        raise ValueError(f"hosts must be from 1 to {_MAX_HOSTS}, not {hosts}")
+    if options.devices is not None:
+        _chips.devices_per_host(options.devices, hosts)
+
+
+def _kernel_files(args: argparse.Namespace, words: list[str]) -> list[str]:
+    if args.is_module or not words[0].lower().endswith(".mlir"):
+        return []
+    if args.command != "compile":
+        args.parser.error("a .mlir kernel needs operands: use smalti.load, or smalti-interp")
+    if others := [word for word in words if not word.lower().endswith(".mlir")]:
+        args.parser.error(f"{others[0]!r} is not a .mlir file; options go before the files")
+    return words
+
+
+def _main(args: argparse.Namespace) -> int:
+    words = _arguments.program_words(args)
+    files = _kernel_files(args, words)
+    for file in files:
+        if not os.access(file, os.R_OK):
+            args.parser.error(f"cannot open {file!r}")
+    if args.schedules < 1:
+        args.parser.error(f"schedules must be at least 1, not {args.schedules}")
+    given = {name: getattr(args, name) for name in _FLAGS[args.command]}
+    try:
+        chips = _options_by_chip(args.command, given)
+        options = next(iter(chips.values()))
+        for each in chips.values():
+            _check_hosts(1 if args.hosts is None else args.hosts, each)
+        if args.command == "profile":
+            options = _profiling(args, options)
+        _session.prepare_outputs(options)
+    except ValueError as error:
+        args.parser.error(str(error))
+    except OSError as error:
+        args.parser.error(f"cannot write an output: {error}")
+
+    if files:
+        from smalti import _compile_files
+
+        try:
+            return _compile_files.run(files, list(chips.values()))
+        except KeyboardInterrupt:
+            return _session.EXIT_INTERRUPTED
+    program = _program.Program(words[0], words[1:], args.is_module)
+    given["hosts"] = args.hosts
+    if args.no_table:
+        _session.leave_table_to_parent()
+    if args.schedules > 1 or len(chips) > 1:
+        return _runs.run(program, given, chips, args.schedules)
+    if args.hosts not in (None, 1):
+        return _runs.run_on_hosts(program, given, options)
+    if args.seat:
+        _launcher.take_seat(args.seat)
+    _session.start(options)
+    return program.run()

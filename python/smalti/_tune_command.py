@@ -1,0 +1,128 @@
+"""`smalti tune`: a search whose factory, space and arguments are given on the command line."""
+
+import argparse
+import ast
+import os
+import re
+import runpy
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from smalti import _arguments, _chips, _options, _session, _wording
+
+
+def add_to(commands: Any) -> None:
+    forms = "FILE.py:FACTORY NAME=VALUE,VALUE... [--arg ARRAY]..."
+    parser = _arguments.add_command(
+        commands, "tune", "rank block sizes by predicted time", forms, _main
+    )
+    parser.add_argument(
+        "factory",
+        metavar="FILE.py:FACTORY",
+        help="it takes the settings by name, and returns a function",
+    )
+    parser.add_argument(
+        "space", nargs="+", metavar="NAME=VALUES", help="a setting's values, with commas"
+    )
+    parser.add_argument(
+        "--arg",
+        action="append",
+        default=[],
+        metavar="ARRAY",
+        help="the function's next argument: like 'bf16[1024,512]', or a .npy file",
+    )
+    parser.add_argument(
+        "--reference", metavar="NAME", help="the file's function that gives the right result"
+    )
+    for name in ("tpu", "devices", "numerics"):
+        parser.add_argument(_options.flag_of(name), **_options.FLAGS[name])
+    _arguments.add_tolerance(parser)
+    _arguments.add_compiler(parser)
+
+
+def _values(text: str) -> list[Any]:
+    try:
+        return list(ast.literal_eval(f"[{text}]"))
+    except (SyntaxError, ValueError):
+        words = [word.strip() for word in text.split(",")]
+        return [_values(word)[0] for word in words if word] if len(words) > 1 else words
+
+
+def _space(words: list[str]) -> dict[str, list[Any]]:
+    space = {}
+    for word in words:
+        name, _, values = word.partition("=")
+        if not name.isidentifier() or not _values(values):
+            raise ValueError(f"{word!r} is not a setting with its values, such as block=128,256")
+        if name in space:
+            raise ValueError(f"the setting {name} is given twice")
+        space[name] = _values(values)
+    return space
+
+
+def _argument(text: str) -> Any:
+    import jax
+    import numpy as np
+
+    if text.lower().endswith(".npy"):
+        return np.load(text, allow_pickle=False)
+    match = re.fullmatch(r"\s*(\w+)\s*\[([\d,\s]*)\]\s*", text)
+    if not match:
+        raise ValueError(
+            f"{text!r} is neither an array's type, such as bf16[8,128], nor a .npy file"
+        )
+    kinds = {"bf": "bfloat", "f": "float", "i": "int", "u": "uint"}
+    name = re.sub(r"^(bf|f|i|u)(?=\d)", lambda short: kinds[short[0]], match[1].lower())
+    try:
+        dtype = jax.numpy.dtype(name)
+    except TypeError:
+        raise ValueError(f"there is no element type called {match[1]!r}") from None
+    return jax.ShapeDtypeStruct(tuple(map(int, re.findall(r"\d+", match[2]))), dtype)
+
+
+def _function(names: dict[str, Any], name: str, file: str) -> Callable[..., Any]:
+    if not callable(names.get(name)):
+        raise ValueError(f"{file} has no function called {name!r}")
+    return names[name]  # type: ignore[no-any-return]
+
+
+def _main(args: argparse.Namespace) -> int:
+    file, _, name = args.factory.rpartition(":")
+    with _arguments.refusing(args):
+        if not file:
+            raise ValueError(
+                f"{args.factory!r} does not name a file and its factory, as kernels.py:make does"
+            )
+        if not os.access(file, os.R_OK):
+            raise ValueError(f"cannot open {file!r}")
+        space = _space(args.space)
+        options = _options.Options().updated(
+            tpu=args.tpu, devices=args.devices, numerics=args.numerics
+        )
+        _chips.figures_of(options.chip)
+        _session.start(options, report_at_exit=False)
+        arguments = [_argument(text) for text in args.arg]
+    sys.path.insert(0, os.path.dirname(os.path.realpath(file)))
+    names = runpy.run_path(os.path.abspath(file), run_name="__smalti_tune__")
+    from smalti import _tune
+
+    try:
+        with _arguments.refusing(args):
+            tuning = _tune.tune(
+                _function(names, name, file),
+                space,
+                arguments,
+                reference=_function(names, args.reference, file) if args.reference else None,
+                tolerance=_arguments.tolerance(args),
+                compiler=args.compiler,
+                executor=None,
+                progress=sys.stderr.isatty(),
+            )
+    except RuntimeError as error:
+        print(f"smalti: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return _session.EXIT_INTERRUPTED
+    print(f"{tuning}\n\nbest: {_wording.printable(_wording.settings(tuning.best))}")
+    return 0

@@ -1,0 +1,46 @@
+"""Figures, places and tables as a terminal shows them."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+
+def seconds(value: float) -> str:
+    if value == 0:
+        return "0 s"
+    units = (("s", 1), ("ms", 1e-3), ("us", 1e-6), ("ns", 1e-9))
+    unit, size = next((each for each in units if value >= each[1]), units[-1])
+    return f"{value / size:.4g} {unit}"
+
+
+def size(count: float) -> str:
+    units = (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10), ("B", 1))
+    unit, each = next((each for each in units if count >= each[1]), units[-1])
+    return f"{count / each:.4g} {unit}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def settings(config: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={value!r}" for name, value in config.items())
+
+
+def place(file: str, line: int) -> str:
+    if not file:
+        return "-"
+    path, here = Path(file), Path(os.path.realpath("."))
+    return f"{path.relative_to(here) if path.is_relative_to(here) else path.name}:{line}"
+
+
+def printable(text: str) -> str:
+    """A name with a line end or an escape sequence in it stays within its place."""
+    return text if text.isprintable() else ascii(text)
+
+
+def columns(rows: Sequence[Sequence[str]]) -> str:
+    rows = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

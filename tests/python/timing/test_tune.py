@@ -1,0 +1,111 @@
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import distributed
+import pytest
+from timing_support import MATMUL_FILE, make_matmul, plain_matmul, smalti_command
+
+import smalti
+from kernel_support import BF16, like
+
+X = like((1024, 1024), BF16)
+
+
+def problems(tuning):
+    return {tuple(each.config.values()): each.problem for each in tuning.candidates if each.problem}
+
+
+def test_local_processes_outlast_every_kind_of_failure():
+    make = make_matmul
+
+    def factory(block):
+        if block == "dies":
+            os._exit(1)
+        return make(512, block, 512)
+
+    # 384 leaves out the end of each sum, and so is the quickest. JAX refuses 100.
+    space = {"block": ["dies", 128, 100, "raises", 384, 256]}
+    tuning = smalti.tune(factory, space, X, X, reference=plain_matmul, progress=False)
+    assert tuning.best == {"block": 256}
+    assert [each.config["block"] for each in tuning.candidates[:2]] == [256, 128]
+    found = problems(tuning)
+    assert found["dies",] == "its worker process died"
+    assert found["raises",].startswith("TypeError")
+    assert "divisible by 8 and 128" in found[100,]
+    assert found[384,].startswith("its result is not the reference's")
+    assert tuning.candidates[0].seconds == smalti.predict(make(512, 256, 512), X, X).seconds
+
+
+def test_what_does_not_fit_is_dropped_and_the_slowest_stands_in_for_a_reference(emulate):
+    x, y = like((4096, 384), BF16), like((384, 2048), BF16)
+    space = [{"bm": m, "bk": k, "bn": 2048} for m, k in ((2048, 128), (256, 128), (512, 256))]
+    with emulate("v5e"), ThreadPoolExecutor(1) as threads:
+        tuning = smalti.tune(make_matmul, space, x, y, executor=threads, progress=False)
+    assert tuning.best == space[1]
+    assert problems(tuning)[2048, 128, 2048].startswith("error[memory-limit]")
+    assert "the slowest candidate's" in problems(tuning)[512, 256, 2048]
+
+
+def test_a_dask_cluster(capsys):
+    settings = {
+        "n_workers": 1,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+    }
+    with distributed.LocalCluster(**settings) as cluster, distributed.Client(cluster) as client:
+        space = {"bm": [128, 512], "bk": [100, 512], "bn": [512]}
+        tuning = smalti.tune(
+            make_matmul, space, X, X, executor=client.get_executor(), reference=plain_matmul
+        )
+    assert tuning.best == {"bm": 512, "bk": 512, "bn": 512}
+    assert set(problems(tuning)) == {(128, 100, 512), (512, 100, 512)}
+    assert "4/4" in capsys.readouterr().err
+
+
+def test_no_candidate_works():
+    with (
+        ThreadPoolExecutor(1) as threads,
+        pytest.raises(RuntimeError, match=r"none of the 2.*\n.*bm=1 .*TypeError"),
+    ):
+        smalti.tune(make_matmul, {"bm": [1, 2]}, X, X, executor=threads, progress=False)
+
+
+@pytest.mark.parametrize(
+    ("space", "error"), [({"bm": 128}, TypeError), ([128], TypeError), ({"bm": []}, ValueError)]
+)
+def test_a_space_that_is_not_one(space, error):
+    with pytest.raises(error, match="the space must"):
+        smalti.tune(make_matmul, space, X, X)
+
+
+def test_the_command(tmp_path):
+    arrays = ["--arg", "bf16[512, 512]"] * 2
+    done = smalti_command(
+        "tune",
+        f"{MATMUL_FILE}:make",
+        "bm=128,512",
+        "bk=256",
+        "bn=256",
+        *arrays,
+        "--reference=reference",
+        cwd=tmp_path,
+    )
+    assert done.returncode == 0, done.stderr
+    assert "predicted on v6e" in done.stdout
+    assert done.stdout.endswith("best: bm=512 bk=256 bn=256\n")
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ([MATMUL_FILE, "bm=8"], "does not name a file and its factory"),
+        ([f"{MATMUL_FILE}:missing", "bm=8"], "no function called 'missing'"),
+        ([f"{MATMUL_FILE}:make", "bm"], "is not a setting with its values"),
+        ([f"{MATMUL_FILE}:make", "bm=8", "--arg", "real[8]"], "no element type called 'real'"),
+    ],
+)
+def test_wrong_usage(words, cause, tmp_path):
+    done = smalti_command("tune", *words, cwd=tmp_path)
+    assert done.returncode == 2
+    assert cause in done.stderr
