@@ -103,6 +103,10 @@ def _matrix_sizes(ctx: Any, dimension_numbers: Any) -> tuple[int, int, int]:
 
 def _call_handler(ctx: Any, operands: list[Any], dimension_numbers: Any, precision: str) -> Any:
     (lhs_contracting, rhs_contracting), (lhs_batch, rhs_batch) = dimension_numbers
+    # The sum follows the left operand's order in memory. So lax.ragged_dot, which XLA's CPU writes
+    # as a dot over groups too, keeps each group's products in their own runs.
+    pairs = sorted(zip(lhs_contracting, rhs_contracting, strict=True))
+    lhs_contracting, rhs_contracting = ([pair[side] for pair in pairs] for side in range(2))
     (result,) = ctx.avals_out
     f32 = ir.F32Type.get()
     operands = [

@@ -40,6 +40,13 @@ def test_a_kernel_and_its_reference_agree_bit_for_bit(precision):
 
 
 @pytest.mark.every_jax
+def test_a_ragged_dot_sums_as_each_groups_own_dot():
+    weights = np.stack([B, B[::-1], -B])
+    want = [jnp.dot(rows, weights[i]) for i, rows in enumerate(np.split(A, [5, 5]))]
+    assert_array_equal(lax.ragged_dot(A, weights, np.array([5, 0, 11], np.int32)), np.concat(want))
+
+
+@pytest.mark.every_jax
 def test_numerics_change_for_a_function_already_jitted():
     dot = jax.jit(jnp.dot)
     assert_rounded(dot(A, B))
