@@ -25,7 +25,7 @@ endforeach()
 add_library(smalti_mlir_headers INTERFACE)
 target_include_directories(smalti_mlir_headers SYSTEM INTERFACE
                            ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
-target_compile_options(smalti_mlir_headers INTERFACE -O1)
+target_compile_options(smalti_mlir_headers INTERFACE $<IF:$<BOOL:${SMALTI_SANITIZER}>,-O0,-O1>)
 
 if(SMALTI_BUILD_TESTS)
   find_package(GTest CONFIG REQUIRED)
