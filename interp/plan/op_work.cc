@@ -1,5 +1,5 @@
-// How many instructions of each kind the TPU compiler makes of an op. The counts were read from
-// libtpu's schedules.
+// How many instructions of each kind the TPU compiler makes of an op. The counts are
+// estimates: see docs/timing.md.
 #include <algorithm>
 #include <cmath>
 
