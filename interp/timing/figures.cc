@@ -74,7 +74,7 @@ constexpr Figures k7x{
 // Clock, registers, issue, HBM, link, links, and the fitted constants in their order.
 constexpr auto kFigures = std::to_array<std::pair<std::string_view, Figures>>({
     {"v4", {1.05e9, 32, kV4, 1230e9, 45e9, 6, {0.79, 450e-9, 3, 1, 1, 0.8, 1e-6}}},
-    {"v5e", {1.5e9, 64, kV5, 820e9, 45e9, 4, {0.84, 390e-9, 2.8, 0.98, 0.99, 0.80, 0.9e-6}}},
+    {"v5e", {1.5e9, 64, kV5, 820e9, 45e9, 4, {0.84, 390e-9, 2.8, 1, 1, 0.80, 0.9e-6}}},
     {"v5p", {1.75e9, 64, kV5, 2460e9, 90e9, 6, {0.88, 380e-9, 5.6, 1.03, 1.02, 0.97, 1.3e-6}}},
     {"v6e", {1.75e9, 64, kV6, 1640e9, 90e9, 4, {0.82, 380e-9, 4.0, 1.07, 1.05, 0.87, 1e-6}}},
     {"7", k7x},

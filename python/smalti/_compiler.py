@@ -14,7 +14,6 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Sequence
 from typing import Any, Literal
 
 from smalti import _chips, _schedule
@@ -61,7 +60,7 @@ class Answer:
     text: str = ""
     vmem_bytes: int | None = None
     vmem_limit_bytes: int | None = None  # None is the chip's default.
-    schedule: Sequence[int] = dataclasses.field(default_factory=list)  # See _schedule.cycles.
+    schedule: tuple[int, ...] = ()  # See _schedule.cycles.
 
 
 def libtpu_version() -> str | None:
@@ -107,7 +106,7 @@ def init_args() -> str:
     return os.environ.get("LIBTPU_INIT_ARGS", "")
 
 
-def _environment(dumps: str) -> dict[str, str]:
+def _environment(dumps: str = "") -> dict[str, str]:
     # The program's settings for JAX and XLA are about the CPU, and its TPU_* about the emulation.
     dropped = ("JAX_", "XLA_", "TPU_", "MEGASCALE_")
     kept = {

@@ -137,7 +137,7 @@ def _serve(pipe: Connection, dumps: str) -> None:
                 _sharding("v4", 1)  # Loads libtpu, every release of which knows this chip.
             answer = Answer("accepted") if question is None else _answer(question)
             if dumps:
-                answer = dataclasses.replace(answer, schedule=_schedule.take(dumps, _KERNEL))
+                answer = dataclasses.replace(answer, schedule=tuple(_schedule.take(dumps, _KERNEL)))
         except Exception as error:
             answer = Answer("unavailable", f"{type(error).__name__}: {error}")
         pipe.send(answer)

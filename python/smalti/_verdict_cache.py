@@ -28,12 +28,16 @@ def read(key: str) -> Answer | None:
     with contextlib.suppress(OSError, RuntimeError, ValueError, LookupError, TypeError):
         entry = json.loads(_path(key).read_bytes())
         if entry["version"] == VERSION and entry["checksum"] == _checksum(key, entry["answer"]):
-            return Answer(**entry["answer"])
+            return Answer(
+                **entry["answer"] | {"schedule": tuple(entry["answer"].get("schedule", ()))}
+            )
     return None
 
 
 def write(key: str, answer: Answer) -> None:
     fields = dataclasses.asdict(answer)
+    if not answer.schedule:
+        del fields["schedule"]
     entry = {"version": VERSION, "answer": fields, "checksum": _checksum(key, fields)}
     with contextlib.suppress(OSError, RuntimeError):
         path = _path(key)

@@ -102,6 +102,12 @@ def test_version_1_is_frozen():
     assert _verdict_cache.read("sample") == answer
 
 
+def test_a_schedule_is_cached_too():
+    answer = Answer("accepted", schedule=(5, 0, 310))
+    _verdict_cache.write("key", answer)
+    assert _verdict_cache.read("key") == answer
+
+
 def test_a_reader_sees_one_whole_entry_while_others_write():
     answers = [Answer("refused", letter * 200_000) for letter in "abcd"]
 
