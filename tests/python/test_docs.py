@@ -25,6 +25,7 @@ TOOLS = ROOT / "build/dev/bin"
 PATH = os.pathsep.join([str(Path(sys.executable).parent), str(TOOLS), os.environ["PATH"]])
 NATIVE = ("smalti-opt", "smalti-interp")
 COMMANDS = [f"smalti {name}" for name in ("run", "compile", "profile", "tune", "compare")]
+CALL = re.compile(r"(?<![\w/.-])(?<!install )(smalti [a-z]+\b|smalti-opt|smalti-interp)(.*)")
 STATUS = "echo $?"
 # On these pages, an option that stands alone is Smalti's. The others speak of other programs too.
 REFERENCE = {"checks.md", "compile.md", "devices.md", "from_interpret.md", "timing.md", "usage.md"}
@@ -234,7 +235,7 @@ def unknown_options(page):
     of_any_command = set().union(*map(flags_of, COMMANDS))
     for line in code_of(page):
         code = line.partition(" #")[0]
-        if call := re.search(r"(?<![\w/.-])(smalti [a-z]+\b|smalti-opt|smalti-interp)(.*)", code):
+        if call := CALL.search(code):
             yield from unknown_options_of(*call.groups())
         elif of_pytest := re.findall(r"--smalti\b(?!-optimize)[\w-]*", code):
             yield from set(of_pytest) - flags_of("pytest --noconftest")

@@ -8,11 +8,17 @@ import pytest
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import LocalEntryNotFoundError
 
+from smalti import _compiler
+from test_docs import without_network
+
 ROOT = Path(__file__).parents[2]
+# 262 tokens: two whole blocks, and one that overhangs.
+LONG_PROMPT = " ".join((ROOT / "LICENSE").read_text().split()[:190])
 
 
 def smalti(*words):
-    command = [sys.executable, "-m", "smalti", *words]
+    offline = without_network() if words[0] == "compile" else []
+    command = [*offline, sys.executable, "-m", "smalti", *words]
     return subprocess.run(
         command, cwd=ROOT, capture_output=True, text=True, timeout=120, check=False
     )
@@ -61,12 +67,21 @@ def test_gpt2_by_name(gpt2_folder):
 
 
 def test_gpt2_from_a_folder_with_a_prompt_of_several_blocks(gpt2_folder):
-    prompt = " ".join((ROOT / "LICENSE").read_text().split()[:190])
     done = smalti(
-        "run", "--strict", "examples/gpt2.py", f"--model={gpt2_folder}", "--tokens=5", prompt
+        "run", "--strict", "examples/gpt2.py", f"--model={gpt2_folder}", "--tokens=5", LONG_PROMPT
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.splitlines()[0] == f"{prompt} limited to software source code"
+    assert done.stdout.splitlines()[0] == f"{LONG_PROMPT} limited to software source code"
+
+
+@pytest.mark.skipif(not _compiler.libtpu_version(), reason="libtpu has no wheel for this platform")
+def test_the_tpu_compiler_accepts_gpt2s_kernels(gpt2_folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("TPU_SKIP_MDS_QUERY", "1")
+    program = ["examples/gpt2.py", f"--model={gpt2_folder}", "--tokens=2", LONG_PROMPT]
+    done = smalti("compile", "--strict", "--tpu=v5e", *program)
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.endswith("TPU compiler: 11 accepted\n")
 
 
 def test_gpt2_fails_if_a_kernel_is_slightly_wrong(gpt2_folder, tmp_path):
