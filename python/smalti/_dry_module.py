@@ -22,10 +22,12 @@ from smalti._jax_private import ir
 from smalti._xla_work import Role
 
 _NOTE, _ABSTRACT, _KEEP = "smalti_note", "smalti_abstract", "smalti_keep"
+_KEEP_REFS = "smalti_keep_refs"
 _CONTROL_FLOW = ("stablehlo.case", "stablehlo.if", "stablehlo.while")
 _ROLES: dict[str | None, Role] = {
     _ABSTRACT: Role.ARGUMENT,
     _KEEP: Role.RESULT,
+    _KEEP_REFS: Role.REF,
     _lowering.TARGET: Role.KERNEL,
 }
 # XLA's partitioner takes a side effect only in code that is each device's own.
@@ -86,6 +88,27 @@ def _stand_in(abstract: jax.ShapeDtypeStruct, number: int) -> Any:
     return place(array, sharding)
 
 
+def _copy(ref: Any) -> Any:
+    return jax.new_ref(ref[...], memory_space=jax.typeof(ref).memory_space)
+
+
+def _call_and_keep(function: Callable[..., Any], args: Sequence[Any]) -> None:
+    """It gets copies of the refs that it closes over, since the caller's must not change."""
+
+    def arrays() -> list[Any]:
+        return [leaf for leaf in jax.tree.leaves(function(*args)) if isinstance(leaf, jax.Array)]
+
+    traced = jax.make_jaxpr(arrays)()
+    consts = [
+        _copy(each) if isinstance(each, jax.Ref) and not isinstance(each, jax.core.Tracer) else each
+        for each in traced.consts
+    ]
+    results = jax.core.eval_jaxpr(traced.jaxpr, consts)
+    contents = [each[...] for each in consts if isinstance(each, jax.Ref)]
+    for target, kept in ((_KEEP, results), (_KEEP_REFS, contents)):
+        jax.ffi.ffi_call(target, (), has_side_effect=True)(*kept)
+
+
 def _lower(function: Callable[..., Any], leaves: Sequence[Any], tree: Any) -> tuple[Any, list[Any]]:
     """Also returns the arrays that the computation takes."""
     arrays = {
@@ -101,10 +124,7 @@ def _lower(function: Callable[..., Any], leaves: Sequence[Any], tree: Any) -> tu
                 values[i] = _stand_in(leaf, i)
             elif isinstance(leaf, jax.Ref):
                 values[i] = jax.new_ref(values[i])  # The caller's must not change.
-        results = jax.tree.leaves(function(*tree.unflatten(values.values())))
-        results += [value[...] for value in values.values() if isinstance(value, jax.Ref)]
-        kept = [result for result in results if isinstance(result, jax.Array)]
-        jax.ffi.ffi_call(_KEEP, (), has_side_effect=True)(*kept)
+        _call_and_keep(function, tree.unflatten(values.values()))
 
     return jax.jit(dry).lower(*arrays.values()), list(arrays.values())
 
@@ -154,7 +174,8 @@ class _Editor:
                 kernel = self._kernel_in(op)
                 self._wanted[op] = list(itertools.compress(op.operands, [True, *kernel.dry.needs]))
                 self._add_note(kernel, op.block, self._wanted[op], 1)
-            self._edits.append(op.erase if target == _KEEP else functools.partial(_make_pure, op))
+            only_keeps = target in (_KEEP, _KEEP_REFS)
+            self._edits.append(op.erase if only_keeps else functools.partial(_make_pure, op))
         return Role.CONTROL_FLOW if op.name in _CONTROL_FLOW else _ROLES.get(target)
 
     def _kernel_in(self, op: Any) -> Kernel:

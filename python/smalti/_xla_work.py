@@ -53,6 +53,7 @@ class Role(enum.Enum):
 
     ARGUMENT = enum.auto()
     RESULT = enum.auto()
+    REF = enum.auto()  # What a ref ends up holding. Unlike a result, it needs no new buffer.
     KERNEL = enum.auto()
     CONTROL_FLOW = enum.auto()
 

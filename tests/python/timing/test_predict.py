@@ -224,6 +224,23 @@ def test_nothing_is_printed_or_changed(capsys):
     assert capsys.readouterr().out == ""
 
 
+@pytest.mark.parametrize("wrap", [lambda function: function, jax.jit], ids=["plain", "jitted"])
+def test_a_ref_that_is_closed_over_is_as_one_that_is_passed(wrap):
+    def step(ref, x):
+        ref[...] = lax.fori_loop(0, 3, lambda _, y: doubling(512)(y), ref[...] + x)
+
+    before = np.full((512, 1024), 5, np.float32)
+    ref = jax.new_ref(jnp.asarray(before))
+    for x in (before, like(before.shape)):
+        assert seconds(wrap(lambda x: step(ref, x)), x) == seconds(step, ref, x)
+        np.testing.assert_array_equal(ref[...], before)
+
+
+def test_a_ref_that_is_only_read_costs_what_an_array_does():
+    x = jnp.ones((512, 1024))
+    assert seconds(lambda ref: ref[...].sum(), jax.new_ref(x)) == seconds(jnp.sum, x)
+
+
 def test_a_chip_without_figures_is_refused(emulate):
     with emulate("v3"), pytest.raises(ValueError, match="no timing model for TPU v3"):
         seconds(jnp.exp, BIG)
