@@ -18,6 +18,7 @@
 #include "llvm/Support/Threading.h"
 #include "llvm/Support/raw_ostream.h"
 #include "tools/npy.h"
+#include "tools/output.h"
 
 namespace smalti::interp {
 namespace {
@@ -108,11 +109,8 @@ std::vector<std::vector<std::byte>> ReadOperands(const Signature& signature) {
 }
 
 void Save(const std::string& path, const std::string& contents) {
-  llvm::Error error = llvm::writeToOutput(path, [&](llvm::raw_ostream& out) {
-    out << contents;
-    return llvm::Error::success();
-  });
-  if (error) Refuse("cannot write " + llvm::toString(std::move(error)));
+  if (llvm::Error error = writeOutput(path, contents))
+    Refuse("cannot write " + llvm::toString(std::move(error)));
 }
 
 ExitStatus Report(const std::vector<Finding>& findings) {

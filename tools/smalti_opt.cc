@@ -5,11 +5,11 @@
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/SourceMgr.h"
-#include "llvm/Support/ToolOutputFile.h"
 #include "lowering/listing.h"
 #include "mlir/Bytecode/BytecodeWriter.h"
 #include "mlir/Support/FileUtilities.h"
 #include "mlir/Support/ToolUtilities.h"
+#include "tools/output.h"
 
 using namespace mlir;
 namespace cl = llvm::cl;
@@ -109,19 +109,25 @@ LogicalResult processPart(std::unique_ptr<llvm::MemoryBuffer> part, raw_ostream&
   return handler.verify();
 }
 
+int refuse(const Twine& why) {
+  llvm::errs() << "smalti-opt: " << why << '\n';
+  return 2;
+}
+
 int run() {
-  std::string error;
-  std::unique_ptr<llvm::MemoryBuffer> input = openInputFile(inputPath, &error);
-  const auto output = input ? openOutputFile(outputPath, &error) : nullptr;
-  if (!output) {
-    llvm::errs() << "smalti-opt: " << error << '\n';
-    return 2;
-  }
+  std::string problem;
+  std::unique_ptr<llvm::MemoryBuffer> input = openInputFile(inputPath, &problem);
+  if (!input) return refuse(problem);
+  // The output may be the input, so it is touched only at the end.
+  std::string output;
+  llvm::raw_string_ostream stream(output);
   const StringRef marker = splitInput ? kDefaultSplitMarker : "";
-  if (failed(splitAndProcessBuffer(std::move(input), processPart, output->os(), marker, marker)))
-    return 1;
-  output->keep();
-  return 0;
+  const bool isSound =
+      succeeded(splitAndProcessBuffer(std::move(input), processPart, stream, marker, marker));
+  if (!isSound && outputPath != "-") return 1;
+  if (llvm::Error error = writeOutput(outputPath, output))
+    return refuse("cannot write " + llvm::toString(std::move(error)));
+  return isSound ? 0 : 1;
 }
 
 }  // namespace

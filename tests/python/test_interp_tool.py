@@ -111,6 +111,12 @@ def test_a_typing_mistake_has_its_line_and_column(run, start, end):
     assert "   6 |   %w = arith.addf %v, %u : vector<3x5xf32>\n" in done.stderr
 
 
+def test_a_result_goes_through_a_link(run, tmp_path):
+    (tmp_path / "y.npy").symlink_to("elsewhere.npy")
+    assert run(source(), npy(X)).returncode == 0
+    np.testing.assert_array_equal(np.load(tmp_path / "elsewhere.npy"), 2 * X)
+
+
 def test_an_error_leaves_the_old_result_and_a_warning_fails_only_when_strict(run, tmp_path):
     (tmp_path / "y.npy").write_text("earlier")
     past_the_end = (
