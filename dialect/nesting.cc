@@ -115,6 +115,8 @@ class Scanner {
     hasValue = true;
     const auto found = aliases.find(name);
     if (found == aliases.end()) return true;
+    // No alias can use itself, so its definition has ended, though its line has not.
+    if (defining == &found->second) defining = nullptr;
     const Alias used = found->second;
     if (defining != nullptr && (defining->aliases += used.aliases + 1) > kMaxAliasesInAlias) {
       return false;

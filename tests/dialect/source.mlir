@@ -8,6 +8,18 @@
 // RUN: smalti-opt --mlir-print-debuginfo < %t/good > %t/expected
 // RUN: %python %t/windows.py %t/good | smalti-opt --mlir-print-debuginfo | diff - %t/expected
 
+// A use of the last alias is not a part of its definition, though no line feed parts them.
+// RUN: %python %t/deep.py uses 40 > %t/uses
+// RUN: smalti-opt %t/uses > %t/uses.expected
+// RUN: tr '\n' '\r' < %t/uses | smalti-opt | diff - %t/uses.expected
+// RUN: tr '\n' ' ' < %t/uses | smalti-opt | diff - %t/uses.expected
+
+// The output may be the input, which a mistake leaves as it was.
+// RUN: %python %t/deep.py uses 1000 > %t/long
+// RUN: smalti-opt %t/long > %t/long.expected
+// RUN: smalti-opt %t/long -o %t/long && diff %t/long %t/long.expected
+// RUN: cp %t/typo %t/kept && not smalti-opt %t/kept -o %t/kept && diff %t/kept %t/typo
+
 // RUN: smalti-opt --emit-bytecode < %t/good > %t/bytecode
 // RUN: smalti-opt --mlir-print-debuginfo %t/bytecode | diff - %t/expected
 // RUN: head -c 60 %t/bytecode | not smalti-opt 2>&1 | FileCheck %s --check-prefix=CUT
@@ -54,6 +66,9 @@ import sys
 kind, n = sys.argv[1], int(sys.argv[2])
 if kind == "regions":
     print("smalti.kernel @k() {\n" + "smalti.scope {\n" * n + "smalti.trace_stop\n" + "}\n" * (n + 1))
+elif kind == "uses":
+    print("!row = !smalti.ref<8xf32, vmem>\nsmalti.kernel @k() {")
+    print(*(f"%row{i} = smalti.scratch : !row" for i in range(n)), "}", sep="\n")
 elif kind == "affine":
     print("#map = affine_map<(d) -> (\n" + "-\n" * n + "d)>")
 else:
