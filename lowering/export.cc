@@ -13,6 +13,19 @@ using namespace mlir;
 namespace smalti::mosaic {
 namespace {
 
+// Mosaic repeats every index map for each kind of subcore, with that kind's own grid.
+LogicalResult checkIndexMaps(KernelOp kernel) {
+  const Value subcore = kernel.getPosition(AxisSemantics::SubcoreParallel);
+  const auto isScalar = [](SubcoresOp op) { return op.getKind() == CoreType::ScalarSubcore; };
+  if (!subcore || llvm::none_of(kernel.getOps<SubcoresOp>(), isScalar)) return success();
+  for (Operation* user : subcore.getUsers()) {
+    if (!user->getParentOfType<WindowOpInterface>()) continue;
+    return user->emitError() << "on a TPU the scalar subcore has this window too, so its index map "
+                                "cannot use the position on the subcore_parallel axis";
+  }
+  return success();
+}
+
 class KernelExporter {
  public:
   KernelExporter(KernelOp kernel, int version)
@@ -177,6 +190,7 @@ std::variant<MosaicKernel, SourceError> exportMosaic(std::string_view source, st
   KernelOp kernel = std::get<ParsedKernel>(parsed).kernel;
   mosaic::prepareContext(kernel.getContext());
   FirstError error(kernel.getContext());
+  if (failed(mosaic::checkIndexMaps(kernel))) return error.take();
   // The passes may find that the only op that names a device cannot run.
   kernel.setHasCommunication(kernel.communicates());
   if (options.optimize) optimize(kernel, /*hoistVectors=*/false);
