@@ -41,8 +41,9 @@ def _is_undefined(array: Any) -> Any:
 def between(emulated: Any, other: Any) -> Difference:
     """What is undefined in `other` is not compared, and not counted."""
     undefined, free = _is_undefined(emulated), _is_undefined(other)
+    wide = np.complex128 if np.iscomplexobj(emulated) or np.iscomplexobj(other) else np.float64
     with np.errstate(invalid="ignore", over="ignore"):
-        got, want = (x[~(undefined | free)].astype(np.float64) for x in (emulated, other))
+        got, want = (x[~(undefined | free)].astype(wide) for x in (emulated, other))
         is_same = (got == want) | (np.isnan(got) & np.isnan(want))
         gaps = np.nan_to_num(np.abs(got - want)[~is_same], nan=np.inf, posinf=np.inf)
         gap, scale = np.linalg.norm(gaps), np.linalg.norm(want[np.isfinite(want)])
@@ -52,5 +53,5 @@ def between(emulated: Any, other: Any) -> Difference:
         undefined=int(np.count_nonzero(undefined & ~free)),
         largest=float(gaps.max(initial=0)),
         relative=float(gap / scale if scale else np.inf if gap else 0),
-        is_float=bool(jnp.issubdtype(other.dtype, jnp.floating)),
+        is_float=bool(jnp.issubdtype(other.dtype, jnp.inexact)),
     )

@@ -148,6 +148,12 @@ def test_undefined_elements_are_left_out_and_nans_are_not():
     assert not _difference.between(np.float32([np.nan]), np.float32([1])).is_within(1e9)
 
 
+def test_imaginary_parts_are_compared():
+    difference = _difference.between(np.complex64([3 + 5j]), np.complex64([3 + 4j]))
+    assert difference.relative == 1 / 5
+    assert [difference.is_within(tolerance) for tolerance in (0.1, 0.3)] == [False, True]
+
+
 FOR_A_TPU = """
 import jax
 from jax.experimental import pallas as pl
