@@ -124,7 +124,8 @@ class KernelProfile:
             "waits for other cores or devices": self.mean("peer_stall_seconds"),
             "the overhead of grid steps": self.mean("step_seconds"),
         }
-        return max(causes, key=causes.__getitem__)
+        largest = max(causes, key=causes.__getitem__)
+        return largest if causes[largest] else "the overhead of the call"
 
     def costs(self) -> list[Cost]:
         """The costliest first."""
@@ -172,9 +173,9 @@ class KernelProfile:
         dmas, peers = (seconds(self.mean(f"{cause}_stall_seconds")) for cause in ("dma", "peer"))
         yield "predicted stalls", f"{dmas} for DMAs, {peers} for other cores or devices"
 
-    def line_rows(self, most: int = _MOST_LINES) -> list[list[str]]:
+    def line_rows(self) -> list[list[str]]:
         rows = [["line", "predicted busy", "predicted stall", "source"]]
-        for line, busy, stalled in self.costs()[:most]:
+        for line, busy, stalled in self.costs()[:_MOST_LINES]:
             source = linecache.getline(*line).strip()[:70]
             rows.append([_wording.place(*line), *map(_wording.seconds, (busy, stalled)), source])
         return rows

@@ -64,6 +64,11 @@ def sines(x):
     return pl.pallas_call(kernel, x)(x)
 
 
+def idle(x):
+    specs = {"in_specs": [HBM], "out_specs": HBM, "input_output_aliases": {0: 0}}
+    return pl.pallas_call(lambda *_: None, x, **specs)(x)
+
+
 @pytest.mark.parametrize(
     ("function", "shapes", "dtype", "bound"),
     [
@@ -72,6 +77,7 @@ def sines(x):
         (make_matmul(1024, 1024, 1024), [(2048, 2048)] * 2, BF16, "the matrix units"),
         (sines, [(256, 1024)], F32, "vector arithmetic"),
         (on_each(far_copy), [(4096, 1024)], F32, "the bandwidth of links"),
+        (idle, [(8, 128)], F32, "the overhead of the call"),
     ],
 )
 def test_what_bounds_a_kernel(function, shapes, dtype, bound):
