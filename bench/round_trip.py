@@ -15,15 +15,10 @@ The exit status is 1 if the export falls short in any row, or if there is no row
 """
 
 import argparse
-import base64
 import contextlib
 import dataclasses
-import os
-import re
 import sys
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -35,7 +30,6 @@ from smalti._tpu_call import TpuCall
 
 SCHEDULE_SLACK = 1.02
 COMPILE_SECONDS = 3600
-BUNDLE = re.compile(r"^\s*(?:0x[0-9a-f]+|\d+)\s[^{\n]*:[^{\n]*\{", re.MULTILINE)
 
 
 @dataclasses.dataclass
@@ -76,12 +70,11 @@ def keep_operands(ctx: Any, kernel: Kernel, operands: Sequence[Any]) -> None:
 
 def trip(source: str, *, optimize: bool) -> tuple[TpuCall, str]:
     """The export, and its import."""
-    version = min(_jax_private.mosaic_version(None), _native.NEWEST_MOSAIC_VERSION)
+    version = _jax_private.mosaic_version(None)
     call = _native.export_mosaic(source, "kernel", version, optimize)
     if isinstance(call, _native.SourceError):
         raise RuntimeError(f"the export failed: {call.message}")
-    body = base64.b64decode(TpuCall.of(call).config()["custom_call_config"]["body"])
-    imported = _native.import_mosaic(_jax_private.mosaic_text(body), call)
+    imported = _native.import_mosaic(_jax_private.mosaic_text(TpuCall.of(call).module()), call)
     if isinstance(imported, _native.Finding):
         raise RuntimeError(f"the export does not import: {imported.message}")
     return TpuCall.of(call), imported
@@ -97,24 +90,18 @@ def outcome(source: str, operands: Sequence[np.ndarray]) -> Any:
     return results, kinds
 
 
-def compile_with_libtpu(call: TpuCall, dumps: Path | None) -> tuple[int | None, int]:
+def compile_with_libtpu(call: TpuCall, *, schedule: bool) -> tuple[int | None, int]:
     """The VMEM that it uses, or None if it is refused; and the bundles in its schedule."""
-    chip = _options.process_wide().chip.name
-    answer = _compiler.ask(_compiler.Question(call, chip), COMPILE_SECONDS)
+    question = _compiler.Question(call, _options.process_wide().chip.name, wants_schedule=schedule)
+    answer = _compiler.ask(question, COMPILE_SECONDS)
     if answer.outcome == "unavailable":
         raise RuntimeError(answer.text)
-    bundles = 0
-    for file in list(dumps.iterdir()) if dumps else ():
-        # XLA's copies around the kernel have schedules too.
-        if "packed-bundles" in file.name and re.search(r"-smalti_kernel\b", file.name):
-            bundles += len(BUNDLE.findall(file.read_text(errors="replace")))
-        file.unlink()
-    if dumps and answer.outcome == "accepted" and not bundles:
+    if schedule and answer.outcome == "accepted" and not any(answer.schedule):
         raise RuntimeError("libtpu dumped no schedule")
-    return answer.vmem_bytes, bundles
+    return answer.vmem_bytes, sum(answer.schedule)
 
 
-def examine(kernel: Kernel, *, use_compiler: bool, dumps: Path | None) -> tuple[list[str], bool]:
+def examine(kernel: Kernel, *, use_compiler: bool, schedule: bool) -> tuple[list[str], bool]:
     """The cells of its row, and whether the export is as good as JAX's module."""
     exported, second = trip(kernel.source, optimize=True)
     is_stable = trip(kernel.source, optimize=False)[1] == kernel.source
@@ -127,13 +114,13 @@ def examine(kernel: Kernel, *, use_compiler: bool, dumps: Path | None) -> tuple[
         cells.append(f"results {'identical' if is_same else 'DIFFER'}")
         is_good &= is_same
     if use_compiler:
-        jax_vmem, jax_bundles = compile_with_libtpu(kernel.jax_call, dumps)
-        vmem, bundles = compile_with_libtpu(exported, dumps)
+        jax_vmem, jax_bundles = compile_with_libtpu(kernel.jax_call, schedule=schedule)
+        vmem, bundles = compile_with_libtpu(exported, schedule=schedule)
         cells.append(
             "vmem " + " -> ".join(str(n).replace("None", "refused") for n in (jax_vmem, vmem))
         )
         is_good &= jax_vmem is None or vmem is not None
-        if dumps and jax_vmem is not None and vmem is not None:
+        if schedule and jax_vmem is not None and vmem is not None:
             cells.append(f"bundles {jax_bundles} -> {bundles} ({bundles / jax_bundles - 1:+.1%})")
             is_good &= vmem <= jax_vmem and bundles <= jax_bundles * SCHEDULE_SLACK
     return cells, is_good
@@ -162,17 +149,10 @@ def main() -> int:
     kernels = collect(_program.Program(args.script, args.args, is_module=False))
     _session.start(options)
     failures = 0
-    with tempfile.TemporaryDirectory(prefix="smalti-") as folder:
-        dumps = Path(folder) if args.schedule else None
-        if dumps:
-            os.environ["LIBTPU_INIT_ARGS"] = (
-                f"{_compiler.init_args()} --xla_jf_dump_to={dumps} --xla_jf_dump_llo_text=true "
-                "--xla_jf_dump_llo_pass_label_regex=packed-bundles-post-ra"
-            ).strip()
-        for kernel in kernels:
-            cells, is_good = examine(kernel, use_compiler=not args.no_compiler, dumps=dumps)
-            print(" | ".join([*cells, "ok" if is_good else "FAILED"]), flush=True)
-            failures += not is_good
+    for kernel in kernels:
+        cells, is_good = examine(kernel, use_compiler=not args.no_compiler, schedule=args.schedule)
+        print(" | ".join([*cells, "ok" if is_good else "FAILED"]), flush=True)
+        failures += not is_good
     if not kernels:
         print("the program lowered no kernel that Smalti supports")
     return int(failures > 0 or not kernels)

@@ -30,6 +30,7 @@ nanobind_add_module(_native ${keep_symbols} STABLE_ABI NB_STATIC NB_SUPPRESS_WAR
   native/job.cc
   native/kernel_handler.cc
   native/ledger.cc
+  native/listener.cc
   native/module.cc
   native/notes.cc
   native/program_cache.cc

@@ -10,6 +10,10 @@
 
 namespace smalti::python {
 
+// Takes a reference to a Python object, and never releases it. Null once there is no Python to
+// call.
+void SetListener(void* object);
+
 // A line of pl.debug_print's.
 void NotifyPrint(std::string_view line);
 // A finding that is not a repeat.

@@ -7,8 +7,7 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include <atomic>
-#include <csignal>
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 
@@ -27,7 +26,6 @@
 #include "python/native/ledger.h"
 #include "python/native/listener.h"
 #include "python/native/program_cache.h"
-#include "python/native/progress_bar.h"
 #include "python/native/run_settings.h"
 #include "python/native/text.h"
 #include "python/native/timing.h"
@@ -42,32 +40,6 @@ using interp::FindingKind;
 using interp::Label;
 using interp::Severity;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
-
-// Null when there is no listener, or no longer a Python to call. It is never released.
-std::atomic<PyObject*> listener = nullptr;
-
-// A background job ignores SIGINT, and Python then drops a simulated one too.
-void InterruptMainThread() {
-  if (PyOS_getsig(SIGINT) != SIG_IGN) return PyErr_SetInterrupt();
-  Py_AddPendingCall([](void*) { return PyErr_SetNone(PyExc_KeyboardInterrupt), -1; }, nullptr);
-}
-
-template <typename Call>
-void Notify(Call call) {
-  PyObject* target = listener;
-  if (target == nullptr) return;
-  const nb::gil_scoped_acquire gil;
-  try {
-    call(nb::handle(target));
-  } catch (nb::python_error& error) {
-    // No exception can pass through XLA, so Ctrl-C is made pending again.
-    if (error.matches(PyExc_KeyboardInterrupt)) {
-      InterruptMainThread();
-    } else {
-      error.discard_as_unraisable(target);
-    }
-  }
-}
 
 Finding MakeFinding(std::string_view kind, bool is_error, std::string kernel, std::string message,
                     std::vector<Label> labels, std::string help) {
@@ -103,9 +75,11 @@ std::variant<std::string, Finding> Import(std::string_view mosaic, const CustomC
   return finding;
 }
 
+// A JAX that is newer than Smalti also takes older versions.
 std::variant<CustomCall, SourceError> Export(std::string_view source, std::string_view name,
                                              int version, bool optimize) {
-  auto exported = exportMosaic(source, name, {.version = version, .optimize = optimize});
+  auto exported = exportMosaic(
+      source, name, {.version = std::min(version, kNewestMosaicVersion), .optimize = optimize});
   if (auto* error = std::get_if<SourceError>(&exported)) return std::move(*error);
   return std::move(std::get<MosaicKernel>(exported).call);
 }
@@ -132,10 +106,6 @@ template <typename Item>
 Item ValueOrRaise(absl::StatusOr<Item> parsed) {
   if (!parsed.ok()) throw nb::value_error(std::string(parsed.status().message()).c_str());
   return *std::move(parsed);
-}
-
-nb::tuple FileAndLine(const interp::LinePattern& line) {
-  return nb::make_tuple(Text(line.file), line.line);
 }
 
 // Python has no way to change the exit status once its own exit handlers run.
@@ -213,7 +183,8 @@ void BindFindings(nb::module_& m) {
   m.def("check_acceptance",
         [](std::string_view text) { ValueOrRaise(interp::ParseAcceptance(text)); });
   m.def("line_of_breakpoint", [](std::string_view text) {
-    return FileAndLine(ValueOrRaise(ParseBreakpoint(text)).line);
+    const interp::LinePattern line = ValueOrRaise(ParseBreakpoint(text)).line;
+    return nb::make_tuple(Text(line.file), line.line);
   });
   m.def("default_checks", [] { return interp::DefaultChecks().to_ullong(); });
 }
@@ -235,6 +206,7 @@ void BindLedger(nb::module_& m) {
   m.def("entries", [] { return Ledger::Get().Entries(); });
   m.def("accepted", [] { return Ledger::Get().Accepted(); });
   m.def("kernels", [] { return Ledger::Get().Kernels(); });
+  m.def("races_found", [] { return Ledger::Get().RacesFound(); });
   m.def("clear", [] {
     Ledger::Get().Clear();
     ThePod().Forget();
@@ -266,13 +238,11 @@ void BindKernels(nb::module_& m) {
   m.def("import_mosaic", Import, WithoutGil());
   m.def("export_mosaic", Export, WithoutGil());
   m.def("describe_kernel", describeKernel, WithoutGil());
-  m.attr("NEWEST_MOSAIC_VERSION") = kNewestMosaicVersion;
   m.def("plan", Plan, WithoutGil());
   m.def("allow_scoped_vmem", AllowScopedVmem);
   m.def("use_poison", UsePoison);
   m.def("kernel_handler", [] { return nb::capsule(KernelHandler()); });
   m.def("math_handler", [] { return nb::capsule(MathHandler()); });
-  m.def("races_found", [] { return Ledger::Get().RacesFound(); });
   m.def("dot_handler", [] { return nb::capsule(DotHandler()); });
 }
 
@@ -291,14 +261,14 @@ void BindJob(nb::module_& m) {
 
 void BindProcess(nb::module_& m) {
   m.def("set_usable_cores", SetUsableCores);
-  m.def("set_listener", [](nb::object target) { listener = target.release().ptr(); });
+  m.def("set_listener", [](nb::object target) { SetListener(target.release().ptr()); });
   m.def("chain_interrupt_handler", ChainInterruptHandler);
   m.def("wait_for_kernels", WaitForKernels, WithoutGil());
   m.def(
       "stop_kernels",
       [] {
         StopKernels();
-        listener = nullptr;
+        SetListener(nullptr);
       },
       WithoutGil());
   m.def("fail_at_exit", FailAtExit);
@@ -307,50 +277,6 @@ void BindProcess(nb::module_& m) {
 }
 
 }  // namespace
-
-void NotifyPrint(std::string_view line) {
-  ProgressBar::Erase();
-  Notify([&](nb::handle target) { target.attr("on_print")(Text(line)); });
-}
-
-void NotifyFinding(const Entry& entry) {
-  Notify([&](nb::handle target) { target.attr("on_finding")(Entry(entry)); });
-}
-
-bool NotifyPause(const interp::Pause& pause) {
-  bool goes_on = false;
-  Notify([&](nb::handle target) {
-    nb::list refs;
-    for (const auto& [spec, data] : pause.refs) {
-      refs.append(nb::make_tuple(Text(spec.name), NameOf(spec.type), spec.shape,
-                                 nb::bytes(data.data(), data.size())));
-    }
-    target.attr("on_pause")(Text(pause.kernel), Text(pause.location.file), pause.location.line,
-                            pause.grid_point, refs);
-    goes_on = true;
-  });
-  return goes_on;
-}
-
-void NotifyBreakpointFound(const interp::LinePattern& line) {
-  Notify([&](nb::handle target) { target.attr("on_breakpoint_found")(FileAndLine(line)); });
-}
-
-void NotifyHostEnded(int32_t host, std::string_view how) {
-  Notify([&](nb::handle target) { target.attr("on_host_ended")(host, how); });
-}
-
-void NotifyProfile(std::string_view digest, std::string_view tpu, int32_t device,
-                   const interp::Program& program, const interp::Profile& profile) {
-  Notify([&](nb::handle target) {
-    target.attr("on_profile")(digest, tpu, device, Describe(program, profile));
-  });
-}
-
-void NotifyKernel() {
-  Notify([](nb::handle target) { target.attr("on_kernel")(); });
-}
-
 }  // namespace smalti::python
 
 NB_MODULE(_native, m) {

@@ -7,8 +7,10 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
+#include <stdexcept>
 
 #include "interp/exec/program.h"
 #include "interp/plan/plan.h"

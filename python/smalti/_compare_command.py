@@ -83,6 +83,7 @@ def _replay(args: argparse.Namespace) -> int:
         args.parser.error(
             "--against takes the kernels and the chip from the recording, and no program"
         )
+    tolerance = _arguments.tolerance(args)
     with _arguments.refusing(args):
         recording = Recording.read(args.against)
         devices = max((len(call.operands) for call in recording.calls), default=1)
@@ -92,4 +93,4 @@ def _replay(args: argparse.Namespace) -> int:
     _session.start(options)
     from smalti import _replay
 
-    return _replay.run(recording, tolerance=_arguments.tolerance(args), compiler=args.compiler)
+    return _replay.run(recording, tolerance=tolerance, compiler=args.compiler)

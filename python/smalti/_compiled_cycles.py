@@ -19,17 +19,15 @@ def schedule_of(
     labelled = _native.label_segments(source, origin)
     if isinstance(labelled, _native.Finding):
         raise _verdicts.exception_for([labelled])
-    version = min(_jax_private.mosaic_version(None), _native.NEWEST_MOSAIC_VERSION)
+    version = _jax_private.mosaic_version(None)
     exported = _native.export_mosaic(labelled, origin, version, False)
     if isinstance(exported, _native.SourceError):
         raise jax.errors.JaxRuntimeError(f"UNIMPLEMENTED: {origin}: {exported.message}")
     call = TpuCall.of(exported)
-    if call.config().get("device_type") == "DEVICE_TYPE_SPARSECORE":
+    if call.runs_on_sparse_core():
         return []  # A SparseCore's schedule has another form.
-    roomy = (
-        () if must_fit else (("xla_tpu_scoped_vmem_limit_kib", options.chip.vmem_bytes // 1024),)
-    )
-    question = _verdicts.question_about(call, options.chip, roomy, devices)
+    all_vmem = ("xla_tpu_scoped_vmem_limit_kib", options.chip.vmem_bytes // 1024)
+    question = _verdicts.question_about(call, options.chip, [] if must_fit else [all_vmem], devices)
     question = dataclasses.replace(question, wants_schedule=True)
     answer = _verdicts.cached_answer(question, options.compile_timeout)
     if answer.outcome == "accepted" and not answer.schedule:

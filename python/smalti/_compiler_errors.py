@@ -4,6 +4,8 @@ import dataclasses
 import re
 from collections.abc import Iterator
 
+from smalti import _wording
+
 _STRING = r'"((?:[^"\\]|\\.)*)"'
 _PLACE = re.compile(_STRING + r"(?::(\d+)(?::(\d+)(?: to (\d*):(\d+))?)?)?")
 _TOKEN = re.compile(_STRING + r"|[()]| at ")
@@ -32,10 +34,6 @@ class Refusal:
     help: str = ""
     vmem_bytes: int | None = None
     vmem_limit_bytes: int | None = None
-
-
-def size_text(size: int) -> str:
-    return f"{size / 2**20:.4g} MiB" if size >= 2**20 else f"{size / 2**10:.4g} KiB"
 
 
 def is_about_versions(text: str) -> bool:
@@ -83,7 +81,7 @@ def _out_of_memory(text: str) -> Refusal | None:
         what, whose = "it", "the chip has"
     else:
         return None
-    reason = f"{what} needs {size_text(needed)} of {name}, and {whose} {size_text(limit)}"
+    reason = f"{what} needs {_wording.size(needed)} of {name}, and {whose} {_wording.size(limit)}"
     vmem = (needed, limit) if name == "VMEM" else (None, None)
     return Refusal("memory-limit", reason, (), help_text, *vmem)
 

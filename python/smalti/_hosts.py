@@ -17,7 +17,6 @@ import jax
 from smalti import _jax_private, _launcher, _native, _options
 
 _LOOPBACK = "127.0.0.1"
-_DEFAULT_TIMEOUT = 300  # As JAX's own, for the start and the end of a job.
 _SECONDS_BEFORE_NOTICE = 10
 # Time for a host's own end to follow from what ends another, or for news of the cause to come.
 _SECONDS_TO_SETTLE = 1
@@ -49,7 +48,7 @@ def join() -> int:
 
 
 def _timeout() -> float:
-    return _options.process_wide().timeout or _DEFAULT_TIMEOUT
+    return _options.process_wide().timeout or _launcher.DEFAULT_TIMEOUT
 
 
 def _initialize(initialize: Callable[..., None], **given: Any) -> None:

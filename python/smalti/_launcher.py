@@ -18,7 +18,7 @@ from smalti import _linux, _native
 from smalti._options import Options
 from smalti._report import Report
 
-_DEFAULT_TIMEOUT = 300
+DEFAULT_TIMEOUT = 300  # As JAX's own, for the start and the end of a job.
 _SECONDS_TO_FOLLOW = 9  # For the other hosts to end by themselves, once one has failed.
 _TICK = 0.02
 
@@ -92,7 +92,7 @@ def run(
             )
             stack.callback(processes[seat].wait)
             stack.callback(processes[seat].kill)
-        status, finding = _supervise(processes, options.timeout or _DEFAULT_TIMEOUT)
+        status, finding = _supervise(processes, options.timeout or DEFAULT_TIMEOUT)
         stack.close()
         merged = Report()
         for seat in processes:

@@ -43,7 +43,6 @@ class MlirKernel:
 
     def export(self, version: int) -> TpuCall:
         """As Mosaic of that version, or of the newest that Smalti writes."""
-        version = min(version, _native.NEWEST_MOSAIC_VERSION)
         call = _native.export_mosaic(self.text, self.origin, version, True)
         if isinstance(call, _native.SourceError):
             raise _error(call, self.text, self.origin)

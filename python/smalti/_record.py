@@ -104,9 +104,8 @@ def finish(path: Path, *, on_hardware: bool) -> bool:
     global _is_recording
     _is_recording = False
     _session.settle()
-    with contextlib.suppress(
-        jax.errors.JaxRuntimeError
-    ):  # The program has had its chance to see it.
+    # The program has had its chance to see any error.
+    with contextlib.suppress(jax.errors.JaxRuntimeError):
         jax.block_until_ready(jax.live_arrays())
         jax.effects_barrier()
     if on_hardware and jax.default_backend() != "tpu":

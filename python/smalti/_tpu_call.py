@@ -1,5 +1,6 @@
 """A `tpu_custom_call` as plain data, which can be sent to the compiler's process or be emitted."""
 
+import base64
 import dataclasses
 import json
 from collections.abc import Sequence
@@ -68,6 +69,22 @@ class TpuCall:
 
     def config(self) -> dict[str, Any]:
         return dict(json.loads(self.backend_config))
+
+    def module(self) -> bytes:
+        """Mosaic's bytecode."""
+        return base64.b64decode(self.config()["custom_call_config"]["body"])
+
+    def config_with_body(self, body: str) -> str:
+        config = self.config()
+        config["custom_call_config"]["body"] = body
+        return json.dumps(config)
+
+    def communicates(self) -> bool:
+        settings = self.config()["custom_call_config"]
+        return bool(settings.get("has_communication")) or "collective_id" in settings
+
+    def runs_on_sparse_core(self) -> bool:
+        return self.config().get("device_type") == "DEVICE_TYPE_SPARSECORE"
 
     def emit(self, operands: Sequence[Any], result_types: Sequence[Any]) -> list[Any]:
         from smalti import _jax_private

@@ -1,9 +1,7 @@
 """Gets the TPU compiler's verdict on a kernel, and turns a refusal into a finding."""
 
-import base64
 import dataclasses
 import hashlib
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -64,10 +62,8 @@ def raise_errors(errors: Sequence[_native.Finding]) -> None:
 def question_about(
     call: TpuCall, chip: _native.Chip, options: Iterable[tuple[str, Any]], devices: int
 ) -> Question:
-    # For the others, the number of devices makes no difference.
-    config = call.config()["custom_call_config"]
-    communicates = config.get("has_communication") or "collective_id" in config
-    return Question(call, chip.name, tuple(sorted(options)), devices if communicates else 1)
+    # For a kernel that does not communicate, the number of devices makes no difference.
+    return Question(call, chip.name, tuple(sorted(options)), devices if call.communicates() else 1)
 
 
 def judge(kernel: Kernel, compiler_options: Mapping[str, Any]) -> _native.Finding | None:
@@ -142,10 +138,8 @@ def cached_answer(question: Question, seconds: float) -> Answer:
     exact_key = _key(question, question.call.backend_config)
     if answer := _verdict_cache.read(exact_key):
         return answer
-    config = question.call.config()
-    inner = config["custom_call_config"]
-    inner["body"] = _jax_private.mosaic_text(base64.b64decode(inner["body"]), locations=False)
-    movable_key = _key(question, json.dumps(config))
+    unplaced = _jax_private.mosaic_text(question.call.module(), locations=False)
+    movable_key = _key(question, question.call.config_with_body(unplaced))
     if answer := _verdict_cache.read(movable_key):
         return answer
     answer = _compiler.ask(question, seconds)
