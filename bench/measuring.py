@@ -1,7 +1,9 @@
 """What the Python benchmarks share: fresh processes, timed calls and memory readings."""
 
 import multiprocessing
+import resource
 import statistics
+import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -33,9 +35,13 @@ def warm_seconds(function: Callable[..., Any], args: Sequence[Any]) -> float:
 
 
 def peak_bytes() -> int:
-    # Not getrusage, whose peak includes that of the process that started this one.
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # On Linux, getrusage's peak includes that of the process that started this one.
     return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
 
 
 def forget_peak() -> None:
-    Path("/proc/self/clear_refs").write_text("5")
+    """Only Linux can. Elsewhere, an earlier peak hides a smaller one."""
+    if sys.platform == "linux":
+        Path("/proc/self/clear_refs").write_text("5")

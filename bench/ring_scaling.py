@@ -3,7 +3,6 @@
 python bench/ring_scaling.py [DEVICES...]
 """
 
-import resource
 import subprocess
 import sys
 import time
@@ -20,6 +19,7 @@ def measure(devices: int) -> None:
     began = time.perf_counter()
     smalti.enable(devices=devices, strict=True)
     import jax
+    import measuring
     from jax import lax
     from jax.experimental import pallas as pl
     from jax.experimental.pallas import tpu as pltpu
@@ -55,7 +55,7 @@ def measure(devices: int) -> None:
     began = time.perf_counter()
     gather(x).block_until_ready()
     warm = time.perf_counter() - began
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    peak = measuring.peak_bytes() / 2**20
     print(f"| {devices} | {whole:.2f} s | {warm:.4f} s | {peak:.0f} MiB |")
 
 

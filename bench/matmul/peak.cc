@@ -1,6 +1,8 @@
 #include "bench/matmul/peak.h"
 
 namespace smalti::bench {
+
+#ifdef __x86_64__
 namespace {
 
 constexpr int kRounds = 200'000;
@@ -17,7 +19,6 @@ double Rate(int operations, Loop loop) {
   return 1.0 * kRounds * kChains * operations / (ThreadSeconds() - start);
 }
 
-#ifdef __x86_64__
 #define SMALTI_LOOP(instruction)                                                                 \
   [](long rounds) {                                                                              \
     asm volatile("vzeroall\n1:\n" SMALTI_CHAINS(instruction) "dec %0\njnz 1b\nvzeroupper"        \
@@ -26,12 +27,10 @@ double Rate(int operations, Loop loop) {
                  : "cc", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", \
                    "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15");                \
   }
-#endif
 
 }  // namespace
 
-double MeasurePeak(std::string_view path, [[maybe_unused]] bool bf16) {
-#ifdef __x86_64__
+double MeasurePeak(std::string_view path, bool bf16) {
   if (path == "AVX3_BF16" && bf16) {
     return Rate(64, SMALTI_LOOP("vdpbf16ps %%zmm14,%%zmm15,%%zmm\\i"));
   }
@@ -39,10 +38,10 @@ double MeasurePeak(std::string_view path, [[maybe_unused]] bool bf16) {
     return Rate(32, SMALTI_LOOP("vfmadd231ps %%zmm14,%%zmm15,%%zmm\\i"));
   }
   if (path == "AVX2") return Rate(16, SMALTI_LOOP("vfmadd231ps %%ymm14,%%ymm15,%%ymm\\i"));
-#else
-  static_cast<void>(path);
-#endif
   return 0;
 }
+#else
+double MeasurePeak(std::string_view /*path*/, bool /*bf16*/) { return 0; }
+#endif
 
 }  // namespace smalti::bench
