@@ -43,6 +43,7 @@ add_library(smalti_interp STATIC
   memory/storage.cc
   memory/strided.cc
   ops/access.cc
+  ops/block_taint.cc
   ops/chain.cc
   ops/contract.cc
   ops/debug.cc
@@ -50,6 +51,7 @@ add_library(smalti_interp STATIC
   ops/indirect_dma.cc
   ops/lane_taint.cc
   ops/matrix_unit.cc
+  ops/non_finite.cc
   ops/random.cc
   ops/reduce.cc
   ops/scalar.cc

@@ -79,7 +79,7 @@ void AddExcerpt(Page& page, const SourceLocation& at, const char* style) {
 std::string_view NameOf(FindingKind kind) { return kKindNames[static_cast<size_t>(kind)]; }
 
 std::optional<FindingKind> FindingKindNamed(std::string_view name) {
-  const auto* found = std::ranges::find(kKindNames, name);
+  const auto found = std::ranges::find(kKindNames, name);
   if (found == kKindNames.end()) return std::nullopt;
   return static_cast<FindingKind>(found - kKindNames.begin());
 }

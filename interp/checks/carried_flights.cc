@@ -55,8 +55,8 @@ void CarryFlights(Core& core, Flights& flights) {
       Flight& kept =
           carried.emplace_back(Carried{WhereaboutsOf(buffer, flight.region), flight}).flight;
       kept.started = core.team().Portable(flight.started);
-      kept.source = Span(flight.source.Describe());
-      kept.target = Span(flight.target.Describe());
+      kept.source = RefRange(flight.source.Describe());
+      kept.target = RefRange(flight.target.Describe());
       kept.number = -1;
     });
     semaphore->carried = std::make_shared<const std::vector<Carried>>(std::move(carried));

@@ -1,4 +1,4 @@
-// The checks. Each is an observer in a file of its own, which says what it catches and misses.
+// The checks. Each is an observer, whose file opens with what it catches and misses.
 #ifndef SMALTI_INTERP_CHECKS_CHECKS_H_
 #define SMALTI_INTERP_CHECKS_CHECKS_H_
 

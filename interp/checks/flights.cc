@@ -14,13 +14,13 @@ constexpr size_t kMostKeptApart = 64;
 
 }  // namespace
 
-void Span::Include(const Access& access) {
+void RefRange::Include(const Access& access) {
   if (access.buffer->spec != buffer_) return;
   first_ = std::min(first_, access.region.offset);
   last_ = std::max(last_, access.region.last());
 }
 
-std::string Span::Describe() const {
+std::string RefRange::Describe() const {
   if (text_ != nullptr) return *text_;
   if (last_ - first_ + 1 == Product(buffer_->shape)) return buffer_->name;
   BufferSpec outer = *buffer_;

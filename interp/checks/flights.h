@@ -18,12 +18,13 @@
 namespace smalti::interp {
 
 // A ref's elements, kept for the wording alone.
-class Span {
+class RefRange {
  public:
-  explicit Span(const Access& access)
+  explicit RefRange(const Access& access)
       : buffer_(access.buffer->spec), first_(access.region.offset), last_(access.region.last()) {}
   // Of another call's ref.
-  explicit Span(std::string text) : text_(std::make_shared<const std::string>(std::move(text))) {}
+  explicit RefRange(std::string text)
+      : text_(std::make_shared<const std::string>(std::move(text))) {}
 
   void Include(const Access& access);
   // Without the trailing axes that it covers wholly: stage[0]
@@ -54,8 +55,8 @@ struct Flight {
   bool writes;
   Moment started;
   SemaphoreRef semaphore;
-  Span source;
-  Span target;
+  RefRange source;
+  RefRange target;
   int64_t number;                        // Counts the device's DMAs.
   bool merged = false;                   // It stands for later DMAs of its line too.
   std::shared_ptr<Crossing> crossing{};  // Null within a core.

@@ -118,8 +118,8 @@ class RaceCheck : public Check {
                          .writes = true,
                          .started = message.sent,
                          .semaphore = semaphore,
-                         .source = Span(provenance.source),
-                         .target = Span(*target),
+                         .source = RefRange(provenance.source),
+                         .target = RefRange(*target),
                          .number = record_.dmas,
                          .crossing = std::make_shared<Crossing>(
                              Crossing{message.from, message.call, provenance, message.amount}),
@@ -170,14 +170,15 @@ class RaceCheck : public Check {
     if (buffer.watchers > 0) Compare({.access = side, .at = core_.now(), .clock = core_.clock});
     const bool constant = buffer.spec->space == Space::kHbm && !buffer.spec->written;
     if (constant || !semaphore) return false;
-    Span target(dma.target);
+    RefRange target(dma.target);
     if (crossing != nullptr) {
       const int core = core_.now().core < 0 ? -1 : crossing->peer.core;
-      target = Span(absl::StrCat(target.Describe(), " of ",
-                                 DescribeCore(core_.team().NumberOf(crossing->peer.device), core)));
+      target =
+          RefRange(absl::StrCat(target.Describe(), " of ",
+                                DescribeCore(core_.team().NumberOf(crossing->peer.device), core)));
     }
     record_.flights.Add(buffer,
-                        {side.region, side.writes, core_.now(), semaphore, Span(dma.source),
+                        {side.region, side.writes, core_.now(), semaphore, RefRange(dma.source),
                          std::move(target), record_.dmas, false, std::move(crossing), side.manner},
                         &dma);
     return true;
@@ -187,7 +188,7 @@ class RaceCheck : public Check {
     Provenance& provenance = dma.message->transfer->provenance;
     auto& unwaited = unwaited_sends_[dma.message->to];
     provenance.number = record_.dmas;
-    provenance.source = Span(dma.source).Describe();
+    provenance.source = RefRange(dma.source).Describe();
     provenance.stray_signal = core_.stray_signal;
     provenance.many_unwaited = unwaited.size() > kMostListedSends;
     if (!provenance.many_unwaited) provenance.unwaited.assign(unwaited.begin(), unwaited.end());
@@ -304,13 +305,11 @@ class RaceCheck : public Check {
 
   void Report(const Attempt& attempt, const Flight& flight, const Overlap& overlap) {
     const Access& access = attempt.access;
-    const bool by_dma =
-        access.kind == AccessKind::kDmaSource || access.kind == AccessKind::kDmaTarget;
     const Race race{.access = access,
                     .at = attempt.at,
                     .flight = flight,
                     .overlap = overlap,
-                    .with_itself = by_dma && flight.number == record_.dmas};
+                    .with_itself = IsDma(access) && flight.number == record_.dmas};
     Finding* added = Add(attempt, flight.started.site, NeedsOvertaking(attempt, flight),
                          [&](Finding& finding) { WordRace(finding, core_, race); });
     if (added == nullptr || race.with_itself || attempt.message != nullptr) return;

@@ -34,10 +34,6 @@ Wording WordingFor(const Access& access) {
   }
 }
 
-bool IsDma(const Access& access) {
-  return access.kind == AccessKind::kDmaSource || access.kind == AccessKind::kDmaTarget;
-}
-
 std::string Consequence(const Race& race) {
   const std::string target = race.flight.target.Describe();
   if (race.access.kind == AccessKind::kFree) {
@@ -140,8 +136,7 @@ void WordUnordered(Finding& finding, const Core& core, const Access& access, Mom
   } else {
     finding.help =
         "the chip's cores split a \"parallel\" axis: make it \"arbitrary\" if its steps depend on "
-        "one "
-        "another";
+        "one another";
   }
 }
 
@@ -166,8 +161,7 @@ void AddOvertaking(Finding& finding) {
   finding.severity = Severity::kWarning;
   finding.notes.emplace_back(
       "this needs a DMA to overtake an earlier one of the same sender, who had waited for that "
-      "one's "
-      "send; a TPU is not documented to rule it out");
+      "one's send; a TPU is not documented to rule it out");
   finding.help = "give DMAs that may be in flight together their own receive semaphores";
 }
 

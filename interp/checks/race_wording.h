@@ -14,6 +14,10 @@
 
 namespace smalti::interp {
 
+inline bool IsDma(const Access& access) {
+  return access.kind == AccessKind::kDmaSource || access.kind == AccessKind::kDmaTarget;
+}
+
 struct Race {
   Access access;
   Moment at;

@@ -240,7 +240,9 @@ void Core::Allocate(int local) {
   buffer.storage = Storage(buffer.size * buffer.element_bytes());
   buffer.data = buffer.storage.data();
   buffer.shadow.Reset(buffer.size, origins().TaintFor(OriginKind::kUnwritten, *buffer.spec));
-  if (options().leniency.zeroed) buffer.Zero();
+  // In a part of the grid, scratch stands for whatever the earlier steps have left.
+  const bool is_unknown = speculative() && buffer.spec->role == Role::kScratch;
+  if (options().leniency.zeroed && !is_unknown) buffer.Zero();
 }
 
 void Core::Free(int local) {

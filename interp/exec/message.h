@@ -3,6 +3,7 @@
 #ifndef SMALTI_INTERP_EXEC_MESSAGE_H_
 #define SMALTI_INTERP_EXEC_MESSAGE_H_
 
+#include <algorithm>
 #include <compare>
 #include <cstdint>
 #include <memory>
@@ -98,8 +99,8 @@ struct Message {
   CallId call{};
   Moment sent{};  // Portable.
   std::shared_ptr<const Clock> clock{};
-  uint32_t known_at_entry =
-      0;  // The target device's time, as the sender knew it when its call began.
+  // The target device's time, as the sender knew it when its call began.
+  uint32_t known_at_entry = 0;
   SemaphoreAddress semaphore{};
   int64_t amount = 0;
   std::shared_ptr<Transfer> transfer{};

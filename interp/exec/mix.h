@@ -7,12 +7,21 @@
 
 namespace smalti::interp {
 
-// With SplitMix64's constants.
-constexpr uint64_t Mix(uint64_t state, uint64_t value) {
-  uint64_t bits = (state + 0x9E3779B97F4A7C15) * 0xBF58476D1CE4E5B9 + value;
+// SplitMix64, by Steele, Lea and Flood: a counter, and a function that scrambles it.
+namespace split_mix {
+
+inline constexpr uint64_t kIncrement = 0x9E3779B97F4A7C15;
+
+constexpr uint64_t Scramble(uint64_t bits) {
   bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
   bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
   return bits ^ bits >> 31;
+}
+
+}  // namespace split_mix
+
+constexpr uint64_t Mix(uint64_t state, uint64_t value) {
+  return split_mix::Scramble((state + split_mix::kIncrement) * 0xBF58476D1CE4E5B9 + value);
 }
 
 constexpr uint64_t MixBytes(uint64_t state, std::string_view bytes) {

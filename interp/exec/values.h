@@ -25,8 +25,8 @@ inline constexpr Slot kZeroSlot = 0;
 struct alignas(8) ScalarValue {
   Lane bits = 0;
   Taint taint = 0;
-  uint16_t unused =
-      0;  // Without a gap, a value is stored at once, and so forwarded to the next load.
+  // Without a gap, a value is stored at once, and so forwarded to the next load.
+  uint16_t unused = 0;
 
   int32_t AsInt() const { return static_cast<int32_t>(bits); }
 };

@@ -74,7 +74,8 @@ void ReadRepacked(const Place& place, const Elements& to) {
   const auto move = [&](const RowPart& row, const auto* own, auto* other) {
     PacksRows(place) ? InsertPart(row, other, own) : ExtractPart(row, own, other);
   };
-  ForEachPart(place, to.strides, [&](const RowPart& row, int64_t own, int64_t other) {
+  ForEachPart(place, to.strides, [&](RowPart row, int64_t own, int64_t other) {
+    row.is_fresh = PacksRows(place) && row.part == 0;
     move(row, buffer.data + own * buffer.element_bytes(),
          to.data + other * StoredBytes(place.type));
     if (to.taints != nullptr) move(row, taints.Read(own), to.taints + other);
@@ -99,6 +100,18 @@ void WriteRepacked(const Place& place, const Elements& from) {
   if (from.taints == nullptr && PacksRows(place)) SetTaint(place, 0);
 }
 
+// Adds the last two axes: adjacent rows of the buffer, and the place's columns.
+Region WithRows(Region words, int64_t rows, const Place& place) {
+  const Region& region = place.region;
+  words.shape.push_back(rows);
+  words.strides.push_back(place.pitch);
+  if (!region.shape.empty()) {
+    words.shape.push_back(region.shape.back());
+    words.strides.push_back(region.strides.back());
+  }
+  return words;
+}
+
 Region PackedFootprint(const Place& place) {
   const int parts = BitsOf(place.type) / BufferBits(place);
   const Region& region = place.region;
@@ -108,13 +121,7 @@ Region PackedFootprint(const Place& place) {
     words.shape.push_back(region.shape[axis]);
     words.strides.push_back(region.strides[axis] * parts);
   }
-  words.shape.push_back(parts);
-  words.strides.push_back(place.pitch);
-  if (!region.shape.empty()) {
-    words.shape.push_back(region.shape.back());
-    words.strides.push_back(region.strides.back());
-  }
-  return words;
+  return WithRows(words, parts, place);
 }
 
 Region SplitFootprint(const Place& place) {
@@ -135,13 +142,7 @@ Region SplitFootprint(const Place& place) {
       last_row += (region.shape[axis] - 1) * rows;
     }
   }
-  words.shape.push_back(last_row / parts - first_row / parts + 1);
-  words.strides.push_back(place.pitch);
-  if (!region.shape.empty()) {
-    words.shape.push_back(region.shape.back());
-    words.strides.push_back(region.strides.back());
-  }
-  return words;
+  return WithRows(words, last_row / parts - first_row / parts + 1, place);
 }
 
 // Dense room for elements and their taints.

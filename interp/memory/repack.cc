@@ -38,9 +38,10 @@ void ExtractPart(const RowPart& row, const std::byte* wide, std::byte* narrow) {
 
 void InsertPart(const RowPart& row, std::byte* wide, const std::byte* narrow) {
   WithWords(row, [&]<typename Wide, typename Narrow>(Wide, Narrow, int shift, uint32_t mask) {
+    const uint32_t kept = row.is_fresh ? 0 : ~(mask << shift);
     ForEachPair(row, reinterpret_cast<Wide*>(wide), reinterpret_cast<const Narrow*>(narrow),
                 [=](Wide& to, Narrow from) {
-                  to = static_cast<Wide>((to & ~(mask << shift)) | (from & mask) << shift);
+                  to = static_cast<Wide>((to & kept) | (from & mask) << shift);
                 });
   });
 }
@@ -57,7 +58,8 @@ void InsertPart(const RowPart& row, Taint* wide, const Taint* narrow) {
   const Taint nibbles = NibblesOf(row.narrow);
   // Two 2-bit parts share a nibble: the first of them clears it, and the second adds to it.
   const bool starts_nibble = row.part * BitsOf(row.narrow) % 4 == 0;
-  const unsigned kept = NibblesOf(row.wide) & (starts_nibble ? ~(nibbles << shift) : ~0U);
+  const unsigned others = NibblesOf(row.wide) & (starts_nibble ? ~(nibbles << shift) : ~0U);
+  const unsigned kept = row.is_fresh ? 0 : others;
   ForEachPair(row, wide, narrow, [=](Taint& to, Taint from) {
     to = Merged(WithNibbles(to, to & kept), WithNibbles(from, (from & nibbles) << shift));
   });

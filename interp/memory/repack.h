@@ -19,12 +19,13 @@ struct RowPart {
   int64_t count;
   int64_t wide_step;
   int64_t narrow_step;
+  bool is_fresh = false;  // The words hold nothing yet.
 };
 
 void ExtractPart(const RowPart& row, const std::byte* wide, std::byte* narrow);
 void ExtractPart(const RowPart& row, const Taint* wide, Taint* narrow);
 
-// The words' other parts stay as they are.
+// The words' other parts stay as they are; in fresh words, they become defined zeros.
 void InsertPart(const RowPart& row, std::byte* wide, const std::byte* narrow);
 void InsertPart(const RowPart& row, Taint* wide, const Taint* narrow);
 

@@ -2,6 +2,7 @@
 #ifndef SMALTI_INTERP_MEMORY_SEMAPHORE_H_
 #define SMALTI_INTERP_MEMORY_SEMAPHORE_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <map>

@@ -3,6 +3,7 @@
 #ifndef SMALTI_INTERP_MEMORY_SHADOW_H_
 #define SMALTI_INTERP_MEMORY_SHADOW_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <vector>

@@ -8,6 +8,7 @@
 #include "interp/exec/core.h"
 #include "interp/memory/strided.h"
 #include "interp/ops/lane_taint.h"
+#include "interp/ops/non_finite.h"
 #include "interp/simd/scalar.h"
 
 namespace smalti::interp::ops {

@@ -6,7 +6,8 @@
 #include "interp/exec/core.h"
 #include "interp/exec/parallel.h"
 #include "interp/memory/strided.h"
-#include "interp/ops/reduce.h"
+#include "interp/ops/block_taint.h"
+#include "interp/ops/non_finite.h"
 
 namespace smalti::interp::ops {
 
@@ -77,13 +78,12 @@ class Matrices {
 void SpreadFactorTaints(const Block& factor, const ContractionAxes& axes, int first_free,
                         Block& result) {
   if (factor.taints == nullptr) return;
-  Dims kept = factor.type->shape;
-  for (int64_t axis : axes.contracting) kept[static_cast<int>(axis)] = 1;
-  Dims strides = DenseStrides(kept);
-  for (int64_t axis : axes.contracting) strides[static_cast<int>(axis)] = 0;
-  const Storage lines(Product(kept) * sizeof(Taint));
-  std::fill_n(lines.data<Taint>(), Product(kept), 0);
-  SpreadTaints(factor.type->shape, lines.data<Taint>(), strides, factor.taints, factor.strides);
+  const Dims& shape = factor.type->shape;
+  const Dims strides = ReducedStrides(shape, axes.contracting);
+  const int64_t count = Reach(shape, strides) + 1;
+  const Storage lines(count * sizeof(Taint));
+  std::fill_n(lines.data<Taint>(), count, 0);
+  SpreadTaints(shape, lines.data<Taint>(), strides, factor.taints, factor.strides);
 
   Dims in_result = Dims::Filled(result.strides.size(), 0);
   for (int i = 0; i < axes.batch.size(); ++i)

@@ -21,9 +21,9 @@ std::string Text(ScalarValue value, ElementType type, bool is_unsigned) {
                                                    : absl::StrCat(value.AsInt());
   }
   std::array<char, 32> digits;  // The fewest that read back as the same f32.
-  std::string text(
-      digits.data(),
-      std::to_chars(digits.begin(), digits.end(), std::bit_cast<float>(value.bits)).ptr);
+  char* const first = digits.data();
+  const std::string text(
+      first, std::to_chars(first, first + digits.size(), std::bit_cast<float>(value.bits)).ptr);
   return text.find_first_of(".en") == std::string::npos ? text + ".0" : text;
 }
 

@@ -17,16 +17,9 @@ struct TaintedLanes {
   std::array<const Taint*, 3> taints;
 };
 
-// A select keeps only the taint of the side that it takes, and bitwise ops follow each nibble. All
-// else, a multiplication by zero too, is undefined if an operand is.
+// A select keeps only the taint of the side that it takes, and bitwise ops follow each nibble. An
+// integer times zero is defined. All else, a float times zero too, is undefined if an operand is.
 void PropagateTaints(LaneOp op, const TaintedLanes& in, Taint* out, int64_t count);
-
-// Whether the op can give a NaN or an infinity from finite operands.
-constexpr bool CanOverflow(LaneOp op) {
-  return op <= LaneOp::kLogistic || op == LaneOp::kRoundToBf16;
-}
-
-constexpr bool IsFinite(Lane lane) { return (lane & 0x7F800000) != 0x7F800000; }
 
 }  // namespace smalti::interp::ops
 

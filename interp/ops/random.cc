@@ -5,22 +5,17 @@
 #include <cmath>
 
 #include "interp/exec/core.h"
+#include "interp/exec/mix.h"
 #include "interp/memory/strided.h"
-#include "interp/ops/reduce.h"
+#include "interp/ops/block_taint.h"
 #include "interp/simd/scalar.h"
 
 namespace smalti::interp::ops {
 
 namespace {
 
-// SplitMix64, by Steele, Lea and Flood: a counter, and a function that scrambles it.
-constexpr uint64_t kIncrement = 0x9E3779B97F4A7C15;
-
-uint64_t Scramble(uint64_t x) {
-  x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9;
-  x = (x ^ x >> 27) * 0x94D049BB133111EB;
-  return x ^ x >> 31;
-}
+using split_mix::kIncrement;
+using split_mix::Scramble;
 
 double Fraction(Lane bits) { return std::ldexp(bits, -32); }
 

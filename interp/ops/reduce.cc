@@ -1,13 +1,11 @@
 #include "interp/ops/reduce.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
-#include <optional>
 
 #include "interp/exec/core.h"
-#include "interp/memory/strided.h"
-#include "interp/ops/lane_taint.h"
+#include "interp/ops/block_taint.h"
+#include "interp/ops/non_finite.h"
 #include "interp/simd/kernels.h"
 
 namespace smalti::interp::ops {
@@ -37,57 +35,11 @@ void ReduceAxis(LaneOp op, const Around& at, Lane* out, const Lane* in) {
 // Adds to the taints of `result` those that reducing `source` along `axes` brings.
 void ReduceTaints(const Block& source, const Dims& axes, Block& result) {
   if (source.taints == nullptr) return;
-  Dims kept = source.type->shape;
-  for (int64_t axis : axes) kept[static_cast<int>(axis)] = 1;
-  Dims strides = DenseStrides(kept);
-  for (int64_t axis : axes) strides[static_cast<int>(axis)] = 0;
-  SpreadTaints(source.type->shape, result.taints, strides, source.taints, source.strides);
-}
-
-std::optional<float> FirstNonFinite(const Block& block) {
-  if (!IsFloat(block.type->element)) return std::nullopt;
-  const Block dense = block.Densified();
-  const Block wide = dense.Widened();
-  const auto* lanes = reinterpret_cast<const Lane*>(wide.data);
-  for (int64_t i = 0; i < block.type->count; ++i) {
-    if (IsFinite(lanes[i]) || (dense.taints != nullptr && dense.taints[i] != 0)) continue;
-    return std::bit_cast<float>(lanes[i]);
-  }
-  return std::nullopt;
+  const Dims& shape = source.type->shape;
+  SpreadTaints(shape, result.taints, ReducedStrides(shape, axes), source.taints, source.strides);
 }
 
 }  // namespace
-
-void SpreadTaints(const Dims& shape, Taint* to, const Dims& to_strides, const Taint* from,
-                  const Dims& from_strides) {
-  ForEachRow(shape, to_strides, from_strides, [&](const RowPair& row) {
-    Taint* __restrict out = to + row.a;
-    const Taint* in = from + row.b;
-    if (row.a_step == 0 && row.b_step == 1) {
-      Taint gravest = 0;
-      for (int64_t i = 0; i < row.count; ++i) gravest = std::max(gravest, in[i]);
-      *out = std::max(*out, Smeared(gravest));
-    } else if (row.a_step == 1 && row.b_step == 1) {
-      for (int64_t i = 0; i < row.count; ++i) out[i] = std::max(out[i], Smeared(in[i]));
-    } else if (row.a_step == 1 && row.b_step == 0) {
-      const Taint taint = Smeared(*in);
-      for (int64_t i = 0; i < row.count && taint != 0; ++i) out[i] = std::max(out[i], taint);
-    } else {
-      for (int64_t i = 0; i < row.count; ++i) {
-        out[i * row.a_step] = std::max(out[i * row.a_step], Smeared(in[i * row.b_step]));
-      }
-    }
-  });
-}
-
-void LookForNans(Core& core, const Block& result, std::initializer_list<const Block*> operands) {
-  if (!core.tracks_nans) return;
-  const std::optional<float> made = FirstNonFinite(result);
-  if (made &&
-      std::ranges::none_of(operands, [](auto* in) { return FirstNonFinite(*in).has_value(); })) {
-    core.Notify(&Observer::OnNonFinite, *made);
-  }
-}
 
 void Reduce::Run(Core& core) const {
   const Block& from = core.block(source);

@@ -30,14 +30,6 @@ struct ArgReduce {
   void Run(Core& core) const;
 };
 
-// Taints each element of `to` that any undefined element of `from` lands on, when `shape` is walked
-// with both strides.
-void SpreadTaints(const Dims& shape, Taint* to, const Dims& to_strides, const Taint* from,
-                  const Dims& from_strides);
-
-// Tells the observers if a defined result is not finite, though every defined operand is.
-void LookForNans(Core& core, const Block& result, std::initializer_list<const Block*> operands);
-
 }  // namespace smalti::interp::ops
 
 #endif  // SMALTI_INTERP_OPS_REDUCE_H_

@@ -94,8 +94,13 @@ void Repack::Run(Core& core) const {
   const int parts = BitsOf(wide.type->element) / BitsOf(narrow.type->element);
   const int64_t columns = type->shape.back();
   for (int64_t row = 0; row < narrow.type->count / columns; ++row) {
-    const RowPart part{
-        wide.type->element, narrow.type->element, static_cast<int>(row % parts), columns, 1, 1};
+    const RowPart part{.wide = wide.type->element,
+                       .narrow = narrow.type->element,
+                       .part = static_cast<int>(row % parts),
+                       .count = columns,
+                       .wide_step = 1,
+                       .narrow_step = 1,
+                       .is_fresh = packs && row % parts == 0};
     const int64_t in_wide = row / parts * columns;
     const auto move = [&](auto* words, auto* elements) {
       packs ? InsertPart(part, words, elements) : ExtractPart(part, words, elements);

@@ -22,6 +22,45 @@ bool YieldsToSend(Core& core, const Peer& peer) {
   return true;
 }
 
+// Absent if there is no such core.
+std::optional<CoreId> Addressee(Core& core, const Peer& peer, SemaphoreRef semaphore) {
+  if (!peer.device && !peer.core && !peer.subcore && !peer.kind)
+    return core.halted() ? std::nullopt : std::optional(core.id());
+  const auto resolve = [&](std::optional<Slot> slot, int32_t& index, const char* what,
+                           int32_t count) {
+    if (!slot) return true;
+    core.RequireDefined(core.scalar(*slot).taint, Decision::kAddress);
+    index = core.scalar(*slot).AsInt();
+    if (index >= 0 && index < count) return true;
+    if (!core.halted()) core.Notify(&Observer::OnNoSuchPeer, what, index, count);
+    return false;
+  };
+  const Team& team = core.team();
+  CoreId id = core.id();
+  CoreName name = core.name();
+  name.kind = peer.kind.value_or(name.kind);
+  const bool is_running = core.program().RunsOn(name.kind);
+  CoreName last = team.cores.back()->name();
+  if (!is_running) {
+    name = {.kind = name.kind};
+    last = {.core = CoreName::kMost - 1, .subcore = CoreName::kMost - 1};
+  }
+  if (name.kind != CoreKind::kVectorSubcore) name.subcore = last.subcore = 0;
+  const bool exists = resolve(peer.device, id.device, "device", team.seat().device_count()) &&
+                      resolve(peer.core, name.core, "core", last.core + 1) &&
+                      resolve(peer.subcore, name.subcore, "subcore", last.subcore + 1);
+  if (!exists || core.halted()) return std::nullopt;
+  if (is_running) return CoreId{.device = id.device, .core = name.number()};
+  // This core holds the semaphore for the first of that kind.
+  if (id == core.id() && name.core == 0 && name.subcore == 0 && semaphore &&
+      !semaphore.buffer->lasting.empty())
+    return id;
+  core.log().Unsupported(
+      "a DMA or signal to a kind of core that does not run the kernel, unless it goes to this "
+      "device's first such core, on a semaphore that the kernel takes or returns");
+  return std::nullopt;
+}
+
 Message MessageTo(Core& core, CoreId to, SemaphoreRef semaphore, int64_t amount) {
   Team& team = core.team();
   return {.from = core.id(),
@@ -157,44 +196,6 @@ SemaphoreRef SemaphoreAt(Core& core, Slot slot) {
   if (!ref.dropped) return {.buffer = ref.buffer, .index = ref.offset};
   core.Notify(&Observer::OnOverrun, *ref.buffer, AccessKind::kSemaphore, *ref.dropped);
   return {};
-}
-
-std::optional<CoreId> Addressee(Core& core, const Peer& peer, SemaphoreRef semaphore) {
-  if (!peer.device && !peer.core && !peer.subcore && !peer.kind)
-    return core.halted() ? std::nullopt : std::optional(core.id());
-  const auto resolve = [&](std::optional<Slot> slot, int32_t& index, const char* what,
-                           int32_t count) {
-    if (!slot) return true;
-    core.RequireDefined(core.scalar(*slot).taint, Decision::kAddress);
-    index = core.scalar(*slot).AsInt();
-    if (index >= 0 && index < count) return true;
-    if (!core.halted()) core.Notify(&Observer::OnNoSuchPeer, what, index, count);
-    return false;
-  };
-  const Team& team = core.team();
-  CoreId id = core.id();
-  CoreName name = core.name();
-  name.kind = peer.kind.value_or(name.kind);
-  const bool is_running = core.program().RunsOn(name.kind);
-  CoreName last = team.cores.back()->name();
-  if (!is_running) {
-    name = {.kind = name.kind};
-    last = {.core = CoreName::kMost - 1, .subcore = CoreName::kMost - 1};
-  }
-  if (name.kind != CoreKind::kVectorSubcore) name.subcore = last.subcore = 0;
-  const bool exists = resolve(peer.device, id.device, "device", team.seat().device_count()) &&
-                      resolve(peer.core, name.core, "core", last.core + 1) &&
-                      resolve(peer.subcore, name.subcore, "subcore", last.subcore + 1);
-  if (!exists || core.halted()) return std::nullopt;
-  if (is_running) return CoreId{.device = id.device, .core = name.number()};
-  // This core holds the semaphore for the first of that kind.
-  if (id == core.id() && name.core == 0 && name.subcore == 0 && semaphore &&
-      !semaphore.buffer->lasting.empty())
-    return id;
-  core.log().Unsupported(
-      "a DMA or signal to a kind of core that does not run the kernel, unless it goes to this "
-      "device's first such core, on a semaphore that the kernel takes or returns");
-  return std::nullopt;
 }
 
 void CountMoved(Core& core, SemaphoreRef semaphore, const Ref& moved) {

@@ -20,9 +20,6 @@ struct Peer {
   std::optional<CoreKind> kind{};
 };
 
-// Absent if there is no such core.
-std::optional<CoreId> Addressee(Core& core, const Peer& peer, SemaphoreRef semaphore);
-
 // These serve indirect DMAs too.
 // Null if the ref is outside its array of semaphores.
 SemaphoreRef SemaphoreAt(Core& core, Slot slot);

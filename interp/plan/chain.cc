@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "interp/ops/lane_taint.h"
+#include "interp/ops/non_finite.h"
 #include "interp/plan/elementwise.h"
 #include "interp/plan/emit.h"
 

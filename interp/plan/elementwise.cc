@@ -238,7 +238,6 @@ Ids WriteElementwise(mlir::Operation* op, llvm::ArrayRef<Id> operands, LaneWrite
   return llvm::TypeSwitch<mlir::Operation*, Ids>(op)
       .Case<arith::CmpIOp, arith::CmpFOp, arith::FPToSIOp, arith::FPToUIOp, ReducePrecisionOp,
             PackOp, UnpackOp>([&](auto typed) { return Ids{speller.Spell(typed)}; })
-
       .Case([&](arith::MulSIExtendedOp) { return speller.MultiplyExtended(true); })
       .Case([&](arith::MulUIExtendedOp) { return speller.MultiplyExtended(false); })
       .Default([&](mlir::Operation*) { return Ids{speller.Bitcast()}; });

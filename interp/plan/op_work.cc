@@ -58,8 +58,8 @@ Instructions InstructionsOf(mlir::Operation* op) {
 
 double BitsOfValue(Value value) {
   const int bits = BitsOf(ElementTypeOf(value.getType()));
-  return bits == 1 ? 32
-                   : bits;  // A mask has a register to itself, as the values that it selects do.
+  // A mask has a register to itself, as the values that it selects do.
+  return bits == 1 ? 32 : bits;
 }
 
 llvm::ArrayRef<int64_t> ShapeOf(Value value) {

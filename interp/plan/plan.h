@@ -23,7 +23,8 @@ struct PlanOptions {
 using Planned = std::variant<std::shared_ptr<const Program>, Finding>;
 
 // `source` is a module with one kernel, as text or bytecode; `name` stands for it in messages. The
-// finding is `unsupported`, and also covers a source that does not parse or verify.
+// finding is `memory-limit` for a vast buffer, and otherwise `unsupported`, even for a source that
+// does not parse or verify.
 Planned Plan(std::string_view source, std::string_view name, const PlanOptions& options = {});
 
 // The kernel's text, with locations from which the TPU compiler's schedule tells each instruction's

@@ -112,8 +112,8 @@ void Schedule::FlushAll() {
 
 int Schedule::LastUse(mlir::Value value) const {
   int last = positions_.lookup(value.getDefiningOp());
-  if (!IsBlock(value) && !mlir::isa<RefType>(value.getType()))
-    return last;  // Scalars keep their slots.
+  // Scalars keep their slots.
+  if (!IsBlock(value) && !mlir::isa<RefType>(value.getType())) return last;
   for (mlir::Operation* user : value.getUsers()) {
     if (IsAbsorbed(user)) user = *user->user_begin();
     last = std::max(last, positions_.lookup(block_.findAncestorOpInBlock(*user)));

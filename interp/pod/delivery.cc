@@ -52,10 +52,6 @@ SemaphoreRef SemaphoreAt(Core& core, const SemaphoreAddress& address) {
 }
 
 std::optional<Landing> Admit(Core& core, const Message& message) {
-  if (message.kind == Message::Kind::kReceipt) {
-    core.Notify(&Observer::OnArrival, message, nullptr, SemaphoreRef{});
-    return std::nullopt;
-  }
   const SemaphoreRef semaphore = SemaphoreAt(core, message.semaphore);
   Transfer* transfer = message.transfer.get();
   Buffer* buffer = transfer != nullptr ? core.ExposedAt(transfer->buffer) : nullptr;

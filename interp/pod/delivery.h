@@ -22,7 +22,8 @@ struct Landing {
 // Null if the core's kernel has nothing of that layout there.
 SemaphoreRef SemaphoreAt(Core& core, const SemaphoreAddress& address);
 
-// Does all but the copy. Halts the core if its kernel lacks what the message addresses.
+// For a signal or a DMA. Does all but the copy. Halts the core if its kernel lacks what the message
+// addresses.
 std::optional<Landing> Admit(Core& core, const Message& message);
 
 }  // namespace smalti::interp

@@ -98,12 +98,12 @@ bool Device::IsMeantForThisCall(const Message& message) const {
 }
 
 bool Device::Route(Message& message, bool force, std::vector<Finding>& found) {
-  Core* core = is_open() ? call_->team().Find(message.to.core) : nullptr;
-  const bool has_core = core != nullptr;
   if (message.kind == Message::Kind::kReceipt) {
-    if (has_core && call_->team().seat().call == message.call) Admit(*core, message);
+    if (is_open()) call_->TakeReceipt(message);
     return true;
   }
+  Core* core = is_open() ? call_->team().Find(message.to.core) : nullptr;
+  const bool has_core = core != nullptr;
   const bool is_meant = has_core && (force || IsMeantForThisCall(message));
   if (message.transfer == nullptr && message.semaphore.key != 0 &&
       !(is_meant && SemaphoreAt(*core, message.semaphore))) {

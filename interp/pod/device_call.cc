@@ -138,11 +138,22 @@ void DeviceCall::Advance(bool pollers) {
 
 // Returns whether there was any.
 bool DeviceCall::DeliverOwnMail() {
-  return std::erase_if(team_.outbox, [&](const Message& message) {
-           if (message.to.device != options().device_id) return false;
-           if (const auto landing = Admit(*team_.Find(message.to.core), message)) landing->Copy();
-           return true;
-         }) > 0;
+  const auto deliver = [&](const Message& message) {
+    if (message.to.device != options().device_id) return false;
+    if (message.kind == Message::Kind::kReceipt) {
+      TakeReceipt(message);
+    } else if (const auto landing = Admit(*team_.Find(message.to.core), message)) {
+      landing->Copy();
+    }
+    return true;
+  };
+  return std::erase_if(team_.outbox, deliver) > 0;
+}
+
+void DeviceCall::TakeReceipt(const Message& receipt) {
+  Core* core = team_.Find(receipt.to.core);
+  if (core == nullptr || receipt.call != team_.seat().call) return;
+  core->Notify(&Observer::OnArrival, receipt, nullptr, SemaphoreRef{});
 }
 
 Clock DeviceCall::Knowledge() const {

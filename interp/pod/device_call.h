@@ -20,7 +20,7 @@ class DeviceCall {
   // The gravest state of any core.
   enum class State : uint8_t { kDone, kBlocked, kPolling, kAwake, kHalted };
 
-  // Starts the cores. Nothing of the body runs yet.
+  // Starts the cores. A grid that threads can share is run here, and leaves Advance no steps.
   DeviceCall(const Program& program, std::span<const void* const> operands,
              std::span<void* const> results, const RunOptions& options, Seat seat);
 
@@ -31,6 +31,8 @@ class DeviceCall {
   // What any of its cores knows.
   Clock Knowledge() const;
   void Learn(const Clock& clock);
+  // Ignores one for an earlier call, whose cores may have been others.
+  void TakeReceipt(const Message& receipt);
 
   // Makes the results final. They are undefined unless every core is done, or if `abandoned`.
   void Close(bool abandoned);

@@ -1,7 +1,7 @@
 #include "interp/pod/dry_run.h"
 
+#include <future>
 #include <numeric>
-#include <thread>
 
 #include "interp/exec/program.h"
 #include "interp/pod/pod.h"
@@ -45,11 +45,12 @@ RunResult RunDry(const Program& program, std::span<DryDevice> devices, const Run
     Terms terms{.devices = std::vector<int32_t>(devices.size()),
                 .hosts = std::vector<int32_t>(devices.size())};
     std::iota(terms.devices.begin(), terms.devices.end(), 0);
-    std::vector<std::jthread> threads;
-    threads.reserve(devices.size());
-    for (size_t i = 0; i < devices.size(); ++i)
-      threads.emplace_back(
-          [&, i] { outcomes[i] = RunOne(program, devices[i], options, &pod, terms); });
+    std::vector<std::future<RunResult>> calls(devices.size());
+    for (size_t i = 0; i < devices.size(); ++i) {
+      calls[i] = std::async(std::launch::async,
+                            [&, i] { return RunOne(program, devices[i], options, &pod, terms); });
+    }
+    for (size_t i = 0; i < devices.size(); ++i) outcomes[i] = calls[i].get();
   } else {
     for (size_t i = 0; i < devices.size(); ++i)
       outcomes[i] = RunOne(program, devices[i], options, nullptr, {});

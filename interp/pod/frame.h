@@ -43,11 +43,10 @@ struct Standing {
   int64_t calls = 0;
   CallId call{};
   bool awaits_other_calls = false;  // Another call than its peers' present one could end its wait.
-  bool awaits_late_data =
-      false;                 // Its results must stay in reach of DMAs that no wait of its covers.
-  bool is_beckoned = false;  // It has been sent something that it has not yet come for.
-  bool holds_mail = false;   // Some of that is for another call than it is in.
-  bool has_been_there = false;  // It has finished the calls that others are stuck in.
+  bool awaits_late_data = false;    // DMAs that none of its waits covers may reach its results.
+  bool is_beckoned = false;         // It has been sent something that it has not yet come for.
+  bool holds_mail = false;          // Some of that is for another call than it is in.
+  bool has_been_there = false;      // It has finished the calls that others are stuck in.
 };
 
 struct Frame {

@@ -60,12 +60,13 @@ void Pod::Join(int32_t host, Send send) {
 }
 
 void Pod::Leave() {
-  std::promise<void> left;
-  Post([&] {
+  // The task shares the promise, because this may return before set_value has.
+  const auto left = std::make_shared<std::promise<void>>();
+  Post([this, left] {
     send_ = nullptr;
-    left.set_value();
+    left->set_value();
   });
-  left.get_future().wait();
+  left->get_future().wait();
 }
 
 void Pod::Receive(int32_t host, std::string bytes) {

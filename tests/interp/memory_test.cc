@@ -204,6 +204,16 @@ TEST_F(MemoryTest, HalfOfAWordCanBeUndefined) {
   EXPECT_EQ(NarrowedTaint(ElementType::kI16, taint), 0);
 }
 
+TEST_F(MemoryTest, APackedWordOwesNothingToWhatItsMemoryHeld) {
+  Counting x({2, 1});
+  x.buffer.shadow.Fill(0, 1, TaintFrom(9));
+  ASSERT_TRUE(x.ref.Bitcast(ElementType::kI32));
+  uint32_t word = 0;
+  Taint taint = 0xFFFF;
+  Read(x.ref.LocateAll().place, {reinterpret_cast<std::byte*>(&word), &taint, {1, 1}});
+  EXPECT_EQ(taint, 0x090F);
+}
+
 TEST_F(MemoryTest, ViewsThatStridesCannotDescribeAreRefused) {
   Counting gaps({4, 6});
   gaps.ref.Slice(1, 0, 3);

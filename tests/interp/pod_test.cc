@@ -122,6 +122,56 @@ TEST_P(Ring, AnInterruptEndsEveryCall) {
 INSTANTIATE_TEST_SUITE_P(HostsAndSeeds, Ring,
                          testing::Combine(testing::Values(1, 2), testing::Values(0, 1, 2)));
 
+// Core 1 sends to core 0, and leaves the wait for the arrival to a later call.
+constexpr const char* kStart = R"(
+smalti.kernel @start(%core: core_parallel 2) {
+  %c0 = arith.constant 0 : i32
+  %sevens = arith.constant dense<7> : vector<8x128xi32>
+  %o = smalti.output : tensor<8x128xi32> -> FAR
+  %came = smalti.output in semaphore : tensor<i32> -> SEMAPHORE
+  %near = smalti.scratch : NEAR
+  %sent = smalti.scratch : SEMAPHORE
+  %sends = arith.cmpi ne, %core, %c0 : i32
+  scf.if %sends {
+    smalti.store %sevens, %near[%c0, %c0] : vector<8x128xi32> -> NEAR
+    smalti.dma_start source(%near : NEAR, %sent : SEMAPHORE) target(%o : FAR, %came : SEMAPHORE) core %c0
+    smalti.dma_wait source(%near : NEAR, %sent : SEMAPHORE) target(%o : FAR, %came : SEMAPHORE) core %c0 on source
+  }
+})";
+
+constexpr const char* kFinish = R"(
+smalti.kernel @finish() {
+  %c0 = arith.constant 0 : i32
+  %x = smalti.input : tensor<8x128xi32> -> FAR
+  %came = smalti.input in semaphore : tensor<i32> -> SEMAPHORE
+  %o = smalti.output {aliases = 0 : i64} : tensor<8x128xi32> -> FAR
+  smalti.dma_wait source(%x : FAR, %came : SEMAPHORE) target(%o : FAR, %came : SEMAPHORE) core %c0 on target
+})";
+
+TEST(Pod, ACallMayWaitForTheDmaOfACoreThatItLacks) {
+  Pod pod;
+  const auto run = [&](const char* text, const std::vector<const void*>& operands,
+                       const std::vector<void*>& results) {
+    const auto program =
+        std::get<0>(Plan(absl::StrReplaceAll(text, {{"FAR", "!smalti.ref<8x128xi32, hbm>"},
+                                                    {"NEAR", "!smalti.ref<8x128xi32, vmem>"},
+                                                    {"SEMAPHORE", "!smalti.ref<dma_semaphore>"}}),
+                         "split.mlir"));
+    Guest guest{.program = program.get(),
+                .kernel = operands.size(),
+                .operands = operands,
+                .results = results,
+                .options = {.chip = findChip("v5p")},
+                .terms = {.devices = {0}, .hosts = {0}}};
+    for (const Finding& finding : pod.Run(guest).findings) ADD_FAILURE() << Render(finding, false);
+  };
+  std::vector<int32_t> data(8 * 128);
+  int32_t key = 0;
+  run(kStart, {}, {data.data(), &key});
+  run(kFinish, {data.data(), &key}, {data.data()});
+  EXPECT_THAT(data, testing::Each(7));
+}
+
 TEST(Wire, RefusesWhatIsCutShortOrOfAnotherVersion) {
   std::string bytes = Encode({.terms = {.run = 7}, .mailed = {1, 2}});
   EXPECT_THAT(Decode(bytes).value_or(Frame{}).mailed, testing::ElementsAre(1, 2));

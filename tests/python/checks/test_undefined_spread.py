@@ -84,3 +84,18 @@ def test_spread(name):
     result, (finding,) = attempt(lambda: call(HOLES.astype(np.int32)))
     assert f" {reached.sum()} of the array's {reached.size} elements" in str(finding)
     np.testing.assert_array_equal(np.isnan(result), reached)
+
+
+@pytest.mark.parametrize("of_ref", [False, True], ids=["value", "ref"])
+def test_packing_rows_keeps_the_origin(of_ref):
+    """The first store leaves set bits in freed memory, which must not pass for another origin."""
+
+    def kernel(x_ref, o_ref, other_ref, halves):
+        other_ref[...] = pltpu.roll(x_ref[...], 1, 1)
+        halves[1:2] = jnp.ones((1, 128), jnp.int16)
+        o_ref[...] = halves.bitcast(I32)[...] if of_ref else pltpu.bitcast(halves[...], I32)
+
+    x = np.full((4, 128), -1, np.int32)
+    call = build(kernel, (like(TILE, I32), x), scratch=[vmem(*SHAPE, dtype=jnp.int16)])
+    _, (finding,) = attempt(lambda: call(x))
+    assert "elements of `halves` that nothing has written" in str(finding)

@@ -40,6 +40,24 @@ def test_scratch_carried_along_a_parallel_axis(checks):
         assert_same(call(x), x.reshape(8, *BLOCK).cumsum(0, np.int32).reshape(x.shape))
 
 
+def test_scratch_that_starts_as_zeros_is_carried_too():
+    def kernel(x_ref, o_ref, total):
+        total[...] += x_ref[...]
+        o_ref[...] = total[...]
+
+    x = sample((8 * 128, 512), I32)
+    call = pl.pallas_call(
+        kernel,
+        x,
+        grid=(8,),
+        in_specs=[ROWS],
+        out_specs=ROWS,
+        scratch_shapes=[pltpu.VMEM(BLOCK, I32)],
+        interpret=pltpu.InterpretParams(uninitialized_memory="zero"),
+    )
+    assert_same(call(x), x.reshape(8, *BLOCK).cumsum(0, np.int32).reshape(x.shape))
+
+
 @pytest.mark.parametrize("checks", ["all", "none"])
 def test_a_carried_scalar_that_only_decides_a_branch(checks):
     def kernel(x_ref, o_ref, seen):
