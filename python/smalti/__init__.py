@@ -1,5 +1,8 @@
 """Runs and checks Pallas TPU kernels on a CPU."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from smalti._api import enable, findings, load, options, predict, tune
 from smalti._report import Finding, Location
 from smalti._results import Candidate, Prediction, Tuning
@@ -17,3 +20,12 @@ __all__ = [
     "predict",
     "tune",
 ]
+
+if TYPE_CHECKING:
+    from smalti import torch as torch
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "torch":  # PyTorch is optional, and slow to import.
+            return importlib.import_module("smalti.torch")
+        raise AttributeError(f"module 'smalti' has no attribute {name!r}")

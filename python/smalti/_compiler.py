@@ -32,6 +32,8 @@ FAMILIES = {
 _SOLD_SINGLY = ("v5e", "v6e", "7x")
 _CHIPS_PER_HOST = 4
 
+INSTALL_LIBTPU = "pip install 'jax[tpu]'"  # JAX knows which libtpu goes with it.
+
 _START_SECONDS = 300
 _CHILD_VARIABLES = {
     "TPU_SKIP_MDS_QUERY": "1",
@@ -84,7 +86,7 @@ def check_available(chip: str) -> None:
         )
     if libtpu_version() is None:
         raise ValueError(
-            "the TPU compiler, libtpu, is not installed. Get it with `pip install 'smalti[tpu]'`; "
+            f"the TPU compiler, libtpu, is not installed. Get it with `{INSTALL_LIBTPU}`; "
             "it needs Linux on x86-64, but no TPU"
         )
 

@@ -17,7 +17,6 @@ _INSTRUCTION_SETS = {
     "AVX2": "AVX2",
     "NEON": "NEON",
 }
-_INSTALL_LIBTPU = "pip install 'smalti[tpu]'"
 
 
 class Item(NamedTuple):
@@ -34,7 +33,7 @@ def _jax() -> Item:
         from smalti import _jax_private
     except Exception as error:
         state = f"unusable: {str(error).splitlines()[0]}"
-        return Item("JAX", state, "pip install --upgrade smalti jax", is_fatal=True)
+        return Item("JAX", state, "pip install --upgrade jax", is_fatal=True)
     state = f"{jax.__version__}, with jaxlib {importlib.metadata.version('jaxlib')}"
     if jax.__version__ in _jax_private.SUPPORTED.replace(",", "").split():
         return Item("JAX", state)
@@ -54,12 +53,11 @@ def _processor() -> Item:
 def _libtpu() -> Item:
     if version := _compiler.libtpu_version():
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            own = importlib.metadata.distribution(
-                "libtpu"
-            )  # Its file may be named by a variable too.
+            # Its file may be named by a variable too.
+            own = importlib.metadata.distribution("libtpu")
             version = own.version if version.startswith(str(own.locate_file("libtpu"))) else version
         return Item("libtpu", f"{version}, so `smalti compile` and --compiler are available")
-    remedy = f"{_INSTALL_LIBTPU}, on Linux and x86-64; it needs no TPU"
+    remedy = f"{_compiler.INSTALL_LIBTPU}, on Linux and x86-64; it needs no TPU"
     return Item(
         "libtpu", "not installed, so `smalti compile` and --compiler are not available", remedy
     )
@@ -75,7 +73,7 @@ def why_jax_lacks_the_tpu(
         if environment.get(name, "").split(",")[0].strip() not in ("", "tpu"):
             return f"{name} is {environment[name]!r}", f"unset {name}"
     if _compiler.libtpu_version() is None:
-        return "libtpu is not installed", _INSTALL_LIBTPU
+        return "libtpu is not installed", _compiler.INSTALL_LIBTPU
     files = machine.device_files()
     if not files:
         remedy = "load its driver, or pass /dev/accel* or /dev/vfio into the container"

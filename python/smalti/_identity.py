@@ -83,7 +83,10 @@ def _configure_backend() -> None:
     # XLA_FLAGS may also name a file of flags.
     if devices > 1 and flags.lstrip()[:1] in ("", "-"):
         more = (f"--{name}={v}" for name, v in _PATIENT_COLLECTIVES.items() if name not in flags)
-        os.environ["XLA_FLAGS"] = " ".join([flags, *more]).strip()
+        # Only for a moment: another XLA, such as torch-xla's, aborts on flags that it lacks.
+        os.environ["XLA_FLAGS"] = " ".join([flags, *more])
+        _jax_private.read_xla_flags()
+        os.environ["XLA_FLAGS"] = flags
 
 
 def _drop_tpu_options(options: dict[str, Any], _: Any) -> dict[str, Any]:

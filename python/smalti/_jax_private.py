@@ -70,7 +70,7 @@ _distributed = _need(
     "global_state",
 )
 _ffi = _need("ffi", "FfiEffect")
-_lib = _need("lib", "tpu.register_dialect")
+_lib = _need("lib", "tpu.register_dialect", "xla_client.CompileOptions")
 _mlir = _need(
     "interpreters.mlir",
     "_lowerings",
@@ -146,6 +146,11 @@ def use_cpu_for_tpu(before_start: Callable[[], None]) -> None:
     factories = _bridge._backend_factories
     factories["tpu"] = dataclasses.replace(factories["tpu"], factory=refuse)
     _cloud.running_in_cloud_tpu_vm = False
+
+
+def read_xla_flags() -> None:
+    """XLA keeps what XLA_FLAGS says when it first needs a default."""
+    _ = _lib.xla_client.CompileOptions().executable_build_options.debug_options
 
 
 def tell_test_harness_of_tpu() -> None:
@@ -370,6 +375,11 @@ def hide_our_frames() -> None:
     our_folder = Path(__file__).parent
     _sources.register_exclusion(f"{our_folder}/")
     _tracebacks.register_exclusion(str(our_folder))
+
+
+def hide_frames_in(folder: Path, *, but: Path) -> None:
+    _sources.register_exclusion(f"{folder}/")
+    _sources.register_inclusion(f"{but}/")
 
 
 def _user_frames(source_info: Any) -> list[Frame]:
@@ -623,6 +633,31 @@ class TriedCall(NamedTuple):
     frontend_attributes: dict[str, str]
 
 
+def _frontend_attributes(op: Any) -> dict[str, str]:
+    key = "mhlo.frontend_attributes"
+    frontend = ir.DictAttr(op.attributes[key]) if key in op.attributes else ()
+    return {each.name: ir.StringAttr(each.attr).value for each in frontend}
+
+
+def _calls_of(module: Any, target: str) -> list[Any]:
+    calls = []
+
+    def visit(op: Any) -> Any:
+        is_call = op.name == "stablehlo.custom_call"
+        if is_call and ir.StringAttr(op.attributes["call_target_name"]).value == target:
+            calls.append(op)
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(visit)
+    return calls
+
+
+def frontend_attributes_of(module: Any, target: str, *, is_nested: bool) -> list[dict[str, str]]:
+    """Of each call of a handler; unless `is_nested`, only of those outside loops and branches."""
+    calls = _calls_of(module, target)
+    return [_frontend_attributes(op) for op in calls if is_nested or op.parent.name == "func.func"]
+
+
 def try_tpu_custom_call(rule: Rule, ctx: Any, *args: Any, **params: Any) -> TriedCall:
     """Runs the rule for its checks and what it says of the call, and discards its ops."""
     scratch = ir.Module.create()
@@ -630,13 +665,8 @@ def try_tpu_custom_call(rule: Rule, ctx: Any, *args: Any, **params: Any) -> Trie
         with ir.InsertionPoint(scratch.body):
             types = [result.type for result in rule(ctx, *args, **params)]
         call = list(scratch.body.operations)[-1]
-        key = "mhlo.frontend_attributes"
-        frontend = ir.DictAttr(call.attributes[key]) if key in call.attributes else ()
-        return TriedCall(
-            types,
-            ir.StringAttr(call.attributes["backend_config"]).value,
-            {each.name: ir.StringAttr(each.attr).value for each in frontend},
-        )
+        config = ir.StringAttr(call.attributes["backend_config"]).value
+        return TriedCall(types, config, _frontend_attributes(call))
     finally:
         for op in reversed(list(scratch.body.operations)):
             op.erase()
@@ -676,6 +706,11 @@ def mosaic_text(bytecode: bytes, *, locations: bool = True) -> str:
     )
 
 
+def mosaic_name(bytecode: bytes) -> str:
+    attributes = ir.Module.parse(bytecode, _mosaic_context()).operation.attributes
+    return str(attributes["sym_name"].value) if "sym_name" in attributes else "kernel"
+
+
 def backend_config(config: Any) -> str:
     """The custom call's JSON, less the module."""
     return str(dataclasses.replace(config, lowered_module_asm=b"").to_json().decode())
@@ -700,6 +735,20 @@ def _for_frontend(attributes: Mapping[str, str] | None) -> dict[str, Any]:
     return {"mhlo.frontend_attributes": ir.DictAttr.get(entries)} if entries else {}
 
 
+def _row_major_call(
+    target: str, operands: Sequence[Any], result_types: Sequence[Any], **settings: Any
+) -> list[Any]:
+    call = _mlir.custom_call(
+        target,
+        operands=list(operands),
+        result_types=list(result_types),
+        operand_layouts=[_row_major(operand.type) for operand in operands],
+        result_layouts=[_row_major(result_type) for result_type in result_types],
+        **settings,
+    )
+    return list(call.results)
+
+
 def tpu_custom_call(
     name: str,
     config: str,
@@ -712,19 +761,16 @@ def tpu_custom_call(
 ) -> list[Any]:
     """Emits the op that ends JAX's own TPU rules."""
     attributes = {"kernel_name": ir.StringAttr.get(name), **_for_frontend(frontend_attributes)}
-    call = _mlir.custom_call(
+    return _row_major_call(
         "tpu_custom_call",
-        operands=list(operands),
-        result_types=list(result_types),
+        operands,
+        result_types,
         backend_config=config,
         api_version=1,
         has_side_effect=has_side_effect,
         operand_output_aliases=dict(aliases),
-        operand_layouts=[_row_major(operand.type) for operand in operands],
-        result_layouts=[_row_major(result_type) for result_type in result_types],
         extra_attributes=attributes,
     )
-    return list(call.results)
 
 
 def _ffi_attribute(value: FfiValue) -> Any:
@@ -747,15 +793,9 @@ def with_ffi_attributes(module: Any, target: str, attributes: Mapping[str, FfiVa
         for op in module.body.operations:
             op.operation.clone(ir.InsertionPoint(copy.body))
         changes = {name: _ffi_attribute(value) for name, value in attributes.items()}
-        wanted = ir.StringAttr.get(target)
-
-        def visit(op: Any) -> Any:
-            if op.name == "stablehlo.custom_call" and op.attributes["call_target_name"] == wanted:
-                old = {each.name: each.attr for each in op.attributes["mhlo.backend_config"]}
-                op.attributes["mhlo.backend_config"] = ir.DictAttr.get(old | changes)
-            return ir.WalkResult.ADVANCE
-
-        copy.operation.walk(visit)
+        for op in _calls_of(copy, target):
+            old = {each.name: each.attr for each in op.attributes["mhlo.backend_config"]}
+            op.attributes["mhlo.backend_config"] = ir.DictAttr.get(old | changes)
     return copy
 
 
@@ -770,16 +810,13 @@ def ffi_call(
     frontend_attributes: Mapping[str, str] | None = None,
 ) -> list[Any]:
     """Emits a call of an FFI handler on row-major arrays."""
-    call = _mlir.custom_call(
+    return _row_major_call(
         target,
-        operands=list(operands),
-        result_types=list(result_types),
+        operands,
+        result_types,
         backend_config={name: _ffi_attribute(value) for name, value in attributes.items()},
         api_version=4,
         has_side_effect=has_side_effect,
         operand_output_aliases=dict(aliases or {}),
-        operand_layouts=[_row_major(operand.type) for operand in operands],
-        result_layouts=[_row_major(result_type) for result_type in result_types],
         extra_attributes=_for_frontend(frontend_attributes),
     )
-    return list(call.results)

@@ -29,10 +29,11 @@ from smalti import (
     _verdicts,
 )
 from smalti._jax_private import Frame, Rule, hlo, ir
-from smalti._tpu_call import TpuCall
+from smalti._tpu_call import TpuCall, cost_estimate_in
 
 # Programs look for "tpu_custom_call" in a lowered module, to see that it has a kernel.
 TARGET = "tpu_custom_call_emulated"
+CONFIG = "tpu_config"  # The frontend attribute that holds what a TPU's call would be given.
 _DEFAULT_TIMEOUT = 60
 # As on a TPU. XLA's CPU would start independent kernels in different orders on different devices.
 _ONE_OP_AT_A_TIME = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
@@ -63,6 +64,7 @@ class Lowered(NamedTuple):
 
 
 _watchers: list[Callable[[Any, Lowered], None]] = []
+_keeps_whole_configs = False
 
 # The kernel that is being lowered for the interpreter, rather than for a real TPU.
 _call: contextvars.ContextVar[_Call | None] = contextvars.ContextVar("call", default=None)
@@ -116,6 +118,12 @@ def install() -> None:
 def after_each_kernel(watcher: Callable[[Any, Lowered], None]) -> None:
     """`watcher` also takes the lowering's context, and may emit ops of its own."""
     _watchers.append(watcher)
+
+
+def keep_whole_configs() -> None:
+    """Otherwise `CONFIG` lacks the Mosaic module, which is large."""
+    global _keeps_whole_configs
+    _keeps_whole_configs = True
 
 
 def watch_real_kernels() -> None:
@@ -200,22 +208,10 @@ def _lower_custom_call(tpu_rule: Rule, ctx: Any, *operands: Any, **params: Any) 
     described, source = _import(params, operands, result_types, call.site)
     for_compiler = _for_compiler(ctx, call, described, config, source)
     if isinstance(source, _native.Finding):
-        _fail(source, for_compiler)
+        fail(source, for_compiler)
     if problem := _interpret_params.problem_with(call.interpret):
-        places = (
-            [_native.Label(_native.Frame(*call.site), "the kernel is called here")]
-            if call.site
-            else []
-        )
         advice = "use --keep-interpret to leave this call to JAX's interpreter"
-        _fail(
-            _native.make_finding(
-                "unsupported", True, described.kernel_name, problem, places, advice
-            ),
-            None,
-        )
-    estimate = json.loads(described.backend_config)["custom_call_config"].get("cost_estimate", {})
-    cost = {key: estimate.get(key, 0) for key in ("flops", "transcendentals", "bytes_accessed")}
+        refuse(described.kernel_name, problem, advice, call.site)
     return emit_kernel(
         ctx,
         source,
@@ -228,8 +224,8 @@ def _lower_custom_call(tpu_rule: Rule, ctx: Any, *operands: Any, **params: Any) 
         settings=_interpret_params.adopt(call.interpret),
         # For programs that read a call's settings out of its module.
         frontend=frontend
-        | {"tpu_config": described.backend_config}
-        | _costs.annotation(ctx, **cost),
+        | {CONFIG: config if _keeps_whole_configs else described.backend_config}
+        | _costs.annotation(ctx, **cost_estimate_in(described.backend_config)),
     )
 
 
@@ -287,7 +283,7 @@ def emit_kernel(
         (options.dump / f"{stem}-{digest[:8]}.mlir").write_text(source, encoding="utf-8")
     needs_pod = _native.plan(digest, source, origin)
     if isinstance(needs_pod, _native.Finding):
-        _fail(needs_pod, for_compiler)
+        fail(needs_pod, for_compiler)
     if for_compiler:
         _jax_private.attach_to_computation(ctx, for_compiler)
         options = options.without_check("memory-limit")  # The compiler knows better.
@@ -373,9 +369,16 @@ def _arrays(types: Sequence[Any], spaces: Mapping[int, str]) -> list[_native.Cal
     ]
 
 
-def _fail(finding: _native.Finding, for_compiler: _verdicts.Kernel | None) -> NoReturn:
+def refuse(kernel: str, problem: str, advice: str, site: Frame | None) -> NoReturn:
+    """Raises `unsupported` for a call as a whole."""
+    places = [_native.Label(_native.Frame(*site), "the kernel is called here")] if site else []
+    fail(_native.make_finding("unsupported", True, kernel, problem, places, advice))
+
+
+def fail(finding: _native.Finding, for_compiler: _verdicts.Kernel | None = None) -> NoReturn:
     # If a TPU would refuse the kernel too, that is the news.
     if for_compiler and (refusal := _verdicts.judge(for_compiler, {})):
         _verdicts.raise_errors([refusal])
     _native.record(finding, _options.current().chip.name)
-    raise jax.errors.JaxRuntimeError(f"UNIMPLEMENTED: {finding.render(False).rstrip()}")
+    status = "UNIMPLEMENTED" if finding.kind == "unsupported" else "INVALID_ARGUMENT"
+    raise jax.errors.JaxRuntimeError(f"{status}: {finding.render(False).rstrip()}")

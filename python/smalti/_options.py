@@ -18,7 +18,10 @@ _MAX_THREADS = 1024
 FLAGS: dict[str, dict[str, Any]] = {
     "tpu": {"metavar": "CHIP", "help": "v4, v5e, v5p, v6e (default), 7x, or a slice like v6e-8"},
     "devices": {"metavar": "N", "type": int, "help": "how many devices in all (default: 1)"},
-    "checks": {"metavar": "LIST", "help": "all (default), none, or kinds of finding with commas"},
+    "checks": {
+        "metavar": "LIST",
+        "help": "all (default; all but nan), none, or kinds of finding with commas",
+    },
     "accept": {
         "action": "append",
         "metavar": "FINDING",

@@ -42,8 +42,20 @@ def pytest_configure(config: pytest.Config) -> None:
     _activate(config, config.option)
 
 
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    # No error: a project's `addopts` may hold these, and serve on a real TPU too.
+    given = [name for name, value in _given(config.option).items() if value is not None]
+    if given and not config.pluginmanager.has_plugin(_NAME):
+        flags = ", ".join(_options.flag_of(name, "--smalti-") for name in given)
+        terminalreporter.line(f"smalti: off, so {flags} did nothing; --smalti=CHIP turns it on")
+
+
+def _given(arguments: Any) -> dict[str, Any]:
+    return {name: getattr(arguments, f"smalti_{name}", None) for name in _FLAGS}
+
+
 def _activate(config: pytest.Config, arguments: Any) -> None:
-    given = {name: getattr(arguments, f"smalti_{name}", None) for name in _FLAGS}
+    given = _given(arguments)
     if (given["tpu"] is None and not given["compile"]) or config.pluginmanager.has_plugin(_NAME):
         return
     try:

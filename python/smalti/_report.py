@@ -170,6 +170,10 @@ class Report:
                 self.findings[at] = finding
         known = {_identity(each.finding) for each in self.accepted}
         self.accepted += [each for each in other.accepted if _identity(each.finding) not in known]
+        for kernel, theirs in other.predicted_seconds.items():
+            ours = self.predicted_seconds.get(kernel, theirs)
+            share = other.calls[kernel] / max(1, self.calls[kernel] + other.calls[kernel])
+            self.predicted_seconds[kernel] = ours + (theirs - ours) * share
         self.calls += other.calls
         self.verdicts = list(dict.fromkeys([*self.verdicts, *other.verdicts]))
 

@@ -13,7 +13,17 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from smalti import _chips, _launcher, _native, _on_import, _options, _profile, _report, _table
+from smalti import (
+    _chips,
+    _frameworks,
+    _launcher,
+    _native,
+    _on_import,
+    _options,
+    _profile,
+    _report,
+    _table,
+)
 from smalti._options import Options
 from smalti._report import Report
 
@@ -43,6 +53,7 @@ def start(options: Options, *, report_at_exit: bool = True) -> None:
         from smalti import _identity
 
         _identity.check_possible(options, _options.process_wide() if _attached else None)
+    _frameworks.check_possible(options)
     prepare_outputs(options)
     changed = options != _options.process_wide()
     _options.set_process_wide(options)
@@ -51,6 +62,7 @@ def start(options: Options, *, report_at_exit: bool = True) -> None:
         _enabled, _reports_itself = True, report_at_exit
         _listen()
         _on_import.after_import("jax", _attach)
+        _frameworks.watch()
     elif _attached and changed:
         sys.modules["jax"].clear_caches()
 
@@ -349,29 +361,6 @@ def _show_unseen_errors() -> None:
         _native.fail_at_exit()
 
 
-def _show_profile(profiling: _options.Profiling) -> bool:
-    """Returns whether its files could be written."""
-    from smalti import _page, _trace
-
-    kernels = _profile.kernels()
-    for kernel in kernels:
-        print(f"{kernel.render()}\n", file=sys.stderr)
-    if kernels:
-        source = "libtpu's schedule" if profiling.uses_compiler else "the kernels' ops"
-        print(
-            f"smalti: these figures are predicted from {source}; none was measured", file=sys.stderr
-        )
-    is_written = True
-    for path, render in ((profiling.trace, _trace.render), (profiling.page, _page.render)):
-        try:
-            if path:
-                path.write_text(render(kernels), encoding="utf-8", errors="replace")
-        except OSError as error:
-            print(f"smalti: cannot write the profile: {error}", file=sys.stderr)
-            is_written = False
-    return is_written
-
-
 def _conclude() -> None:
     options = _options.process_wide()
     with contextlib.suppress(AttributeError, OSError, ValueError):  # It may be closed, or gone.
@@ -387,7 +376,9 @@ def _conclude() -> None:
         print(f"smalti: cannot write the report: {error}", file=sys.stderr)
         failed = True
     if options.profile:
-        failed |= not _show_profile(options.profile)
+        from smalti import _profile_output
+
+        failed |= not _profile_output.show(options.profile)
     if failed and not _status_is_final and not _was_interrupted():
         _native.fail_at_exit()
     for finding in unseen:

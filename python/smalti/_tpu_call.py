@@ -28,6 +28,20 @@ DTYPES = {
 }
 
 
+def _settings(backend_config: str) -> dict[str, Any]:
+    return dict(json.loads(backend_config)["custom_call_config"])
+
+
+def module_in(backend_config: str) -> bytes:
+    """Mosaic's bytecode."""
+    return base64.b64decode(_settings(backend_config)["body"])
+
+
+def cost_estimate_in(backend_config: str) -> dict[str, int]:
+    estimate = _settings(backend_config).get("cost_estimate", {})
+    return {key: estimate.get(key, 0) for key in ("flops", "transcendentals", "bytes_accessed")}
+
+
 class Array(NamedTuple):
     shape: tuple[int, ...]
     element_type: str  # As MLIR spells it.
@@ -71,8 +85,7 @@ class TpuCall:
         return dict(json.loads(self.backend_config))
 
     def module(self) -> bytes:
-        """Mosaic's bytecode."""
-        return base64.b64decode(self.config()["custom_call_config"]["body"])
+        return module_in(self.backend_config)
 
     def config_with_body(self, body: str) -> str:
         config = self.config()
@@ -80,7 +93,7 @@ class TpuCall:
         return json.dumps(config)
 
     def communicates(self) -> bool:
-        settings = self.config()["custom_call_config"]
+        settings = _settings(self.backend_config)
         return bool(settings.get("has_communication")) or "collective_id" in settings
 
     def runs_on_sparse_core(self) -> bool:

@@ -4,10 +4,10 @@ import os
 import types
 from collections.abc import Iterator
 
-from smalti import _native
+from smalti import _frameworks, _native
 
 _RUNNERS = ("smalti", "runpy")
-_INSIDES = (*_RUNNERS, "jax", "jaxlib")
+_INSIDES = (*_RUNNERS, "jax", "jaxlib", *_frameworks.LIBRARIES)
 
 
 def kinds_in(error: BaseException | None) -> set[str]:

@@ -95,7 +95,7 @@ def explain(answer: Answer, chip: str) -> Refusal:
         return Refusal("unsupported", reason)
     if _compiler_errors.is_about_versions(answer.text):
         reason = f"libtpu {_compiler.libtpu_version()} is too old for JAX {jax.__version__}"
-        return Refusal("unsupported", reason, help="pip install --upgrade 'smalti[tpu]'")
+        return Refusal("unsupported", reason, help=_compiler.INSTALL_LIBTPU)
     refusal = _compiler_errors.read(answer.text)
     return dataclasses.replace(refusal, reason=f"{compiler} refuses this kernel: {refusal.reason}")
 

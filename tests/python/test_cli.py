@@ -62,6 +62,7 @@ def test_a_correct_program_with_its_own_jax_settings():
         os.chdir("..")
         print(jax.device_count(), jax.devices()[0].device_kind, jax.config.jax_numpy_rank_promotion)
         print(os.environ["TPU_ACCELERATOR_TYPE"], double(X)[0, 3], double(X)[0, 4])
+        assert os.environ["XLA_FLAGS"] == "--xla_force_host_platform_device_count=2"
         """,
         *("--tpu", "TPU v5 lite", "--strict", "--dump", "dumps"),
     )

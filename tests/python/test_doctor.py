@@ -63,7 +63,7 @@ def test_why_jax_would_fall_back(machine, monkeypatch):
     monkeypatch.setattr(_compiler, "libtpu_version", lambda: None)
     state, remedy = said(machine)["plain JAX"]
     assert state == "would fall back to the CPU: libtpu is not installed"
-    assert "smalti[tpu]" in remedy
+    assert "jax[tpu]" in remedy
 
 
 def test_a_machine_with_no_tpu(tmp_path):

@@ -80,6 +80,13 @@ def test_it_is_inactive_without_its_flag(pytester, run):
     result.stdout.no_fnmatch_line("*= smalti =*")
 
 
+def test_it_says_when_its_other_options_do_nothing(pytester, run):
+    pytester.makepyfile("def test_a(): pass")
+    result = run("-q", "--smalti-strict")
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["smalti: off, so --smalti-strict did nothing*"])
+
+
 def test_a_bad_option_is_wrong_usage(run):
     result = run("--smalti=v9")
     assert result.ret == pytest.ExitCode.USAGE_ERROR

@@ -1,5 +1,6 @@
 import dataclasses
 import json
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -48,3 +49,10 @@ def test_merging_drops_repeats_and_adds_calls():
     report.merge(dataclasses.replace(Report.read(SAMPLE), findings=[repeat, other]))
     assert report.findings == [first, other]
     assert "1 kernel, 2 calls, 2 errors, 0 warnings" in report.summary("v6e")
+
+
+def test_merging_keeps_the_mean_time_of_a_call():
+    kernel, merged = ("scale", "v6e"), Report()
+    for calls, seconds in ((1, 8.0), (3, 4.0)):
+        merged.merge(Report(calls=Counter({kernel: calls}), predicted_seconds={kernel: seconds}))
+    assert merged.predicted_seconds == {kernel: (8 + 3 * 4) / 4}

@@ -122,7 +122,7 @@ def test_without_libtpu_it_says_how_to_get_it(capsys, monkeypatch):
     monkeypatch.setattr(_compiler, "libtpu_version", lambda: None)
     with pytest.raises(SystemExit, match="2"):
         _cli.main(["compile", write("k.mlir", ALIGNED)])
-    assert "pip install 'smalti[tpu]'" in capsys.readouterr().err
+    assert "pip install 'jax[tpu]'" in capsys.readouterr().err
 
 
 def test_no_child_outlives_a_killed_command(libtpu):
