@@ -1,5 +1,15 @@
 cmake_minimum_required(VERSION 3.25)
-project(smalti LANGUAGES C CXX)
+
+# Clang 22 is what the tests run on. It comes from the same source as MLIR 22.
+find_program(SMALTI_CLANG clang-22)
+if(SMALTI_CLANG AND NOT CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
+  set(CMAKE_C_COMPILER clang-22)
+  set(CMAKE_CXX_COMPILER clang++-22)
+endif()
+
+file(STRINGS pyproject.toml version REGEX "^version = ")
+string(REGEX MATCH "[0-9][0-9.]*[0-9]" version "${version}")
+project(smalti VERSION ${version} LANGUAGES C CXX)
 
 option(SMALTI_BUILD_PYTHON "Build the Python extension" ON)
 option(SMALTI_BUILD_TESTS "Build the tests and benchmarks" OFF)

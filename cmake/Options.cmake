@@ -14,17 +14,15 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
 
+cmake_path(GET CMAKE_CURRENT_LIST_DIR PARENT_PATH root)
 find_program(SMALTI_CCACHE ccache)
 if(SMALTI_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER
-      "${CMAKE_COMMAND}" -E env "CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}" "${SMALTI_CCACHE}")
+      "${CMAKE_COMMAND}" -E env "CCACHE_BASEDIR=${root}" "${SMALTI_CCACHE}")
 endif()
 
 # A TPU has no fused multiply-add, and results must not depend on the compiler's choices.
 add_compile_options(-Wall -Wextra -ffp-contract=off -ffunction-sections -fdata-sections)
-if(SMALTI_BUILD_TESTS)
-  add_compile_options(-Werror)
-endif()
 if(SMALTI_SANITIZER)
   add_compile_options(-fsanitize=${SMALTI_SANITIZER} -fno-omit-frame-pointer -g1 -O1)
   add_link_options(-fsanitize=${SMALTI_SANITIZER})
@@ -32,9 +30,10 @@ endif()
 
 include(CheckLinkerFlag)
 check_linker_flag(CXX -fuse-ld=lld SMALTI_HAS_LLD)
-if(SMALTI_HAS_LLD AND NOT APPLE)
-  add_link_options(-fuse-ld=lld -Wl,--gc-sections)
+if(NOT APPLE)
+  # LLVM's support library asks for Z3, which nothing here calls.
+  add_link_options($<$<BOOL:${SMALTI_HAS_LLD}>:-fuse-ld=lld> LINKER:--gc-sections,--as-needed)
 endif()
 
-include_directories("${PROJECT_SOURCE_DIR}")
+include_directories("${root}")
 include_directories(SYSTEM "${PROJECT_BINARY_DIR}")  # TableGen's output

@@ -1,13 +1,6 @@
 set(SMALTI_XLA_INCLUDE_DIR "" CACHE PATH "XLA's FFI headers; by default those of Python's jaxlib")
 set(SMALTI_EXTENSION_DIR "${CMAKE_CURRENT_BINARY_DIR}" CACHE PATH "Where the extension is built")
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
-if(NOT SKBUILD AND NOT TARGET Python::SABIModule)
-  # CMake 3.25 lacks this target, which differs from the other only on Windows.
-  add_library(Python::SABIModule INTERFACE IMPORTED)
-  target_link_libraries(Python::SABIModule INTERFACE Python::Module)
-endif()
-
 function(ask_python variable code)
   execute_process(COMMAND "${Python_EXECUTABLE}" -c "${code}" OUTPUT_VARIABLE answer
                   OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
@@ -22,7 +15,9 @@ endif()
 if(NOT SKBUILD)
   set(keep_symbols NOSTRIP)  # For profilers and debuggers.
 endif()
-nanobind_add_module(_native ${keep_symbols} STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE
+# nanobind offers the stable ABI of Python 3.11 only with its runtime in a package of its own.
+nanobind_add_module(_native ${keep_symbols} NB_SUPPRESS_WARNINGS NOMINSIZE
+  BACKEND_MODULE nanobind_backend STABLE_ABI_VERSION 3.11
   native/activity.cc
   native/buffers.cc
   native/dot_handler.cc
@@ -44,8 +39,7 @@ set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${SMALTI_EXTE
 if(APPLE)
   target_link_options(_native PRIVATE "LINKER:-exported_symbol,_PyInit__native")
 else()
-  # LLVM's support library also asks for Z3, which nothing here calls.
-  target_link_options(_native PRIVATE "LINKER:--exclude-libs,ALL" "LINKER:--as-needed")
+  target_link_options(_native PRIVATE "LINKER:--exclude-libs,ALL")
 endif()
 
 install(TARGETS _native LIBRARY DESTINATION smalti COMPONENT python)

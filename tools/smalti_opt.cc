@@ -26,17 +26,17 @@ cl::opt<bool> shouldOptimize(
     "smalti-optimize", cl::cat(category),
     cl::desc("Fold, merge common subexpressions, hoist invariants and erase dead code"));
 cl::opt<bool> shouldImport("import-mosaic", cl::cat(category),
-                           cl::desc("Read Mosaic, as --export-mosaic writes it"));
+                           cl::desc("Read Mosaic, as --export-mosaic writes it in text"));
 cl::opt<bool> shouldExport("export-mosaic", cl::cat(category),
                            cl::desc("Write Mosaic, with its call in a comment"));
-cl::opt<int> mosaicVersion("mosaic-version", cl::desc("The version of Mosaic to write"),
+cl::opt<int> mosaicVersion("mosaic-version", cl::desc("The version of Mosaic that --export-mosaic writes"),
                            cl::init(kNewestMosaicVersion), cl::cat(category));
 cl::opt<bool> emitBytecode("emit-bytecode", cl::desc("Write bytecode, not text"),
                            cl::cat(category));
 cl::opt<bool> printLocations("mlir-print-debuginfo", cl::desc("Write locations"),
                              cl::cat(category));
 cl::opt<bool> printInline("mlir-print-local-scope",
-                          cl::desc("Write locations in place, with no aliases"), cl::cat(category));
+                          cl::desc("Write the dialect's locations in place, with no aliases"), cl::cat(category));
 cl::opt<bool> printGeneric("mlir-print-op-generic", cl::desc("Write ops in the generic form"),
                            cl::cat(category));
 cl::opt<bool> splitInput("split-input-file",
@@ -115,6 +115,8 @@ int refuse(const Twine& why) {
 }
 
 int run() {
+  if (mosaicVersion.getNumOccurrences() != 0 && !shouldExport)
+    return refuse("--mosaic-version needs --export-mosaic");
   std::string problem;
   std::unique_ptr<llvm::MemoryBuffer> input = openInputFile(inputPath, &problem);
   if (!input) return refuse(problem);
@@ -136,6 +138,7 @@ int run() {
 int main(int argc, char** argv) {
   const llvm::InitLLVM llvm(argc, argv);
   cl::HideUnrelatedOptions(smalti::category);
+  cl::SetVersionPrinter([](llvm::raw_ostream& out) { out << "smalti-opt " SMALTI_VERSION "\n"; });
   const char* overview = "Checks, optimises and converts Smalti kernels.\n";
   return cl::ParseCommandLineOptions(argc, argv, overview, &llvm::errs()) ? smalti::run() : 2;
 }
