@@ -94,7 +94,7 @@ def shell(tmp_path):
     def run(command):
         uses_libtpu = re.search(r"smalti[ -]compile|--compiler", command)
         if uses_libtpu and _compiler.libtpu_version() is None:
-            pytest.skip("libtpu has no wheel for this platform")
+            pytest.skip("libtpu is not installed")
         if command.startswith(NATIVE) and not shutil.which(command.split()[0], path=PATH):
             pytest.skip("`./dev build` makes the native tools")
         return subprocess.run(

@@ -73,9 +73,7 @@ def train(rank, uses_ddp):
 
 
 @pytest.mark.parametrize("uses_ddp", [False, True])
-def test_data_parallel_training_through_a_kernel(uses_ddp, monkeypatch):
-    monkeypatch.setenv("TORCH_DIST_INIT_BARRIER", "0")  # With the next, no port is opened.
-    monkeypatch.setenv("XLA_USE_DUMMY_STORE", "1")
+def test_data_parallel_training_through_a_kernel(uses_ddp):
     torch_xla.launch(train, (uses_ddp,))
 
 

@@ -162,5 +162,5 @@ class _Op(torch.library.CustomOpDef):  # type: ignore[misc]
         return results[0] if len(results) == 1 else tuple(results)
 
     def _prepared(self, name: str, value: Any) -> Any:
-        is_number = isinstance(value, bool | int | float)
+        is_number = isinstance(value, (bool, int, float))  # Dynamo 2.9 cannot trace a union.
         return torch.tensor(value) if is_number and self._takes_tensor.get(name) else value

@@ -3,10 +3,12 @@
 import contextlib
 import copy
 import functools
+import os
 import pickle
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import torch
 import torch_xla
@@ -44,24 +46,41 @@ def _replicate(devices: list[torch.device]) -> None:
 
 
 @contextlib.contextmanager
-def _launched() -> Iterator[Replicas]:
-    global _replicas
+def _distributed_in_each_thread() -> Iterator[None]:
+    """Gives each thread its own torch.distributed, as torch-xla does on TPU v3."""
     from torch.testing._internal.distributed import multi_threaded_pg
+    from torch_xla._internal import rendezvous
 
-    _replicas = replicas = Replicas(torch_xla.device_count())
-    _replicate(torch_xla.devices())
-    # Gives each thread its own torch.distributed, as torch-xla does on TPU v3.
+    isolate = torch._C._distributed_c10d._set_thread_isolation_mode
     multi_threaded_pg._install_threaded_pg()
     torch.autograd.set_multithreading_enabled(True)  # That turns it off for this thread.
+    isolate(True)
+    try:
+        # One process needs no port, and a replica that waited in the store would keep its turn.
+        with (
+            mock.patch.object(rendezvous, "_store", torch.distributed.HashStore()),
+            mock.patch.dict(os.environ, TORCH_DIST_INIT_BARRIER="0"),
+        ):
+            yield
+    finally:
+        isolate(False)
+        multi_threaded_pg._uninstall_threaded_pg()
+
+
+@contextlib.contextmanager
+def _launched() -> Iterator[Replicas]:
+    global _replicas
+    _replicas = replicas = Replicas(torch_xla.device_count())
+    _replicate(torch_xla.devices())
     library = torch.library.Library("_c10d_functional", "IMPL")
     try:
         with warnings.catch_warnings(action="ignore"):  # Of replacing a kernel.
             for name, function in _xla_collectives.functional_ops(replicas).items():
                 library.impl(name, function, "XLA")
-        yield replicas
+        with _distributed_in_each_thread():
+            yield replicas
     finally:
         library._destroy()
-        multi_threaded_pg._uninstall_threaded_pg()
         _replicate([])
         _replicas = None
 

@@ -14,7 +14,7 @@ def _own_cache(tmp_path, monkeypatch):
 @pytest.fixture
 def libtpu():
     if _compiler.libtpu_version() is None:
-        pytest.skip("libtpu has no wheel for this platform")
+        pytest.skip("libtpu is not installed")
 
 
 @pytest.fixture
