@@ -40,6 +40,7 @@ if(APPLE)
   target_link_options(_native PRIVATE "LINKER:-exported_symbol,_PyInit__native")
 else()
   target_link_options(_native PRIVATE "LINKER:--exclude-libs,ALL")
+  target_link_libraries(_native PRIVATE smalti_old_glibc)
 endif()
 
 install(TARGETS _native LIBRARY DESTINATION smalti COMPONENT python)

@@ -5,7 +5,6 @@ fall behind.
 """
 
 import importlib.metadata
-import json
 import re
 import subprocess
 import sys
@@ -33,14 +32,16 @@ They also hold XLA's FFI headers, copyright The OpenXLA Authors, under the Apach
 """
 
 
-def bundled_packages(metadata: Path) -> list[str]:
-    bill = json.loads((metadata / "sboms/auditwheel.cdx.json").read_text(encoding="utf-8"))
-    return [each["name"] for each in bill["components"] if each["purl"].startswith("pkg:deb/")]
+def package_of(library: Path) -> str:
+    # auditwheel's own bill of materials misses the libraries in /lib.
+    original = re.sub(r"-[0-9a-f]{8}(?=\.)", "", library.name)
+    owners = subprocess.check_output(["dpkg-query", "--search", f"*/{original}"], text=True)
+    return owners.split(":")[0]
 
 
-def notices(metadata: Path) -> Iterator[tuple[str, str]]:
+def notices(unpacked: Path) -> Iterator[tuple[str, str]]:
     cited = {"Apache-2.0"}
-    for name in sorted({*DEBIAN_PACKAGES, *bundled_packages(metadata)}):
+    for name in sorted({*DEBIAN_PACKAGES, *map(package_of, unpacked.glob("smalti.libs/*"))}):
         query = ["dpkg-query", "--show", "--showformat=${Version}\n", name]
         version = subprocess.check_output(query, text=True).split()[0]
         text = Path("/usr/share/doc", name, "copyright").read_text(encoding="utf-8")
@@ -59,7 +60,7 @@ def main(wheel: str, folder: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         subprocess.run([*tool, "unpack", "--dest", scratch, wheel], check=True)
         [metadata] = Path(scratch).glob("*/*.dist-info")
-        parts = [f"{'=' * 100}\n{title}\n\n{text}" for title, text in notices(metadata)]
+        parts = [f"{'=' * 100}\n{title}\n\n{text}" for title, text in notices(metadata.parent)]
         target = metadata / "licenses/THIRD_PARTY_NOTICES"
         target.write_text("\n".join([HEADING, *parts]), encoding="utf-8")
         subprocess.run([*tool, "pack", "--dest-dir", folder, metadata.parent], check=True)

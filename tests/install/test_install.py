@@ -66,7 +66,7 @@ class Environment:
     def libraries_from_outside(self):
         binaries = [
             *self.prefix.glob("lib/*/site-packages/smalti/*.so"),
-            *self.prefix.glob("lib/*/site-packages/smalti.scripts/*"),
+            *self.prefix.glob("lib/*/site-packages/smalti/_bin/*"),
         ]
         assert len(binaries) == 3
         listing = subprocess.check_output(["ldd", *binaries], text=True, env={"PATH": os.defpath})
@@ -85,8 +85,9 @@ def test_wheel_is_small_and_whole(wheel):
     assert [name for name in names if "/_native." in name and name.endswith(".so")] == [
         "smalti/_native.abi3.so"
     ]
+    assert sum("/_bin/smalti" in name or "_test" in name for name in names) == 2
     assert not [name for name in names if "libtpu" in name]
-    for holder in ("LLVM", "Abseil", "Highway", "ZeroMQ", "cereal", "nanobind", "OpenXLA"):
+    for holder in ("LLVM", "Abseil", "Highway", "ZeroMQ", "cereal", "nanobind", "keyutils"):
         assert holder.lower() in notices.lower()
 
 

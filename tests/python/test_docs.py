@@ -21,9 +21,7 @@ from smalti import _compiler
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-TOOLS = ROOT / "build/dev/bin"
-PATH = os.pathsep.join([str(Path(sys.executable).parent), str(TOOLS), os.environ["PATH"]])
-NATIVE = ("smalti-opt", "smalti-interp")
+PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 COMMANDS = [f"smalti {name}" for name in ("run", "compile", "profile", "tune", "compare")]
 CALL = re.compile(r"(?<![\w/.-])(?<!install )(smalti [a-z]+\b|smalti-opt|smalti-interp)(.*)")
 STATUS = "echo $?"
@@ -95,8 +93,6 @@ def shell(tmp_path):
         uses_libtpu = re.search(r"smalti[ -]compile|--compiler", command)
         if uses_libtpu and _compiler.libtpu_version() is None:
             pytest.skip("libtpu is not installed")
-        if command.startswith(NATIVE) and not shutil.which(command.split()[0], path=PATH):
-            pytest.skip("`./dev build` makes the native tools")
         return subprocess.run(
             [*(without_network() if uses_libtpu else []), "bash", "-c", command],
             cwd=tmp_path,
@@ -221,8 +217,6 @@ def flags_of(command):
 
 
 def unknown_options_of(command, words):
-    if command in NATIVE and not shutil.which(command, path=PATH):
-        return []
     if flags_of(command) is None:
         return [command]
     if command != "smalti tune":  # What follows a program is the program's.
