@@ -36,7 +36,8 @@ cl::list<std::string> result_paths("o",
                                    cl::value_desc("result.npy"), cl::cat(category));
 cl::opt<std::string> chip_name("tpu", cl::desc("The chip to emulate (default v6e)"),
                                cl::init("v6e"), cl::value_desc("chip"), cl::cat(category));
-cl::opt<std::string> check_names("checks", cl::desc("all (default; all but nan), none, or kinds of finding"),
+cl::opt<std::string> check_names("checks",
+                                 cl::desc("all (default; all but nan), none, or kinds of finding"),
                                  cl::init("all"), cl::value_desc("a,b"), cl::cat(category));
 cl::opt<bool> strict("strict", cl::desc("Warnings fail too"), cl::cat(category));
 cl::opt<Numerics> numerics("numerics", cl::desc("How to round"), cl::init(Numerics::kTpu),
@@ -158,7 +159,8 @@ ExitStatus Main() {
 int main(int argc, char** argv) {
   using namespace smalti::interp;
   cl::HideUnrelatedOptions(category);
-  cl::SetVersionPrinter([](llvm::raw_ostream& out) { out << "smalti-interp " SMALTI_VERSION "\n"; });
+  cl::SetVersionPrinter(
+      [](llvm::raw_ostream& out) { out << "smalti-interp " SMALTI_VERSION "\n"; });
   if (!cl::ParseCommandLineOptions(argc, argv, "Runs a Smalti kernel on .npy files.\n",
                                    &llvm::errs()))
     return kWrongUsage;

@@ -29,14 +29,16 @@ cl::opt<bool> shouldImport("import-mosaic", cl::cat(category),
                            cl::desc("Read Mosaic, as --export-mosaic writes it in text"));
 cl::opt<bool> shouldExport("export-mosaic", cl::cat(category),
                            cl::desc("Write Mosaic, with its call in a comment"));
-cl::opt<int> mosaicVersion("mosaic-version", cl::desc("The version of Mosaic that --export-mosaic writes"),
+cl::opt<int> mosaicVersion("mosaic-version",
+                           cl::desc("The version of Mosaic that --export-mosaic writes"),
                            cl::init(kNewestMosaicVersion), cl::cat(category));
 cl::opt<bool> emitBytecode("emit-bytecode", cl::desc("Write bytecode, not text"),
                            cl::cat(category));
 cl::opt<bool> printLocations("mlir-print-debuginfo", cl::desc("Write locations"),
                              cl::cat(category));
 cl::opt<bool> printInline("mlir-print-local-scope",
-                          cl::desc("Write the dialect's locations in place, with no aliases"), cl::cat(category));
+                          cl::desc("Write the dialect's locations in place, with no aliases"),
+                          cl::cat(category));
 cl::opt<bool> printGeneric("mlir-print-op-generic", cl::desc("Write ops in the generic form"),
                            cl::cat(category));
 cl::opt<bool> splitInput("split-input-file",
