@@ -17,7 +17,7 @@ if(NOT SKBUILD)
 endif()
 # nanobind offers the stable ABI of Python 3.11 only with its runtime in a package of its own.
 nanobind_add_module(_native ${keep_symbols} NB_SUPPRESS_WARNINGS NOMINSIZE
-  BACKEND_MODULE nanobind_backend STABLE_ABI_VERSION 3.11
+  BACKEND_MODULE nanobind_backend BACKEND_PYPI nanobind_backend STABLE_ABI_VERSION 3.11
   native/activity.cc
   native/buffers.cc
   native/dot_handler.cc
