@@ -37,3 +37,13 @@ endif()
 
 include_directories("${root}")
 include_directories(SYSTEM "${PROJECT_BINARY_DIR}")  # TableGen's output
+
+# compile_in_batches(TARGET SIZE [SOURCE...]): parsing headers is most of the time of a build and of
+# clang-tidy, so SIZE sources share one parse. The SOURCEs stay on their own.
+function(compile_in_batches target size)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE ${size}
+    UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
+  if(ARGN)
+    set_source_files_properties(${ARGN} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  endif()
+endfunction()

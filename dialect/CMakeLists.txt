@@ -29,6 +29,7 @@ add_custom_target(smalti_dialect_generated DEPENDS ${generated})
 add_library(smalti_dialect STATIC
   context.cc debug_ops.cc fold.cc kernel_ops.cc memory_ops.cc nesting.cc ops.cc optimize.cc
   source.cc sparse_ops.cc supported.cc sync_ops.cc types.cc vector_ops.cc)
+compile_in_batches(smalti_dialect 7 ops.cc)  # That one is slow enough.
 add_dependencies(smalti_dialect smalti_dialect_generated)
 target_link_libraries(smalti_dialect PUBLIC
   smalti_mlir_headers MLIRArithDialect MLIRMathDialect MLIRParser MLIRSCFDialect MLIRVectorDialect)

@@ -69,6 +69,7 @@ add_library(smalti_interp STATIC
   timing/segment.cc
   timing/stopwatch.cc
   timing/traffic.cc)
+compile_in_batches(smalti_interp 11)
 target_compile_options(smalti_interp PRIVATE -O2)
 target_link_libraries(smalti_interp PUBLIC
   smalti_chips smalti_matmul smalti_simd Threads::Threads absl::flat_hash_map absl::function_ref
@@ -84,6 +85,7 @@ add_library(smalti_pod STATIC
   pod/pod.cc
   pod/schedule.cc
   pod/wire.cc)
+compile_in_batches(smalti_pod 8)
 target_compile_options(smalti_pod PRIVATE -O2)
 target_link_libraries(smalti_pod PUBLIC smalti_interp PRIVATE cereal::cereal cppzmq)
 
@@ -104,4 +106,5 @@ add_library(smalti_plan STATIC
   plan/segments.cc
   plan/sparse_ops.cc
   plan/vector_ops.cc)
+compile_in_batches(smalti_plan 8 plan/op_work.cc)  # Its `using enum` clashes with the others'.
 target_link_libraries(smalti_plan PUBLIC smalti_interp PRIVATE smalti_dialect smalti_mlir_headers)

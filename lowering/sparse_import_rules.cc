@@ -65,7 +65,7 @@ LogicalResult importLanes(Incoming& in) {
                   attributes);
 }
 
-constexpr std::pair<StringLiteral, ImportRule> kRules[] = {
+constexpr std::pair<StringLiteral, ImportRule> kSparseRules[] = {
     {"tpu.all_reduce", importAllReduce},     {"tpu.barrier", importBarrier},
     {"tpu.pack_subelements", importLanes},   {"tpu.scan", importScan},
     {"tpu.unpack_subelements", importLanes},
@@ -74,7 +74,7 @@ constexpr std::pair<StringLiteral, ImportRule> kRules[] = {
 }  // namespace
 
 ImportRule findSparseImportRule(StringRef name) {
-  for (const auto& [key, rule] : kRules) {
+  for (const auto& [key, rule] : kSparseRules) {
     if (key == name) return rule;
   }
   return nullptr;

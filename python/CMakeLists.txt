@@ -32,6 +32,7 @@ nanobind_add_module(_native ${keep_symbols} NB_SUPPRESS_WARNINGS NOMINSIZE
   native/progress_bar.cc
   native/run_settings.cc
   native/timing.cc)
+compile_in_batches(_native 7)
 target_include_directories(_native SYSTEM PRIVATE "${SMALTI_XLA_INCLUDE_DIR}")
 target_link_libraries(_native PRIVATE smalti_chips smalti_interp smalti_lowering smalti_plan smalti_pod)
 set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${SMALTI_EXTENSION_DIR}")

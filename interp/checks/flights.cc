@@ -10,7 +10,7 @@ namespace smalti::interp {
 namespace {
 
 // Past this many on one semaphore, flights are merged, so that memory does not grow with them.
-constexpr size_t kMostKeptApart = 64;
+constexpr size_t kMostFlightsKeptApart = 64;
 
 }  // namespace
 
@@ -43,7 +43,8 @@ void Flights::Add(Buffer& buffer, Flight flight, const Dma* dma) {
       ledger.has_one_sender && flight.writes && crossing != nullptr &&
       (ledger.tickets.empty() || ledger.tickets[0].flight->second.crossing->peer == crossing->peer);
   const bool may_merge = dma != nullptr && crossing == nullptr;
-  if (may_merge && ledger.tickets.size() > kMostKeptApart && Absorb(lane, flight, *dma)) return;
+  if (may_merge && ledger.tickets.size() > kMostFlightsKeptApart && Absorb(lane, flight, *dma))
+    return;
   const int64_t offset = flight.region.offset;
   lane.longest = std::max(lane.longest, flight.region.last() - offset);
   ledger.tickets.push_back({&buffer, &lane, lane.by_offset.emplace(offset, std::move(flight))});
@@ -53,7 +54,7 @@ void Flights::Add(Buffer& buffer, Flight flight, const Dma* dma) {
 bool Flights::Absorb(Lane& lane, const Flight& added, const Dma& dma) {
   const Region& region = added.region;
   auto at = lane.by_offset.upper_bound(region.offset);
-  for (size_t tried = 0; at != lane.by_offset.begin() && tried < kMostKeptApart; ++tried) {
+  for (size_t tried = 0; at != lane.by_offset.begin() && tried < kMostFlightsKeptApart; ++tried) {
     Flight& flight = (--at)->second;
     if (&*flight.semaphore != &*added.semaphore || flight.started.site != added.started.site ||
         flight.crossing != nullptr || flight.manner != added.manner) {

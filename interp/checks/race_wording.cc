@@ -9,13 +9,13 @@ namespace smalti::interp {
 
 namespace {
 
-struct Wording {
+struct RaceWording {
   const char* happens;
   const char* label;
   const char* noun;  // Null if the author cannot put a wait just before it.
 };
 
-Wording WordingFor(const Access& access) {
+RaceWording WordingFor(const Access& access) {
   switch (access.kind) {
     case AccessKind::kDmaSource:
       return {"is read by one DMA", "read, by this DMA", "DMA"};
@@ -79,7 +79,7 @@ bool IsBelow(const Core& core, Moment later, Moment earlier) {
 void WordRace(Finding& finding, const Core& core, const Race& race) {
   const BufferSpec& buffer = *race.access.buffer->spec;
   const Flight& flight = race.flight;
-  const Wording wording = WordingFor(race.access);
+  const RaceWording wording = WordingFor(race.access);
   const std::string route =
       absl::StrCat("from ", flight.source.Describe(), " to ", flight.target.Describe());
   AddBuffer(finding, core, buffer);

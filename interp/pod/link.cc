@@ -25,7 +25,7 @@ using namespace std::chrono_literals;
 constexpr int kHeartbeatMs = 500;
 constexpr int kSilenceMs = 5000;
 constexpr int kLingerMs = 1000;
-constexpr auto kTick = 50ms;
+constexpr auto kPollInterval = 50ms;
 // A host's farewell and the end of its connection come by different sockets.
 constexpr auto kWaitForFarewell = 300ms;
 
@@ -112,7 +112,7 @@ struct Link::Sockets {
     while (!stopping) {
       try {
         zmq::pollitem_t item{in.handle(), 0, ZMQ_POLLIN, 0};
-        zmq::poll(&item, 1, kTick);
+        zmq::poll(&item, 1, kPollInterval);
         TakeMail();
         WatchPeers();
       } catch (const zmq::error_t& error) {

@@ -69,10 +69,10 @@ bool Fit(const DotOperand& lhs, const DotOperand& rhs, size_t result_size) {
          SizesOf(lhs, lhs.contracting_dims) == SizesOf(rhs, rhs.contracting_dims);
 }
 
-ffi::Error Handle(ffi::AnyBuffer lhs_buffer, ffi::AnyBuffer rhs_buffer,
-                  ffi::ResultBuffer<ffi::F32> result, Axes lhs_batch, Axes lhs_contracting,
-                  Axes rhs_batch, Axes rhs_contracting, std::string_view precision_name,
-                  int64_t threads, int64_t device_count) {
+ffi::Error HandleDot(ffi::AnyBuffer lhs_buffer, ffi::AnyBuffer rhs_buffer,
+                     ffi::ResultBuffer<ffi::F32> result, Axes lhs_batch, Axes lhs_contracting,
+                     Axes rhs_batch, Axes rhs_contracting, std::string_view precision_name,
+                     int64_t threads, int64_t device_count) {
   const auto lhs = OperandOf(lhs_buffer, lhs_batch, lhs_contracting);
   const auto rhs = OperandOf(rhs_buffer, rhs_batch, rhs_contracting);
   if (!lhs || !rhs || !Fit(*lhs, *rhs, result->element_count())) {
@@ -84,7 +84,7 @@ ffi::Error Handle(ffi::AnyBuffer lhs_buffer, ffi::AnyBuffer rhs_buffer,
   return ffi::Error::Success();
 }
 
-XLA_FFI_DEFINE_HANDLER(kHandler, Handle,
+XLA_FFI_DEFINE_HANDLER(kDotHandler, HandleDot,
                        ffi::Ffi::Bind()
                            .Arg<ffi::AnyBuffer>()
                            .Arg<ffi::AnyBuffer>()
@@ -99,6 +99,6 @@ XLA_FFI_DEFINE_HANDLER(kHandler, Handle,
 
 }  // namespace
 
-void* DotHandler() { return reinterpret_cast<void*>(kHandler); }
+void* DotHandler() { return reinterpret_cast<void*>(kDotHandler); }
 
 }  // namespace smalti::python

@@ -158,15 +158,15 @@ ffi::Error Execute(const Call& call, const interp::Program& program, interp::Run
   return ReportInterrupt(call, result.interrupted_at);
 }
 
-ffi::Error Handle(ffi::RunId run, int32_t device, ffi::BufferR0<ffi::U32> logical_device,
-                  ffi::RemainingArgs operands, ffi::RemainingRets results, std::string_view kernel,
-                  std::string_view digest, std::string_view name, std::string_view tpu,
-                  int64_t checks, bool exact, int64_t threads, int64_t device_count,
-                  std::string_view accepted, std::string_view breakpoints, int64_t seed,
-                  int64_t timeout_ms, ffi::Span<const int64_t> devices,
-                  ffi::Span<const int64_t> hosts, int64_t cores, bool zeroed, bool stray_reads,
-                  bool padded_bounds, bool races_warn, bool profiled,
-                  ffi::Span<const int64_t> schedule) {
+ffi::Error HandleKernel(ffi::RunId run, int32_t device, ffi::BufferR0<ffi::U32> logical_device,
+                        ffi::RemainingArgs operands, ffi::RemainingRets results,
+                        std::string_view kernel, std::string_view digest, std::string_view name,
+                        std::string_view tpu, int64_t checks, bool exact, int64_t threads,
+                        int64_t device_count, std::string_view accepted,
+                        std::string_view breakpoints, int64_t seed, int64_t timeout_ms,
+                        ffi::Span<const int64_t> devices, ffi::Span<const int64_t> hosts,
+                        int64_t cores, bool zeroed, bool stray_reads, bool padded_bounds,
+                        bool races_warn, bool profiled, ffi::Span<const int64_t> schedule) {
   const RunningKernel running(run.run_id);
   Call call{.execution = run.run_id,
             .device = NumberOfDevice(device),
@@ -230,7 +230,7 @@ ffi::Error Handle(ffi::RunId run, int32_t device, ffi::BufferR0<ffi::U32> logica
   return Execute(call, program, std::move(options));
 }
 
-XLA_FFI_DEFINE_HANDLER(kHandler, Handle,
+XLA_FFI_DEFINE_HANDLER(kKernelHandler, HandleKernel,
                        ffi::Ffi::Bind()
                            .Ctx<ffi::RunId>()
                            .Ctx<ffi::DeviceOrdinal>()
@@ -261,6 +261,6 @@ XLA_FFI_DEFINE_HANDLER(kHandler, Handle,
 
 }  // namespace
 
-void* KernelHandler() { return reinterpret_cast<void*>(kHandler); }
+void* KernelHandler() { return reinterpret_cast<void*>(kKernelHandler); }
 
 }  // namespace smalti::python

@@ -33,8 +33,8 @@ constexpr auto kFunctions = std::to_array<Function>({{"cos", kCos},
                                                      {"tan", kTan},
                                                      {"tanh", kTanh}});
 
-ffi::Error Handle(ffi::Buffer<ffi::F32> operand, ffi::ResultBuffer<ffi::F32> result,
-                  std::string_view name, int64_t threads, int64_t device_count) {
+ffi::Error HandleMath(ffi::Buffer<ffi::F32> operand, ffi::ResultBuffer<ffi::F32> result,
+                      std::string_view name, int64_t threads, int64_t device_count) {
   const auto* function = std::ranges::find(kFunctions, name, &Function::first);
   if (function == kFunctions.end() || operand.element_count() != result->element_count()) {
     return ffi::Error::InvalidArgument("a Smalti function needs a known name, and one shape");
@@ -54,7 +54,7 @@ ffi::Error Handle(ffi::Buffer<ffi::F32> operand, ffi::ResultBuffer<ffi::F32> res
   return ffi::Error::Success();
 }
 
-XLA_FFI_DEFINE_HANDLER(kHandler, Handle,
+XLA_FFI_DEFINE_HANDLER(kMathHandler, HandleMath,
                        ffi::Ffi::Bind()
                            .Arg<ffi::Buffer<ffi::F32>>()
                            .Ret<ffi::Buffer<ffi::F32>>()
@@ -64,6 +64,6 @@ XLA_FFI_DEFINE_HANDLER(kHandler, Handle,
 
 }  // namespace
 
-void* MathHandler() { return reinterpret_cast<void*>(kHandler); }
+void* MathHandler() { return reinterpret_cast<void*>(kMathHandler); }
 
 }  // namespace smalti::python

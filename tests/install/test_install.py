@@ -39,7 +39,7 @@ class Environment:
         self.prefix = self.folder / "env"
         subprocess.run([python, "-m", "venv", "--without-pip", self.prefix], check=True)
         pip = [sys.executable, "-m", "pip", "--python", self.prefix, "install", "--quiet"]
-        subprocess.run([*pip, *requirements], check=True, cwd=self.folder)
+        subprocess.run([*pip, "--no-compile", *requirements], check=True, cwd=self.folder)
 
     def run(self, program, *arguments, status=0):
         command = [self.prefix / "bin" / program, *arguments]
