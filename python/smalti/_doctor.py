@@ -33,7 +33,9 @@ def _jax() -> Item:
         from smalti import _jax_private
     except Exception as error:
         state = f"unusable: {str(error).splitlines()[0]}"
-        return Item("JAX", state, "pip install --upgrade jax", is_fatal=True)
+        return Item(
+            "JAX", state, "reinstall Smalti, which brings a JAX that suits it", is_fatal=True
+        )
     state = f"{jax.__version__}, with jaxlib {importlib.metadata.version('jaxlib')}"
     if jax.__version__ in _jax_private.SUPPORTED.replace(",", "").split():
         return Item("JAX", state)

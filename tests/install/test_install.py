@@ -91,11 +91,12 @@ def test_wheel_is_small_and_whole(wheel):
         assert holder.lower() in notices.lower()
 
 
+# The last is left to pip, which must not choose a JAX that is too new.
 @pytest.mark.parametrize(
-    ("python", "jax"), [("3.11", "0.10.2"), ("3.12", "0.11.0"), ("3.13", "0.12.1")]
+    ("python", "jax"), [("3.11", "jax==0.10.2"), ("3.12", "jax==0.11.0"), ("3.13", "jax")]
 )
 def test_wheel_works(wheel, python, jax, tmp_path):
-    environment = Environment(tmp_path, find_python(python), wheel, f"jax=={jax}")
+    environment = Environment(tmp_path, find_python(python), wheel, jax)
     environment.check_that_it_works()
     assert not [n for n in environment.libraries_from_outside() if not SYSTEM_LIBRARY.fullmatch(n)]
 
