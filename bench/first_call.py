@@ -19,7 +19,8 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
 import smalti
-from smalti import _jax_private, _native
+from smalti import _native
+from smalti._jax_compat import mosaic
 
 PROGRAMS = {
     "JAX": "import jax; jax.devices()",
@@ -68,7 +69,7 @@ def lower_long_kernel() -> dict[str, float]:
         o_ref[0] = value
 
     totals: dict[str, float] = {}
-    time_calls(_jax_private, "mosaic_text", totals)
+    time_calls(mosaic, "mosaic_text", totals)
     time_calls(_native, "import_mosaic", totals)
     time_calls(_native, "plan", totals)
     x, scalars = jnp.ones(1, jnp.int32), pl.BlockSpec(memory_space=pltpu.SMEM)

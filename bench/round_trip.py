@@ -25,7 +25,8 @@ import jax
 import numpy as np
 
 import smalti
-from smalti import _compiler, _jax_private, _lowering, _native, _options, _program, _session
+from smalti import _compiler, _lowering, _native, _options, _program, _session
+from smalti._jax_compat import execution, mosaic
 from smalti._tpu_call import TpuCall
 
 SCHEDULE_SLACK = 1.02
@@ -65,16 +66,16 @@ def keep_operands(ctx: Any, kernel: Kernel, operands: Sequence[Any]) -> None:
         if kernel.operands is None:
             kernel.operands = [np.array(array) for array in arrays]
 
-    _jax_private.call_back(ctx, keep, operands)
+    execution.call_back(ctx, keep, operands)
 
 
 def trip(source: str, *, optimize: bool) -> tuple[TpuCall, str]:
     """The export, and its import."""
-    version = _jax_private.mosaic_version(None)
+    version = mosaic.mosaic_version(None)
     call = _native.export_mosaic(source, "kernel", version, optimize)
     if isinstance(call, _native.SourceError):
         raise RuntimeError(f"the export failed: {call.message}")
-    imported = _native.import_mosaic(_jax_private.mosaic_text(TpuCall.of(call).module()), call)
+    imported = _native.import_mosaic(mosaic.mosaic_text(TpuCall.of(call).module()), call)
     if isinstance(imported, _native.Finding):
         raise RuntimeError(f"the export does not import: {imported.message}")
     return TpuCall.of(call), imported

@@ -3,8 +3,9 @@
 import sys
 from collections.abc import Sequence
 
-from smalti import _jax_private, _session, _verdicts
-from smalti._jax_private import Frame
+from smalti import _session, _verdicts
+from smalti._jax_compat import mosaic
+from smalti._jax_compat.frames import Frame
 from smalti._mlir_file import MlirKernel
 from smalti._options import Options
 from smalti._report import Report
@@ -16,7 +17,7 @@ def run(paths: Sequence[str], chips: Sequence[Options]) -> int:
     for path in paths:
         try:
             kernel = MlirKernel.read(path)
-            call = kernel.export(_jax_private.mosaic_version(None))
+            call = kernel.export(mosaic.mosaic_version(None))
         except (OSError, ValueError) as error:
             print(f"error: {error}", file=sys.stderr)
             status = _session.EXIT_FINDING

@@ -4,7 +4,8 @@ import dataclasses
 
 import jax
 
-from smalti import _compiler, _jax_private, _native, _verdicts
+from smalti import _compiler, _native, _verdicts
+from smalti._jax_compat import mosaic
 from smalti._options import Options
 from smalti._tpu_call import TpuCall
 
@@ -19,7 +20,7 @@ def schedule_of(
     labelled = _native.label_segments(source, origin)
     if isinstance(labelled, _native.Finding):
         raise _verdicts.exception_for([labelled])
-    version = _jax_private.mosaic_version(None)
+    version = mosaic.mosaic_version(None)
     exported = _native.export_mosaic(labelled, origin, version, False)
     if isinstance(exported, _native.SourceError):
         raise jax.errors.JaxRuntimeError(f"UNIMPLEMENTED: {origin}: {exported.message}")

@@ -48,7 +48,7 @@ def _lower(question: Question, sharding: Any) -> Any:
     from jax.extend.core import Primitive
     from jax.interpreters import mlir
 
-    from smalti import _jax_private
+    from smalti._jax_compat import lowering_rules, stablehlo
 
     call = question.call
 
@@ -65,9 +65,9 @@ def _lower(question: Question, sharding: Any) -> Any:
     results = [jax.core.ShapedArray(array.shape, dtype(array)) for array in call.results]
     kernel = Primitive(_KERNEL)
     kernel.multiple_results = True
-    kernel.def_effectful_abstract_eval(lambda *_: (results, _jax_private.side_effects()))
+    kernel.def_effectful_abstract_eval(lambda *_: (results, lowering_rules.side_effects()))
     mlir.register_lowering(
-        kernel, lambda ctx, *operands: kept.emit(operands, _jax_private.result_types(ctx))
+        kernel, lambda ctx, *operands: kept.emit(operands, stablehlo.result_types(ctx))
     )
     # A semaphore cannot leave a computation.
     returned = [i for i, array in enumerate(call.results) if not array.semaphores]

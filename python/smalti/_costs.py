@@ -4,14 +4,14 @@ import math
 import re
 from typing import Any
 
-from smalti import _jax_private
+from smalti._jax_compat import compilation
 
 _ATTRIBUTE = "smalti_cost"
 _KEYS = ("flops", "transcendentals", "bytes accessed")
 
 
 def install() -> None:
-    _jax_private.edit_cost_analysis(_corrected)
+    compilation.edit_cost_analysis(_corrected)
 
 
 def annotation(

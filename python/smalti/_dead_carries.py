@@ -6,7 +6,7 @@ XLA drops dead code, but not what goes round a loop that has a side effect.
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from smalti._jax_private import hlo, ir
+from smalti._jax_compat.stablehlo import hlo, ir
 
 _Calls = tuple[Any, ...]  # Those through which a function was reached.
 _Use = tuple[_Calls, Any]

@@ -30,16 +30,16 @@ def _jax() -> Item:
     try:
         import jax
 
-        from smalti import _jax_private
+        from smalti._jax_compat import names
     except Exception as error:
         state = f"unusable: {str(error).splitlines()[0]}"
         return Item(
             "JAX", state, "reinstall Smalti, which brings a JAX that suits it", is_fatal=True
         )
     state = f"{jax.__version__}, with jaxlib {importlib.metadata.version('jaxlib')}"
-    if jax.__version__ in _jax_private.SUPPORTED.replace(",", "").split():
+    if jax.__version__ in (*names.TESTED, "0.12.1"):
         return Item("JAX", state)
-    return Item("JAX", f"{state}, which is untested", f"install one of {_jax_private.SUPPORTED}")
+    return Item("JAX", f"{state}, which is untested", f"install one of {', '.join(names.TESTED)}")
 
 
 def _processor() -> Item:

@@ -8,8 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from smalti import _costs, _jax_private, _native, _options
-from smalti._jax_private import Rule, hlo, ir
+from smalti import _costs, _native, _options
+from smalti._jax_compat import lowering_rules, stablehlo
+from smalti._jax_compat.lowering_rules import Rule
+from smalti._jax_compat.stablehlo import hlo, ir
 
 TARGET = "smalti_dot"
 
@@ -32,15 +34,15 @@ _HANDLED_TYPES = ("float32", "bfloat16", "float16")
 
 def install() -> None:
     jax.ffi.register_ffi_target(TARGET, _native.dot_handler(), platform="cpu")
-    _jax_private.override_cpu_lowering(lax.dot_general_p, _lower_dot)
-    _jax_private.override_cpu_lowering(lax.conv_general_dilated_p, _lower_convolution)
+    lowering_rules.override_cpu_lowering(lax.dot_general_p, _lower_dot)
+    lowering_rules.override_cpu_lowering(lax.conv_general_dilated_p, _lower_convolution)
 
 
 def _lower_dot(cpu_rule: Rule, ctx: Any, lhs: Any, rhs: Any, **params: Any) -> Any:
     precision = _precision_of(ctx, params)
     if precision is None:
         return cpu_rule(ctx, lhs, rhs, **params)
-    if not _jax_private.may_call_handlers(ctx):
+    if not lowering_rules.may_call_handlers(ctx):
         return _round_and_leave_to_xla(cpu_rule, ctx, [lhs, rhs], precision, params)
     return [_call_handler(ctx, [lhs, rhs], params["dimension_numbers"], precision)]
 
@@ -54,10 +56,10 @@ def _lower_convolution(cpu_rule: Rule, ctx: Any, lhs: Any, rhs: Any, **params: A
 def _round_and_leave_to_xla(
     cpu_rule: Rule, ctx: Any, operands: list[Any], precision: str, params: dict[str, Any]
 ) -> Any:
-    operands = [_jax_private.convert(operand, ir.F32Type.get()) for operand in operands]
+    operands = [stablehlo.convert(operand, ir.F32Type.get()) for operand in operands]
     if precision == "bf16":
         operands = [hlo.reduce_precision(operand, 8, 7) for operand in operands]
-    widened = _jax_private.with_operand_types(ctx, [np.dtype(np.float32)] * 2)
+    widened = lowering_rules.with_operand_types(ctx, [np.dtype(np.float32)] * 2)
     return cpu_rule(widened, *operands, **params | {"precision": None})
 
 
@@ -84,7 +86,7 @@ def _asked_precision(ctx: Any, params: dict[str, Any]) -> str | None:
         _options.current().numerics != "tpu"
         or not all(jnp.issubdtype(a.dtype, jnp.floating) and a.dtype.itemsize <= 4 for a in arrays)
         or not all(isinstance(size, int) and size > 0 for a in arrays for size in a.shape)
-        or _jax_private.fixes_summation_order(params)
+        or lowering_rules.fixes_summation_order(params)
     ):
         return None
     asked = params["precision"]
@@ -110,7 +112,7 @@ def _call_handler(ctx: Any, operands: list[Any], dimension_numbers: Any, precisi
     (result,) = ctx.avals_out
     f32 = ir.F32Type.get()
     operands = [
-        operand if aval.dtype.name in _HANDLED_TYPES else _jax_private.convert(operand, f32)
+        operand if aval.dtype.name in _HANDLED_TYPES else stablehlo.convert(operand, f32)
         for operand, aval in zip(operands, ctx.avals_in, strict=True)
     ]
     attributes = {
@@ -120,12 +122,12 @@ def _call_handler(ctx: Any, operands: list[Any], dimension_numbers: Any, precisi
         "rhs_contracting": rhs_contracting,
         "precision": precision,
         "threads": _options.current().threads or 0,
-        "device_count": _jax_private.device_count(ctx),
+        "device_count": lowering_rules.device_count(ctx),
     }
     sums_type = ir.RankedTensorType.get(result.shape, f32)
     depth = _matrix_sizes(ctx, dimension_numbers)[2]
     cost = _costs.annotation(ctx, flops=2 * depth * math.prod(result.shape))
-    (sums,) = _jax_private.ffi_call(
+    (sums,) = stablehlo.ffi_call(
         TARGET, operands, [sums_type], attributes, frontend_attributes=cost
     )
-    return _jax_private.convert(sums, _jax_private.element_type(result.dtype))
+    return stablehlo.convert(sums, stablehlo.element_type(result.dtype))

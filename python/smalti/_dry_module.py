@@ -17,8 +17,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from smalti import _dead_carries, _jax_private, _lowering, _native, _verdicts, _xla_work
-from smalti._jax_private import ir
+from smalti import _dead_carries, _lowering, _native, _verdicts, _xla_work
+from smalti._jax_compat import stablehlo
+from smalti._jax_compat.stablehlo import ir
 from smalti._xla_work import Role
 
 _NOTE, _ABSTRACT, _KEEP = "smalti_note", "smalti_abstract", "smalti_keep"
@@ -199,7 +200,7 @@ class _Editor:
                 wrapper = self._template.body.operations[1].regions[0].blocks[0].operations[0]
                 end = ir.InsertionPoint.at_block_terminator(wrapper.clone(end).regions[0].blocks[0])
             with end:
-                _jax_private.ffi_call(_NOTE, operands, [], attributes, has_side_effect=True)
+                stablehlo.ffi_call(_NOTE, operands, [], attributes, has_side_effect=True)
 
         self._edits.insert(0, add)
 

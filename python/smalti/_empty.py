@@ -4,19 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from smalti import _jax_private, _native
+from smalti import _native
+from smalti._jax_compat import lowering_rules, stablehlo
 
 
 def install() -> None:
-    _jax_private.override_cpu_lowering(_jax_private.EMPTY_PRIMITIVE, _lower_empty)
+    lowering_rules.override_cpu_lowering(lowering_rules.EMPTY_PRIMITIVE, _lower_empty)
 
 
-def _lower_empty(cpu_rule: _jax_private.Rule, ctx: Any, **params: Any) -> Any:
+def _lower_empty(cpu_rule: lowering_rules.Rule, ctx: Any, **params: Any) -> Any:
     dtype = ctx.avals_out[0].dtype
     if not isinstance(dtype, np.dtype):  # A random key, say.
         return cpu_rule(ctx, **params)
-    bits = _native.use_poison(str(_jax_private.element_type(dtype)).removeprefix("u"))
+    bits = _native.use_poison(str(stablehlo.element_type(dtype)).removeprefix("u"))
     if bits is None:
         return cpu_rule(ctx, **params)
     # As integers, since XLA may change a NaN's bits on the way.
-    return [_jax_private.filled_with_bits(ctx, np.array(bits, f"u{dtype.itemsize}"))]
+    return [stablehlo.filled_with_bits(ctx, np.array(bits, f"u{dtype.itemsize}"))]

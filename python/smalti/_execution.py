@@ -14,7 +14,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from smalti import _jax_private, _native
+from smalti import _native
+from smalti._jax_compat import backends, compilation, execution
 
 # JAX runs computations of under 1,000 operations at once, rather than after those before them.
 _MARKER_SIZE = 4096
@@ -26,7 +27,7 @@ _is_settling = contextvars.ContextVar("is_settling", default=False)
 
 
 def install() -> None:
-    _jax_private.on_compile(_note_devices)
+    compilation.on_compile(_note_devices)
     error_type: Any = jax.errors.JaxRuntimeError
     initialize = error_type.__init__
 
@@ -52,13 +53,13 @@ def expect_kernel(*, has_peers: bool) -> None:
 
 def settle() -> None:
     """Waits for this thread's computations, even those whose results the program has dropped."""
-    if not _has_kernels or not _jax_private.backend_has_started():
+    if not _has_kernels or not backends.backend_has_started():
         return
     # Each device runs its own computations in order, and so do all those that span devices.
     groups = {ids if len(ids) == 1 else () for ids in tuple(_used_devices)}
     token = _is_settling.set(True)
     try:
-        with _jax_private.outside_any_trace(), jax.set_mesh(None), jax.transfer_guard("allow"):
+        with execution.outside_any_trace(), jax.set_mesh(None), jax.transfer_guard("allow"):
             client = jax.devices("cpu")[0].client
             # Beside a real accelerator, some computations were not the CPU's.
             known = {device.id for device in client.local_devices()}
@@ -98,7 +99,7 @@ def _raise_deferred_errors(array: Any) -> None:
 
 @functools.cache
 def _raise_deferred_errors_on_read() -> None:
-    _jax_private.after_reading(_raise_deferred_errors)
+    execution.after_reading(_raise_deferred_errors)
     wait: Callable[[Any], Any] = jax.block_until_ready
 
     # Given several arrays, JAX waits without calling their methods.

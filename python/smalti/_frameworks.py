@@ -33,7 +33,7 @@ def _install(module: str) -> None:
 
 def _hide_frames(library: str) -> None:
     """So that a kernel's call site is the program's own line."""
-    from smalti import _jax_private
+    from smalti._jax_compat import frames
 
     folder = Path(sys.modules[library].__path__[0])
-    _jax_private.hide_frames_in(folder, but=folder / "experimental" / "pallas_kernels")
+    frames.hide_frames_in(folder, but=folder / "experimental" / "pallas_kernels")

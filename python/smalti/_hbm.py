@@ -6,7 +6,8 @@ from typing import Any
 
 import jax
 
-from smalti import _jax_private, _native
+from smalti import _native
+from smalti._jax_compat import lowering_rules
 from smalti._tpu_call import DTYPES
 
 _MOST_LISTED = 3
@@ -25,7 +26,7 @@ def refusal(
         return None
     call = _native.describe_kernel(source, origin)
     # A kernel may not know that XLA keeps an operand on the host.
-    if isinstance(call, _native.SourceError) or any(map(_jax_private.is_on_host, ctx.avals_in)):
+    if isinstance(call, _native.SourceError) or any(map(lowering_rules.is_on_host, ctx.avals_in)):
         return None
     aliased = {result for _, result in call.aliases}
     own_results = [array for i, array in enumerate(call.results) if i not in aliased]

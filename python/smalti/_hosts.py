@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 
 import jax
 
-from smalti import _jax_private, _launcher, _native, _options
+from smalti import _launcher, _native, _options
+from smalti._jax_compat import backends
 
 _LOOPBACK = "127.0.0.1"
 _SECONDS_BEFORE_NOTICE = 10
@@ -36,13 +37,13 @@ _leaving = threading.Lock()
 
 
 def install() -> None:
-    _jax_private.wrap_job_start(_initialize)
+    backends.wrap_job_start(_initialize)
 
 
 def join() -> int:
     """For when JAX's devices are about to be made. Returns the number of hosts."""
-    if _launcher.own_seat() and not _jax_private.job():
-        _jax_private.initialize_job()
+    if _launcher.own_seat() and not backends.job():
+        backends.initialize_job()
     _link()
     return _hosts
 
@@ -53,7 +54,7 @@ def _timeout() -> float:
 
 def _initialize(initialize: Callable[..., None], **given: Any) -> None:
     if seat := _launcher.own_seat():
-        if _jax_private.job():
+        if backends.job():
             return
         seat.announce()
         given = {
@@ -75,11 +76,11 @@ def _initialize(initialize: Callable[..., None], **given: Any) -> None:
 
 def _link() -> None:
     global _host, _hosts, _is_linked
-    job = _jax_private.job()
+    job = backends.job()
     if job is None or job.hosts == 1 or _hosts > 1:
         return
     if len(set(_exchange(job, "machine", _machine()))) == 1:
-        _jax_private.keep_collectives_on_loopback()
+        backends.keep_collectives_on_loopback()
         own = _native.listen(_LOOPBACK)
     else:
         own = _native.listen(_address_towards(job.coordinator))
@@ -89,7 +90,7 @@ def _link() -> None:
     os.environ["TPU_WORKER_ID"] = str(job.host)
 
 
-def _exchange(job: _jax_private.Job, topic: str, own: str) -> list[str]:
+def _exchange(job: backends.Job, topic: str, own: str) -> list[str]:
     """Returns every host's text."""
     job.client.key_value_set(f"smalti/{topic}/{job.host}", own)
     deadline = time.monotonic() + _timeout()

@@ -7,7 +7,8 @@ from typing import Any
 
 import jax
 
-from smalti import _chips, _hosts, _jax_private, _options, _session
+from smalti import _chips, _hosts, _options, _session
+from smalti._jax_compat import backends, compilation, lowering_rules
 from smalti._options import Options
 
 _TPU_COMPILER_OPTIONS = ("xla_tpu_", "xla_jf_", "xla_sc_", "xla_mosaic_", "xla_msa_", "megascale_")
@@ -23,9 +24,9 @@ _peak_bytes: dict[int, int] = {}
 
 def check_possible(options: Options, present: Options | None) -> None:
     """Raises RuntimeError if JAX's devices exist already, and are not what `options` needs."""
-    if not _jax_private.backend_has_started():
+    if not backends.backend_has_started():
         return
-    client = _jax_private.default_client()
+    client = backends.default_client()
     if client.platform != "cpu":
         problem = f"JAX has already started its {client.platform} backend"
     elif options.devices not in (None, client.device_count()):
@@ -42,17 +43,17 @@ def install() -> None:
     # Now, since test harnesses object to later changes.
     jax.config.update("jax_platforms", "cpu")
     devices = _options.process_wide().devices
-    if devices is not None and not _jax_private.backend_has_started():
+    if devices is not None and not backends.backend_has_started():
         jax.config.update("jax_num_cpu_devices", devices)
-    _jax_private.use_cpu_for_tpu(_configure_backend)
-    _jax_private.assume_current_libtpu()
+    backends.use_cpu_for_tpu(_configure_backend)
+    backends.assume_current_libtpu()
     _hosts.install()
-    _jax_private.tell_test_harness_of_tpu()
-    if _jax_private.backend_has_started():
+    backends.tell_test_harness_of_tpu()
+    if backends.backend_has_started():
         _hosts.join()
-    _jax_private.on_compile(_drop_tpu_options)
-    for primitive, parameter in _jax_private.PLATFORM_PRIMITIVES.items():
-        _jax_private.override_cpu_lowering(primitive, _taking_tpu_branch(parameter))
+    compilation.on_compile(_drop_tpu_options)
+    for primitive, parameter in lowering_rules.PLATFORM_PRIMITIVES.items():
+        lowering_rules.override_cpu_lowering(primitive, _taking_tpu_branch(parameter))
     attributes = {
         "platform": property(lambda _: "tpu"),
         "device_kind": property(lambda _: _options.current().chip.device_kind),
@@ -85,7 +86,7 @@ def _configure_backend() -> None:
         more = (f"--{name}={v}" for name, v in _PATIENT_COLLECTIVES.items() if name not in flags)
         # Only for a moment: another XLA, such as torch-xla's, aborts on flags that it lacks.
         os.environ["XLA_FLAGS"] = " ".join([flags, *more])
-        _jax_private.read_xla_flags()
+        backends.read_xla_flags()
         os.environ["XLA_FLAGS"] = flags
 
 
@@ -121,10 +122,10 @@ def _memory_stats(device: Any) -> dict[str, int]:
     }
 
 
-def _taking_tpu_branch(parameter: str) -> _jax_private.Rule:
+def _taking_tpu_branch(parameter: str) -> lowering_rules.Rule:
     """A rule for lax.platform_dependent, which names each branch's platforms; None is any other."""
 
-    def rule(original: _jax_private.Rule, ctx: Any, *args: Any, **params: Any) -> Any:
+    def rule(original: lowering_rules.Rule, ctx: Any, *args: Any, **params: Any) -> Any:
         branches = params.get(parameter) or ()
         for chosen, platforms in enumerate(branches):
             if platforms is None or "tpu" in platforms:

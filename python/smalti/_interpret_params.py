@@ -3,7 +3,8 @@
 import dataclasses
 from typing import Any
 
-from smalti import _execution, _jax_private, _native
+from smalti import _execution, _native
+from smalti._jax_compat import execution
 
 _MOST_CORES = 64
 
@@ -51,7 +52,7 @@ def adopt(mode: Any) -> Settings:
     if not is_one(mode):
         return NO_SETTINGS
     if mode.detect_races:
-        _jax_private.set_interpreter_races(_Races())
+        execution.set_interpreter_races(_Races())
     return Settings(
         cores=mode.num_cores_or_threads if mode.num_cores_or_threads > 1 else 0,
         zeroed=mode.uninitialized_memory == "zero",

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from smalti import _jax_private, _lowering, _options, _session, _tpu_call, _verdicts
-from smalti._jax_private import Frame
+from smalti import _lowering, _options, _session, _tpu_call, _verdicts
+from smalti._jax_compat import frames, lowering_rules, mosaic, stablehlo
+from smalti._jax_compat.frames import Frame
 from smalti._mlir_file import MlirKernel
 
 _kernel_p = Primitive("smalti_kernel")
@@ -19,7 +20,7 @@ _kernel_p.multiple_results = True
 
 def as_function(kernel: MlirKernel) -> Callable[..., Any]:
     def call(*operands: Any) -> Any:
-        checked = _jax_private.varying_alike(_checked(kernel, operands))
+        checked = lowering_rules.varying_alike(_checked(kernel, operands))
         results = _kernel_p.bind(*checked, kernel=kernel)
         return results[0] if len(results) == 1 else tuple(results)
 
@@ -69,11 +70,11 @@ def _checked_operand(which: str, operand: Any, array: _tpu_call.Array) -> Any:
 
 def _abstract_eval(*operands: Any, kernel: MlirKernel) -> tuple[list[Any], Any]:
     results = [
-        _jax_private.array_varying_like(operands, array.shape, _dtype(array))
+        lowering_rules.array_varying_like(operands, array.shape, _dtype(array))
         for array in kernel.call.results
     ]
     is_kept = kernel.call.side_effects == "SIDE_EFFECTING"
-    return results, _jax_private.side_effects() if is_kept else frozenset()
+    return results, lowering_rules.side_effects() if is_kept else frozenset()
 
 
 @functools.lru_cache(maxsize=64)
@@ -106,7 +107,7 @@ def _refuse_derivative(*_: Any, kernel: MlirKernel) -> NoReturn:
 
 
 def _check_not_partitioned(ctx: Any, kernel: MlirKernel) -> None:
-    if _jax_private.is_partitioned_by_xla(ctx):
+    if lowering_rules.is_partitioned_by_xla(ctx):
         raise NotImplementedError(
             f"XLA cannot split kernel `{kernel.call.name}` among devices. Call it in jax.shard_map."
         )
@@ -114,8 +115,8 @@ def _check_not_partitioned(ctx: Any, kernel: MlirKernel) -> None:
 
 def _lower_for_tpu(ctx: Any, *operands: Any, kernel: MlirKernel) -> list[Any]:
     _check_not_partitioned(ctx, kernel)
-    call = kernel.export(_jax_private.mosaic_version(ctx))
-    return call.emit(operands, _jax_private.result_types(ctx))
+    call = kernel.export(mosaic.mosaic_version(ctx))
+    return call.emit(operands, stablehlo.result_types(ctx))
 
 
 def _lower_for_cpu(ctx: Any, *operands: Any, kernel: MlirKernel) -> list[Any]:
@@ -124,18 +125,18 @@ def _lower_for_cpu(ctx: Any, *operands: Any, kernel: MlirKernel) -> list[Any]:
     options, for_compiler = _options.current(), None
     if options.compile:
         for_compiler = _verdicts.Kernel(
-            kernel.export(_jax_private.mosaic_version(ctx)),
+            kernel.export(mosaic.mosaic_version(ctx)),
             options,
             Frame(*kernel.place) if kernel.place else None,
-            _jax_private.call_site(),
-            _jax_private.device_count(ctx),
+            frames.call_site(),
+            lowering_rules.device_count(ctx),
         )
     return _lowering.emit_kernel(
         ctx,
         kernel.text,
         kernel.call.name,
         operands,
-        _jax_private.result_types(ctx),
+        stablehlo.result_types(ctx),
         aliases=dict(kernel.call.aliases),
         has_side_effect=kernel.call.side_effects != "PURE",
         origin=kernel.origin,

@@ -22,13 +22,15 @@ from smalti import (
     _hbm,
     _hosts,
     _interpret_params,
-    _jax_private,
     _native,
     _options,
     _refusals,
     _verdicts,
 )
-from smalti._jax_private import Frame, Rule, hlo, ir
+from smalti._jax_compat import compilation, frames, lowering_rules, mosaic, stablehlo
+from smalti._jax_compat.frames import Frame
+from smalti._jax_compat.lowering_rules import Rule
+from smalti._jax_compat.stablehlo import hlo, ir
 from smalti._tpu_call import TpuCall, cost_estimate_in
 
 # Programs look for "tpu_custom_call" in a lowered module, to see that it has a kernel.
@@ -73,10 +75,10 @@ _call: contextvars.ContextVar[_Call | None] = contextvars.ContextVar("call", def
 def register_handler() -> None:
     jax.ffi.register_ffi_target(TARGET, _native.kernel_handler(), platform="cpu")
     _native.set_usable_cores(_options.usable_cores())
-    _jax_private.edit_computations(_seat_kernels)
+    compilation.edit_computations(_seat_kernels)
 
 
-def _seat_kernels(computation: _jax_private.Computation) -> _jax_private.Computation:
+def _seat_kernels(computation: compilation.Computation) -> compilation.Computation:
     """Tells the kernels that deal with others which devices those are, as only compiling knows."""
     emitted = [kernel for kernel in computation.attached if isinstance(kernel, _Emitted)]
     if not emitted:
@@ -90,7 +92,7 @@ def _seat_kernels(computation: _jax_private.Computation) -> _jax_private.Computa
         "devices": [numbers[device.id] for device in computation.devices],
         "hosts": [device.process_index for device in computation.devices],
     }
-    module = _jax_private.with_ffi_attributes(computation.module, TARGET, seats)
+    module = stablehlo.with_ffi_attributes(computation.module, TARGET, seats)
     return computation._replace(module=module, options=computation.options | _ONE_OP_AT_A_TIME)
 
 
@@ -104,15 +106,15 @@ def _number_devices(client: Any) -> dict[int, int]:
 
 
 def install() -> None:
-    _jax_private.hide_our_frames()
-    _jax_private.cite_library_kernels()
-    _jax_private.keep_authors_names(lambda: _call.get() is not None)
-    _jax_private.before_compiling(_apply_memory_limits)
+    frames.hide_our_frames()
+    frames.cite_library_kernels()
+    frames.keep_authors_names(lambda: _call.get() is not None)
+    compilation.before_compiling(_apply_memory_limits)
     _verdicts.install()
-    _jax_private.intercept_tpu_custom_call(_lower_custom_call)
-    _jax_private.drop_interpreter_effects(lambda mode: not _is_left_to_jax({"interpret": mode}))
-    for primitive, tpu_rule in _jax_private.KERNEL_PRIMITIVES.items():
-        _jax_private.override_cpu_lowering(primitive, functools.partial(_lower_kernel, tpu_rule))
+    lowering_rules.intercept_tpu_custom_call(_lower_custom_call)
+    lowering_rules.drop_interpreter_effects(lambda mode: not _is_left_to_jax({"interpret": mode}))
+    for primitive, tpu_rule in lowering_rules.KERNEL_PRIMITIVES.items():
+        lowering_rules.override_cpu_lowering(primitive, functools.partial(_lower_kernel, tpu_rule))
 
 
 def after_each_kernel(watcher: Callable[[Any, Lowered], None]) -> None:
@@ -131,22 +133,20 @@ def watch_real_kernels() -> None:
 
     def lower(tpu_rule: Rule, ctx: Any, *operands: Any, **params: Any) -> Any:
         results = tpu_rule(ctx, *operands, **params)
-        described, source = _import(
-            params, operands, [r.type for r in results], _jax_private.call_site()
-        )
+        described, source = _import(params, operands, [r.type for r in results], frames.call_site())
         for watcher in _watchers:
             watcher(ctx, Lowered(described.kernel_name, source, operands, results))
         return results
 
-    _jax_private.intercept_tpu_custom_call(lower)
+    lowering_rules.intercept_tpu_custom_call(lower)
 
 
 def _import(
     params: Mapping[str, Any], operands: Sequence[Any], results: Sequence[Any], site: Frame | None
 ) -> tuple[_native.CustomCall, str | _native.Finding]:
     described = _describe(params, [operand.type for operand in operands], results, site)
-    mosaic = _jax_private.mosaic_text(_jax_private.mosaic_module(params["config"]))
-    return described, _native.import_mosaic(mosaic, described)
+    text = mosaic.mosaic_text(mosaic.mosaic_module(params["config"]))
+    return described, _native.import_mosaic(text, described)
 
 
 def _apply_memory_limits(attached: Sequence[Any], compiler_options: Mapping[str, Any]) -> None:
@@ -163,21 +163,21 @@ def _is_left_to_jax(params: Mapping[str, Any]) -> bool:
     if params.get("interpret") and _options.current().keep_interpret:
         return True
     settings = (params.get(name) for name in ("interpret", "compiler_params", "mesh"))
-    return any(map(_jax_private.is_for_gpu, (*settings, *params.get("meshes", ()))))
+    return any(map(lowering_rules.is_for_gpu, (*settings, *params.get("meshes", ()))))
 
 
 def _lower_kernel(tpu_rule: Rule, cpu_rule: Rule, ctx: Any, *args: Any, **params: Any) -> Any:
     if _is_left_to_jax(params):
         return cpu_rule(ctx, *args, **params)
     call = _Call(
-        site=_jax_private.call_site(),
+        site=frames.call_site(),
         definition=_refusals.definition(params),
-        has_semaphores=any(map(_jax_private.holds_semaphores, (*ctx.avals_in, *ctx.avals_out))),
+        has_semaphores=any(map(lowering_rules.holds_semaphores, (*ctx.avals_in, *ctx.avals_out))),
         interpret=params.get("interpret"),
     )
     token = _call.set(call)
     try:
-        with _jax_private.keeping_source_lines(), _debug_checks():
+        with frames.keeping_source_lines(), _debug_checks():
             results = tpu_rule(ctx, *args, **params)
     except Exception as error:
         if not call.accepted:
@@ -185,7 +185,7 @@ def _lower_kernel(tpu_rule: Rule, cpu_rule: Rule, ctx: Any, *args: Any, **params
         raise
     finally:
         _call.reset(token)
-    _jax_private.pass_tokens_through(ctx)
+    lowering_rules.pass_tokens_through(ctx)
     return results
 
 
@@ -193,7 +193,7 @@ def _debug_checks() -> contextlib.AbstractContextManager[Any]:
     """JAX drops pl.debug_check by default. The TPU compiler must see what it would really get."""
     options = _options.current()
     forced = options.has_check("assertion") and not options.compile
-    forced = forced and not _jax_private.has_turned_off_debug_checks()
+    forced = forced and not lowering_rules.has_turned_off_debug_checks()
     return pl.enable_debug_checks(True) if forced else contextlib.nullcontext()
 
 
@@ -201,7 +201,7 @@ def _lower_custom_call(tpu_rule: Rule, ctx: Any, *operands: Any, **params: Any) 
     call = _call.get()
     if call is None:
         return tpu_rule(ctx, *operands, **params)
-    result_types, config, frontend = _jax_private.try_tpu_custom_call(
+    result_types, config, frontend = stablehlo.try_tpu_custom_call(
         tpu_rule, ctx, *operands, **params
     )
     call.accepted = True
@@ -239,7 +239,7 @@ def _for_compiler(
     operands, results = list(plain.operands), list(plain.results)
     # A call's config says neither which operands are on the host, nor which arrays are semaphores.
     for i, aval in enumerate(ctx.avals_in):
-        if _jax_private.is_on_host(aval):
+        if lowering_rules.is_on_host(aval):
             operands[i] = operands[i]._replace(memory_space="host")
     declared = _native.describe_kernel(source, plain.name) if isinstance(source, str) else None
     if isinstance(declared, _native.CustomCall):
@@ -252,7 +252,7 @@ def _for_compiler(
     complete = dataclasses.replace(
         plain, backend_config=config, operands=tuple(operands), results=tuple(results)
     )
-    devices = _jax_private.device_count(ctx)
+    devices = lowering_rules.device_count(ctx)
     return _verdicts.Kernel(complete, options, call.definition, call.site, devices)
 
 
@@ -285,17 +285,17 @@ def emit_kernel(
     if isinstance(needs_pod, _native.Finding):
         fail(needs_pod, for_compiler)
     if for_compiler:
-        _jax_private.attach_to_computation(ctx, for_compiler)
+        compilation.attach_to_computation(ctx, for_compiler)
         options = options.without_check("memory-limit")  # The compiler knows better.
     refusal = None
     if options.has_check("memory-limit"):
         types = [*(operand.type for operand in operands), *result_types]
         refusal = _hbm.refusal(ctx, types, source, origin, options.chip)
-    _jax_private.attach_to_computation(ctx, _Emitted(digest, options.chip, needs_pod, refusal))
+    compilation.attach_to_computation(ctx, _Emitted(digest, options.chip, needs_pod, refusal))
 
-    devices = _jax_private.device_count(ctx)
+    devices = lowering_rules.device_count(ctx)
     _execution.expect_kernel(has_peers=devices > 1)
-    attributes: dict[str, _jax_private.FfiValue] = {
+    attributes: dict[str, stablehlo.FfiValue] = {
         "kernel": source,
         "digest": digest,
         "name": origin,
@@ -314,7 +314,7 @@ def emit_kernel(
         "schedule": _schedule_for(source, origin, options, devices),
         **dataclasses.asdict(settings),
     }
-    results = _jax_private.ffi_call(
+    results = stablehlo.ffi_call(
         TARGET,
         [logical_device(devices), *operands],
         result_types,
@@ -346,13 +346,13 @@ def logical_device(devices: int) -> Any:
 def _describe(
     params: Mapping[str, Any], operands: Sequence[Any], results: Sequence[Any], site: Frame | None
 ) -> _native.CustomCall:
-    operand_spaces, result_spaces = _jax_private.memory_spaces(params["config"])
+    operand_spaces, result_spaces = mosaic.memory_spaces(params["config"])
     effects = params["has_side_effects"]
     if isinstance(effects, bool):
         effects = _native.SideEffects["SIDE_EFFECTING" if effects else "PURE"]
     call = _native.CustomCall()
     call.kernel_name = params["kernel_name"] or "kernel"
-    call.backend_config = _jax_private.backend_config(params["config"])
+    call.backend_config = mosaic.backend_config(params["config"])
     call.side_effects = _native.SideEffects[effects.name]
     call.metadata = json.dumps(dict(params["metadata"])) if params["metadata"] else ""
     call.operands = _arrays(operands, operand_spaces)

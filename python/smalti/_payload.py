@@ -6,8 +6,9 @@ from typing import Any
 
 import jax
 
-from smalti import _jax_private, _load, _lowering, _native, _tpu_call
-from smalti._jax_private import Frame
+from smalti import _load, _lowering, _native, _tpu_call
+from smalti._jax_compat import frames, mosaic, stablehlo
+from smalti._jax_compat.frames import Frame
 from smalti._mlir_file import MlirKernel
 
 _ELEMENT_TYPES = {dtype: element for element, dtype in _tpu_call.DTYPES.items()}
@@ -22,14 +23,14 @@ def keep_in_modules() -> None:
 
 def first_in(module: Any) -> str | None:
     """What torch-xla would take from the same function, lowered for a TPU."""
-    calls = _jax_private.frontend_attributes_of(module, _lowering.TARGET, is_nested=False)
+    calls = stablehlo.frontend_attributes_of(module, _lowering.TARGET, is_nested=False)
     payload = next((call[_lowering.CONFIG] for call in calls if _lowering.CONFIG in call), None)
     _importable.add(hash(payload))
     return payload
 
 
 def has_kernels(module: Any) -> bool:
-    return bool(_jax_private.frontend_attributes_of(module, _lowering.TARGET, is_nested=True))
+    return bool(stablehlo.frontend_attributes_of(module, _lowering.TARGET, is_nested=True))
 
 
 def as_function(
@@ -38,7 +39,7 @@ def as_function(
     """A jitted function. Like torch-xla, it knows nothing of the original call's aliases."""
     if not isinstance(payload, str):
         raise TypeError("there is no payload: the function must call a Pallas kernel, in no loop")
-    return _function(payload, tuple(operands), tuple(results), _jax_private.call_site())
+    return _function(payload, tuple(operands), tuple(results), frames.call_site())
 
 
 @functools.lru_cache(maxsize=256)
@@ -47,15 +48,15 @@ def _function(
 ) -> Callable[..., list[Any]]:
     try:
         module = _tpu_call.module_in(payload)
-        name, mosaic = _jax_private.mosaic_name(module), _jax_private.mosaic_text(module)
-    except (KeyError, TypeError, ValueError, _jax_private.ir.MLIRError) as error:
+        name, text = mosaic.mosaic_name(module), mosaic.mosaic_text(module)
+    except (KeyError, TypeError, ValueError, stablehlo.ir.MLIRError) as error:
         raise ValueError(f"the payload is not the config of a Mosaic kernel: {error!r}") from None
     call = _native.CustomCall()
     call.kernel_name = name
     call.backend_config = payload
     call.operands, call.results = list(map(_array, operands)), list(map(_array, results))
     call.call_site = [_native.Frame(*site)] if site else []
-    source = _native.import_mosaic(mosaic, call)
+    source = _native.import_mosaic(text, call)
     if isinstance(source, _native.Finding):
         if hash(payload) in _importable:
             problem = f"the call's tensors are not those of the kernel: {source.message}"

@@ -12,7 +12,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from smalti import _chips, _jax_private, _lowering, _native, _replay, _session, _wording
+from smalti import _chips, _lowering, _native, _replay, _session, _wording
+from smalti._jax_compat import execution, lowering_rules
 from smalti._recording import Call, Recording
 
 _TIMED_RUNS = 10
@@ -46,10 +47,10 @@ def _capture(ctx: Any, kernel: _lowering.Lowered) -> None:
     if isinstance(kernel.source, _native.Finding):
         _left_out[kernel.name] = kernel.source.message
         return
-    if any(map(_jax_private.holds_semaphores, (*ctx.avals_in, *ctx.avals_out))):
+    if any(map(lowering_rules.holds_semaphores, (*ctx.avals_in, *ctx.avals_out))):
         _left_out[kernel.name] = "it takes or returns semaphores"
         return
-    devices = _jax_private.device_count(ctx)
+    devices = lowering_rules.device_count(ctx)
     seen = _seen.setdefault(kernel.source, _Seen(kernel.name, devices, len(kernel.operands)))
 
     def keep(device: Any, *arrays: Any) -> None:
@@ -58,7 +59,7 @@ def _capture(ctx: Any, kernel: _lowering.Lowered) -> None:
                 seen.arrays[int(device)] = [np.array(array) for array in arrays]
 
     values = [_lowering.logical_device(devices), *kernel.operands, *kernel.results]
-    _jax_private.call_back(ctx, keep, values)
+    execution.call_back(ctx, keep, values)
 
 
 def device_seconds(profile: Any) -> list[float]:

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from smalti import _jax_private, _native, _options, _report
-from smalti._jax_private import Frame
+from smalti import _native, _options, _report
+from smalti._jax_compat import frames
+from smalti._jax_compat.frames import Frame
 
 _INTERPRET_HELP = (
     "Smalti runs calls with interpret=... as a TPU would; if this kernel is not meant for a TPU, "
@@ -18,13 +19,13 @@ def _bodies(params: Mapping[str, Any]) -> list[Any]:
 
 def definition(params: Mapping[str, Any]) -> Frame | None:
     """Where the body of the kernel with these parameters is written."""
-    return next(map(_jax_private.definition_of, _bodies(params)), None)
+    return next(map(frames.definition_of, _bodies(params)), None)
 
 
 def record(error: Exception, params: Mapping[str, Any], call_site: Frame | None) -> None:
     """Records the finding, and adds its lines to `error`, whose traceback does not show them."""
     name = params.get("name") or params.get("kernel_name")
-    name = name or "_".join(map(_jax_private.name_of, _bodies(params)))
+    name = name or "_".join(map(frames.name_of, _bodies(params)))
     places = [_culprit(error, params), (call_site, "the kernel is called here")]
     labels = [_native.Label(_native.Frame(*frame), text) for frame, text in places if frame]
     help_text = _INTERPRET_HELP if params.get("interpret") else ""
@@ -43,8 +44,8 @@ def record(error: Exception, params: Mapping[str, Any], call_site: Frame | None)
 
 
 def _culprit(error: Exception, params: Mapping[str, Any]) -> tuple[Frame | None, str]:
-    if line := _jax_private.refused_line(error):
+    if line := frames.refused_line(error):
         return line, "refused here"
-    if block := _jax_private.refused_block(error):
+    if block := frames.refused_block(error):
         return block, "this block is refused"
     return definition(params), "the kernel is defined here"

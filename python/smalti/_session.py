@@ -91,10 +91,10 @@ def _listen() -> None:
 
 def expect_loaded_kernel() -> None:
     """The kernel may be for a real TPU, so this leaves JAX's devices and back ends alone."""
-    from smalti import _jax_private
+    from smalti._jax_compat import frames
 
     _listen()
-    _jax_private.hide_our_frames()
+    frames.hide_our_frames()
     _options.current()  # Its JAX context cannot be made during a lowering.
 
 
@@ -137,9 +137,9 @@ def forget() -> None:
     _report.forget_verdicts()
     _profile.forget()
     if _interpreting:
-        from smalti import _jax_private
+        from smalti._jax_compat import execution
 
-        _jax_private.drop_effect_tokens()
+        execution.drop_effect_tokens()
 
 
 def keep_exit_status() -> None:
@@ -322,7 +322,8 @@ def _stop_alone() -> NoReturn:
 def _wind_down() -> None:
     if os.getpid() != _pid:
         return
-    from smalti import _hosts, _jax_private
+    from smalti import _hosts
+    from smalti._jax_compat import execution
 
     failed = bool(_exit_status) or getattr(sys, "last_value", None) is not None
     # A computation may wait in a collective for a host that will now never come.
@@ -332,7 +333,7 @@ def _wind_down() -> None:
     if not _hosts.leave(failed=failed):
         _stop_alone()
     if _was_interrupted() or any(entry.finding.is_error for entry in _native.entries()):
-        _jax_private.drop_effect_tokens()
+        execution.drop_effect_tokens()
 
 
 def _finish() -> None:

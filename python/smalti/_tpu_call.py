@@ -100,12 +100,12 @@ class TpuCall:
         return self.config().get("device_type") == "DEVICE_TYPE_SPARSECORE"
 
     def emit(self, operands: Sequence[Any], result_types: Sequence[Any]) -> list[Any]:
-        from smalti import _jax_private
+        from smalti._jax_compat import stablehlo
 
         frontend = {"kernel_metadata": self.metadata} if self.metadata else {}
         if self.side_effects == "DATAFLOW_SIDE_EFFECTING":
             frontend["xla_allow_dce_side_effecting_op"] = "true"
-        return _jax_private.tpu_custom_call(
+        return stablehlo.tpu_custom_call(
             self.name,
             self.backend_config,
             operands,

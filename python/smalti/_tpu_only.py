@@ -5,26 +5,26 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
-from smalti import _jax_private
-from smalti._jax_private import Rule
+from smalti._jax_compat import lowering_rules
+from smalti._jax_compat.lowering_rules import Rule
 
 
 def install() -> None:
-    _jax_private.override_cpu_lowering(lax.ragged_all_to_all_p, _lower_ragged_all_to_all)
+    lowering_rules.override_cpu_lowering(lax.ragged_all_to_all_p, _lower_ragged_all_to_all)
     # XLA's CPU has no pinned buffers. A kernel's alias keeps a plain array in its place.
-    _jax_private.lower_pinned_buffers_as_arrays()
-    for primitive in _jax_private.PIN_PRIMITIVES:
-        _jax_private.override_cpu_lowering(primitive, lambda _, __, array, **___: [array])
-    _jax_private.override_cpu_lowering(_jax_private.NEW_PINNED_PRIMITIVE, _lower_new_pinned)
+    lowering_rules.lower_pinned_buffers_as_arrays()
+    for primitive in lowering_rules.PIN_PRIMITIVES:
+        lowering_rules.override_cpu_lowering(primitive, lambda _, __, array, **___: [array])
+    lowering_rules.override_cpu_lowering(lowering_rules.NEW_PINNED_PRIMITIVE, _lower_new_pinned)
 
 
 def _lower_new_pinned(_: Rule, ctx: Any, *, ty: Any, **__: Any) -> Any:
-    make = _jax_private.lowered(lambda: lax.empty(ty.shape, ty.dtype))
+    make = lowering_rules.lowered(lambda: lax.empty(ty.shape, ty.dtype))
     return make(ctx.replace(avals_out=[ty]))
 
 
 def _lower_ragged_all_to_all(_: Rule, ctx: Any, *operands: Any, **params: Any) -> Any:
-    return _jax_private.lowered(_ragged_all_to_all)(ctx, *operands, **params)
+    return lowering_rules.lowered(_ragged_all_to_all)(ctx, *operands, **params)
 
 
 def _ragged_all_to_all(

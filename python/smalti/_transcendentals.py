@@ -8,8 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from smalti import _costs, _jax_private, _native, _options
-from smalti._jax_private import Rule, ir
+from smalti import _costs, _native, _options
+from smalti._jax_compat import lowering_rules, mosaic, stablehlo
+from smalti._jax_compat.lowering_rules import Rule
+from smalti._jax_compat.stablehlo import ir
 
 TARGET = "smalti_math"
 
@@ -19,11 +21,11 @@ _NAMES = ("cos", "erf", "exp", "exp2", "log", "log1p", "log2", "rsqrt", "sin", "
 def install() -> None:
     jax.ffi.register_ffi_target(TARGET, _native.math_handler(), platform="cpu")
     # Otherwise both sides write it with exp.
-    names = (*_NAMES, "logistic") if _jax_private.mosaic_has_logistic() else _NAMES
+    names = (*_NAMES, "logistic") if mosaic.mosaic_has_logistic() else _NAMES
     for name in names:
         if primitive := getattr(lax, f"{name}_p", None):
-            _jax_private.override_cpu_lowering(primitive, functools.partial(_lower, name))
-    _jax_private.override_cpu_lowering(lax.pow_p, _lower_pow)
+            lowering_rules.override_cpu_lowering(primitive, functools.partial(_lower, name))
+    lowering_rules.override_cpu_lowering(lax.pow_p, _lower_pow)
 
 
 def _is_ours(ctx: Any) -> bool:
@@ -32,23 +34,23 @@ def _is_ours(ctx: Any) -> bool:
         _options.current().numerics == "tpu"
         and result.dtype in (jnp.float32, jnp.bfloat16, jnp.float16)
         and all(isinstance(size, int) and size > 0 for size in result.shape)
-        and _jax_private.may_call_handlers(ctx)
+        and lowering_rules.may_call_handlers(ctx)
     )
 
 
 def _call(name: str, ctx: Any, operand: Any) -> Any:
     (result,) = ctx.avals_out
-    wide = _jax_private.convert(operand, ir.F32Type.get())
-    attributes: dict[str, _jax_private.FfiValue] = {
+    wide = stablehlo.convert(operand, ir.F32Type.get())
+    attributes: dict[str, stablehlo.FfiValue] = {
         "function": name,
         "threads": _options.current().threads or 0,
-        "device_count": _jax_private.device_count(ctx),
+        "device_count": lowering_rules.device_count(ctx),
     }
     cost = _costs.annotation(ctx, transcendentals=math.prod(result.shape))
-    (computed,) = _jax_private.ffi_call(
+    (computed,) = stablehlo.ffi_call(
         TARGET, [wide], [wide.type], attributes, aliases={0: 0}, frontend_attributes=cost
     )
-    return _jax_private.convert(computed, _jax_private.element_type(result.dtype))
+    return stablehlo.convert(computed, stablehlo.element_type(result.dtype))
 
 
 def _lower(name: str, cpu_rule: Rule, ctx: Any, operand: Any, **params: Any) -> Any:
@@ -64,6 +66,6 @@ def _lower_pow(cpu_rule: Rule, ctx: Any, base: Any, exponent: Any) -> Any:
     if base_aval.shape or base_aval.dtype != exponent_aval.dtype or not _is_ours(ctx):
         return [power]
     (result,) = ctx.avals_out
-    choose = _jax_private.lowered(lambda base, of_two, other: jnp.where(base == 2, of_two, other))
+    choose = lowering_rules.lowered(lambda base, of_two, other: jnp.where(base == 2, of_two, other))
     chooser = ctx.replace(avals_in=[base_aval, result, result])
     return choose(chooser, base, _call("exp2", ctx, exponent), power)

@@ -7,18 +7,11 @@ from typing import Any, NamedTuple
 
 import jax
 
-from smalti import (
-    _chips,
-    _compiler,
-    _compiler_errors,
-    _jax_private,
-    _native,
-    _report,
-    _verdict_cache,
-)
+from smalti import _chips, _compiler, _compiler_errors, _native, _report, _verdict_cache
 from smalti._compiler import Answer, Question
 from smalti._compiler_errors import Refusal
-from smalti._jax_private import Frame
+from smalti._jax_compat import compilation, mosaic
+from smalti._jax_compat.frames import Frame
 from smalti._options import Options
 from smalti._tpu_call import TpuCall
 
@@ -37,7 +30,7 @@ class Kernel(NamedTuple):
 
 def install() -> None:
     """A TPU refuses a kernel when its computation is compiled, with that one's options."""
-    _jax_private.before_compiling(_judge_all)
+    compilation.before_compiling(_judge_all)
 
 
 def _judge_all(attached: Sequence[Any], compiler_options: Mapping[str, Any]) -> None:
@@ -138,7 +131,7 @@ def cached_answer(question: Question, seconds: float) -> Answer:
     exact_key = _key(question, question.call.backend_config)
     if answer := _verdict_cache.read(exact_key):
         return answer
-    unplaced = _jax_private.mosaic_text(question.call.module(), locations=False)
+    unplaced = mosaic.mosaic_text(question.call.module(), locations=False)
     movable_key = _key(question, question.call.config_with_body(unplaced))
     if answer := _verdict_cache.read(movable_key):
         return answer

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from smalti._jax_private import ir
+from smalti._jax_compat.stablehlo import ir
 
 # The order of the axes that are longer than 1, the one that moves fastest last.
 Layout = tuple[int, ...]

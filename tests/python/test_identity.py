@@ -14,7 +14,8 @@ from jax.experimental import mesh_utils, topologies
 from jax.experimental.pallas import tpu as pltpu
 
 import smalti
-from smalti import _chips, _jax_private, _native
+from smalti import _chips, _native
+from smalti._jax_compat import names
 
 pytestmark = pytest.mark.every_jax
 
@@ -84,7 +85,7 @@ def test_enable_cannot_change_devices_that_exist(changes, message):
 
 def test_an_unknown_jax_gets_a_clear_error():
     with pytest.raises(RuntimeError, match=r"JAX .* lacks jax\._src\.core\.no_such\.name"):
-        _jax_private._need("core", "no_such.name")
+        names._need("core", "no_such.name")
 
 
 @given(st.sampled_from(["v4", "v5e", "v5p", "v6e", "7x"]), st.integers(0, 8))

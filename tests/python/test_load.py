@@ -17,7 +17,7 @@ import pytest
 from jax.experimental import pallas as pl
 
 import smalti
-from smalti import _jax_private
+from smalti._jax_compat import mosaic
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 X = np.arange(8 * 128, dtype=np.int32).reshape(8, 128)
@@ -213,8 +213,8 @@ def test_mistakes_and_findings_cite_the_file(tmp_path, encoding):
 def mosaic_version_in(stablehlo):
     quoted = re.search(r'@tpu_custom_call\(.*backend_config = "(.*?)"', stablehlo)[1]
     config = json.loads(quoted.replace("\\22", '"').replace("\\0A", ""))
-    mosaic = _jax_private.mosaic_text(base64.b64decode(config["custom_call_config"]["body"]))
-    return int(re.search(r"stable_mosaic.version = (\d+)", mosaic)[1])
+    text = mosaic.mosaic_text(base64.b64decode(config["custom_call_config"]["body"]))
+    return int(re.search(r"stable_mosaic.version = (\d+)", text)[1])
 
 
 @pytest.mark.every_jax

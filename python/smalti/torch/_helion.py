@@ -9,7 +9,8 @@ import jax
 import torch
 from helion.runtime.pallas import launcher
 
-from smalti import _jax_private, _lowering, _on_import
+from smalti import _lowering, _on_import
+from smalti._jax_compat import frames
 
 
 def install() -> None:
@@ -37,6 +38,6 @@ def _build(
             kernel.__name__,
             "a Helion kernel that deals with other devices needs torch_tpu",
             "export it as a JAX function, and call that in jax.shard_map",
-            _jax_private.call_site(),
+            frames.call_site(),
         )
     return original(kernel, grid, jax.jit(function), *args, **kwargs | {"interpret": True})

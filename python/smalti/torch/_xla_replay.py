@@ -13,7 +13,8 @@ from typing import Any, NoReturn
 import torch
 import torch_xla
 
-from smalti import _jax_private, _lowering, _on_import
+from smalti import _lowering, _on_import
+from smalti._jax_compat import frames
 
 _is_recording = contextvars.ContextVar("is_recording", default=False)
 
@@ -61,7 +62,7 @@ def read(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
 
 
 def refuse(problem: str, advice: str) -> NoReturn:
-    _lowering.refuse("", problem, advice, _jax_private.call_site())
+    _lowering.refuse("", problem, advice, frames.call_site())
 
 
 def _replace(module: str, name: str, edit: Callable[[Any], Any]) -> None:

@@ -20,7 +20,8 @@ import smalti
 from kernel_support import DMA, HBM, SMEM, VMEM, assert_same, like
 from pod_support import barrier_id, beside, meet, on_each, passed_on, tiles
 from sample_kernels import X, double, line_of, unsupported
-from smalti import _compiler, _compiler_errors, _jax_private, _native
+from smalti import _compiler, _compiler_errors, _native
+from smalti._jax_compat import mosaic
 from smalti._report import Report
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -245,7 +246,7 @@ def test_a_libtpu_older_than_the_module_gives_no_verdict(compiling, monkeypatch)
 
     def ask_with_a_later_version(question, seconds):
         config = question.call.config()
-        text = _jax_private.mosaic_text(base64.b64decode(config["custom_call_config"]["body"]))
+        text = mosaic.mosaic_text(base64.b64decode(config["custom_call_config"]["body"]))
         text = re.sub(r"stable_mosaic.version = \d+", "stable_mosaic.version = 999", text)
         config["custom_call_config"]["body"] = base64.b64encode(text.encode()).decode()
         call = dataclasses.replace(question.call, backend_config=json.dumps(config))

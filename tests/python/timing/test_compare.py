@@ -157,13 +157,14 @@ def test_imaginary_parts_are_compared():
 FOR_A_TPU = """
 import jax
 from jax.experimental import pallas as pl
-from smalti import _jax_private, _record
+from smalti import _record
+from smalti._jax_compat import execution
 
 def double(x_ref, o_ref):
     o_ref[...] = 2 * x_ref[...]
 
 # JAX cannot lower a callback for a TPU that is not there.
-_jax_private.call_back = lambda ctx, keep, values: print(*(value.type for value in values))
+execution.call_back = lambda ctx, keep, values: print(*(value.type for value in values))
 _record.start(on_hardware=True)
 x = jax.ShapeDtypeStruct((8, 128), "float32")
 traced = jax.jit(pl.pallas_call(double, x)).trace(x)

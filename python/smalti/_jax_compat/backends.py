@@ -1,0 +1,118 @@
+"""Patches of how JAX finds its devices, and the other hosts of a job."""
+
+import contextlib
+import dataclasses
+import functools
+import importlib
+import importlib.metadata
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from smalti import _on_import
+from smalti._jax_compat import names
+
+
+def backend_has_started() -> bool:
+    return bool(names.bridge.backends_are_initialized())
+
+
+def default_client() -> Any:
+    return names.bridge._get_backend_uncached(None)
+
+
+def use_cpu_for_tpu(before_start: Callable[[], None]) -> None:
+    """Serves the CPU's client to whoever asks for the TPU's, and never loads libtpu."""
+    backends, get_backend = names.bridge.backends, names.bridge._get_backend_uncached
+
+    def start_backends() -> Any:
+        if not backend_has_started():
+            before_start()
+        return backends()
+
+    def refuse(*_: Any, **__: Any) -> None:
+        raise RuntimeError("Smalti emulates the TPU, and does not let JAX load libtpu")
+
+    names.bridge.backends = start_backends
+    names.bridge._get_backend_uncached = lambda platform=None: get_backend(
+        "cpu" if platform in (None, "tpu") else platform
+    )
+    names.bridge.get_tpu_library_path = refuse
+    factories = names.bridge._backend_factories
+    factories["tpu"] = dataclasses.replace(factories["tpu"], factory=refuse)
+    names.cloud.running_in_cloud_tpu_vm = False
+
+
+def read_xla_flags() -> None:
+    """XLA keeps what XLA_FLAGS says when it first needs a default."""
+    _ = names.lib.xla_client.CompileOptions().executable_build_options.debug_options
+
+
+def tell_test_harness_of_tpu() -> None:
+    """JAX's own test utilities ask the client for its platform, and not a device."""
+
+    def tell() -> None:
+        names._need("test_util").device_under_test = lambda: "tpu"
+
+    _on_import.after_import("jax._src.test_util", tell)
+
+
+def _version(text: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", text)[:3]))
+
+
+@functools.cache
+def _pinned_libtpu() -> tuple[int, ...] | None:
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        for requirement in importlib.metadata.requires("jax") or ():
+            if pin := re.match(r"libtpu *==([\d.]+)", requirement):
+                return _version(pin[1])
+    return None
+
+
+def assume_current_libtpu() -> None:
+    """JAX's version gates see the libtpu that `pip install jax[tpu]` would give."""
+
+    def is_at_least(version: str) -> bool:
+        pinned = _pinned_libtpu()
+        return pinned is None or pinned >= _version(version)
+
+    for module in (names.cloud, names.custom_call, names.mosaic):
+        if hasattr(module, "is_libtpu_at_least"):
+            module.is_libtpu_at_least = is_at_least
+
+
+class Job(NamedTuple):
+    client: Any  # Of the coordination service.
+    coordinator: str
+    host: int
+    hosts: int
+
+
+def job() -> Job | None:
+    state = names.distributed.global_state
+    if state.client is None:
+        return None
+    return Job(state.client, state.coordinator_address, state.process_id, state.num_processes)
+
+
+def wrap_job_start(initialize: Callable[..., None]) -> None:
+    """`initialize` takes JAX's own function, and then the arguments that the program gave."""
+    original = names.distributed.State.initialize
+
+    def wrapped(self: Any, *args: Any, **kwargs: Any) -> None:
+        given = inspect.signature(original).bind(self, *args, **kwargs).arguments
+        initialize(functools.partial(original, given.pop("self")), **given)
+
+    names.distributed.State.initialize = wrapped
+
+
+def initialize_job() -> None:
+    names.distributed.global_state.initialize()
+
+
+def keep_collectives_on_loopback() -> None:
+    extension = names.distributed._jax
+    make = extension.make_gloo_tcp_collectives
+    extension.make_gloo_tcp_collectives = functools.partial(make, hostname="127.0.0.1")

@@ -1,0 +1,177 @@
+"""Builds and reads StableHLO ops."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from smalti._jax_compat import names
+from smalti._jax_compat.lowering_rules import Rule
+
+FfiValue = str | bool | int | Sequence[int]
+ir = names._need("lib.mlir", "ir").ir
+hlo = names._need("lib.mlir.dialects", "hlo").hlo
+
+
+def convert(value: Any, to: Any) -> Any:
+    """To another element type."""
+    array = ir.RankedTensorType(value.type)
+    if array.element_type == to:
+        return value
+    return hlo.convert(ir.RankedTensorType.get(array.shape, to), value)
+
+
+def element_type(dtype: Any) -> Any:
+    return names.mlir.dtype_to_ir_type(dtype)
+
+
+def filled_with_bits(ctx: Any, bits: Any) -> Any:
+    """The equation's one result, with the bits of a NumPy integer in every element."""
+    (aval,) = ctx.avals_out
+    scalar_type = ir.RankedTensorType.get([], element_type(aval.dtype))
+    element = hlo.bitcast_convert(scalar_type, names.mlir.ir_constant(bits))
+    filled = names.mlir.broadcast_in_dim(ctx, element, aval, broadcast_dimensions=[])
+    return names.mlir.lower_with_sharding_in_types(ctx, filled, aval)
+
+
+def result_types(ctx: Any) -> list[Any]:
+    return [ir.RankedTensorType.get(a.shape, element_type(a.dtype)) for a in ctx.avals_out]
+
+
+class TriedCall(NamedTuple):
+    result_types: list[Any]
+    backend_config: str
+    frontend_attributes: dict[str, str]
+
+
+def _frontend_attributes(op: Any) -> dict[str, str]:
+    key = "mhlo.frontend_attributes"
+    frontend = ir.DictAttr(op.attributes[key]) if key in op.attributes else ()
+    return {each.name: ir.StringAttr(each.attr).value for each in frontend}
+
+
+def _calls_of(module: Any, target: str) -> list[Any]:
+    calls = []
+
+    def visit(op: Any) -> Any:
+        is_call = op.name == "stablehlo.custom_call"
+        if is_call and ir.StringAttr(op.attributes["call_target_name"]).value == target:
+            calls.append(op)
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(visit)
+    return calls
+
+
+def frontend_attributes_of(module: Any, target: str, *, is_nested: bool) -> list[dict[str, str]]:
+    """Of each call of a handler; unless `is_nested`, only of those outside loops and branches."""
+    calls = _calls_of(module, target)
+    return [_frontend_attributes(op) for op in calls if is_nested or op.parent.name == "func.func"]
+
+
+def try_tpu_custom_call(rule: Rule, ctx: Any, *args: Any, **params: Any) -> TriedCall:
+    """Runs the rule for its checks and what it says of the call, and discards its ops."""
+    scratch = ir.Module.create()
+    try:
+        with ir.InsertionPoint(scratch.body):
+            types = [result.type for result in rule(ctx, *args, **params)]
+        call = list(scratch.body.operations)[-1]
+        config = ir.StringAttr(call.attributes["backend_config"]).value
+        return TriedCall(types, config, _frontend_attributes(call))
+    finally:
+        for op in reversed(list(scratch.body.operations)):
+            op.erase()
+
+
+def _row_major(array_type: Any) -> list[int]:
+    return list(reversed(range(ir.RankedTensorType(array_type).rank)))
+
+
+def _for_frontend(attributes: Mapping[str, str] | None) -> dict[str, Any]:
+    entries = {key: ir.StringAttr.get(value) for key, value in (attributes or {}).items()}
+    return {"mhlo.frontend_attributes": ir.DictAttr.get(entries)} if entries else {}
+
+
+def _row_major_call(
+    target: str, operands: Sequence[Any], result_types: Sequence[Any], **settings: Any
+) -> list[Any]:
+    call = names.mlir.custom_call(
+        target,
+        operands=list(operands),
+        result_types=list(result_types),
+        operand_layouts=[_row_major(operand.type) for operand in operands],
+        result_layouts=[_row_major(result_type) for result_type in result_types],
+        **settings,
+    )
+    return list(call.results)
+
+
+def tpu_custom_call(
+    name: str,
+    config: str,
+    operands: Sequence[Any],
+    result_types: Sequence[Any],
+    *,
+    aliases: Mapping[int, int],
+    has_side_effect: bool,
+    frontend_attributes: Mapping[str, str],
+) -> list[Any]:
+    """Emits the op that ends JAX's own TPU rules."""
+    attributes = {"kernel_name": ir.StringAttr.get(name), **_for_frontend(frontend_attributes)}
+    return _row_major_call(
+        "tpu_custom_call",
+        operands,
+        result_types,
+        backend_config=config,
+        api_version=1,
+        has_side_effect=has_side_effect,
+        operand_output_aliases=dict(aliases),
+        extra_attributes=attributes,
+    )
+
+
+def _ffi_attribute(value: FfiValue) -> Any:
+    if isinstance(value, str):
+        return ir.StringAttr.get(value)
+    if isinstance(value, bool):
+        return ir.BoolAttr.get(value)
+    if isinstance(value, int):
+        return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)
+    return ir.DenseI64ArrayAttr.get([int(number) for number in value])
+
+
+def with_ffi_attributes(module: Any, target: str, attributes: Mapping[str, FfiValue]) -> Any:
+    """A copy of the module, in which each call of that handler has those attributes."""
+    with module.context, ir.Location.unknown():
+        copy = ir.Module.create()
+        for named in module.operation.attributes:
+            name = getattr(named, "name", named)
+            copy.operation.attributes[name] = module.operation.attributes[name]
+        for op in module.body.operations:
+            op.operation.clone(ir.InsertionPoint(copy.body))
+        changes = {name: _ffi_attribute(value) for name, value in attributes.items()}
+        for op in _calls_of(copy, target):
+            old = {each.name: each.attr for each in op.attributes["mhlo.backend_config"]}
+            op.attributes["mhlo.backend_config"] = ir.DictAttr.get(old | changes)
+    return copy
+
+
+def ffi_call(
+    target: str,
+    operands: Sequence[Any],
+    result_types: Sequence[Any],
+    attributes: Mapping[str, FfiValue],
+    *,
+    aliases: Mapping[int, int] | None = None,
+    has_side_effect: bool = False,
+    frontend_attributes: Mapping[str, str] | None = None,
+) -> list[Any]:
+    """Emits a call of an FFI handler on row-major arrays."""
+    return _row_major_call(
+        target,
+        operands,
+        result_types,
+        backend_config={name: _ffi_attribute(value) for name, value in attributes.items()},
+        api_version=4,
+        has_side_effect=has_side_effect,
+        operand_output_aliases=dict(aliases or {}),
+        extra_attributes=_for_frontend(frontend_attributes),
+    )
