@@ -56,6 +56,12 @@ Explanation Explain(const Origin& origin) {
           absl::StrCat("a row of ", name,
                        " that one scatter writes twice, with different contents"),
           "make the offsets distinct, or give the unwanted ones the ignored value of plsc.Indices"};
+    case OriginKind::kOverlaid:
+      return {
+          absl::StrCat("elements of ", name,
+                       " whose memory has since been written through another group of its "
+                       "pl.RefUnion"),
+          absl::StrCat("write ", name, " again before reading it, or take it out of the union")};
     case OriginKind::kStray:
       return {
           absl::StrCat("outside ", name),

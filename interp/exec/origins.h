@@ -21,6 +21,7 @@ enum class OriginKind : uint8_t {
   kSent,         // What another device's DMA brought.
   kContested,    // An output block that two cores write back.
   kRepeatedRow,  // A row that a scatter writes twice.
+  kOverlaid,     // A ref of a union, after a write through another of its groups.
   kStray,        // A load from outside a buffer.
 };
 

@@ -1,5 +1,6 @@
 #include "interp/pod/patience.h"
 
+#include <atomic>
 #include <ctime>
 #include <filesystem>
 #include <fstream>
@@ -16,6 +17,8 @@ constexpr int kSamplesForIdle = 3;
 constexpr double kBusyShare = 0.05;
 // A thread of the program's own may keep the process busy for ever.
 constexpr double kMostSeconds = 5;
+
+std::atomic<int> open_host_work = 0;
 
 std::chrono::duration<double> TimeOf(clockid_t clock) {
   timespec time{};
@@ -40,14 +43,25 @@ bool IsAnotherThreadReady() {
 
 }  // namespace
 
+void BeginHostWork() { ++open_host_work; }
+void EndHostWork() { --open_host_work; }
+
 void Patience::Restart() {
   *this = {};
   began_ = std::chrono::steady_clock::now();
   sampled_ = began_;
+  saw_host_work_ = began_;
 }
 
 void Patience::Sample() {
   const Time now = std::chrono::steady_clock::now();
+  if (open_host_work > 0) {
+    saw_host_work_ = now;
+    idle_ = 0s;
+    idle_samples_ = 0;
+    is_idle_ = false;
+    return;
+  }
   const Seconds length = now - sampled_;
   if (length < kSampleLength && others_time_ >= 0s) return;
   const Seconds others_time = TimeOf(CLOCK_PROCESS_CPUTIME_ID) - TimeOf(CLOCK_THREAD_CPUTIME_ID);
@@ -64,6 +78,9 @@ double Patience::seconds() const {
   return Seconds(std::chrono::steady_clock::now() - began_).count();
 }
 
-bool Patience::is_spent() const { return is_idle_ || seconds() > kMostSeconds; }
+bool Patience::is_spent() const {
+  return is_idle_ ||
+         Seconds(std::chrono::steady_clock::now() - saw_host_work_).count() > kMostSeconds;
+}
 
 }  // namespace smalti::interp

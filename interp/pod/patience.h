@@ -8,6 +8,11 @@
 
 namespace smalti::interp {
 
+// Bracket work that uses no processor but may end a wait, such as a host callback that sleeps or
+// reads a file. While any is open the process is not idle. For any thread.
+void BeginHostWork();
+void EndHostWork();
+
 // For use by one thread, whose own work does not count.
 class Patience {
  public:
@@ -27,6 +32,7 @@ class Patience {
 
   Time began_;
   Time sampled_;
+  Time saw_host_work_;
   Seconds others_time_{-1};
   Seconds idle_{0};
   int idle_samples_ = 0;

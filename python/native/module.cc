@@ -18,6 +18,7 @@
 #include "dialect/chips.h"
 #include "interp/matmul/kernels.h"
 #include "interp/memory/poison.h"
+#include "interp/pod/patience.h"
 #include "lowering/export.h"
 #include "lowering/import.h"
 #include "python/native/activity.h"
@@ -235,6 +236,7 @@ void BindKernels(nb::module_& m) {
       .def_rw("results", &CustomCall::results)
       .def_rw("aliases", &CustomCall::aliases)
       .def_rw("call_site", &CustomCall::callSite);
+  m.attr("NEWEST_MOSAIC_VERSION") = kNewestMosaicVersion;
   m.def("import_mosaic", Import, WithoutGil());
   m.def("export_mosaic", Export, WithoutGil());
   m.def("describe_kernel", describeKernel, WithoutGil());
@@ -271,6 +273,8 @@ void BindProcess(nb::module_& m) {
         SetListener(nullptr);
       },
       WithoutGil());
+  m.def("begin_host_work", interp::BeginHostWork);
+  m.def("end_host_work", interp::EndHostWork);
   m.def("fail_at_exit", FailAtExit);
   m.def("keep_freed_memory", KeepFreedMemory);
   m.def("instruction_set", [] { return interp::matmul::BestKernels().name; });
