@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import os
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 DEFAULT_TOLERANCE = 0.01
@@ -59,13 +58,6 @@ def tolerance(args: argparse.Namespace) -> float:
     if args.tolerance is not None and not args.tolerance >= 0:
         args.parser.error(f"tolerance must be at least 0, not {args.tolerance}")
     return DEFAULT_TOLERANCE if args.tolerance is None else float(args.tolerance)
-
-
-def prepare_output(path: Path) -> None:
-    """Raises OSError now, rather than after a long run."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise OSError(f"cannot write {path}")
 
 
 @contextlib.contextmanager

@@ -2,10 +2,11 @@
 
 import argparse
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
-from smalti import _arguments, _on_import, _options, _session
+from smalti import _arguments, _on_import, _options, _outputs, _session
 from smalti._program import Program
 
 
@@ -49,7 +50,7 @@ def _record(args: argparse.Namespace) -> int:
     if args.compiler or args.tolerance is not None:
         args.parser.error("--compiler and --tolerance go with --against")
     with _arguments.refusing(args):
-        _arguments.prepare_output(path)
+        _outputs.prepare_file(path, _outputs.RECORDING, words)
         options = _options.Options().updated(tpu=args.emulate)
     if on_hardware and (obstacle := _doctor.why_jax_lacks_the_tpu(Machine(), os.environ)):
         args.parser.error(
@@ -71,7 +72,12 @@ def _record(args: argparse.Namespace) -> int:
         status = request.code
     from smalti import _record
 
-    is_written = _record.finish(path, on_hardware=on_hardware)
+    try:
+        with _outputs.explaining("the recording", path):
+            is_written = _record.finish(path, on_hardware=on_hardware)
+    except OSError as error:
+        print(f"smalti: {error}", file=sys.stderr)
+        is_written = False
     raise SystemExit(status or int(not is_written))
 
 

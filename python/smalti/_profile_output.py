@@ -2,7 +2,7 @@
 
 import sys
 
-from smalti import _options, _page, _profile, _trace
+from smalti import _options, _outputs, _page, _profile, _trace
 
 
 def show(profiling: _options.Profiling) -> bool:
@@ -19,7 +19,9 @@ def show(profiling: _options.Profiling) -> bool:
     for path, render in ((profiling.trace, _trace.render), (profiling.page, _page.render)):
         try:
             if path:
-                path.write_text(render(kernels), encoding="utf-8", errors="replace")
+                mode = "a" if _outputs.is_stream(path) else "w"
+                with path.open(mode, encoding="utf-8", errors="replace") as file:
+                    file.write(render(kernels))
         except OSError as error:
             print(f"smalti: cannot write the profile: {error}", file=sys.stderr)
             is_written = False

@@ -2,14 +2,18 @@
 
 import dataclasses
 import json
+import math
 import os
+import shutil
+import tempfile
 import zipfile
-import zlib
 from pathlib import Path
-from typing import Any, Self
+from typing import IO, Any, Self
 
 import jax.numpy as jnp
 import numpy as np
+
+from smalti import _outputs
 
 VERSION = 1
 _MANIFEST = "recording.json"
@@ -35,48 +39,70 @@ class Recording:
 
     def write(self, path: Path) -> None:
         """Leaves the old file as it was, unless the new one is whole."""
+        if _outputs.is_stream(path):
+            with tempfile.TemporaryFile() as whole, path.open("ab") as stream:
+                self._write_archive(whole)
+                whole.seek(0)
+                shutil.copyfileobj(whole, stream)
+            return
         draft = path.with_name(f".{path.name}.{os.getpid()}")
         try:
-            with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-                manifest = {
-                    "version": VERSION,
-                    "tpu": self.tpu,
-                    "emulated": self.is_emulated,
-                    "jax": self.jax_version,
-                    "calls": [_write_call(archive, str(i), c) for i, c in enumerate(self.calls)],
-                }
-                archive.writestr(_MANIFEST, json.dumps(manifest, indent=2) + "\n")
+            self._write_archive(draft)
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
 
+    def _write_archive(self, file: Path | IO[bytes]) -> None:
+        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            manifest = {
+                "version": VERSION,
+                "tpu": self.tpu,
+                "emulated": self.is_emulated,
+                "jax": self.jax_version,
+                "calls": [_write_call(archive, str(i), c) for i, c in enumerate(self.calls)],
+            }
+            archive.writestr(_MANIFEST, json.dumps(manifest, indent=2) + "\n")
+
     @classmethod
     def read(cls, path: Path) -> Self:
         """Raises OSError, or ValueError for a file that is not a recording that this can read."""
-        try:
-            with zipfile.ZipFile(path) as archive:
-                manifest = json.loads(archive.read(_MANIFEST))
-                if manifest["version"] != VERSION:
-                    raise ValueError(
-                        f"it is of version {manifest['version']}, not {VERSION}; upgrade Smalti"
-                    )
-                calls = [_read_call(archive, call) for call in manifest["calls"]]
-                return cls(
-                    str(manifest["tpu"]),
-                    manifest["emulated"] is not False,
-                    str(manifest["jax"]),
-                    calls,
+        with path.open("rb") as file:
+            try:
+                return cls._read_archive(file)
+            except Exception as error:  # zipfile and NumPy raise a dozen types for damaged data.
+                cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+                raise ValueError(
+                    f"cannot read {path} as a recording: {cause or 'it is damaged'}"
+                ) from error
+
+    @classmethod
+    def _read_archive(cls, file: IO[bytes]) -> Self:
+        with zipfile.ZipFile(file) as archive:
+            manifest = json.loads(archive.read(_MANIFEST))
+            if manifest["version"] != VERSION:
+                raise ValueError(
+                    f"it is of version {manifest['version']}, not {VERSION}; upgrade Smalti"
                 )
-        except (
-            LookupError,
-            TypeError,
-            ValueError,
-            EOFError,
-            zipfile.BadZipFile,
-            zlib.error,
-        ) as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise ValueError(f"cannot read {path} as a recording: {cause}") from error
+            calls = [_read_call(archive, call) for call in manifest["calls"]]
+        is_emulated = manifest["emulated"] is not False
+        return cls(str(manifest["tpu"]), is_emulated, str(manifest["jax"]), calls)
+
+
+def read_array(file: IO[bytes]) -> Any:
+    """Reads a .npy file of numbers. Raises ValueError."""
+    try:
+        array = np.lib.format.read_array(file, allow_pickle=False)
+    except ValueError:
+        raise
+    except Exception as error:  # NumPy evaluates the header as Python, and trusts its shape.
+        raise ValueError(f"an array is damaged ({type(error).__name__}: {error})") from error
+    if not _is_numeric(array.dtype):
+        raise ValueError(f"an array's elements are {array.dtype}, not numbers")
+    return array
+
+
+def _is_numeric(dtype: Any) -> bool:
+    return bool(dtype.kind != "m" and (dtype == np.bool_ or jnp.issubdtype(dtype, jnp.number)))
 
 
 def _write_call(archive: zipfile.ZipFile, folder: str, call: Call) -> dict[str, Any]:
@@ -105,7 +131,11 @@ def _write_call(archive: zipfile.ZipFile, folder: str, call: Call) -> dict[str, 
 def _read_call(archive: zipfile.ZipFile, call: dict[str, Any]) -> Call:
     def read(entry: dict[str, str]) -> Any:
         with archive.open(entry["file"]) as file:
-            return np.load(file, allow_pickle=False).view(jnp.dtype(entry["dtype"]))
+            bits, dtype = read_array(file), jnp.dtype(str(entry["dtype"]))
+            # zipfile compares the checksum only at the file's end.
+            if file.read(1) or not _is_numeric(dtype) or bits.dtype != f"<u{dtype.itemsize}":
+                raise ValueError(f"{entry['file']} does not hold the bits of an array of {dtype}")
+        return bits.view(dtype)
 
     operands, results = (
         [[read(entry) for entry in device] for device in call[role]]
@@ -114,6 +144,8 @@ def _read_call(archive: zipfile.ZipFile, call: dict[str, Any]) -> Call:
     if not 0 < len(operands) == len(results):
         raise ValueError("a call's operands and results are not those of the same devices")
     seconds = [float(each) for each in call["measured_seconds"]]
+    if not all(0 <= each < math.inf for each in seconds):
+        raise ValueError(f"a call's measured times are {seconds}")
     return Call(
         str(call["kernel"]), archive.read(call["source"]).decode(), operands, results, seconds
     )

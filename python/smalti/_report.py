@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
 
-from smalti import _native, _profile, _wording
+from smalti import _native, _outputs, _profile, _wording
 
 VERSION = 1
 
@@ -147,7 +147,7 @@ class Report:
         if self.accepted:
             data["accepted"] = [_to_json(a.finding) | {"reason": a.reason} for a in self.accepted]
         text = json.dumps(data, indent=2) + "\n"
-        if is_stream(path):
+        if _outputs.is_stream(path):
             with path.open("a", encoding="utf-8") as stream:
                 stream.write(text)
             return
@@ -198,11 +198,6 @@ class Report:
         words = {"not-asked": "left out", "timed-out": "timed out"}
         counts = [f"{n} {words.get(verdict, verdict)}" for verdict, n in sorted(tally.items())]
         return f"TPU compiler: {', '.join(counts) or 'no kernel to compile'}"
-
-
-def is_stream(path: Path) -> bool:
-    """Whether `path` is something like /dev/stdout, which can be written only once."""
-    return path.parent in (Path("/dev"), Path("/dev/fd")) or path.is_fifo()
 
 
 def _public_fields(record: type) -> Iterable[str]:

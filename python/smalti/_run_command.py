@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from smalti import _arguments, _chips, _launcher, _options, _program, _runs, _session
+from smalti import _arguments, _chips, _launcher, _options, _outputs, _program, _runs, _session
 
 _MAX_HOSTS = 256
 
@@ -69,8 +69,14 @@ def _profiling(args: argparse.Namespace, options: _options.Options) -> _options.
     if args.compiler:
         _compiler.check_available(options.chip.name)
     trace, page = (path and path.absolute() for path in (args.trace, args.html))
-    for path in filter(None, (trace, page)):
-        _arguments.prepare_output(path)
+    files = [
+        path for path in (options.report, trace, page) if path and not _outputs.is_stream(path)
+    ]
+    if len({path.resolve() for path in files}) < len(files):
+        raise ValueError("--report, --trace and --html each need a file of their own")
+    for path, kind in ((trace, _outputs.TRACE), (page, _outputs.PAGE)):
+        if path:
+            _outputs.prepare_file(path, kind, args.program)
     return dataclasses.replace(options, profile=_options.Profiling(args.compiler, trace, page))
 
 
@@ -115,18 +121,14 @@ def _main(args: argparse.Namespace) -> int:
     if args.schedules < 1:
         args.parser.error(f"schedules must be at least 1, not {args.schedules}")
     given = {name: getattr(args, name) for name in _FLAGS[args.command]}
-    try:
+    with _arguments.refusing(args):
         chips = _options_by_chip(args.command, given)
         options = next(iter(chips.values()))
         for each in chips.values():
             _check_hosts(1 if args.hosts is None else args.hosts, each)
         if args.command == "profile":
             options = _profiling(args, options)
-        _session.prepare_outputs(options)
-    except ValueError as error:
-        args.parser.error(str(error))
-    except OSError as error:
-        args.parser.error(f"cannot write an output: {error}")
+        _session.prepare_outputs(options, words)
 
     if files:
         from smalti import _compile_files

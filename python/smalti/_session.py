@@ -20,6 +20,7 @@ from smalti import (
     _native,
     _on_import,
     _options,
+    _outputs,
     _profile,
     _report,
     _table,
@@ -119,6 +120,8 @@ def scoped(**changes: Any) -> Iterator[None]:
             "smalti.options needs smalti.enable(), smalti.load(), `smalti run` or pytest --smalti"
         )
     options = _options.current().updated(**changes)
+    if options.dump and changes.get("dump") is not None:
+        _outputs.prepare_dump(options.dump)
     with _options.overridden(options):
         yield
 
@@ -169,7 +172,7 @@ def last_lines(report: Report, chips: Sequence[Options]) -> str:
 
 
 def save_draft(report: Report, path: Path) -> None:
-    if not _report.is_stream(path):
+    if not _outputs.is_stream(path):
         report.write(path)
 
 
@@ -180,13 +183,15 @@ def conclude_runs(report: Report, chips: Sequence[Options]) -> None:
     print(last_lines(report, chips), file=sys.stderr)
 
 
-def prepare_outputs(options: Options) -> None:
+def prepare_outputs(options: Options, program: Sequence[str] = ()) -> None:
+    """Raises OSError. `program` is its name and arguments."""
+    if options.report:
+        _outputs.prepare_file(options.report, _outputs.REPORT, program)
     if options.dump:
-        options.dump.mkdir(parents=True, exist_ok=True)
-    if options.report and not _report.is_stream(options.report):
-        options.report.parent.mkdir(parents=True, exist_ok=True)
-        with _report_lock:
-            Report.so_far().write(options.report)
+        _outputs.prepare_dump(options.dump)
+    if options.report:
+        with _report_lock, _outputs.explaining("the report", options.report):
+            save_draft(Report.so_far(), options.report)
 
 
 def describe_slice(options: Options) -> None:
@@ -242,7 +247,7 @@ def _show(finding: _native.Finding) -> None:
 
 def _save_report(*, final: bool = False) -> None:
     path = _options.process_wide().report
-    if _reports_itself and path and (final or not _report.is_stream(path)):
+    if _reports_itself and path and (final or not _outputs.is_stream(path)):
         with _report_lock:
             Report.so_far().write(path)
 

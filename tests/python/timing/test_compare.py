@@ -1,6 +1,8 @@
 """Both halves of `smalti compare`, with recordings of the emulator."""
 
 import json
+import random
+import re
 import subprocess
 import sys
 import zipfile
@@ -12,7 +14,7 @@ import pytest
 from timing_support import smalti_command
 
 from kernel_support import BF16, ramp
-from smalti import _difference, _record
+from smalti import _difference, _record, _replay
 from smalti._hardware import Machine
 from smalti._recording import Recording
 
@@ -120,6 +122,66 @@ def test_files_that_are_not_whole_recordings(tmp_path):
     (tmp_path / "r.zip").write_bytes(FROZEN.read_bytes()[:1000])
     with pytest.raises(ValueError, match="not a zip file"):
         Recording.read(tmp_path / "r.zip")
+
+
+def damaged(data, rng):
+    at = rng.randrange(len(data))
+    if rng.random() < 0.2:
+        return data[:at]
+    return data[:at] + bytes([data[at] ^ rng.choice([1, 2, 4, 8, 32, 128, 255])]) + data[at + 1 :]
+
+
+def test_a_damaged_zip_is_refused_or_gives_the_same_calls(tmp_path):
+    whole, rng, path = FROZEN.read_bytes(), random.Random(0), tmp_path / "r.zip"
+    for _ in range(500):
+        path.write_bytes(damaged(whole, rng))
+        try:
+            recording = Recording.read(path)
+        except ValueError as error:
+            assert str(error).startswith(f"cannot read {path} as a recording: ")
+        else:
+            assert_holds_the_programs_calls(recording)
+
+
+@pytest.mark.filterwarnings("ignore")  # NumPy's, and those of Python's parser.
+@pytest.mark.parametrize("suffix", [".json", "0/kernel.mlir", "0/0/operand0.npy"])
+def test_damage_that_has_a_right_checksum_gives_a_message(tmp_path, capsys, suffix):
+    rng = random.Random(0)
+
+    def change(name, data):
+        head = 128 if suffix.endswith(".npy") else len(data)
+        return damaged(data[:head], rng) + data[head:] if name.endswith(suffix) else data
+
+    complaints = 0
+    for _ in range(30):
+        try:
+            recording = Recording.read(rewritten(tmp_path / "r.zip", change))
+            del recording.calls[1:]
+            complaints += _replay.run(recording, tolerance=0, compiler=False)
+        except ValueError as error:
+            assert re.match("cannot read|there is no TPU called", str(error))
+            complaints += 1
+    assert complaints > 15
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b'"bfloat16"', b'"float32"'),
+        (b'"bfloat16"', b'"S2"'),
+        (b'"bfloat16"', b"null"),
+        (b'"measured_seconds": []', b'"measured_seconds": [NaN]'),
+        (b'"calls": [', b'"calls": ' + b"[" * 100_000),
+        (b"(8, 128)", b"(4, 128)"),
+        (b"'<u2'", b"'>u2'"),
+        (b"), }", b"), \x16"),
+    ],
+    ids=lambda text: text[:20].decode(),
+)
+def test_a_recording_that_contradicts_itself(tmp_path, old, new):
+    path = rewritten(tmp_path / "r.zip", lambda _, data: data.replace(old, new))
+    with pytest.raises(ValueError, match=r"cannot read .* as a recording: ."):
+        Recording.read(path)
 
 
 def test_only_a_tpus_own_clock_counts():
