@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import operator
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -101,22 +102,35 @@ def _path(name: str, value: Any) -> Path:
     return Path(value).absolute()  # The program may change its directory.
 
 
+def _choice(word: Any, choices: Iterable[str]) -> str | None:
+    """The one that `word` spells, whatever its letter case, spaces, hyphens and underscores."""
+
+    def bare(text: str) -> str:
+        return re.sub(r"[\s_-]", "", text).lower()
+
+    return next((each for each in choices if bare(each) == bare(str(word))), None)
+
+
 def _numerics(name: str, value: Any) -> str:
-    if value not in ("tpu", "exact"):
+    if (mode := _choice(value, ("tpu", "exact"))) is None:
         raise ValueError(f"{name} must be 'tpu' or 'exact', not {value!r}")
-    return str(value)
+    return mode
+
+
+@functools.cache
+def _check_masks() -> dict[str, int]:
+    masks = {"all": _native.default_checks(), "none": 0}
+    return masks | {kind: 1 << bit for bit, kind in enumerate(_native.finding_kinds())}
 
 
 def _checks(name: str, value: Any) -> int:
     if not isinstance(value, Iterable):
         raise TypeError(f"{name} must be a string or a list of strings, not {value!r}")
-    masks = {"all": _native.default_checks(), "none": 0}
-    masks |= {kind: 1 << bit for bit, kind in enumerate(_native.finding_kinds())}
-    mask = 0
+    masks, mask = _check_masks(), 0
     for word in [w.strip() for w in value.split(",")] if isinstance(value, str) else value:
-        if word not in masks:
+        if not isinstance(word, str) or (kind := _choice(word, masks)) is None:
             raise ValueError(f"there is no check called {word!r}; choose from {', '.join(masks)}")
-        mask |= masks[word]
+        mask |= masks[kind]
     return mask
 
 
@@ -177,10 +191,10 @@ class Options:
     profile: Profiling | None = None
 
     def has_check(self, kind: str) -> bool:
-        return bool(self.checks & _checks("checks", kind))
+        return bool(self.checks & _check_masks()[kind])
 
     def without_check(self, kind: str) -> "Options":
-        return dataclasses.replace(self, checks=self.checks & ~_checks("checks", kind))
+        return dataclasses.replace(self, checks=self.checks & ~_check_masks()[kind])
 
     def updated(self, tpu: str | None = None, **given: Any) -> "Options":
         """Applies values as users spell them, skipping None. Raises ValueError or TypeError."""

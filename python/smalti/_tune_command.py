@@ -11,6 +11,8 @@ from typing import Any
 
 from smalti import _arguments, _chips, _options, _session, _wording
 
+_CONSTANTS: dict[str, Any] = {"true": True, "false": False, "none": None}
+
 
 def add_to(commands: Any) -> None:
     forms = "FILE.py:FACTORY NAME=VALUE,VALUE... [--arg ARRAY]..."
@@ -41,12 +43,29 @@ def add_to(commands: Any) -> None:
     _arguments.add_compiler(parser)
 
 
-def _values(text: str) -> list[Any]:
+class _WordsAsConstants(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.Constant:
+        return ast.Constant(_CONSTANTS.get(node.id.lower(), node.id))
+
+
+def _value(text: str) -> Any:
+    """A Python literal, in which words need no quotes, or else the text itself."""
     try:
-        return list(ast.literal_eval(f"[{text}]"))
-    except (SyntaxError, ValueError):
-        words = [word.strip() for word in text.split(",")]
-        return [_values(word)[0] for word in words if word] if len(words) > 1 else words
+        return ast.literal_eval(_WordsAsConstants().visit(ast.parse(text, mode="eval")))
+    except (SyntaxError, TypeError, ValueError):
+        return text
+
+
+def _values(text: str) -> list[Any]:
+    # A comma within brackets or quotes belongs to its value.
+    values, depth = [""], 0
+    for token in re.findall(r"""'[^']*'|"[^"]*"|.""", text, re.DOTALL):
+        depth += (token in "([{") - (token in ")]}")
+        if token == "," and depth <= 0:
+            values.append("")
+        else:
+            values[-1] += token
+    return [_value(value.strip()) for value in values if value.strip()]
 
 
 def _space(words: list[str]) -> dict[str, list[Any]]:
@@ -63,10 +82,15 @@ def _space(words: list[str]) -> dict[str, list[Any]]:
 
 def _argument(text: str) -> Any:
     import jax
-    import numpy as np
+
+    from smalti import _recording
 
     if text.lower().endswith(".npy"):
-        return np.load(text, allow_pickle=False)
+        with open(text, "rb") as file:
+            try:
+                return _recording.read_array(file)
+            except ValueError as error:
+                raise ValueError(f"cannot read {text}: {error}") from error
     match = re.fullmatch(r"\s*(\w+)\s*\[([\d,\s]*)\]\s*", text)
     if not match:
         raise ValueError(

@@ -72,6 +72,21 @@ def test_nan_is_checked_only_on_request():
     assert Options().updated(checks="all, nan").checks == Options().checks | nan
 
 
+@pytest.mark.parametrize(
+    ("name", "spelling", "plain"),
+    [
+        ("numerics", "EXACT", "exact"),
+        ("numerics", " Tpu\t", "tpu"),
+        ("checks", " All , NaN ", "all,nan"),
+        ("checks", "NONE", "none"),
+        ("checks", "Out Of Bounds,RACE", "out-of-bounds,race"),
+        ("checks", [" Race", "OUT_OF_BOUNDS"], "out-of-bounds,race"),
+    ],
+)
+def test_letter_case_and_spacing_do_not_matter(name, spelling, plain):
+    assert Options().updated(**{name: spelling}) == Options().updated(**{name: plain})
+
+
 def test_options_nest_and_are_restored():
     before = _options.current()
     with pytest.raises(KeyError), smalti.options(threads=3), smalti.options(numerics="exact"):

@@ -102,4 +102,4 @@ def test_no_setting_of_jax_changes_during_the_first_test(pytester, run):
             assert jax.device_count() == 3
             assert jax.config.values == before
     """)
-    run("--smalti=v6e", "--smalti-devices=3").assert_outcomes(passed=1)
+    run("--smalti=v6e", "--smalti-devices=3", "--smalti-checks=ALL").assert_outcomes(passed=1)

@@ -1,12 +1,15 @@
 import os
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import distributed
+import numpy as np
 import pytest
 from timing_support import MATMUL_FILE, make_matmul, plain_matmul, smalti_command
 
 import smalti
 from kernel_support import BF16, like
+from smalti import _tune_command
 
 X = like((1024, 1024), BF16)
 
@@ -109,3 +112,39 @@ def test_wrong_usage(words, cause, tmp_path):
     done = smalti_command("tune", *words, cwd=tmp_path)
     assert done.returncode == 2
     assert cause in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("false,true", [False, True]),
+        ("TRUE, False ,nOnE,", [True, False, None]),
+        ("true", [True]),
+        ("none,128,-1.5,auto,7x,if,a-b", [None, 128, -1.5, "auto", "7x", "if", "a-b"]),
+        ("(8,128),(true,none),[a,1],7x", [(8, 128), (True, None), ["a", 1], "7x"]),
+        ("'true',\"a,b\",truer,it's", ["true", "a,b", "truer", "it's"]),
+        ("{'fuse': false},{[]: 1}", [{"fuse": False}, "{[]: 1}"]),
+    ],
+)
+def test_a_settings_values(text, values):
+    assert repr(_tune_command._space([f"a={text}"])) == repr({"a": values})  # As 1 == True.
+
+
+@pytest.mark.filterwarnings("ignore")  # NumPy's, and those of Python's parser.
+def test_a_damaged_array_is_named(tmp_path):
+    file = tmp_path / "x.npy"
+    np.save(file, np.ones((2, 3), np.float32))
+    whole, rng = file.read_bytes(), random.Random(0)
+    assert _tune_command._argument(str(file)).shape == (2, 3)
+    refused = [whole[:size] for size in range(len(whole))]
+    refused += [whole.replace(*pair) for pair in [(b"}", b"\x16"), (b"<f4", b"<U1")]]
+    refused += [whole.replace(b"(2, 3), }" + b" " * 16, b"(2, 3" + b"0" * 16 + b"), }"), b"PK\3\4"]
+    flipped = [whole[:at] + rng.randbytes(1) + whole[at + 1 :] for at in [*range(128)] * 4]
+    for data in refused + flipped:
+        file.write_bytes(data)
+        try:
+            _tune_command._argument(str(file))
+        except ValueError as error:
+            assert str(error).startswith(f"cannot read {file}: ")
+        else:
+            assert data not in refused
