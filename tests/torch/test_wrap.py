@@ -1,10 +1,12 @@
 import functools
+import math
 import subprocess
 import sys
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 import torch
 from jax.experimental import pallas as pl
@@ -84,6 +86,77 @@ def test_static_optional_and_integer_values():
     total.sum().backward()
     torch.testing.assert_close(x.grad, 18 * x.detach())
     assert bias.grad.tolist() == [1] * 4
+
+
+def with_defaults(x, /, w=np.ones(3, np.float32), on=True, n=-2, s=1e-5, *, mode="a b", z=None):  # noqa: B008
+    """Each None multiplies by a prime of its own."""
+    values = zip((w, on, n, s, mode), (2, 3, 5, 7, 11), strict=True)
+    assert (on in (True, None), n in (-2, None), s in (1e-5, None)) == (True,) * 3
+    assert (mode in ("a b", None), z) == (True, None)
+    return x * math.prod(prime for value, prime in values if value is None)
+
+
+def with_defaults_that_no_schema_spells(x, w=(), on=False, n=2**70, s=math.inf, mode="'\\é"):
+    assert (n in (2**70, None), s in (math.inf, None), mode in ("'\\é", None)) == (True,) * 3
+    values = zip((w, on, n, s, mode), (2, 3, 5, 7, 11), strict=True)
+    return x * math.prod(prime for value, prime in values if value is None)
+
+
+@pytest.mark.parametrize("backend", [None, "aot_eager", "inductor"])
+@pytest.mark.parametrize("function", [with_defaults, with_defaults_that_no_schema_spells])
+def test_an_explicit_none_is_not_the_default(function, backend):
+    op = wrap(function)
+
+    def calls(x):
+        by_name = [op(x, w=None), op(x, on=None), op(x, n=None), op(x, s=None), op(x, mode=None)]
+        return [op(x), *by_name, op(x, None, None, None, None, mode=None)]
+
+    if backend:
+        calls = torch.compile(calls, backend=backend, fullgraph=True)
+    x = torch.ones(3, requires_grad=True)
+    results = calls(x)
+    assert [result[0].item() for result in results] == [1, 2, 3, 5, 7, 11, 2310]
+    torch.stack(results).sum().backward()
+    assert x.grad.tolist() == [2339] * 3
+
+
+@pytest.mark.parametrize("backend", [None, "aot_eager"])
+def test_a_none_among_unnamed_arguments_counts(backend):
+    def count(x, *rest, scale=1.0):
+        return x * scale * (10 * len(rest) + sum(each is None for each in rest))
+
+    op = wrap(count)
+
+    def calls(x):
+        return [op(x), op(x, x), op(x, None), op(x, None, x), op(x, x, None, None, scale=2.0)]
+
+    if backend:
+        calls = torch.compile(calls, backend=backend, fullgraph=True)
+    x = torch.ones(1, requires_grad=True)
+    results = torch.cat(calls(x))
+    assert results.tolist() == [0, 10, 11, 21, 64]
+    results.sum().backward()
+    assert x.grad.item() == 106
+
+
+def test_a_default_keeps_its_type():
+    def scaled(x, scale: float = 2, on: bool = 1):
+        return x * on * (3 if scale is None else scale)
+
+    op, x = wrap(scaled), torch.ones(1, dtype=torch.int32)
+    assert (op(x).dtype, op(x).item(), op(x, None).item()) == (torch.int32, 2, 3)
+    with pytest.raises(TypeError, match="`on` is a bool, and takes None only if"):
+        op(x, on=None)
+
+
+def test_a_derivative_of_ones_own_sees_the_functions_arguments():
+    def scaled(x, scale=2.0):
+        return x * (3 if scale is None else scale)
+
+    op, seen = wrap(scaled), []
+    op.register_autograd(None, setup_context=lambda ctx, inputs, output: seen.append(inputs[1:]))
+    x = torch.ones(1, requires_grad=True)
+    assert (op(x).item(), op(x, None).item(), seen) == (2, 3, [(2.0,), (None,)])
 
 
 def test_a_complex_gradient_follows_pytorch():

@@ -3,12 +3,19 @@
 import dataclasses
 import inspect
 import re
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import torch
 
 _STATIC_TYPES = ("bool", "int", "float", "str")
 _MOST_UNNAMED = 32  # An op's schema has no *args.
 _Kind = inspect.Parameter
+
+# Where a schema cannot spell the function's default, None stands for that, and these for None.
+_STATIC_NONES = {"int": -0x4E6F6E654E6F6E65, "float": -4.6e307 / 3, "str": "\x01None"}
+_NONE_SHAPE = (0,) * 11
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +32,24 @@ class Argument:
     @property
     def is_required(self) -> bool:
         return self.default is _Kind.empty
+
+    @property
+    def op_default(self) -> Any:
+        """The function's default, if it comes out of a schema as it went in. Otherwise None."""
+        value = self.default
+        if type(value).__name__ != self.type:
+            return None
+        if type(value) is int:
+            return value if abs(value) < 2**63 else None
+        if type(value) is float:
+            return value if not value or sys.float_info.min < abs(value) < float("inf") else None
+        if type(value) is str:
+            return value if re.fullmatch(r"[\w .,+-]*", value, re.ASCII) else None
+        return value if type(value) is bool else None
+
+    @property
+    def takes_none_as_default(self) -> bool:
+        return not self.is_required and self.default is not None and self.op_default is None
 
 
 def _type_of(parameter: inspect.Parameter) -> str:
@@ -47,23 +72,38 @@ def arguments_of(function: Callable[..., Any]) -> list[Argument]:
 
 
 def spelled(arguments: Sequence[Argument]) -> str:
-    """None stands for an argument that is left out, so the function's own defaults hold."""
-    return ", ".join(f"{argument.type}? {argument.name}=None" for argument in arguments)
+    return ", ".join(f"{each.type}? {each.name}={each.op_default!r}" for each in arguments)
+
+
+def explicit_none(name: str, type: str) -> Any:
+    """What to give the op for a None that it would otherwise take as an argument left out."""
+    if type == "Tensor":
+        return torch.empty(_NONE_SHAPE, dtype=torch.bool, device="cpu")
+    if type not in _STATIC_NONES:
+        raise TypeError(f"`{name}` is a bool, and takes None only if its default is a bool or None")
+    return _STATIC_NONES[type]
+
+
+def _is_explicit_none(argument: Argument, value: Any) -> bool:
+    if argument.is_tensor:
+        return bool(value.shape == _NONE_SHAPE)
+    return argument.takes_none_as_default and value == _STATIC_NONES.get(argument.type)
 
 
 def call(function: Callable[..., Any], arguments: Sequence[Argument], values: Sequence[Any]) -> Any:
     """Calls the function with a value, or None, for each of the op's arguments."""
     positional: list[Any] = []
     named = {}
+    count = 0  # Of the positional arguments, less the unused slots for *args.
     for argument, value in zip(arguments, values, strict=True):
-        if value is None and not argument.is_required:
-            value = argument.default
+        is_unused = value is None and argument.kind is _Kind.VAR_POSITIONAL
+        if value is None:
+            value = argument.default if argument.takes_none_as_default else None
+        elif _is_explicit_none(argument, value):
+            value = None
         if argument.kind is _Kind.KEYWORD_ONLY:
             named[argument.name] = value
         else:
             positional.append(value)
-    unnamed = sum(argument.kind is _Kind.VAR_POSITIONAL for argument in arguments)
-    for _ in range(unnamed):
-        if positional[-1] is None:
-            positional.pop()
-    return function(*positional, **named)
+            count = count if is_unused else len(positional)
+    return function(*positional[:count], **named)

@@ -1,6 +1,7 @@
 """A JAX function as a PyTorch custom op, with a derivative."""
 
 import functools
+import inspect
 import re
 import uuid
 from collections.abc import Callable, Sequence
@@ -89,7 +90,7 @@ class _Function:
         return [each.conj() for each in pull_back([each.conj() for each in cotangents])]
 
     def _split(self, values: Sequence[Any], convert: Callable[[Any], Any]) -> tuple[Any, ...]:
-        padded = [*values, *[None] * (len(self.arguments) - len(values))]
+        padded = [*values, *(each.op_default for each in self.arguments[len(values) :])]
         arrays = {i: convert(v) for i, v in enumerate(padded) if isinstance(v, torch.Tensor)}
         return tuple(None if i in arrays else value for i, value in enumerate(padded)), arrays
 
@@ -147,20 +148,30 @@ class _Op(torch.library.CustomOpDef):  # type: ignore[misc]
         differentiate = functools.partial(_differentiate, pull_back)
         self.register_autograd(differentiate, setup_context=_save_inputs)
         self._function_name = function.name
-        self._takes_tensor = {each.name: each.is_tensor for each in function.arguments}
+        self._types = {each.name: each.type for each in function.arguments}
+        self._defaulted = [each.name for each in function.arguments if each.takes_none_as_default]
+        self._unnamed = [
+            each.name
+            for each in function.arguments
+            if each.kind is inspect.Parameter.VAR_POSITIONAL
+        ]
         self._required = [each.name for each in function.arguments if each.is_required]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        names = list(self._takes_tensor)
+        names = list(self._types)[: len(args)]
         for name in self._required:
-            if name not in names[: len(args)] and name not in kwargs:
+            if name not in names and name not in kwargs:
                 raise TypeError(f"`{self._function_name}` needs its argument `{name}`")
+        values = [self._prepared(names[i] if i < len(names) else "", v) for i, v in enumerate(args)]
+        if names and values[-1] is None and names[-1] in self._unnamed:
+            values[-1] = _schema.explicit_none(names[-1], "Tensor")  # Or else it would not count.
         results = self._opoverload(
-            *[self._prepared(names[i] if i < len(names) else "", v) for i, v in enumerate(args)],
-            **{name: self._prepared(name, value) for name, value in kwargs.items()},
+            *values, **{name: self._prepared(name, value) for name, value in kwargs.items()}
         )
         return results[0] if len(results) == 1 else tuple(results)
 
     def _prepared(self, name: str, value: Any) -> Any:
+        if value is None and name in self._defaulted:
+            return _schema.explicit_none(name, self._types[name])
         is_number = isinstance(value, (bool, int, float))  # Dynamo 2.9 cannot trace a union.
-        return torch.tensor(value) if is_number and self._takes_tensor.get(name) else value
+        return torch.tensor(value) if is_number and self._types.get(name) == "Tensor" else value
