@@ -1,4 +1,4 @@
-"""JAX's own TPU flash attention kernel, unedited, against attention in plain JAX.
+"""JAX's own TPU flash attention kernel, unedited, against attention in NumPy.
 
 Run it with `smalti run examples/flash_attention.py`.
 """
@@ -8,6 +8,7 @@ import time
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.experimental.pallas.ops.tpu.flash_attention import flash_attention
 
 BATCH, HEADS, TOKENS, WIDTH = 1, 4, 1024, 128
@@ -21,11 +22,12 @@ def kernel(q: jax.Array, k: jax.Array, v: jax.Array) -> jax.Array:
     return result
 
 
-@jax.jit
-def reference(q: jax.Array, k: jax.Array, v: jax.Array) -> jax.Array:
-    scores = jnp.einsum("bhqd,bhkd->bhqk", q, k, preferred_element_type=jnp.float32) * SCALE
-    weights = jax.nn.softmax(jnp.where(jnp.tri(TOKENS, dtype=bool), scores, -jnp.inf))
-    return jnp.matmul(weights, v.astype(jnp.float32), precision="highest")
+def reference(*arrays: jax.Array) -> np.ndarray:
+    """In NumPy's float64, since Smalti also computes the dots and exponentials of plain JAX."""
+    q, k, v = (np.asarray(array).astype(np.float64) for array in arrays)
+    scores = np.where(np.tri(TOKENS, dtype=bool), q @ k.swapaxes(-1, -2) * SCALE, -np.inf)
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return np.asarray(weights @ v / weights.sum(-1, keepdims=True))
 
 
 def main() -> int:
@@ -38,9 +40,10 @@ def main() -> int:
         print(f"{call} call: {time.perf_counter() - start:.3f} s")
 
     expected = reference(q, k, v)
-    error = float(jnp.linalg.norm(result - expected) / jnp.linalg.norm(expected))
+    difference = np.asarray(result).astype(np.float64) - expected
+    error = np.linalg.norm(difference) / np.linalg.norm(expected)
     agrees = error < TOLERANCE
-    print(f"relative error against plain JAX: {error:.1e} ({'ok' if agrees else 'MISMATCH'})")
+    print(f"relative error against NumPy: {error:.1e} ({'ok' if agrees else 'MISMATCH'})")
     return 0 if agrees else 1
 
 

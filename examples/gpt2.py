@@ -4,7 +4,7 @@
     smalti run --strict examples/gpt2.py "Once upon a time"
 
 The first run downloads 350 MB of weights. The exit status is 1 if the logits of any step are not
-those of the same model in plain JAX.
+those of the same model in NumPy.
 """
 
 import argparse
@@ -27,7 +27,7 @@ from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
 # At a TPU's default precision, which is bf16, rounding alone moves these logits by tenths, and
-# would hide a small fault. In f32 the two sides differ only in the order of their sums.
+# would hide a small fault. So the kernels multiply in f32.
 F32 = lax.Precision.HIGHEST
 # Logits pass 128, where neighbouring f32 values are 1.5e-5 apart. This allows 100 such steps.
 TOLERANCE = 1.5e-3
@@ -195,25 +195,34 @@ def generate(model: Model, prompt: list[int], count: int) -> tuple[list[int], np
     return tokens, np.stack(rows)
 
 
-@functools.partial(jax.jit, static_argnames="last")
-def reference(model: Model, tokens: jax.Array, last: int) -> jax.Array:
-    """The logits after each of the `last` tokens, in one pass with no kernels and no cache."""
+def reference(model: Model, tokens: np.ndarray, last: int) -> np.ndarray:
+    """The logits after each of the `last` tokens, in one pass with no kernels and no cache.
 
-    def dense(x: jax.Array, weights: Weights, name: str) -> jax.Array:
-        return jnp.dot(x, weights[f"{name}.weight"], precision=F32) + weights[f"{name}.bias"]
+    In NumPy's float64, since Smalti also computes the dots and transcendentals of plain JAX.
+    """
+    host = jax.device_get(model)
 
-    outer, length = model.outer, len(tokens)
-    x = outer["wte.weight"][tokens] + outer["wpe.weight"][:length]
-    for layer in model.layers:
-        qkv = dense(model.norm(x, layer, "ln_1"), layer, "attn.c_attn")
-        q, k, v = (part.reshape(length, model.heads, -1) for part in jnp.split(qkv, 3, axis=1))
-        scores = jnp.einsum("qhd,khd->hqk", q, k, precision=F32) / np.sqrt(q.shape[-1])
-        shares = jax.nn.softmax(scores, where=jnp.tri(length, dtype=bool))
-        mixed = jnp.einsum("hqk,khd->qhd", shares, v, precision=F32).reshape(x.shape)
-        x += dense(mixed, layer, "attn.c_proj")
-        hidden = jax.nn.gelu(dense(model.norm(x, layer, "ln_2"), layer, "mlp.c_fc"))
-        x += dense(hidden, layer, "mlp.c_proj")
-    return dense(model.norm(x[-last:], outer, "ln_f"), outer, "head")
+    def dense(x: Any, weights: Any, name: str) -> Any:
+        return x @ weights[f"{name}.weight"] + weights[f"{name}.bias"]
+
+    def norm(x: Any, weights: Any, name: str) -> Any:
+        scaled = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + host.epsilon)
+        return scaled * weights[f"{name}.weight"] + weights[f"{name}.bias"]
+
+    outer, length = host.outer, len(tokens)
+    x = outer["wte.weight"][tokens].astype(np.float64) + outer["wpe.weight"][:length]
+    for layer in host.layers:
+        qkv = dense(norm(x, layer, "ln_1"), layer, "attn.c_attn")
+        q, k, v = qkv.reshape(length, 3, host.heads, -1).transpose(1, 2, 0, 3)
+        scores = q @ k.swapaxes(1, 2) / np.sqrt(q.shape[-1])
+        scores = np.where(np.tri(length, dtype=bool), scores, -np.inf)
+        shares = np.exp(scores - scores.max(-1, keepdims=True))
+        mixed = shares @ v / shares.sum(-1, keepdims=True)
+        x += dense(mixed.swapaxes(0, 1).reshape(x.shape), layer, "attn.c_proj")
+        y = dense(norm(x, layer, "ln_2"), layer, "mlp.c_fc")
+        gelu = y / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (y + 0.044715 * y * y * y)))
+        x += dense(gelu, layer, "mlp.c_proj")
+    return np.asarray(dense(norm(x[-last:], outer, "ln_f"), outer, "head"))
 
 
 def main() -> int:
@@ -245,7 +254,7 @@ def main() -> int:
 
     error = np.abs(logits - reference(model, np.array(tokens[:-1]), args.tokens)).max()
     agrees = error <= TOLERANCE
-    print(f"largest logit error against plain JAX: {error:.1e} ({'ok' if agrees else 'MISMATCH'})")
+    print(f"largest logit error against NumPy: {error:.1e} ({'ok' if agrees else 'MISMATCH'})")
     return 0 if agrees else 1
 
 

@@ -57,4 +57,5 @@ def assert_same(got, want):
 
 
 def assert_as_plain_jax(function, *arrays):
+    """Of dots and transcendentals this shows only that both agree: Smalti computes both."""
     assert_same(in_kernel(function, *arrays), function(*map(jnp.asarray, arrays)))

@@ -1,6 +1,7 @@
 """Elementwise ops on vectors and scalars, against plain JAX and NumPy."""
 
 import itertools
+import math
 import operator
 
 import jax
@@ -102,20 +103,21 @@ def test_correctly_rounded_float_ops(dtype):
 
 
 def test_transcendentals():
-    def ops(x):
-        anywhere = [jnp.exp, jnp.exp2, jnp.sin, jnp.cos, jnp.tan, jnp.tanh, lax.erf, lax.logistic]
-        positive = [
-            jnp.log,
-            jnp.log1p,
-            jnp.sqrt,
-            lax.rsqrt,
-            lambda v: v**x,
-            lambda v: jnp.arctan2(x, v),
-        ]
-        return [*(op(x) for op in anywhere), *(op(abs(x) + 0.1) for op in positive)]
+    # Not against plain JAX, which has the kernels' own code for these.
+    names = ["exp", "exp2", "sin", "cos", "tan", "tanh"]
+    of_any = {getattr(jnp, name): getattr(np, name) for name in names}
+    of_any |= {lax.erf: np.vectorize(math.erf), lax.logistic: lambda x: 1 / (1 + np.exp(-x))}
+    of_positive = {getattr(jnp, name): getattr(np, name) for name in ("log", "log1p", "sqrt")}
+    of_positive[lax.rsqrt] = lambda y: y**-0.5
+
+    def ops(xp, unary, positive, x, y):
+        return [*(op(x) for op in unary), *(op(y) for op in positive), y**x, xp.arctan2(x, y)]
 
     x = 3 * sample(SHAPE, F32)
-    np.testing.assert_allclose(in_kernel(ops, x), ops(jnp.asarray(x)), rtol=4e-6, atol=1e-7)
+    y = abs(x) + np.float32(0.1)
+    got = in_kernel(lambda x, y: ops(jnp, of_any, of_positive, x, y), x, y)
+    want = ops(np, of_any.values(), of_positive.values(), x.astype(float), y.astype(float))
+    np.testing.assert_allclose(got, want, rtol=4e-6, atol=1e-7)
 
 
 @pytest.mark.parametrize("source", [*INTEGERS, jnp.int4, *FLOATS, np.bool_])

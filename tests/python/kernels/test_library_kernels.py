@@ -1,4 +1,4 @@
-"""JAX's own TPU kernels, unedited, against the same mathematics in plain JAX."""
+"""JAX's own TPU kernels, unedited, against the same mathematics in XLA or NumPy."""
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jax.experimental.pallas.ops.tpu import (
     splash_attention,
 )
 
+import smalti
 from kernel_support import BF16, F32, ints, sample
 
 pytestmark = pytest.mark.every_jax
@@ -33,6 +34,12 @@ def with_gradients(attend):
     return jax.jit(run)
 
 
+def by_xla(function, *arrays):
+    """With a TPU's numerics, plain JAX's dots and transcendentals are Smalti's own."""
+    with smalti.options(numerics="exact"):
+        return function(*arrays)
+
+
 def assert_close(got, want):
     for one, other in zip(jax.tree.leaves(got), jax.tree.leaves(want), strict=True):
         assert np.linalg.norm(np.asarray(one, F32) - other) < 0.01 * np.linalg.norm(other)
@@ -41,14 +48,14 @@ def assert_close(got, want):
 def test_flash_attention_and_its_gradients():
     arrays = [0.4 * sample((1, 2, 256, 128), F32, seed) for seed in range(4)]
     flash = with_gradients(lambda *qkv: flash_attention.flash_attention(*qkv, causal=True))
-    assert_close(flash(*arrays), with_gradients(causal_attention)(*arrays))
+    assert_close(flash(*arrays), by_xla(with_gradients(causal_attention), *arrays))
 
 
 def test_splash_attention_and_its_gradients():
     arrays = [0.4 * sample((2, 384, 128), F32, seed) for seed in range(4)]
     mask = splash_attention.MultiHeadMask([splash_attention.CausalMask((384, 384))] * 2)
     splash = splash_attention.make_splash_mha_single_device(mask)
-    assert_close(with_gradients(splash)(*arrays), with_gradients(causal_attention)(*arrays))
+    assert_close(with_gradients(splash)(*arrays), by_xla(with_gradients(causal_attention), *arrays))
 
 
 def test_paged_attention():
@@ -59,7 +66,7 @@ def test_paged_attention():
     got = paged_attention.paged_attention(q, k, v, lengths, table, pages_per_compute_block=2)
     k, v = (x[:, table].swapaxes(0, 1).reshape(3, 2, 128, 128).astype(F32) for x in (k, v))
     live = np.arange(128) < lengths[:, None, None, None]
-    assert_close(got, attention(q.reshape(3, 2, 4, 128), k, v, live).reshape(q.shape))
+    assert_close(got, by_xla(attention, q.reshape(3, 2, 4, 128), k, v, live).reshape(q.shape))
 
 
 def test_grouped_matmul():
