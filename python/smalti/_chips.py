@@ -1,6 +1,7 @@
 """The names of chips and slices, where each device of a slice sits, and a chip's settings."""
 
 import functools
+import itertools
 import math
 import os
 import re
@@ -73,11 +74,28 @@ def slice_shape(chip: Chip, devices: int) -> tuple[int, ...]:
     return _most_even_box(chips, 3) if chips > 4 else (*_most_even_box(chips, 2), 1)
 
 
-def position(chip: Chip, devices: int, index: int) -> tuple[list[int], int]:
+def position(chip: Chip, devices: int, device_id: int) -> tuple[list[int], int]:
     """Returns the coordinates of a device's chip within the slice, and its core on that chip."""
     width, height = slice_shape(chip, devices)[:2]
-    at, core = divmod(index, devices_per_chip(chip))
+    at, core = divmod(device_id, devices_per_chip(chip))
     return [at % width, at // width % height, at // (width * height)], core
+
+
+def ids_by_host(chip: Chip, devices: int, hosts: int) -> list[int]:
+    """The devices' ids, host after host. Each host holds a compact block of chips, as 2 x 2 x 1."""
+    chips_per_host, spare = divmod(devices, hosts * devices_per_chip(chip))
+    if spare:
+        return list(range(devices))
+    shape = (*slice_shape(chip, devices), 1)[:3]
+    sides = ([side for side in range(1, n + 1) if n % side == 0] for n in shape)
+    blocks = (each for each in itertools.product(*sides) if math.prod(each) == chips_per_host)
+    block = min(blocks, key=lambda each: (sum(each), each[::-1]))
+
+    def host_of(device_id: int) -> list[int]:
+        coords, _ = position(chip, devices, device_id)
+        return [at // side for at, side in zip(coords, block, strict=True)][::-1]
+
+    return sorted(range(devices), key=host_of)
 
 
 def scoped_vmem_bytes(chip: Chip, compiler_options: Iterable[tuple[str, object]]) -> int:

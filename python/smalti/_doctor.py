@@ -31,13 +31,15 @@ def _jax() -> Item:
         import jax
 
         from smalti._jax_compat import names
+
+        names.require()
     except Exception as error:
         state = f"unusable: {str(error).splitlines()[0]}"
         return Item(
             "JAX", state, "reinstall Smalti, which brings a JAX that suits it", is_fatal=True
         )
     state = f"{jax.__version__}, with jaxlib {importlib.metadata.version('jaxlib')}"
-    if jax.__version__ in (*names.TESTED, "0.12.1"):
+    if names.is_supported(jax.__version__):
         return Item("JAX", state)
     return Item("JAX", f"{state}, which is untested", f"install one of {', '.join(names.TESTED)}")
 

@@ -6,9 +6,11 @@ peers cannot fail, so reading any array that spans devices raises its error inst
 
 import contextlib
 import contextvars
+import dataclasses
 import functools
+import re
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -20,28 +22,65 @@ from smalti._jax_compat import backends, compilation, execution
 # JAX runs computations of under 1,000 operations at once, rather than after those before them.
 _MARKER_SIZE = 4096
 
+# How our XLA handlers' errors start: with a finding, with an interrupt, or with our name.
+_OUR_ERROR = re.compile(r"[A-Z_]+: (error\[[a-z-]+\]|interrupted in |.*\bSmalti\b)")
+
 _has_kernels = False
-_used_devices: set[tuple[int, ...]] = set()
-# Whether an array is being read by Smalti rather than by the program.
-_is_settling = contextvars.ContextVar("is_settling", default=False)
+_used_devices: set[tuple[int, ...]] = set()  # By XLA's ids.
+# Whether an array is being read by Smalti or by a host callback, and not by the program itself.
+_is_unwatched = contextvars.ContextVar("is_unwatched", default=False)
 
 
 def install() -> None:
-    compilation.on_compile(_note_devices)
-    error_type: Any = jax.errors.JaxRuntimeError
-    initialize = error_type.__init__
+    compilation.edit_computations(_watch)
+    execution.on_runtime_error(_mark_seen)
+    execution.raise_runtime_errors_from_jit(_OUR_ERROR.match)
 
-    # Whichever way a result is read, JAX makes one of these when the program sees the error.
-    def note_error(self: BaseException, *args: Any) -> None:
-        initialize(self, *args)
-        if not _is_settling.get():
-            _native.mark_seen(str(self).encode(errors="replace").decode())
 
-    error_type.__init__ = note_error
+@contextlib.contextmanager
+def unwatched() -> Iterator[None]:
+    """Within it, reading an array raises no deferred error, and no error counts as seen."""
+    token = _is_unwatched.set(True)
+    try:
+        yield
+    finally:
+        _is_unwatched.reset(token)
+
+
+def _mark_seen(text: str) -> None:
+    """Whichever way a result is read, JAX makes an exception when the program sees the error."""
+    if not _is_unwatched.get():
+        _native.mark_seen(text.encode(errors="replace").decode())
+
+
+@dataclasses.dataclass(frozen=True)  # JAX's cache of executables compares callbacks.
+class _HostCallback:
+    """Runs on one of XLA's threads, where an exception would fail one device alone."""
+
+    function: Callable[..., Any]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        _native.begin_host_work()
+        try:
+            with unwatched():
+                return self.function(*args, **kwargs)
+        finally:
+            _native.end_host_work()
+
+
+def _watch(computation: compilation.Computation) -> compilation.Computation:
+    note_devices(computation.devices)
+    callbacks = [_HostCallback(each) if callable(each) else each for each in computation.callbacks]
+    return computation._replace(callbacks=callbacks)
+
+
+def note_devices(devices: Sequence[Any]) -> None:
+    """A computation may run on these, so `settle` must wait for them."""
+    _used_devices.add(tuple(backends.xla_id(d) for d in devices if isinstance(d, jax.Device)))
 
 
 def expect_kernel(*, has_peers: bool) -> None:
-    """Called for each kernel that is lowered."""
+    """Called for each kernel that is lowered or loaded."""
     global _has_kernels
     _has_kernels = True
     if has_peers:
@@ -57,32 +96,23 @@ def settle() -> None:
         return
     # Each device runs its own computations in order, and so do all those that span devices.
     groups = {ids if len(ids) == 1 else () for ids in tuple(_used_devices)}
-    token = _is_settling.set(True)
-    try:
-        with execution.outside_any_trace(), jax.set_mesh(None), jax.transfer_guard("allow"):
-            client = jax.devices("cpu")[0].client
-            # Beside a real accelerator, some computations were not the CPU's.
-            known = {device.id for device in client.local_devices()}
-            for ids in filter(known.issuperset, groups):
+    with unwatched(), execution.outside_any_trace(), jax.set_mesh(None):
+        client = jax.devices("cpu")[0].client
+        # Beside a real accelerator, some computations were not the CPU's.
+        known = set(map(backends.xla_id, client.local_devices()))
+        for ids in filter(known.issuperset, groups):
+            with jax.transfer_guard("allow"):
                 marker = _marker(client, ids)
                 # A computation inherits the failure of the one that it was queued behind.
                 with contextlib.suppress(jax.errors.JaxRuntimeError):
                     marker().block_until_ready()
-    finally:
-        _is_settling.reset(token)
     _native.wait_for_kernels()
-
-
-def _note_devices(options: dict[str, Any], devices: Any) -> dict[str, Any]:
-    if devices is not None:
-        _used_devices.add(tuple(int(getattr(d, "id", d)) for d in np.ravel(devices)))
-    return options
 
 
 @functools.cache
 def _marker(client: Any, ids: tuple[int, ...]) -> Callable[[], Any]:
     """A small computation on those devices; on all of them if there is none."""
-    devices = [device for device in client.local_devices() if device.id in ids or not ids]
+    devices = [d for d in client.local_devices() if backends.xla_id(d) in ids or not ids]
     sharding = jax.NamedSharding(jax.sharding.Mesh(np.array(devices), ("all",)), jax.P())
     data = jax.device_put(np.zeros(_MARKER_SIZE, np.int32), sharding)
     with jax.disable_jit(False):
@@ -91,24 +121,27 @@ def _marker(client: Any, ids: tuple[int, ...]) -> Callable[[], Any]:
     return lambda: compiled(jax.device_put(np.zeros(_MARKER_SIZE, np.int32), sharding))
 
 
-def _raise_deferred_errors(array: Any) -> None:
-    spans_devices = isinstance(array, jax.Array) and len(array.sharding.device_set) > 1
-    if spans_devices and not _is_settling.get() and (text := _native.take_deferred()):
+def _raise_deferred_errors() -> None:
+    if text := _native.take_deferred():
         raise jax.errors.JaxRuntimeError(f"FAILED_PRECONDITION: {text}")
+
+
+def _check_array(array: Any) -> None:
+    if len(array.sharding.device_set) > 1 and not _is_unwatched.get():
+        _raise_deferred_errors()
+
+
+def _check_shards(shards: Sequence[Any]) -> None:
+    if _is_unwatched.get():
+        return
+    # Any of the devices may be the one that reports.
+    for shard in shards:
+        if not shard.is_deleted():
+            shard.block_until_ready()
+    _raise_deferred_errors()
 
 
 @functools.cache
 def _raise_deferred_errors_on_read() -> None:
-    execution.after_reading(_raise_deferred_errors)
-    wait: Callable[[Any], Any] = jax.block_until_ready
-
-    # Given several arrays, JAX waits without calling their methods.
-    @functools.wraps(wait)
-    def block_until_ready(x: Any) -> Any:
-        result = wait(x)
-        for leaf in jax.tree.leaves(x):
-            if not isinstance(leaf, jax.core.Tracer):
-                _raise_deferred_errors(leaf)
-        return result
-
-    jax.block_until_ready = block_until_ready
+    execution.after_reading(_check_array)
+    execution.before_taking_shard(_check_shards)

@@ -18,20 +18,29 @@ def _bytes(shape: Sequence[int], element_type: str) -> int:
     return math.prod(shape) * jax.dtypes.itemsize_bits(dtype) // 8
 
 
-def refusal(
+def may_not_fit(
     ctx: Any, types: Sequence[Any], source: str, origin: str, chip: _native.Chip
-) -> _native.Finding | None:
-    """`types` are those of the call's operands and results."""
+) -> _native.CustomCall | None:
+    """The call, if it fits only where operands are one array. `types` include its results'."""
     if sum(_bytes(each.shape, str(each.element_type)) for each in types) <= chip.hbm_bytes:
         return None
     call = _native.describe_kernel(source, origin)
     # A kernel may not know that XLA keeps an operand on the host.
     if isinstance(call, _native.SourceError) or any(map(lowering_rules.is_on_host, ctx.avals_in)):
         return None
+    return call
+
+
+def refusal(
+    call: _native.CustomCall, numbers: Sequence[int], chip: _native.Chip
+) -> _native.Finding | None:
+    """Operands with the same number are one array."""
     aliased = {result for _, result in call.aliases}
     own_results = [array for i, array in enumerate(call.results) if i not in aliased]
-    # One array may be passed as several operands.
-    operands = {(tuple(array.shape), array.element_type): array for array in call.operands}
+    operands: dict[tuple[int, int], _native.CallArray] = {}
+    for number, array in zip(numbers, call.operands, strict=True):
+        # Under shard_map, one array can be split in two ways.
+        operands.setdefault((number, _bytes(array.shape, array.element_type)), array)
     sizes = [
         (_bytes(array.shape, array.element_type), array.name)
         for array in (*operands.values(), *own_results)

@@ -1,13 +1,14 @@
 """Gives JAX's CPU devices a TPU's identity. The client stays the CPU's, and so does lowering."""
 
 import dataclasses
+import functools
 import os
 import re
 from typing import Any
 
 import jax
 
-from smalti import _chips, _hosts, _options, _session
+from smalti import _chips, _execution, _hosts, _options, _session
 from smalti._jax_compat import backends, compilation, lowering_rules
 from smalti._options import Options
 
@@ -50,8 +51,8 @@ def install() -> None:
     _hosts.install()
     backends.tell_test_harness_of_tpu()
     if backends.backend_has_started():
-        _hosts.join()
-    compilation.on_compile(_drop_tpu_options)
+        _join_hosts()
+    compilation.edit_compiler_options(_drop_tpu_options)
     for primitive, parameter in lowering_rules.PLATFORM_PRIMITIVES.items():
         lowering_rules.override_cpu_lowering(primitive, _taking_tpu_branch(parameter))
     attributes = {
@@ -61,10 +62,34 @@ def install() -> None:
         "coords": property(lambda device: _position(device)[0]),
         "core_on_chip": property(lambda device: _position(device)[1]),
         "memory_stats": _memory_stats,
+        "__repr__": _repr,
     }
-    for name, value in attributes.items():
-        setattr(jax.Device, name, value)
-    jax.default_backend = lambda: "tpu"
+    backends.set_device_attributes(attributes)
+    backends.report_default_backend("tpu")
+
+
+def _join_hosts() -> int:
+    hosts = _hosts.join()
+    if hosts > 1:
+        _use_tpu_ids()
+    return hosts
+
+
+@functools.cache
+def _use_tpu_ids() -> None:
+    """On one host the CPU's ids are a TPU's already."""
+    tpu_id = property(lambda device: _tpu_ids(device.client)[backends.xla_id(device)])
+    backends.set_device_attributes({"id": tpu_id, "__str__": _str})
+    compilation.assign_devices_by_xla_id()
+
+
+@functools.lru_cache(maxsize=1)
+def _tpu_ids(client: Any) -> dict[int, int]:
+    """By XLA's ids, which rise from host to host."""
+    devices = client.devices()
+    hosts = len({device.process_index for device in devices})
+    ids = _chips.ids_by_host(_options.process_wide().chip, len(devices), hosts)
+    return dict(zip(sorted(map(backends.xla_id, devices)), ids, strict=True))
 
 
 def _configure_backend() -> None:
@@ -72,7 +97,7 @@ def _configure_backend() -> None:
     options = _options.process_wide()
     flags = os.environ.get("XLA_FLAGS", "")
     jax.config.update("jax_platforms", "cpu")
-    hosts = _hosts.join()
+    hosts = _join_hosts()
     if options.devices is not None:
         jax.config.update("jax_num_cpu_devices", _chips.devices_per_host(options.devices, hosts))
     devices = jax.config.values["jax_num_cpu_devices"]
@@ -90,23 +115,33 @@ def _configure_backend() -> None:
         os.environ["XLA_FLAGS"] = flags
 
 
-def _drop_tpu_options(options: dict[str, Any], _: Any) -> dict[str, Any]:
+def _drop_tpu_options(options: dict[str, Any]) -> dict[str, Any]:
     return {name: v for name, v in options.items() if not name.startswith(_TPU_COMPILER_OPTIONS)}
 
 
 def _position(device: Any) -> tuple[list[int], int]:
-    devices = jax.devices()
-    index = device.id if jax.process_count() == 1 else devices.index(device)
-    return _chips.position(_options.current().chip, len(devices), index)
+    return _chips.position(_options.current().chip, device.client.device_count(), device.id)
+
+
+def _repr(device: Any) -> str:
+    (x, y, z), core = _position(device)
+    place = f"coords=({x},{y},{z}), core_on_chip={core}"
+    return f"TpuDevice(id={device.id}, process_index={device.process_index}, {place})"
+
+
+def _str(device: Any) -> str:
+    (x, y, z), core = _position(device)
+    return f"TPU_{device.id}(process={device.process_index},({x},{y},{z},{core}))"
 
 
 def _memory_stats(device: Any) -> dict[str, int]:
-    sizes = {
-        shard.data.unsafe_buffer_pointer(): shard.data.nbytes
-        for array in device.client.live_arrays()
-        for shard in array.addressable_shards
-        if shard.device == device
-    }
+    with _execution.unwatched():
+        sizes = {
+            shard.data.unsafe_buffer_pointer(): shard.data.nbytes
+            for array in device.client.live_arrays()
+            for shard in array.addressable_shards
+            if shard.device == device
+        }
     limit, used = _options.current().chip.hbm_bytes, sum(sizes.values())
     peak = _peak_bytes[device.id] = max(used, _peak_bytes.get(device.id, 0))
     return {

@@ -36,11 +36,11 @@ class _Races:
 
 
 def is_one(mode: Any) -> bool:
-    return hasattr(mode, "uninitialized_memory")
+    return execution.is_interpret_params(mode)
 
 
 def problem_with(mode: Any) -> str | None:
-    if getattr(mode, "grid_point_recorder", None) is not None:
+    if is_one(mode) and mode.grid_point_recorder is not None:
         return "Smalti cannot call the grid_point_recorder of InterpretParams"
     if is_one(mode) and not 1 <= mode.num_cores_or_threads <= _MOST_CORES:
         return f"Smalti runs a kernel on 1 to {_MOST_CORES} cores, not {mode.num_cores_or_threads}"
@@ -57,7 +57,6 @@ def adopt(mode: Any) -> Settings:
         cores=mode.num_cores_or_threads if mode.num_cores_or_threads > 1 else 0,
         zeroed=mode.uninitialized_memory == "zero",
         stray_reads=mode.out_of_bounds_reads == "uninitialized",
-        padded_bounds=getattr(mode, "buffer_bounds", None) == "padded",
-        # Before `on_race` existed, a race was only printed.
-        races_warn=mode.detect_races and getattr(mode, "on_race", "warn") == "warn",
+        padded_bounds=mode.buffer_bounds == "padded",
+        races_warn=mode.detect_races and execution.only_warns_of_races(mode),
     )

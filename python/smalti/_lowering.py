@@ -9,6 +9,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 import jax
@@ -27,7 +28,15 @@ from smalti import (
     _refusals,
     _verdicts,
 )
-from smalti._jax_compat import compilation, frames, lowering_rules, mosaic, stablehlo
+from smalti._jax_compat import (
+    backends,
+    compilation,
+    frames,
+    lowering_rules,
+    mosaic,
+    stablehlo,
+    value_numbering,
+)
 from smalti._jax_compat.frames import Frame
 from smalti._jax_compat.lowering_rules import Rule
 from smalti._jax_compat.stablehlo import hlo, ir
@@ -55,7 +64,33 @@ class _Emitted:
     digest: str
     chip: _native.Chip
     needs_pod: bool
-    refusal: _native.Finding | None  # A TPU would refuse to compile the call.
+    too_large: _native.CustomCall | None  # For HBM, unless some of its operands are one array.
+
+
+@dataclasses.dataclass(frozen=True)
+class _Setup:
+    """What a process must do before it runs an executable with kernels. Unpickling does it too."""
+
+    devices: Sequence[Any]
+    needs_pod: bool
+    scoped_vmem_bytes: Mapping[str, int]  # By each kernel's digest.
+
+    def apply(self) -> "_Setup":
+        _execution.expect_kernel(has_peers=len(self.devices) > 1)
+        _execution.note_devices(self.devices)
+        _number_devices(self.devices[0].client)
+        if self.needs_pod and len({device.process_index for device in self.devices}) > 1:
+            _hosts.join()
+        for digest, size in self.scoped_vmem_bytes.items():
+            _native.allow_scoped_vmem(digest, size)
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _load_setup, (self.devices, self.needs_pod, self.scoped_vmem_bytes)
+
+
+def _load_setup(*fields: Any) -> _Setup:
+    return _Setup(*fields).apply()
 
 
 class Lowered(NamedTuple):
@@ -75,21 +110,40 @@ _call: contextvars.ContextVar[_Call | None] = contextvars.ContextVar("call", def
 def register_handler() -> None:
     jax.ffi.register_ffi_target(TARGET, _native.kernel_handler(), platform="cpu")
     _native.set_usable_cores(_options.usable_cores())
-    compilation.edit_computations(_seat_kernels)
+    compilation.edit_computations(_prepare_kernels)
 
 
-def _seat_kernels(computation: compilation.Computation) -> compilation.Computation:
-    """Tells the kernels that deal with others which devices those are, as only compiling knows."""
+def _prepare_kernels(computation: compilation.Computation) -> compilation.Computation:
+    """Does for the kernels what needs the finished module, its devices or its options."""
     emitted = [kernel for kernel in computation.attached if isinstance(kernel, _Emitted)]
     if not emitted:
         return computation
+    _check_hbm(computation.module, emitted)
+    options = computation.options.items()
+    limits = {kernel.digest: _chips.scoped_vmem_bytes(kernel.chip, options) for kernel in emitted}
+    setup = _Setup(computation.devices, any(kernel.needs_pod for kernel in emitted), limits).apply()
+    ours = (_Emitted, _verdicts.Kernel)  # These cannot be pickled, and have done their work.
+    others = [each for each in computation.attached if not isinstance(each, ours)]
+    computation = computation._replace(attached=[*others, setup])
+    return _assign_devices(computation) if setup.needs_pod else computation
+
+
+def _check_hbm(module: Any, emitted: Sequence[_Emitted]) -> None:
+    large = {each.digest: (each.too_large, each.chip) for each in emitted if each.too_large}
+    for op, numbers in value_numbering.numbered_calls(module, TARGET) if large else ():
+        if found := large.get(stablehlo.ffi_text(op, "digest")):
+            call, chip = found
+            # The first operand is the logical device.
+            if refusal := _hbm.refusal(call, numbers[1:], chip):
+                _native.record(refusal, chip.name)
+                _verdicts.raise_errors([refusal])
+
+
+def _assign_devices(computation: compilation.Computation) -> compilation.Computation:
+    """Tells the kernels that communicate which devices they run on."""
     numbers = _number_devices(computation.devices[0].client)
-    if not any(kernel.needs_pod for kernel in emitted):
-        return computation
-    if len({device.process_index for device in computation.devices}) > 1:
-        _hosts.join()
     seats = {
-        "devices": [numbers[device.id] for device in computation.devices],
+        "devices": [numbers[backends.xla_id(device)] for device in computation.devices],
         "hosts": [device.process_index for device in computation.devices],
     }
     module = stablehlo.with_ffi_attributes(computation.module, TARGET, seats)
@@ -98,9 +152,9 @@ def _seat_kernels(computation: compilation.Computation) -> compilation.Computati
 
 @functools.lru_cache(maxsize=1)
 def _number_devices(client: Any) -> dict[int, int]:
-    """By their ids, which on several hosts have gaps."""
-    numbers = {id_: i for i, id_ in enumerate(sorted(device.id for device in client.devices()))}
-    first = min(device.id for device in client.local_devices())
+    """By XLA's ids, which on several hosts have gaps."""
+    numbers = {id_: i for i, id_ in enumerate(sorted(map(backends.xla_id, client.devices())))}
+    first = min(map(backends.xla_id, client.local_devices()))
     _native.number_devices_from(first, numbers[first])
     return numbers
 
@@ -108,8 +162,8 @@ def _number_devices(client: Any) -> dict[int, int]:
 def install() -> None:
     frames.hide_our_frames()
     frames.cite_library_kernels()
+    frames.cite_lines_within_rules()
     frames.keep_authors_names(lambda: _call.get() is not None)
-    compilation.before_compiling(_apply_memory_limits)
     _verdicts.install()
     lowering_rules.intercept_tpu_custom_call(_lower_custom_call)
     lowering_rules.drop_interpreter_effects(lambda mode: not _is_left_to_jax({"interpret": mode}))
@@ -147,16 +201,6 @@ def _import(
     described = _describe(params, [operand.type for operand in operands], results, site)
     text = mosaic.mosaic_text(mosaic.mosaic_module(params["config"]))
     return described, _native.import_mosaic(text, described)
-
-
-def _apply_memory_limits(attached: Sequence[Any], compiler_options: Mapping[str, Any]) -> None:
-    for kernel in attached:
-        if isinstance(kernel, _Emitted):
-            if kernel.refusal:
-                _native.record(kernel.refusal, kernel.chip.name)
-                _verdicts.raise_errors([kernel.refusal])
-            limit = _chips.scoped_vmem_bytes(kernel.chip, compiler_options.items())
-            _native.allow_scoped_vmem(kernel.digest, limit)
 
 
 def _is_left_to_jax(params: Mapping[str, Any]) -> bool:
@@ -278,20 +322,19 @@ def emit_kernel(
     origin = origin or name
     digest = hashlib.sha256(f"{origin}\0{source}".encode()).hexdigest()
     if options.dump:
-        options.dump.mkdir(parents=True, exist_ok=True)
         stem = re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:100]
-        (options.dump / f"{stem}-{digest[:8]}.mlir").write_text(source, encoding="utf-8")
+        _dump(options.dump, f"{stem}-{digest[:8]}.mlir", source)
     needs_pod = _native.plan(digest, source, origin)
     if isinstance(needs_pod, _native.Finding):
         fail(needs_pod, for_compiler)
     if for_compiler:
         compilation.attach_to_computation(ctx, for_compiler)
         options = options.without_check("memory-limit")  # The compiler knows better.
-    refusal = None
+    too_large = None
     if options.has_check("memory-limit"):
         types = [*(operand.type for operand in operands), *result_types]
-        refusal = _hbm.refusal(ctx, types, source, origin, options.chip)
-    compilation.attach_to_computation(ctx, _Emitted(digest, options.chip, needs_pod, refusal))
+        too_large = _hbm.may_not_fit(ctx, types, source, origin, options.chip)
+    compilation.attach_to_computation(ctx, _Emitted(digest, options.chip, needs_pod, too_large))
 
     devices = lowering_rules.device_count(ctx)
     _execution.expect_kernel(has_peers=devices > 1)
@@ -326,6 +369,15 @@ def emit_kernel(
     for watcher in _watchers:
         watcher(ctx, Lowered(name, source, operands, results))
     return results
+
+
+def _dump(folder: Path, name: str, source: str) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(source, encoding="utf-8")
+    except OSError as error:
+        message = f"Smalti cannot write a kernel to the dump folder {folder}: {error.strerror}"
+        raise type(error)(message) from None
 
 
 def _schedule_for(source: str, origin: str, options: _options.Options, devices: int) -> list[int]:

@@ -15,7 +15,6 @@ from jax.experimental.pallas import tpu as pltpu
 
 import smalti
 from smalti import _chips, _native
-from smalti._jax_compat import names
 
 pytestmark = pytest.mark.every_jax
 
@@ -81,11 +80,6 @@ def test_enable_cannot_change_devices_that_exist(changes, message):
     with pytest.raises(RuntimeError, match=message):
         smalti.enable(**changes)
     smalti.enable(tpu="v6e-4")
-
-
-def test_an_unknown_jax_gets_a_clear_error():
-    with pytest.raises(RuntimeError, match=r"JAX .* lacks jax\._src\.core\.no_such\.name"):
-        names._need("core", "no_such.name")
 
 
 @given(st.sampled_from(["v4", "v5e", "v5p", "v6e", "7x"]), st.integers(0, 8))

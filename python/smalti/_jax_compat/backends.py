@@ -7,11 +7,16 @@ import importlib
 import importlib.metadata
 import inspect
 import re
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
+
+import jax
 
 from smalti import _on_import
 from smalti._jax_compat import names
+
+_XLA_ID = vars(jax.Device)["id"]
 
 
 def backend_has_started() -> bool:
@@ -53,13 +58,9 @@ def tell_test_harness_of_tpu() -> None:
     """JAX's own test utilities ask the client for its platform, and not a device."""
 
     def tell() -> None:
-        names._need("test_util").device_under_test = lambda: "tpu"
+        names.test_util.device_under_test = lambda: "tpu"
 
     _on_import.after_import("jax._src.test_util", tell)
-
-
-def _version(text: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", text)[:3]))
 
 
 @functools.cache
@@ -67,7 +68,7 @@ def _pinned_libtpu() -> tuple[int, ...] | None:
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
         for requirement in importlib.metadata.requires("jax") or ():
             if pin := re.match(r"libtpu *==([\d.]+)", requirement):
-                return _version(pin[1])
+                return names.version(pin[1])
     return None
 
 
@@ -76,11 +77,28 @@ def assume_current_libtpu() -> None:
 
     def is_at_least(version: str) -> bool:
         pinned = _pinned_libtpu()
-        return pinned is None or pinned >= _version(version)
+        return pinned is None or pinned >= names.version(version)
 
-    for module in (names.cloud, names.custom_call, names.mosaic):
-        if hasattr(module, "is_libtpu_at_least"):
-            module.is_libtpu_at_least = is_at_least
+    if names.cloud.has("is_libtpu_at_least"):
+        original = names.cloud.is_libtpu_at_least
+        # Which modules import it by name changes from release to release.
+        for name, module in list(sys.modules.items()):
+            if name.startswith("jax.") and vars(module).get("is_libtpu_at_least") is original:
+                vars(module)["is_libtpu_at_least"] = is_at_least
+
+
+def set_device_attributes(attributes: Mapping[str, Any]) -> None:
+    for name, value in attributes.items():
+        setattr(jax.Device, name, value)
+
+
+def report_default_backend(platform: str) -> None:
+    jax.default_backend = lambda: platform
+
+
+def xla_id(device: Any) -> int:
+    """The id by which XLA knows the device, whatever `device.id` has been made to say."""
+    return int(_XLA_ID.__get__(device))
 
 
 class Job(NamedTuple):
@@ -101,6 +119,7 @@ def wrap_job_start(initialize: Callable[..., None]) -> None:
     """`initialize` takes JAX's own function, and then the arguments that the program gave."""
     original = names.distributed.State.initialize
 
+    @functools.wraps(original)
     def wrapped(self: Any, *args: Any, **kwargs: Any) -> None:
         given = inspect.signature(original).bind(self, *args, **kwargs).arguments
         initialize(functools.partial(original, given.pop("self")), **given)

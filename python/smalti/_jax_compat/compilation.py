@@ -1,21 +1,41 @@
 """Hooks between a finished module and XLA."""
 
 import functools
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from smalti._jax_compat import names
+import jax
+import numpy as np
+
+from smalti._jax_compat import backends, names
 
 
-def on_compile(edit: Callable[[dict[str, Any], Any], dict[str, Any]]) -> None:
-    """`edit` takes a computation's compiler options and devices, and returns the options to use."""
+def edit_compiler_options(edit: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
     original = names.compiler.get_compile_options
 
     @functools.wraps(original)
     def get_compile_options(*args: Any, **kwargs: Any) -> Any:
-        options = dict(kwargs.get("env_options_overrides") or {})
-        kwargs["env_options_overrides"] = edit(options, kwargs.get("device_assignment"))
+        kwargs["env_options_overrides"] = edit(dict(kwargs.get("env_options_overrides") or {}))
         return original(*args, **kwargs)
+
+    names.compiler.get_compile_options = get_compile_options
+
+
+def assign_devices_by_xla_id() -> None:
+    """JAX would give XLA what `device.id` says."""
+    original = names.compiler.get_compile_options
+    signature = inspect.signature(original)
+
+    @functools.wraps(original)
+    def get_compile_options(*args: Any, **kwargs: Any) -> Any:
+        given = signature.bind(*args, **kwargs).arguments
+        if (devices := given.get("device_assignment")) is not None:
+            flat = np.ravel(np.array(list(devices), object))
+            ids = [backends.xla_id(d) if isinstance(d, jax.Device) else d for d in flat]
+            shape = (given["num_replicas"], given["num_partitions"])
+            given["device_assignment"] = np.reshape(ids, shape)
+        return original(**given)
 
     names.compiler.get_compile_options = get_compile_options
 
@@ -39,20 +59,28 @@ def before_compiling(check: Callable[[Sequence[Any], Mapping[str, Any]], None]) 
 
 class Computation(NamedTuple):
     module: Any  # Other compilations may share it.
-    attached: Sequence[Any]
+    attached: Sequence[Any]  # The executable keeps them, and is pickled with them.
     devices: Sequence[Any]  # In the mesh's order.
     options: dict[str, Any]
+    callbacks: Sequence[Any]  # That XLA calls on the host.
 
 
 def edit_computations(edit: Callable[[Computation], Computation]) -> None:
-    """`edit` may replace the module and the compiler options, just before XLA gets them."""
+    """`edit` may replace all but the devices, just before XLA gets the computation."""
     original = names.pxla.UnloadedMeshExecutable.from_hlo
 
+    @functools.wraps(original)
     def from_hlo(name: str, module: Any, **kwargs: Any) -> Any:
         if devices := kwargs["device_list"]:
             options = dict(kwargs["compiler_options_kvs"])
-            edited = edit(Computation(module, kwargs["keepalive"], tuple(devices), options))
-            module, kwargs["compiler_options_kvs"] = edited.module, tuple(edited.options.items())
+            attached, callbacks = kwargs["keepalive"], kwargs["host_callbacks"]
+            edited = edit(Computation(module, attached, tuple(devices), options, callbacks))
+            module = edited.module
+            kwargs.update(
+                keepalive=list(edited.attached),
+                compiler_options_kvs=tuple(edited.options.items()),
+                host_callbacks=list(edited.callbacks),
+            )
         return original(name, module, **kwargs)
 
     names.pxla.UnloadedMeshExecutable.from_hlo = staticmethod(from_hlo)

@@ -4,11 +4,12 @@ import contextlib
 import functools
 import inspect
 import itertools
+import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import TracebackType
+from types import FrameType, TracebackType
 from typing import Any, NamedTuple
 
 import jax
@@ -30,21 +31,78 @@ class Frame(NamedTuple):
     end_column: int = 0
 
 
+def _include(path: str) -> None:
+    if names.sources.has("register_inclusion"):
+        names.sources.register_inclusion(path)
+
+
 def cite_library_kernels() -> None:
     """Counts the kernels that ship with JAX as the user's source."""
-    names.sources.register_inclusion(str(_JAX_FOLDER / "experimental" / "pallas" / "ops"))
+    _include(str(_JAX_FOLDER / "experimental" / "pallas" / "ops"))
 
 
 @functools.cache
 def hide_our_frames() -> None:
     our_folder = Path(__file__).parents[1]
     names.sources.register_exclusion(f"{our_folder}/")
-    names.tracebacks.register_exclusion(str(our_folder))
+    if names.tracebacks.has("register_exclusion"):
+        names.tracebacks.register_exclusion(str(our_folder))
 
 
 def hide_frames_in(folder: Path, *, but: Path) -> None:
     names.sources.register_exclusion(f"{folder}/")
-    names.sources.register_inclusion(f"{but}/")
+    _include(f"{but}/")
+
+
+class _Pinned(threading.local):
+    """The traceback that JAX is giving to every new equation, and the frame that set it."""
+
+    at: tuple[Any, FrameType | None] = (None, None)
+
+
+def cite_lines_within_rules() -> None:
+    """Equations get their own lines when JAX calls the user's code to transform another equation.
+
+    JAX would give them all that equation's line, as in the backward rule of a custom_vjp.
+    """
+    sources = names.sources
+    if not (
+        sources.has("SourceInfo.replace(traceback)", "user_context.traceback")
+        and names.lib.has("xla_client.Traceback.get_traceback")
+    ):
+        return
+    current, is_users, pinned = sources.current, sources.is_user_filename, _Pinned()
+    running_traceback = names.lib.xla_client.Traceback.get_traceback
+    base: Any = sources.user_context
+
+    class UserContext(base):  # type: ignore[misc]
+        def __enter__(self) -> None:
+            super().__enter__()
+            self._outer, caller = pinned.at, sys._getframe(1)
+            # An interpreter of the user's own means the traceback that it sets.
+            if self.traceback is not None and not is_users(caller.f_code.co_filename):
+                pinned.at = (self.traceback, caller)
+
+        def __exit__(self, *error: Any) -> None:
+            pinned.at = self._outer
+            super().__exit__(*error)
+
+    def has_entered_users_code(since: FrameType | None) -> bool:
+        frame: FrameType | None = sys._getframe(2)
+        found = False
+        while frame is not None and frame is not since:
+            found = found or is_users(frame.f_code.co_filename)
+            frame = frame.f_back
+        return found and frame is not None
+
+    @functools.wraps(current)
+    def current_or_running() -> Any:
+        info, (given, since) = current(), pinned.at
+        if given is not None and info.traceback is given and has_entered_users_code(since):
+            return info.replace(traceback=running_traceback())
+        return info
+
+    sources.user_context, sources.current = UserContext, current_or_running
 
 
 def _user_frames(source_info: Any) -> list[Frame]:
@@ -85,9 +143,16 @@ def definition_of(jaxpr: Any) -> Frame | None:
 
 def keep_authors_names(when: Callable[[], bool]) -> None:
     """Puts index maps' lines and scoped refs' names, which JAX leaves out, in the Mosaic module."""
+    needed = ("_alloc_value", "_run_scoped_lowering_rule(jaxpr)", "lowering_rules")
+    if not (
+        names.mosaic.has(*needed, "lower_jaxpr_to_transform_func(jaxpr)")
+        and names.primitives.has("run_scoped_p")
+    ):
+        return
     lower_map, allocate = names.mosaic.lower_jaxpr_to_transform_func, names.mosaic._alloc_value
     pending = threading.local()  # A scope allocates its refs in order, before it lowers its body.
 
+    @functools.wraps(lower_map)
     def lower_map_at_its_line(jaxpr: Any, *args: Any, **kwargs: Any) -> Any:
         at = definition_of(jaxpr) if when() else None
         with ir.Location.file(at.file, at.line, 0) if at else contextlib.nullcontext():
@@ -98,6 +163,7 @@ def keep_authors_names(when: Callable[[], bool]) -> None:
         pending.names = iter(arg_names[len(arg_names) - len(jaxpr.invars) :])
         return rule(ctx, *args, jaxpr=jaxpr, **params)
 
+    @functools.wraps(allocate)
     def allocate_by_name(*args: Any, **kwargs: Any) -> Any:
         name = next(getattr(pending, "names", iter(())), None)
         here = ir.Location.current
@@ -139,5 +205,6 @@ def refused_block(error: BaseException) -> Frame | None:
 
 
 def keeping_source_lines() -> contextlib.AbstractContextManager[Any]:
-    flag = getattr(names.config, "jax_mosaic_unzip_debug_locations", None)
-    return contextlib.nullcontext() if flag is None else flag(False)
+    if names.config.has("jax_mosaic_unzip_debug_locations"):
+        return names.config.jax_mosaic_unzip_debug_locations(False)  # type: ignore[no-any-return]
+    return contextlib.nullcontext()

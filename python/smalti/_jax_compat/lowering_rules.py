@@ -86,7 +86,8 @@ def lowered(function: Callable[..., Any]) -> Rule:
 def intercept_tpu_custom_call(rule: Rule) -> None:
     """Every TPU rule ends in one function. `rule` is called with it and then its arguments."""
     original = names.custom_call._tpu_custom_call_lowering
-    names.custom_call._tpu_custom_call_lowering = functools.partial(rule, original)
+    intercepted = functools.update_wrapper(functools.partial(rule, original), original)
+    names.custom_call._tpu_custom_call_lowering = intercepted
 
 
 def drop_interpreter_effects(when: Callable[[Any], bool]) -> None:
@@ -115,13 +116,14 @@ def pass_tokens_through(ctx: Any) -> None:
 def device_count(ctx: Any) -> int:
     """How many devices run the computation that is being lowered."""
     axes = ctx.module_context.axis_context
-    return int(axes.mesh.size if hasattr(axes, "mesh") else getattr(axes, "num_devices", 1))
+    is_spmd = isinstance(axes, names.shardings.SPMDAxisContext)
+    return int(axes.mesh.size if is_spmd else axes.num_devices)
 
 
 def is_partitioned_by_xla(ctx: Any) -> bool:
     """Whether XLA may yet split the op among devices, unlike within a whole shard_map."""
     axes = ctx.module_context.axis_context
-    if not hasattr(axes, "mesh"):
+    if not isinstance(axes, names.shardings.SPMDAxisContext):
         return device_count(ctx) > 1
     manual = {*axes.manual_axes, *axes.mesh.manual_axes}
     return any(size > 1 and name not in manual for name, size in axes.mesh.shape.items())
@@ -134,7 +136,9 @@ def may_call_handlers(ctx: Any) -> bool:
 
 def fixes_summation_order(dot_params: Mapping[str, Any]) -> bool:
     order = dot_params.get("reduction_order")
-    return order is not None and bool(names._need("lax.lax", "_is_ordered")._is_ordered(order))
+    if order is None or order is names.orders.ReductionOrder.unordered:
+        return False
+    return not (names.orders.has("Unordered") and isinstance(order, names.orders.Unordered))
 
 
 def with_operand_types(ctx: Any, dtypes: Sequence[Any]) -> Any:

@@ -7,8 +7,8 @@ from smalti._jax_compat import names
 from smalti._jax_compat.lowering_rules import Rule
 
 FfiValue = str | bool | int | Sequence[int]
-ir = names._need("lib.mlir", "ir").ir
-hlo = names._need("lib.mlir.dialects", "hlo").hlo
+ir = names.mlir_bindings.ir
+hlo = names.dialects.hlo
 
 
 def convert(value: Any, to: Any) -> Any:
@@ -152,6 +152,10 @@ def with_ffi_attributes(module: Any, target: str, attributes: Mapping[str, FfiVa
             old = {each.name: each.attr for each in op.attributes["mhlo.backend_config"]}
             op.attributes["mhlo.backend_config"] = ir.DictAttr.get(old | changes)
     return copy
+
+
+def ffi_text(call: Any, attribute: str) -> str:
+    return str(ir.StringAttr(call.attributes["mhlo.backend_config"][attribute]).value)
 
 
 def ffi_call(
