@@ -35,6 +35,7 @@ _CHIPS_PER_HOST = 4
 INSTALL_LIBTPU = "pip install 'jax[tpu]'"  # JAX knows which libtpu goes with it.
 
 _START_SECONDS = 300
+_EXIT_SECONDS = 30
 _CHILD_VARIABLES = {
     "TPU_SKIP_MDS_QUERY": "1",
     "JAX_PLATFORMS": "cpu",
@@ -182,6 +183,9 @@ class _Child:
         return answer
 
     def _cause_of_death(self) -> str:
+        # The pipe closes before Python has finished, and a kill would hide the true cause.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(_EXIT_SECONDS)
         self.process.kill()  # In case it has only lost the pipe.
         status = self.process.wait()
         cause = f"exit status {status}"

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import jax
 import pytest
+from compiler_support import with_stand_in
 
 import smalti
 from kernel_support import ints, ramp
@@ -120,13 +121,13 @@ def test_a_reader_sees_one_whole_entry_while_others_write():
     assert len(list(entries()[0].parent.iterdir())) == 1
 
 
-def test_libtpu_is_in_one_confined_child(compiling):
+def test_libtpu_is_in_one_confined_child(compiler, compiling):
     with compiling():
         double(X)
         child = Path("/proc", str(_compiler._child.process.pid))
         run(ALIGNED)
     assert child.name == str(_compiler._child.process.pid)
-    assert "libtpu.so" in (child / "maps").read_text()
+    assert ("libtpu.so" in (child / "maps").read_text()) == (compiler == "libtpu")
     assert "libtpu.so" not in Path("/proc/self/maps").read_text()
     assert "TPU_SKIP_MDS_QUERY=1" in (child / "environ").read_text().split("\0")
     if shutil.which("unshare") and subprocess.run(["unshare", "-rn", "true"]).returncode == 0:
@@ -166,3 +167,44 @@ def test_a_hang_or_a_crash_ends_only_the_child_and_is_not_kept(compiling):
     assert _compiler._child.process.poll() is None
     outcomes = [v.verdict for v in Report.so_far().verdicts if v.kernel == "columns"]
     assert outcomes == ["timed-out", "crashed", "accepted"]
+
+
+@with_stand_in
+@pytest.mark.parametrize(
+    ("name", "verdict", "kind", "message"),
+    [
+        ("aborts", "crashed", "target-refusal", ": Check failed: a == b (Aborted)"),
+        ("exits", "crashed", "target-refusal", ": the last words (exit status 1)"),
+        ("fills_the_disk", "refused", "target-refusal", ": No space left on device"),
+        ("is_reworded", "refused", "target-refusal", ": the compiler's words"),
+        ("breaks_jax", "not-asked", "unsupported", ": KeyError: 'not from the compiler'"),
+    ],
+)
+def test_a_mishap_is_told_and_not_kept(compiling, name, verdict, kind, message):
+    with compiling(), pytest.raises(jax.errors.JaxRuntimeError, match=kind):
+        double(X, name=name)
+    (finding,) = smalti.findings()
+    assert finding.message.endswith(message)
+    assert ([each.verdict for each in Report.so_far().verdicts], entries()) == ([verdict], [])
+
+
+@with_stand_in
+@pytest.mark.parametrize(
+    ("lacks", "message"),
+    [("v", "libtpu did not start: .*no topology v4"), ("tpu7x", "cannot compile for TPU tpu7x:")],
+)
+def test_a_libtpu_that_cannot_serve_gives_no_verdict(compiling, monkeypatch, lacks, message):
+    _compiler.stop()
+    monkeypatch.setenv("FAKE_LIBTPU_LACKS", lacks)
+    with compiling("7x"), pytest.raises(jax.errors.JaxRuntimeError, match=message):
+        run(ALIGNED)
+    assert [each.verdict for each in Report.so_far().verdicts] == ["not-asked"]
+    assert (_compiler._child, entries()) == (None, [])
+
+
+def test_nor_does_a_child_that_cannot_be_started(compiling, monkeypatch):
+    _compiler.stop()
+    monkeypatch.setattr("sys.executable", "/no/such/python")
+    with compiling(), pytest.raises(jax.errors.JaxRuntimeError, match="process did not start"):
+        run(ALIGNED)
+    assert [finding.kind for finding in smalti.findings()] == ["unsupported"]

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import jax
 import pytest
+from compiler_support import with_libtpu, with_stand_in
 from test_cache_and_child import ALIGNED, COLUMNS
 
 import smalti
@@ -48,7 +49,7 @@ def table_of(text):
     return [re.split(r"  +", line) for line in lines], last
 
 
-def test_a_program_on_two_chips(libtpu):
+def test_a_program_on_two_chips(compiler):
     write("program.py", "import refused_kernels\nrefused_kernels.int8_matmul(faulty=True)")
     done = python(*COMPILE, "--tpu", "v4,V5E", "-m", "program")
     assert done.returncode == 1
@@ -68,7 +69,7 @@ def test_a_program_on_two_chips(libtpu):
     assert [v["verdict"] for v in report["verdicts"]] == ["refused", "accepted"]
 
 
-def test_kernel_files(libtpu):
+def test_kernel_files(compiler):
     files = write("typo.mlir", ALIGNED.replace("%part,", "%prat,")), write("bad.mlir", COLUMNS)
     good = write("good.mlir", ALIGNED)
     done = python(*COMPILE, "--tpu", "v6e,7x", *files, good)
@@ -84,7 +85,7 @@ def test_kernel_files(libtpu):
     assert done.returncode == 0, done.stderr
 
 
-def test_pytest(libtpu):
+def test_pytest(compiler):
     suite = """
         import refused_kernels
 
@@ -111,7 +112,7 @@ def test_pytest(libtpu):
         (["run", "k.mlir"], "use smalti.load"),
     ],
 )
-def test_wrong_usage(libtpu, capsys, arguments, message):
+def test_wrong_usage(compiler, capsys, arguments, message):
     write("k.mlir", ALIGNED)
     with pytest.raises(SystemExit, match="2"):
         _cli.main(arguments)
@@ -125,7 +126,7 @@ def test_without_libtpu_it_says_how_to_get_it(capsys, monkeypatch):
     assert "pip install 'jax[tpu]'" in capsys.readouterr().err
 
 
-def test_no_child_outlives_a_killed_command(libtpu):
+def test_no_child_outlives_a_killed_command(compiler):
     program = """
         import os, signal, time
         from sample_kernels import X, double
@@ -146,7 +147,8 @@ def test_no_child_outlives_a_killed_command(libtpu):
         os.close(child)
 
 
-def test_an_export_compiles_where_there_is_no_smalti(libtpu):
+@with_libtpu
+def test_an_export_compiles_where_there_is_no_smalti(compiler):
     kernel = smalti.load(ROOT / "examples" / "attention.mlir")
     exported = jax.export.export(kernel, platforms=["tpu"])(*[like((512, 128))] * 3)
     Path("attention.jax").write_bytes(exported.serialize())
@@ -169,24 +171,56 @@ def test_an_export_compiles_where_there_is_no_smalti(libtpu):
     subprocess.run(command, env=_compiler._environment(), check=True, timeout=300)
 
 
-def test_the_round_trip_of_some_real_kernels(libtpu):
-    program = """
-        import jax.numpy as jnp
-        from jax.experimental.pallas.ops.tpu import flash_attention, megablox, paged_attention
-        from kernel_support import BF16, F32, ints, ramp, sample
+REAL_KERNELS = """
+    import jax.numpy as jnp
+    from jax.experimental.pallas.ops.tpu import flash_attention, megablox, paged_attention
+    from kernel_support import BF16, F32, ints, ramp, sample
 
-        q, k, v = (sample((1, 1, 256, 128), BF16, seed) for seed in range(3))
-        flash_attention.flash_attention(q, k, v, causal=True)
-        megablox.gmm(q[0, 0], sample((2, 128, 128), BF16), ints(100, 156), F32)
-        pages, table = sample((1, 4, 16, 128), BF16), ramp(2, 2, dtype=jnp.int32)
-        paged_attention.paged_attention(
-            sample((2, 8, 128), BF16), pages, pages, ints(20, 32), table, pages_per_compute_block=1
-        )
-    """
-    done = python(ROOT / "bench" / "round_trip.py", "--schedule", write("program.py", program))
+    q, k, v = (sample((1, 1, 256, 128), BF16, seed) for seed in range(3))
+    flash_attention.flash_attention(q, k, v, causal=True)
+    megablox.gmm(q[0, 0], sample((2, 128, 128), BF16), ints(100, 156), F32)
+    pages, table = sample((1, 4, 16, 128), BF16), ramp(2, 2, dtype=jnp.int32)
+    paged_attention.paged_attention(
+        sample((2, 8, 128), BF16), pages, pages, ints(20, 32), table, pages_per_compute_block=1
+    )
+"""
+
+
+def round_trip(flag, program):
+    return python(ROOT / "bench" / "round_trip.py", flag, write("program.py", program))
+
+
+@pytest.mark.every_jax
+def test_the_round_trip_of_real_kernels_is_stable_and_keeps_their_bits():
+    done = round_trip("--no-compiler", REAL_KERNELS)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.count(" | stable yes | results identical | ok\n") == 3
+
+
+@with_libtpu
+def test_the_round_trip_of_real_kernels_costs_no_vmem_and_no_bundles(compiler):
+    done = round_trip("--schedule", REAL_KERNELS)
     assert done.returncode == 0, done.stdout + done.stderr
     row = r"stable yes \| results identical \| vmem \d+ -> \d+ \| bundles \d+ -> \d+ .* ok"
     assert len(re.findall(row, done.stdout)) == 3
+
+
+@with_stand_in
+def test_the_round_trip_asks_the_compiler_about_both_modules(compiler):
+    done = round_trip("--schedule", "from sample_kernels import X, double\ndouble(X)")
+    row = "stable yes | results identical | vmem 8192 -> 8192 | bundles 1 -> 1 (+0.0%) | ok"
+    assert (done.returncode, done.stdout) == (0, f"doubler | {row}\n"), done.stderr
+
+
+@with_stand_in
+def test_a_profile_from_the_compilers_schedule(compiler):
+    program = "import refused_kernels\nrefused_kernels.int8_matmul(faulty=False)"
+    flags = ["--tpu=v5e", "--compiler", "--report=report.json"]
+    done = python("-m", "smalti", "profile", *flags, write("program.py", program))
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.endswith("the TPU compiler was asked for its schedules\n")
+    (seconds,) = Report.read(Path("report.json")).predicted_seconds.values()
+    assert seconds == pytest.approx(100_000 / 1.5e9, rel=0.1)  # The stand-in's bundles.
 
 
 def test_the_round_trip_notices_an_export_that_changes_a_kernel():
@@ -198,7 +232,7 @@ def test_the_round_trip_notices_an_export_that_changes_a_kernel():
         export = _native.export_mosaic
         _native.export_mosaic = lambda text, *more: export(text.replace("mulf", "addf"), *more)
     """
-    done = python(ROOT / "bench" / "round_trip.py", "--no-compiler", write("program.py", program))
+    done = round_trip("--no-compiler", program)
     assert (done.returncode, done.stdout) == (1, "doubler | stable NO | results DIFFER | FAILED\n")
 
 

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import refused_kernels
+from compiler_support import with_both, with_libtpu, with_stand_in
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 from refused_kernels import copy_in_blocks
@@ -39,8 +40,6 @@ def verdicts():
         ("block_width_not_lane_multiple", "v6e", "JAX cannot lower"),
         ("masked_vector_load", "v6e", "JAX cannot lower"),
         ("scalar_store_to_vmem", "v6e", "JAX cannot lower"),
-        ("boolean_mask_gains_axis", "7x", "the compiler for TPU 7x refuses"),
-        ("gather_too_wide", "v6e", "Multiple source vregs along gather dimension$"),
         ("int8_matmul", "v4", "kernel: Unsupported matmul RHS type on target: vector<128x128xi8>$"),
         ("unaligned_lane_offset", "v6e", "kernel: cannot statically prove .* multiple of 128$"),
     ],
@@ -62,6 +61,18 @@ def test_a_refusal_cites_its_line_and_the_repair_is_accepted(compiling, case, tp
     assert [verdict.verdict for verdict in verdicts()] == ["accepted", "refused"]
 
 
+@with_libtpu
+@pytest.mark.parametrize(
+    ("case", "tpu", "reason"),
+    [
+        ("boolean_mask_gains_axis", "7x", "the compiler for TPU 7x refuses"),
+        ("gather_too_wide", "v6e", "Multiple source vregs along gather dimension$"),
+    ],
+)
+def test_libtpus_other_refusals(compiling, case, tpu, reason):
+    test_a_refusal_cites_its_line_and_the_repair_is_accepted(compiling, case, tpu, reason)
+
+
 @pytest.mark.every_jax
 def test_the_verdict_is_the_chips(compiling):
     with compiling("v5e"):
@@ -72,7 +83,11 @@ def test_the_verdict_is_the_chips(compiling):
     assert places == [(marked("int8_matmul"), 26), (marked("call of int8_matmul"), 12)]
 
 
-@pytest.mark.parametrize("tpu", _compiler.FAMILIES)
+@pytest.mark.parametrize(
+    ("compiler", "tpu"),
+    [("stand-in", "v6e"), *(("libtpu", tpu) for tpu in _compiler.FAMILIES)],
+    indirect=["compiler"],
+)
 def test_each_chip_has_the_limit_that_smalti_states(compiling, tpu):
     with compiling(tpu):
         copy_in_blocks(256).compile()
@@ -108,7 +123,11 @@ def test_smem_is_a_memory_limit_too(compiling):
     assert [finding.kind for finding in smalti.findings()] == ["memory-limit"]
 
 
-@pytest.mark.parametrize("tpu", ["v5e", "v6e", "7x"])
+@pytest.mark.parametrize(
+    ("compiler", "tpu"),
+    [("stand-in", "v6e"), ("libtpu", "v5e"), ("libtpu", "v6e"), ("libtpu", "7x")],
+    indirect=["compiler"],
+)
 @pytest.mark.parametrize("example", ["matmul", "attention", "dma_pipeline"])
 def test_the_examples_are_accepted(compiling, example, tpu):
     shapes = {
@@ -142,6 +161,7 @@ def on_every_device(call):
 
 
 @pytest.mark.parametrize("tpu", ["v5p", "v6e", "7x"])
+@with_libtpu
 def test_a_kernel_that_communicates_is_judged_for_a_slice(compiling, emulate, tpu):
     def sender(x_ref, o_ref, sent, received):
         partner = (jax.lax.axis_index("d") ^ 1,)
@@ -163,6 +183,28 @@ def test_a_kernel_that_communicates_is_judged_for_a_slice(compiling, emulate, tp
     assert [verdict.verdict for verdict in verdicts()] == ["accepted", "refused"]
 
 
+@with_stand_in
+@pytest.mark.parametrize(
+    ("tpu", "communicates", "told"),
+    [
+        ("v6e", False, "v6e:1x1 {'chips_per_host_bounds': (1, 1, 1)}, 1 devices"),
+        ("v6e", True, "v6e:2x2 {}, 4 devices"),
+        ("v5p", True, "v5:2x2x1 {'chip_config_name': 'megacore'}, 4 devices"),
+    ],
+)
+def test_the_compiler_is_told_the_slice_and_its_own_options(compiling, tpu, communicates, told):
+    def echoes(x_ref, o_ref):
+        if communicates:
+            pl.semaphore_wait(pltpu.get_barrier_semaphore())
+        o_ref[...] = x_ref[...]
+
+    options = {"xla_cpu_enable_fast_math": False, "xla_tpu_scoped_vmem_limit_kib": 99}
+    told += ", {'xla_tpu_scoped_vmem_limit_kib': 99}"
+    with compiling(tpu), pytest.raises(jax.errors.JaxRuntimeError, match=re.escape(told)):
+        call = pl.pallas_call(echoes, like(), **barrier_id() if communicates else {})
+        on_every_device(call).compile(options)
+
+
 @pytest.mark.parametrize(
     ("tpu", "devices", "name"),
     [
@@ -179,6 +221,7 @@ def test_the_slice_is_the_smallest_that_has_the_devices(tpu, devices, name):
     assert _compiler.topology(tpu, devices)[0] == name
 
 
+@with_both
 def test_a_kernel_that_communicates_is_exported(compiling, tmp_path):
     def shift(x_ref, o_ref, sent, received):
         meet(beside(-1))
@@ -193,6 +236,7 @@ def test_a_kernel_that_communicates_is_exported(compiling, tmp_path):
     assert [verdict.verdict for verdict in verdicts()] == ["accepted"]
 
 
+@with_both
 def test_a_semaphore_between_kernels_gets_no_false_refusal(compiling):
     semaphore = pl.BlockSpec(memory_space=pltpu.SEMAPHORE)
 
@@ -211,6 +255,7 @@ def test_a_semaphore_between_kernels_gets_no_false_refusal(compiling):
     assert {v.kernel: v.verdict for v in verdicts()} == {"start": "accepted", "finish": "accepted"}
 
 
+@with_both
 def test_arrays_on_the_host_are_compiled_as_such(compiling):
     def copy(x_ref, o_ref, done):
         pltpu.async_copy(x_ref, o_ref, done).wait()
@@ -225,6 +270,7 @@ def test_arrays_on_the_host_are_compiled_as_such(compiling):
     assert [verdict.verdict for verdict in verdicts()] == ["accepted"] * 2
 
 
+@with_both
 def test_odd_signatures_are_accepted(compiling):
     def no_operand(o_ref):
         o_ref[...] = jnp.ones_like(o_ref)
