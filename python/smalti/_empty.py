@@ -1,13 +1,16 @@
 """`lax.empty` holds the pattern that kernels read as undefined. XLA's CPU would give zeros."""
 
+from collections.abc import Callable
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from smalti import _native
 from smalti._jax_compat import compilation, execution, lowering_rules, stablehlo
 
-_FLOATS_WITH_PATTERN = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
+_FLOATS_WITH_PATTERN = ("float32", "bfloat16", "float16")
 
 
 class _UsesPattern:
@@ -25,11 +28,26 @@ def _look_for_pattern() -> _UsesPattern:
 def install() -> None:
     lowering_rules.override_cpu_lowering(lowering_rules.EMPTY_PRIMITIVE, _lower_empty)
     execution.edit_before_nan_check(_without_pattern)
+    execution.wrap_eager_empty(_run_empty)
+
+
+def _needs_zeros(dtype: Any) -> bool:
+    """XLA's ops can turn bf16's pattern into a plain NaN, for which jax_debug_nans would raise."""
+    return dtype == jnp.bfloat16 and execution.is_debugging_nans()
+
+
+def _run_empty(run: Callable[..., Any], **params: Any) -> Any:
+    if not _needs_zeros(params["dtype"]):
+        return run(**params)
+    # JAX keeps one executable for both settings, and that one is to have the pattern.
+    with jax.debug_nans(False):
+        return jnp.zeros_like(run(**params))
 
 
 def _lower_empty(cpu_rule: lowering_rules.Rule, ctx: Any, **params: Any) -> Any:
     dtype = ctx.avals_out[0].dtype
-    if not isinstance(dtype, np.dtype):  # A random key, say.
+    # A random key's type, for one, is not NumPy's.
+    if not isinstance(dtype, np.dtype) or _needs_zeros(dtype):
         return cpu_rule(ctx, **params)
     bits = _native.use_poison(str(stablehlo.element_type(dtype)).removeprefix("u"))
     if bits is None:
@@ -41,9 +59,11 @@ def _lower_empty(cpu_rule: lowering_rules.Rule, ctx: Any, **params: Any) -> Any:
 
 def _without_pattern(array: Any) -> Any:
     """With zeros for undefined elements, which are NaNs here but need not be on a TPU."""
-    element_type = _FLOATS_WITH_PATTERN.get(array.dtype.name)
-    if element_type is None or not np.isnan(values := np.asarray(array)).any():
+    if array.dtype.name not in _FLOATS_WITH_PATTERN:
         return array
-    bits = values.view(f"u{values.itemsize}")
-    magnitudes = bits & (np.iinfo(bits.dtype).max >> 1)
-    return np.where(magnitudes == _native.use_poison(element_type), values.dtype.type(0), values)
+    values = np.asarray(array, np.float32)
+    if not np.isnan(values).any():
+        return array
+    # Once widened, every float's pattern starts as bf16's does. Arithmetic may change its sign.
+    leading_bits = values.view(np.uint32) >> 16 & 0x7FFF
+    return np.where(leading_bits == _native.use_poison("bf16"), np.float32(0), values)

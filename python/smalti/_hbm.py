@@ -18,6 +18,10 @@ def _bytes(shape: Sequence[int], element_type: str) -> int:
     return math.prod(shape) * jax.dtypes.itemsize_bits(dtype) // 8
 
 
+def _quoted(name: str) -> str:
+    return f"`{name}`" if name else "one"
+
+
 def may_not_fit(
     ctx: Any, types: Sequence[Any], source: str, origin: str, chip: _native.Chip
 ) -> _native.CustomCall | None:
@@ -55,7 +59,7 @@ def refusal(
     message = (
         f"the call's arrays take {total / 1e9:,.1f} GB of HBM, and {chip.name} has "
         f"{chip.hbm_bytes / 1e9:,.1f} GB: "
-        + ", ".join(f"`{name}` takes {size / 1e9:,.1f} GB" for size, name in largest)
+        + ", ".join(f"{_quoted(name)} takes {size / 1e9:,.1f} GB" for size, name in largest)
     )
     labels = [_native.Label(at, "the kernel is called here") for at in call.call_site[:1]]
     advice = "use smaller arrays, or shard them over more devices"

@@ -7,7 +7,9 @@ import time
 
 import jax
 import numpy as np
+import pytest
 from jax import lax
+from jax.experimental import mesh_utils, multihost_utils
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
@@ -49,7 +51,7 @@ def shift(fault=None):
     scratch = [pltpu.VMEM(TILE, np.float32), DMA, DMA]
     call = pl.pallas_call(kernel, like(), scratch_shapes=scratch, **barrier_id())
     shifted = on_each(lambda x: lax.all_gather(call(call(x))[0, 0], "ring"))
-    say(first_part(shifted(spread(tiles()))))
+    say(first_part(shifted(spread(tiles(jax.device_count())))))
 
 
 def random_programs():
@@ -91,7 +93,34 @@ def where_it_listens():
                     say(address.partition(":")[0])
 
 
+def layout():
+    say([(device.id, device.process_index) for device in jax.devices()])
+    say(repr(jax.devices()[2]), jax.local_devices()[3])
+    count = jax.device_count()
+    rows = np.arange(count * 8.0).reshape(count, 8)
+    for mesh in (
+        jax.make_mesh((4, count // 4), ("a", "b")),
+        jax.sharding.Mesh(mesh_utils.create_device_mesh((count, 1)), ("a", "b")),
+    ):
+        x = jax.device_put(rows, jax.NamedSharding(mesh, jax.P(("a", "b"))))
+        np.testing.assert_array_equal(multihost_utils.process_allgather(x + 1, True), rows + 1)
+    last = jax.local_devices()[-1]
+    assert (jax.device_put(rows, last) + 1).devices() == {last}
+    shift()
+
+
+def read_a_failed_shard():
+    def kernel(x_ref, o_ref, sent, came):
+        send(x_ref, o_ref, sent, came, beside(1)).wait_recv()
+
+    result = on_each(pl.pallas_call(kernel, like(), scratch_shapes=[DMA, DMA]))(spread(tiles()))
+    with pytest.raises(jax.errors.JaxRuntimeError, match="deadlock"):
+        np.asarray(result.addressable_shards[0].data)
+
+
 PROGRAMS = {
+    "layout": layout,
+    "failed_shard": read_a_failed_shard,
     "ring": shift,
     "race": lambda: shift("race"),
     "deadlock": lambda: shift("deadlock"),

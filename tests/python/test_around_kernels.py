@@ -1,5 +1,7 @@
 """What plain JAX does on a TPU, and would not on a CPU."""
 
+import contextlib
+import functools
 import json
 
 import jax
@@ -8,11 +10,16 @@ import numpy as np
 import pytest
 from jax import lax
 from jax._src.state import primitives as state
+from jax.experimental import io_callback
 from jax.experimental import pallas as pl
 
+import sample_kernels
 import smalti
 from kernel_support import TILE, assert_as_plain_jax, assert_same, like, ramp, sample
 from pod_support import on_each
+from sample_kernels import X
+from smalti import _native
+from smalti._jax_compat import names
 
 pytestmark = pytest.mark.every_jax
 
@@ -98,3 +105,83 @@ def test_a_module_shows_its_kernels_and_their_metadata():
     lowered = jax.jit(pl.pallas_call(copy, like(), metadata={"owner": 'a "b"'})).lower(like())
     assert "tpu_custom_call" in lowered.as_text()
     assert '"owner":' + json.dumps('a "b"') in lowered.compile().as_text()
+
+
+FILLS = {
+    "whole": lambda empty: empty.at[:].set(1),
+    "row by row": lambda empty: empty.at[0].set(1).at[1:].set(1),
+    "in a loop": lambda empty: lax.fori_loop(0, 8, lambda i, x: x.at[i].set(1), empty),
+    "widened": lambda empty: (-empty).astype("float32").at[:].set(1),
+}
+
+
+@pytest.mark.every_jax
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16, jnp.float16])
+def test_debug_nans_passes_over_what_is_not_yet_filled(dtype):
+    def empty():
+        return lax.empty((8, 128), np.dtype(dtype))
+
+    assert np.isnan(np.asarray(empty(), np.float32)).all()
+    with jax.debug_nans(True):
+        partly = jax.jit(lambda: empty().at[0].set(1))
+        for fill in FILLS.values():
+            assert (np.asarray(fill(empty())) == 1).all()
+            assert (np.asarray(fill(partly())) == 1).all()
+        with pytest.raises(FloatingPointError):
+            empty().at[0].set(np.nan)
+        with pytest.raises(FloatingPointError):
+            jnp.zeros(4, dtype) / 0
+    assert np.isnan(np.asarray(empty(), np.float32)).all()
+
+
+@pytest.mark.every_jax
+def test_debug_nans_passes_over_what_a_kernel_leaves_undefined():
+    with jax.debug_nans(True):
+        np.testing.assert_array_equal(sample_kernels.half_written(X)[:4], X[:4])
+        with jax.debug_infs(True), pytest.raises(FloatingPointError, match="inf"):
+            lax.empty((4,), np.dtype("float32")).at[0].set(np.inf)
+    assert [finding.kind for finding in smalti.findings()] == ["uninitialized"]
+
+
+CALLBACKS = {
+    "pure": lambda f, x: jax.pure_callback(f, x, x),
+    "io": lambda f, x: io_callback(f, x, x, ordered=True),
+    "debug": lambda f, x: jax.debug.callback(f, x),
+}
+
+
+@pytest.mark.every_jax
+@pytest.mark.parametrize("call_back", CALLBACKS.values(), ids=CALLBACKS)
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_host_callback_counts_as_work(call_back, fails, monkeypatch):
+    events = []
+    monkeypatch.setattr(_native, "begin_host_work", lambda: events.append("begin"))
+    monkeypatch.setattr(_native, "end_host_work", lambda: events.append("end"))
+
+    def work(x):
+        events.append("work")
+        if fails:
+            raise KeyError("no such batch")
+        return x
+
+    raises = pytest.raises(jax.errors.JaxRuntimeError, match="no such batch")
+    with raises if fails else contextlib.nullcontext():
+        jax.block_until_ready(jax.jit(functools.partial(call_back, work))(X))
+        jax.effects_barrier()
+    assert events == ["begin", "work", "end"]
+
+
+@pytest.mark.every_jax
+@pytest.mark.skipif(not names.lax.has("dot_general(reduction_order)"), reason="an older JAX")
+def test_only_a_dot_in_no_fixed_order_is_smaltis():
+    x = np.full((8, 8), 257, np.float32)  # Rounds to 256 in bf16.
+
+    def dot(order):
+        return lax.dot_general(x, x, (((1,), (0,)), ((), ())), reduction_order=order)[0, 0]
+
+    assert dot("unordered") == 8 * 256 * 256
+    if names.version(jax.__version__) < (0, 12, 2):
+        assert dot("linear") == 8 * 257 * 257
+    else:
+        with pytest.raises(NotImplementedError, match="no XLA lowering"):
+            dot("linear")

@@ -75,3 +75,13 @@ def test_the_command_opens_no_socket(capsys, monkeypatch):
     monkeypatch.setattr(socket, "socket", lambda *_: pytest.fail("it made a socket"))
     assert _cli.main(["doctor"]) == 0
     assert jax.__version__ in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("release", "is_known"),
+    [("0.10.1", False), ("0.10.2", True), ("0.11.2", True), ("0.12.0.1", True), ("1.0.0", False)],
+)
+def test_a_patch_release_of_jax_is_no_problem(machine, monkeypatch, release, is_known):
+    monkeypatch.setattr(jax, "__version__", release)
+    state, remedy = said(machine)["JAX"]
+    assert (not remedy, "untested" not in state) == (is_known, is_known)

@@ -1,6 +1,11 @@
 """How findings reach the program."""
 
+import dataclasses
+import os
 import re
+import signal
+import subprocess
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +18,9 @@ from numpy.testing import assert_array_equal
 
 import sample_kernels
 import smalti
+from pod_support import me, on_each, tiles
 from sample_kernels import X, clear_row, double, half_written, like, line_here, line_of
-from smalti import _native, _session
+from smalti import _native, _options, _session
 
 pytestmark = pytest.mark.every_jax
 
@@ -212,3 +218,111 @@ def test_a_program_outlives_its_place_in_the_cache(tmp_path):
         _native.plan(str(digest), source, "k")
     assert _native.plan("first", "read on a miss", "k") is not None
     assert_array_equal(compiled(X), X * 2)
+
+
+def call_of(kind, function, *arguments):
+    if kind == "compiled":
+        return jax.jit(function).lower(*arguments).compile()
+    return jax.jit(function) if kind == "jit" else function
+
+
+@pytest.mark.parametrize("kind", ["jit", "compiled", "eager"])
+def test_an_error_on_a_later_call_is_the_same_error(kind):
+    def store_at(at_ref, o_ref):
+        o_ref[...] = jnp.zeros_like(o_ref)
+        o_ref[pl.ds(at_ref[0], 1)] = jnp.ones((1, 128))
+
+    kernel = pl.pallas_call(store_at, like(X), in_specs=[sample_kernels.IN_SMEM])
+    call = call_of(kind, kernel, np.zeros(1, np.int32))
+    for row in (1, 8, 2, 3, 9):
+        at = jax.block_until_ready(jnp.array([row]))
+        if row < 8:
+            assert np.asarray(call(at))[:, 0].nonzero()[0] == [row]
+            continue
+        with pytest.raises(JaxRuntimeError, match="out-of-bounds") as raised:
+            jnp.negative(call(at)).block_until_ready()
+        assert raised.value.__context__ is None
+        assert unseen() == []
+
+
+INTERRUPTED_LATER = """
+import signal, jax, smalti
+from sample_kernels import X, double, endless
+smalti.enable()
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job lacks it.
+jax.config.update("jax_cpu_enable_async_dispatch", False)
+call = jax.jit(lambda spins, x: jax.lax.cond(spins, endless, double, x))
+call(False, X)
+call(True, X)
+"""
+
+
+def test_ctrl_c_on_a_later_call_is_only_a_keyboard_interrupt():
+    command = [sys.executable, "-c", INTERRUPTED_LATER]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    path = os.pathsep.join([os.path.dirname(__file__), *sys.path])
+    with subprocess.Popen(command, env=os.environ | {"PYTHONPATH": path}, **pipes) as process:
+        try:
+            assert process.stdout.readline() == "spinning\n"
+            process.send_signal(signal.SIGINT)
+            errors = process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
+    assert "\nKeyboardInterrupt\n" in errors
+    assert "ValueError" not in errors
+
+
+def test_other_errors_pass_through_jit_unchanged():
+    @jax.jit
+    def refuse(self):
+        raise ValueError("INVALID_ARGUMENT: the program's own")
+
+    with pytest.raises(ValueError, match="the program's own") as raised:
+        refuse(self=1)
+    assert not any("_jax_compat" in str(entry.path) for entry in raised.traceback)
+
+
+def fail_on_device(device):
+    return on_each(lambda x: clear_row(x, jnp.where(me() == device, 8, 0)))
+
+
+SHARD_READS = {
+    "addressable_shards": lambda y: y.addressable_shards[0].data,
+    "global_shards": lambda y: y.global_shards[1].data,
+    "addressable_data": lambda y: y.addressable_data(0),
+}
+
+
+@pytest.mark.parametrize("read", SHARD_READS.values(), ids=SHARD_READS)
+def test_any_shard_of_a_failed_computation_raises(read):
+    assert_array_equal(read(fail_on_device(4)(np.tile(X, (4, 1))))[1:], X[1:])
+    result = fail_on_device(3)(tiles())
+    assert [shard.device for shard in result.addressable_shards] == jax.devices()
+    assert unseen() == ["out-of-bounds"]
+    assert jax.devices()[0].memory_stats()["bytes_in_use"] > 0
+    with pytest.raises(JaxRuntimeError, match="out-of-bounds"):
+        np.asarray(read(result))
+    with pytest.raises(JaxRuntimeError, match="out-of-bounds"):
+        np.asarray(read(fail_on_device(3)(tiles())))
+    assert unseen() == []
+
+
+def test_a_host_callback_leaves_a_deferred_error_to_the_program():
+    sound = jax.block_until_ready(on_each(jnp.negative)(tiles()))
+    result = fail_on_device(1)(tiles())
+    assert unseen() == ["out-of-bounds"]
+
+    def read():
+        return np.asarray(sound.addressable_data(0)) + np.asarray(sound)[:8]
+
+    assert_array_equal(jax.jit(lambda: jax.pure_callback(read, like(X)))(), -2 * X)
+    with pytest.raises(JaxRuntimeError, match="out-of-bounds"):
+        result.block_until_ready()
+
+
+def test_a_dump_folder_that_has_gone_bad_is_named(tmp_path):
+    (tmp_path / "file").touch()
+    options = dataclasses.replace(_options.current(), dump=tmp_path / "file" / "kernels")
+    message = re.escape(f"dump folder {options.dump}: Not a directory")
+    with _options.overridden(options), pytest.raises(OSError, match=message):
+        double(X)

@@ -161,3 +161,24 @@ def test_hosts_must_share_the_devices_evenly():
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 2
     assert "3 hosts cannot share 8 devices" in done.stderr
+
+
+@pytest.mark.every_jax
+def test_hosts_hold_blocks_of_chips_with_a_tpus_ids(launch):
+    outcome = launch("layout", "--devices=16", "--hosts=4")
+    ids = [0, 1, 4, 5, 2, 3, 6, 7, 8, 9, 12, 13, 10, 11, 14, 15]
+    listing, names, shifted = outcome.printed.split("\n", 2)
+    assert (outcome.status, outcome.findings) == (0, [])
+    assert listing == str([(id_, i // 4) for i, id_ in enumerate(ids)])
+    assert names == (
+        "TpuDevice(id=4, process_index=0, coords=(0,1,0), core_on_chip=0) "
+        "TPU_5(process=0,(1,1,0,0))"
+    )
+    assert list(map(float, shifted.strip("[]\n").split())) == [
+        1024 * ((i - 2) % 16) for i in range(16)
+    ]
+
+
+def test_a_failed_kernels_shard_raises_on_every_host(launch):
+    outcome = launch("failed_shard", "--hosts=2")
+    assert (outcome.status, [kind for kind, _ in said(outcome)]) == (0, ["deadlock"])

@@ -99,3 +99,29 @@ def test_jax_can_lay_a_ring_on_any_slice(tpu, log_count):
 @given(st.sampled_from(_native.chips()), st.integers(1, 300))
 def test_no_two_devices_share_a_position(chip, count):
     assert len({str(_chips.position(chip, count, index)) for index in range(count)}) == count
+
+
+def test_a_device_prints_as_a_tpu():
+    expected = "TpuDevice(id=2, process_index=0, coords=(0,1,0), core_on_chip=0)"
+    assert repr(jax.devices()[2]) == expected
+
+
+@pytest.mark.parametrize(
+    ("tpu", "hosts", "first_hosts"),
+    [
+        ("v5e-16", 4, [[0, 1, 4, 5], [2, 3, 6, 7], [8, 9, 12, 13], [10, 11, 14, 15]]),
+        ("v6e-8", 2, [[0, 1, 2, 3], [4, 5, 6, 7]]),
+        ("v6e-4", 2, [[0, 1], [2, 3]]),
+        ("v4-128", 16, [[0, 1, 4, 5], [2, 3, 6, 7]]),
+        ("7x-128", 16, [[0, 1, 2, 3, 8, 9, 10, 11]]),
+        ("7x-4", 4, [[0], [1], [2], [3]]),
+    ],
+)
+def test_a_host_holds_a_block_of_chips(tpu, hosts, first_hosts):
+    ids = np.reshape(_chips.ids_by_host(*_chips.parse(tpu), hosts), (hosts, -1))
+    assert ids[: len(first_hosts)].tolist() == first_hosts
+
+
+@given(st.sampled_from(_native.chips()), st.integers(1, 40), st.integers(1, 12))
+def test_each_id_is_on_one_host(chip, hosts, each):
+    assert sorted(_chips.ids_by_host(chip, hosts * each, hosts)) == list(range(hosts * each))

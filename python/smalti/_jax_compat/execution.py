@@ -105,7 +105,11 @@ def raise_runtime_errors_from_jit(when: Callable[[str], object]) -> None:
         try:
             return call(self, *args, **kwargs)
         except BaseException as error:
-            if type(error) is not ValueError or not when(text := str(error)):
+            try:
+                is_converted = type(error) is ValueError and when(text := str(error))
+            except KeyboardInterrupt as interrupt:  # The Ctrl-C that ended the computation.
+                raise interrupt from None
+            if not is_converted:
                 # Leaves this frame out of the traceback.
                 error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
                 raise
@@ -121,6 +125,11 @@ def raise_runtime_errors_from_jit(when: Callable[[str], object]) -> None:
 
 def is_debugging_nans() -> bool:
     return bool(names.config.debug_nans.value)
+
+
+def wrap_eager_empty(run: Callable[..., Any]) -> None:
+    """Outside jit, lax.empty calls `run` with JAX's own function and then its parameters."""
+    names.lax.empty_p.impl = functools.partial(run, names.lax.empty_p.impl)
 
 
 def edit_before_nan_check(edit: Callable[[Any], Any]) -> None:

@@ -18,13 +18,17 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-import jax
-
 TESTED = ("0.10.2", "0.11.0", "0.12.2")
 
 
 def version(text: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", text)[:3]))
+
+
+def _installed() -> str:
+    import jax  # Not at the top: once Smalti has started, importing JAX uses this module.
+
+    return jax.__version__
 
 
 def is_supported(release: str) -> bool:
@@ -40,7 +44,7 @@ class _Name(NamedTuple):
     optional: bool = False  # Without it, only the wording or the lines of a finding suffer.
 
     def applies(self) -> bool:
-        return version(self.since) <= version(jax.__version__) < version(self.before)
+        return version(self.since) <= version(_installed()) < version(self.before)
 
 
 def _optional(*paths: str) -> list[_Name]:
@@ -77,17 +81,12 @@ class _Module:
     """
 
     _name: str
-    _declared: list[_Name]
-    _reachable: set[str]
+    _names: list[_Name]  # For any release.
     _lazy: bool
 
     def __init__(self, module: str, *names: str | _Name, lazy: bool = False) -> None:
-        given = (_Name(name) if isinstance(name, str) else name for name in names)
-        declared = [name for name in given if name.applies()]
-        reachable = {re.split(r"\W", name.path)[0] for name in declared}
-        vars(self).update(
-            _name=f"jax._src.{module}", _declared=declared, _reachable=reachable, _lazy=lazy
-        )
+        given = [_Name(name) if isinstance(name, str) else name for name in names]
+        vars(self).update(_name=f"jax._src.{module}", _names=given, _lazy=lazy)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._holder_of(name), name)
@@ -103,6 +102,14 @@ class _Module:
         if name not in self._reachable:
             raise AttributeError(f"{self._name}.{name} is not declared in {__name__}")
         return self._checked
+
+    @functools.cached_property
+    def _declared(self) -> list[_Name]:
+        return [name for name in self._names if name.applies()]
+
+    @functools.cached_property
+    def _reachable(self) -> set[str]:
+        return {re.split(r"\W", name.path)[0] for name in self._declared}
 
     @functools.cached_property
     def _checked(self) -> Any:
@@ -140,7 +147,7 @@ def _raise_for(modules: Iterable[_Module]) -> None:
     lost = [_spelled(m, name) for m in modules for name in m._lacking if not name.optional]
     if lost:
         raise RuntimeError(
-            f"Smalti does not work with JAX {jax.__version__}, which lacks {', '.join(lost)}. "
+            f"Smalti does not work with JAX {_installed()}, which lacks {', '.join(lost)}. "
             f"It is tested with JAX {', '.join(TESTED)}."
         )
 
@@ -255,7 +262,7 @@ interpret_params = _Module(
     lazy=True,
 )
 interpreter = _Module("pallas.mosaic.interpret.interpret_pallas_call", "races", lazy=True)
-lax = _Module("lax.lax", "empty_p", _Name("dot_general(reduction_order)", since="0.12.1"))
+lax = _Module("lax.lax", "empty_p.impl", _Name("dot_general(reduction_order)", since="0.12.1"))
 lib = _Module(
     "lib",
     "_jax.PjitFunction.__call__",

@@ -148,6 +148,58 @@ def test_arrays_past_the_chips_hbm_are_refused_before_they_exist(chip, fits, emu
     assert [finding.kind for finding in smalti.findings()] == [KIND] * (not fits)
 
 
+LARGE = like((3 << 20, 1024))  # A v6e has room for two of these, and not for three.
+
+
+def of_two(a, b):
+    def kernel(a_ref, b_ref, o_ref):
+        pass
+
+    return build(kernel, LARGE, ins=[HBM, HBM], outs=HBM)(a, b)
+
+
+def on_one_device(function):
+    mesh = jax.sharding.Mesh(np.array(jax.devices()[:1]), ("x",))
+    return jax.shard_map(function, mesh=mesh, in_specs=jax.P(), out_specs=jax.P(), check_vma=False)
+
+
+def looped(a, b):
+    return jax.lax.fori_loop(0, 2, lambda _, total: total + jax.jit(of_two)(a, b)[0, 0], 0.0)
+
+
+WAYS_TO_A_CALL = {
+    "direct": of_two,
+    "jit": jax.jit(jax.jit(of_two)),
+    "returned": lambda a, b: of_two(a, jax.jit(lambda x: x)(b)),
+    "shard_map": lambda a, b: on_one_device(of_two)(a, b),
+    "loop": lambda a, b: jax.jit(looped)(a, b),
+    "branch": lambda a, b: jax.lax.cond(a[0, 0] > 0, of_two, lambda a, b: a, a, b),
+    "remat": jax.checkpoint(of_two),
+    "same op twice": lambda a, b: of_two(-a, -b),
+}
+
+
+@pytest.mark.every_jax
+@pytest.mark.parametrize("call", WAYS_TO_A_CALL.values(), ids=WAYS_TO_A_CALL)
+def test_an_array_that_is_two_operands_takes_hbm_once(call):
+    jax.jit(lambda a: call(a, a)).lower(LARGE).compile()
+    assert smalti.findings() == []
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"take 38\.7 GB of HBM"):
+        jax.jit(call).lower(LARGE, LARGE).compile()
+
+
+@pytest.mark.every_jax
+def test_operands_that_start_as_one_array_may_part():
+    inner = jax.jit(of_two)
+
+    def in_a_loop(a):
+        return jax.lax.fori_loop(0, 2, lambda _, pair: (pair[0], inner(*pair)), (a, a))
+
+    for function in (in_a_loop, lambda a: inner(a, inner(a, a))):
+        with pytest.raises(jax.errors.JaxRuntimeError, match=KIND):
+            jax.jit(function).lower(LARGE).compile()
+
+
 def test_a_call_past_this_machines_memory_is_refused_by_name():
     def kernel(x_ref, o_ref, *spaces):
         for space in spaces:
