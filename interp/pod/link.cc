@@ -1,11 +1,15 @@
 #include "interp/pod/link.h"
 
+#include <sys/resource.h>
+
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <chrono>
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <new>
 #include <optional>
 #include <stdexcept>
 #include <thread>
@@ -22,8 +26,11 @@ namespace {
 using namespace std::chrono_literals;
 
 // ZeroMQ's own thread answers, so a host that is busy, or in a debugger, does not fall silent.
-constexpr int kHeartbeatMs = 500;
-constexpr int kSilenceMs = 5000;
+constexpr int kHeartbeatsPerSilence = 10;
+// Only a whole message counts as a sign of life, and heartbeats queue behind it.
+constexpr size_t kChunkBytes = size_t{64} << 10;
+// Every host connects at about the same time.
+constexpr int kBacklog = 4096;
 constexpr int kLingerMs = 1000;
 constexpr auto kPollInterval = 50ms;
 // A host's farewell and the end of its connection come by different sockets.
@@ -34,7 +41,29 @@ enum class Kind : int32_t { kBytes, kEnded, kFailed };
 struct Envelope {
   int32_t host;
   Kind kind;
+  // Of this chunk, in all the bytes that are sent at once.
+  uint64_t offset;
+  uint64_t total;
 };
+
+// Each peer takes three sockets, each with a file of its own, and two connections.
+void AllowFilesFor(size_t peers) {
+  constexpr rlim_t kForTheProgram = 1024;
+  constexpr rlim_t kPerPeer = 8;
+  rlimit files{};
+  const rlim_t wanted = kForTheProgram + kPerPeer * peers;
+  if (getrlimit(RLIMIT_NOFILE, &files) != 0 || files.rlim_cur >= wanted) return;
+  files.rlim_cur = std::min(wanted, files.rlim_max);
+  setrlimit(RLIMIT_NOFILE, &files);
+}
+
+zmq::message_t MessageOf(const void* data, size_t size) {
+  try {
+    return {data, size};
+  } catch (const zmq::error_t&) {
+    throw std::bad_alloc();
+  }
+}
 
 struct Keys {
   std::array<char, 41> open{};
@@ -52,6 +81,7 @@ struct Peer {
   zmq::socket_t events;
   std::optional<std::chrono::steady_clock::time_point> cut_off{};
   bool is_over = false;
+  std::string arriving{};
 };
 
 }  // namespace
@@ -63,18 +93,57 @@ struct Link::Sockets {
     socket.set(zmq::sockopt::sndhwm, 0);
     socket.set(zmq::sockopt::rcvhwm, 0);
     socket.set(zmq::sockopt::linger, 0);
-    socket.set(zmq::sockopt::heartbeat_ivl, kHeartbeatMs);
-    socket.set(zmq::sockopt::heartbeat_timeout, kSilenceMs);
+    socket.set(zmq::sockopt::heartbeat_ivl, silence_ms / kHeartbeatsPerSilence);
+    socket.set(zmq::sockopt::heartbeat_timeout, silence_ms);
     return socket;
   }
 
   void Post(int32_t to, Kind kind, const std::string& bytes) {
     const std::scoped_lock lock(sending);
-    const Envelope envelope{host, kind};
-    const std::array<zmq::const_buffer, 2> parts = {zmq::const_buffer(&envelope, sizeof(envelope)),
-                                                    zmq::buffer(bytes)};
-    // It fails only for a host that is lost, which the monitor reports.
-    static_cast<void>(zmq::send_multipart(peers.at(to).out, parts, zmq::send_flags::dontwait));
+    Envelope envelope{.host = host, .kind = kind, .offset = 0, .total = bytes.size()};
+    do {
+      const size_t size = std::min<size_t>(kChunkBytes, envelope.total - envelope.offset);
+      std::array<zmq::message_t, 2> parts = {MessageOf(&envelope, sizeof(envelope)),
+                                             MessageOf(bytes.data() + envelope.offset, size)};
+      // It fails only for a host that is lost, which the monitor reports.
+      static_cast<void>(zmq::send_multipart(peers.at(to).out, parts, zmq::send_flags::dontwait));
+      envelope.offset += size;
+    } while (envelope.offset < envelope.total);
+  }
+
+  void TakeChunk(Peer& peer, const Envelope& envelope, const zmq::message_t& chunk) {
+    try {
+      if (envelope.offset == 0) {
+        peer.arriving.clear();
+        peer.arriving.reserve(envelope.total);
+      }
+      // A gap means that the connection broke, which the sender reports.
+      if (envelope.offset != peer.arriving.size()) return;
+      peer.arriving.append(chunk.to_string_view());
+      if (peer.arriving.size() == envelope.total)
+        listener.on_bytes(envelope.host, std::exchange(peer.arriving, {}));
+    } catch (const std::bad_alloc&) {
+      peer.is_over = true;
+      listener.on_lost(envelope.host, "has sent more than this host has memory for");
+    }
+  }
+
+  void AddPeer(int32_t number, const Contact& contact, const Keys& keys) {
+    Peer peer{.out = Open(zmq::socket_type::push),
+              .events = zmq::socket_t(context, zmq::socket_type::pair)};
+    peer.out.set(zmq::sockopt::curve_serverkey, contact.key);
+    peer.out.set(zmq::sockopt::curve_publickey, keys.open.data());
+    peer.out.set(zmq::sockopt::curve_secretkey, keys.secret.data());
+    // A host listens before it tells of its port, so a refusal means that it has died since.
+    const std::string monitor = absl::StrCat("inproc://host-", number);
+    if (zmq_socket_monitor(peer.out.handle(), monitor.c_str(),
+                           ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_CONNECT_RETRIED) != 0) {
+      throw zmq::error_t();
+    }
+    peer.events.set(zmq::sockopt::linger, 0);
+    peer.events.connect(monitor);
+    peer.out.connect(contact.endpoint);
+    peers.emplace(number, std::move(peer));
   }
 
   void TakeMail() {
@@ -87,7 +156,7 @@ struct Link::Sockets {
       const auto peer = peers.find(envelope.host);
       if (peer == peers.end() || peer->second.is_over) continue;
       peer->second.is_over = envelope.kind != Kind::kBytes;
-      if (envelope.kind == Kind::kBytes) listener.on_bytes(envelope.host, parts[1].to_string());
+      if (envelope.kind == Kind::kBytes) TakeChunk(peer->second, envelope, parts[1]);
       if (envelope.kind == Kind::kEnded) listener.on_gone(envelope.host);
       if (envelope.kind == Kind::kFailed)
         listener.on_lost(envelope.host, "has ended with an error");
@@ -123,6 +192,7 @@ struct Link::Sockets {
 
   zmq::context_t context;
   bool is_ipv6 = false;
+  int silence_ms = 0;
   zmq::socket_t in;
   Contact contact;
   int32_t host = 0;
@@ -133,12 +203,17 @@ struct Link::Sockets {
   std::thread thread;
 };
 
-Link::Link(const std::string& address) : sockets_(std::make_unique<Sockets>()) {
+Link::Link(const std::string& address, std::chrono::milliseconds silence)
+    : sockets_(std::make_unique<Sockets>()) {
   Sockets& self = *sockets_;
   const Keys keys;
   self.is_ipv6 = address.find(':') != std::string::npos;
+  self.silence_ms = static_cast<int>(silence.count());
   try {
+    // This has no effect after the first socket, when the number of hosts is not yet known.
+    self.context.set(zmq::ctxopt::max_sockets, self.context.get(zmq::ctxopt::socket_limit));
     self.in = self.Open(zmq::socket_type::pull);
+    self.in.set(zmq::sockopt::backlog, kBacklog);
     self.in.set(zmq::sockopt::curve_server, true);
     self.in.set(zmq::sockopt::curve_secretkey, keys.secret.data());
     self.in.bind(self.is_ipv6 ? absl::StrCat("tcp://[", address, "]:*")
@@ -166,21 +241,14 @@ void Link::Connect(int32_t host, const std::vector<Contact>& contacts, Listener 
   const Keys keys;
   self.host = host;
   self.listener = std::move(listener);
+  AllowFilesFor(contacts.size());
   for (int32_t other = 0; other < std::ssize(contacts); ++other) {
-    if (other == host) continue;
-    Peer peer{.out = self.Open(zmq::socket_type::push),
-              .events = zmq::socket_t(self.context, zmq::socket_type::pair)};
-    peer.out.set(zmq::sockopt::curve_serverkey, contacts[other].key);
-    peer.out.set(zmq::sockopt::curve_publickey, keys.open.data());
-    peer.out.set(zmq::sockopt::curve_secretkey, keys.secret.data());
-    // A host listens before it tells of its port, so a refusal means that it has died since.
-    const std::string monitor = absl::StrCat("inproc://host-", other);
-    zmq_socket_monitor(peer.out.handle(), monitor.c_str(),
-                       ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_CONNECT_RETRIED);
-    peer.events.set(zmq::sockopt::linger, 0);
-    peer.events.connect(monitor);
-    peer.out.connect(contacts[other].endpoint);
-    self.peers.emplace(other, std::move(peer));
+    try {
+      if (other != host) self.AddPeer(other, contacts[other], keys);
+    } catch (const zmq::error_t& error) {
+      throw std::runtime_error(absl::StrCat("cannot connect to host ", other, " of ",
+                                            contacts.size(), ": ", error.what()));
+    }
   }
   self.thread = std::thread([&self] { self.Serve(); });
 }

@@ -3,6 +3,7 @@
 #ifndef SMALTI_INTERP_POD_LINK_H_
 #define SMALTI_INTERP_POD_LINK_H_
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -27,11 +28,13 @@ class Link {
   };
 
   // Listens at that IP address, on a port that the system picks. Throws std::runtime_error.
-  explicit Link(const std::string& address);
+  // A host that says nothing for as long as `silence` is lost.
+  explicit Link(const std::string& address,
+                std::chrono::milliseconds silence = std::chrono::seconds(5));
   ~Link();
 
   const Contact& contact() const;
-  // `contacts` has every host's, by its number.
+  // `contacts` has every host's, by its number. Throws std::runtime_error.
   void Connect(int32_t host, const std::vector<Contact>& contacts, Listener listener);
   // Never blocks. Bytes for one host arrive in order.
   void Send(int32_t host, const std::string& bytes);
