@@ -4,7 +4,9 @@
 #include <array>
 #include <filesystem>
 #include <fstream>
+#include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -74,12 +76,20 @@ void AddExcerpt(Page& page, const SourceLocation& at, const char* style) {
   page.Add(style, std::string(Cells(text.substr(at.column - 1, length)), '^'));
 }
 
+void ShowLabel(Page& page, const Label& label, const char* style) {
+  const SourceLocation& at = label.location;
+  page.Add(kBold, absl::StrCat(ShortPath(at.file), ":", at.line,
+                               at.column > 0 ? absl::StrCat(":", at.column) : "", ":"));
+  page.Add(" " + label.text);
+  AddExcerpt(page, at, style);
+}
+
 }  // namespace
 
 std::string_view NameOf(FindingKind kind) { return kKindNames[static_cast<size_t>(kind)]; }
 
 std::optional<FindingKind> FindingKindNamed(std::string_view name) {
-  const auto found = std::ranges::find(kKindNames, name);
+  const auto found = std::ranges::find(kKindNames, absl::AsciiStrToLower(std::string(name)));
   if (found == kKindNames.end()) return std::nullopt;
   return static_cast<FindingKind>(found - kKindNames.begin());
 }
@@ -122,11 +132,8 @@ std::string Render(const Finding& finding, bool color) {
   page.Add(kBold, ": " + finding.message);
   for (const std::string& line : finding.context) page.Add("\n  " + line);
   for (const Label& label : finding.labels) {
-    const SourceLocation& at = label.location;
-    page.Add(kBold, absl::StrCat("\n", ShortPath(at.file), ":", at.line,
-                                 at.column > 0 ? absl::StrCat(":", at.column) : "", ":"));
-    page.Add(" " + label.text);
-    AddExcerpt(page, at, style);
+    page.Add("\n");
+    ShowLabel(page, label, style);
   }
   for (const std::string& note : finding.notes) {
     page.Add(kBold, "\nnote:");
@@ -137,6 +144,18 @@ std::string Render(const Finding& finding, bool color) {
     page.Add(" " + finding.help);
   }
   return page.Take();
+}
+
+std::string Render(const Label& label, bool color) {
+  Page page(color);
+  ShowLabel(page, label, kRed);
+  return page.Take();
+}
+
+Finding WordOutOfMemory(std::string kernel) {
+  return {.kernel = std::move(kernel),
+          .message = "Smalti cannot run a kernel that needs more memory than this machine gives",
+          .help = "use smaller arrays, or a machine with more memory"};
 }
 
 }  // namespace smalti::interp

@@ -33,6 +33,7 @@ enum class Severity : uint8_t { kWarning, kError };
 
 // The spellings of reports and of the command line, such as "out-of-bounds".
 std::string_view NameOf(FindingKind kind);
+// In any letter case.
 std::optional<FindingKind> FindingKindNamed(std::string_view name);
 
 // Lines and columns count from 1. `end_column` is one past the end, or 0 if it is unknown or on a
@@ -79,6 +80,11 @@ std::optional<std::string> SourceLine(const std::string& file, int line);
 
 // The finding as the terminal shows it, with source lines where their files can be read.
 std::string Render(const Finding& finding, bool color);
+
+// One label as Render shows it: its place and text, then its line of source.
+std::string Render(const Label& label, bool color);
+
+Finding WordOutOfMemory(std::string kernel);
 
 }  // namespace smalti::interp
 

@@ -40,10 +40,9 @@ cl::opt<std::string> check_names("checks",
                                  cl::desc("all (default; all but nan), none, or kinds of finding"),
                                  cl::init("all"), cl::value_desc("a,b"), cl::cat(category));
 cl::opt<bool> strict("strict", cl::desc("Warnings fail too"), cl::cat(category));
-cl::opt<Numerics> numerics("numerics", cl::desc("How to round"), cl::init(Numerics::kTpu),
-                           cl::values(clEnumValN(Numerics::kTpu, "tpu", "as a TPU does (default)"),
-                                      clEnumValN(Numerics::kExact, "exact", "IEEE throughout")),
-                           cl::cat(category));
+cl::opt<std::string> numerics_name(
+    "numerics", cl::desc("How to round: tpu (default), or exact for IEEE throughout"),
+    cl::init("tpu"), cl::value_desc("name"), cl::cat(category));
 cl::opt<int> threads("threads", cl::desc("Default: the cores that the process may use"),
                      cl::cat(category));
 
@@ -61,19 +60,27 @@ std::unique_ptr<llvm::MemoryBuffer> ReadFile(const std::string& path) {
 CheckSet ParseChecks() {
   CheckSet checks;
   for (const llvm::StringRef name : llvm::split(check_names, ',')) {
-    const std::optional<FindingKind> kind = FindingKindNamed(name.trim());
+    const std::string lower = name.trim().lower();
+    const std::optional<FindingKind> kind = FindingKindNamed(lower);
     if (kind) checks.set(static_cast<size_t>(*kind));
-    if (name.trim() == "all") checks |= DefaultChecks();
-    if (!kind && name.trim() != "all" && name.trim() != "none")
+    if (lower == "all") checks |= DefaultChecks();
+    if (!kind && lower != "all" && lower != "none")
       Refuse("there is no check named '" + name + "'");
   }
   return checks;
 }
 
+Numerics ParseNumerics() {
+  const std::string lower = llvm::StringRef(numerics_name).lower();
+  if (lower != "tpu" && lower != "exact")
+    Refuse("there are no numerics named '" + numerics_name + "'; there are tpu, exact");
+  return lower == "exact" ? Numerics::kExact : Numerics::kTpu;
+}
+
 RunOptions ParseOptions() {
   constexpr int kMostThreads = 1024;
   RunOptions options{.chip = findChip(chip_name),
-                     .numerics = numerics,
+                     .numerics = ParseNumerics(),
                      .checks = ParseChecks(),
                      .threads = threads};
   if (options.chip == nullptr) {
@@ -127,8 +134,14 @@ ExitStatus Report(const std::vector<Finding>& findings) {
 
 ExitStatus Main() {
   const RunOptions options = ParseOptions();
-  const auto planned = Plan(ReadFile(kernel_path)->getBuffer(), kernel_path.getValue());
-  if (const auto* finding = std::get_if<Finding>(&planned)) return Report({*finding});
+  const std::unique_ptr<llvm::MemoryBuffer> file = ReadFile(kernel_path);
+  const auto planned = Plan(file->getBuffer(), kernel_path.getValue());
+  if (const auto* finding = std::get_if<Finding>(&planned)) {
+    const std::optional<Label> mistake = MistakeIn(file->getBuffer(), kernel_path.getValue());
+    if (!mistake) return Report({*finding});
+    llvm::errs() << Render(*mistake, llvm::errs().has_colors()) << "\n";
+    return kWrongUsage;
+  }
   const Program& program = *std::get<0>(planned);
   if (const auto refusal = RefuseIfTooLarge(program, UsableMemoryBytes()))
     return Report({*refusal});

@@ -57,6 +57,15 @@ Planned Plan(std::string_view source, std::string_view name, const PlanOptions& 
   return program;
 }
 
+std::optional<Label> MistakeIn(std::string_view source, std::string_view name) {
+  const auto parsed = parseKernel(source, name);
+  const auto* error = std::get_if<SourceError>(&parsed);
+  if (error == nullptr) return std::nullopt;
+  return Label{error->frames.empty() ? SourceLocation{.file = std::string(name)}
+                                     : ToSourceLocation(error->frames.front()),
+               "error: " + error->message};
+}
+
 std::variant<std::string, Finding> LabelSegments(std::string_view source, std::string_view name) {
   auto parsed = parseKernel(source, name);
   if (auto* error = std::get_if<SourceError>(&parsed)) return FindingOf(std::move(*error));

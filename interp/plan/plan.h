@@ -3,6 +3,7 @@
 #define SMALTI_INTERP_PLAN_PLAN_H_
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -26,6 +27,9 @@ using Planned = std::variant<std::shared_ptr<const Program>, Finding>;
 // finding is `memory-limit` for a vast buffer, and otherwise `unsupported`, even for a source that
 // does not parse or verify.
 Planned Plan(std::string_view source, std::string_view name, const PlanOptions& options = {});
+
+// What is wrong with a source that does not parse or verify.
+std::optional<Label> MistakeIn(std::string_view source, std::string_view name);
 
 // The kernel's text, with locations from which the TPU compiler's schedule tells each instruction's
 // segment: the file "segment", at the line of its number plus 1.

@@ -57,6 +57,13 @@ def test_a_comment_accepts(run_with, place):
     assert accepted() == [("uninitialized", "rows 0:4 are padding")]
 
 
+def test_the_kind_may_have_any_letter_case(run_with):
+    assert run_with(beside="# smalti: accept Uninitialized: by comment") == []
+    with smalti.options(accept=["UNINITIALIZED in kernel: by option"]):
+        assert run_with() == []
+    assert {kind for kind, _ in accepted()} == {"uninitialized"}
+
+
 @pytest.mark.parametrize(
     ("comment", "hinted"),
     [

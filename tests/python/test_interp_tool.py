@@ -92,6 +92,7 @@ def test_a_bad_file_is_named_with_its_fault(run, tmp_path, operand, reason):
     [
         (["--tpu=v9"], "no chip named 'v9'"),
         (["--checks=races"], "no check named 'races'"),
+        (["--numerics=fast"], "no numerics named 'fast'"),
         (["--threads=0"], "--threads must be from 1"),
         (["x.npy"], "the kernel has 1 operands (x), but 2 files"),
     ],
@@ -106,9 +107,34 @@ def test_wrong_usage(run, flags, reason):
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
 def test_a_typing_mistake_has_its_line_and_column(run, start, end):
     done = run(start + source().replace("%v, %v", "%v, %u").replace("\n", end), npy(X))
-    assert done.returncode == 3
-    assert "k.mlir:6:23:" in done.stderr
+    assert done.returncode == 2
+    assert done.stderr.startswith("k.mlir:6:23: error: ")
     assert "   6 |   %w = arith.addf %v, %u : vector<3x5xf32>\n" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "kernel", ["", "smalti.kernel @k() { oops }", source().replace("[%c0, %c0]", "[%c0]")]
+)
+def test_a_kernel_that_does_not_parse_or_verify_is_the_users_mistake(run, kernel):
+    done = run(kernel, npy(X))
+    assert done.returncode == 2
+    assert done.stderr.startswith("k.mlir:")
+    assert "unsupported" not in done.stderr
+
+
+def test_a_kernel_that_smalti_cannot_run_is_not(run):
+    axes = ", ".join(f"%i{axis}: arbitrary 1" for axis in range(13))
+    done = run(source().replace("@double()", f"@double({axes})"), npy(X))
+    assert done.returncode == 3
+    assert "error[unsupported]" in done.stderr
+
+
+def test_names_may_have_any_letter_case(run, tmp_path):
+    tiny = np.full_like(X, 1e-40)
+    assert run(source(), npy(tiny), "--numerics=Exact", "--checks=NONE").returncode == 0
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), 2 * tiny)
+    done = run(source(), npy(np.full_like(X, 3e38)), "--numerics=TPU", "--checks=All,NaN")
+    assert "[nan]" in done.stderr
 
 
 def test_a_result_goes_through_a_link(run, tmp_path):
