@@ -187,8 +187,10 @@ class UndefinedCheck : public Check {
     for (const auto& [id, tally] : tallies) {
       const Origin& origin = core_.origins().Of(TaintFrom(id));
       // An aliased operand's undefined elements, left as they were, are not this kernel's doing.
-      const bool untouched = origin.kind == OriginKind::kOperand && origin.buffer == output.spec &&
-                             origin.reads.empty();
+      const bool untouched =
+          origin.kind == OriginKind::kOperand &&
+          (origin.buffer == nullptr ? !output.last_undefined_write.happened()
+                                    : origin.buffer == output.spec && origin.reads.empty());
       if (!Concerns(origin) || untouched || revisited_.windows.contains(origin.buffer)) continue;
       ReportOutput(output, origin, id, tally);
     }

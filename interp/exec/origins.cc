@@ -16,8 +16,13 @@ OriginId Origins::Find(int first, int last, const Origin& fresh, Matches matches
 }
 
 Taint Origins::TaintFor(OriginKind kind, const BufferSpec& buffer) {
-  return TaintFrom(Find(1, kFirstStray - 1, {.kind = kind, .buffer = &buffer},
+  return TaintFrom(Find(kLastGuess + 1, kFirstStray - 1, {.kind = kind, .buffer = &buffer},
                         [](const Origin&) { return true; }));
+}
+
+Taint Origins::GuessFor(OriginKind kind, const BufferSpec& buffer) {
+  return TaintFrom(
+      Find(1, kLastGuess, {.kind = kind, .buffer = &buffer}, [](const Origin&) { return true; }));
 }
 
 Taint Origins::TaintForStray(const BufferSpec& buffer, Moment load, const Overrun& overrun) {

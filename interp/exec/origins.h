@@ -35,6 +35,8 @@ struct Origin {
 class Origins {
  public:
   Taint TaintFor(OriginKind kind, const BufferSpec& buffer);
+  // For elements that may be defined after all: see IsGuess.
+  Taint GuessFor(OriginKind kind, const BufferSpec& buffer);
   Taint TaintForStray(const BufferSpec& buffer, Moment load, const Overrun& overrun);
   void NoteRead(Taint taint, const BufferSpec& buffer, Moment load);
 

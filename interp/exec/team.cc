@@ -40,7 +40,7 @@ Team::Team(Call& call, Seat seat, bool known_defined)
     // An array of semaphores holds keys.
     if (plan.spec.space == Space::kSemaphore || plan.spec.hollow) continue;
     if (plan.operand && !known_defined &&
-        TaintPoison(array, origins_.TaintFor(OriginKind::kOperand, plan.spec))) {
+        TaintPoison(array, [&] { return origins_.GuessFor(OriginKind::kOperand, plan.spec); })) {
       operands_defined_ = false;
     }
     if (!plan.operand && call.options().leniency.zeroed) continue;

@@ -183,9 +183,10 @@ void Window::WriteBackContested() {
   Read(block_.place, theirs);
   const Taint contested = core_.origins().TaintFor(OriginKind::kContested, plan_.spec);
   for (int64_t i = 0; i < type.count; ++i) {
-    const bool same = ours.taints[i] == theirs.taints[i] &&
-                      (ours.taints[i] != 0 || ReadWord(type.bytes(), ours.data, i) ==
-                                                  ReadWord(type.bytes(), theirs.data, i));
+    const Taint known = WithoutGuess(ours.taints[i]);
+    const bool same = known == WithoutGuess(theirs.taints[i]) &&
+                      (known != 0 || ReadWord(type.bytes(), ours.data, i) ==
+                                         ReadWord(type.bytes(), theirs.data, i));
     if (!same) ours.taints[i] = contested;
   }
   Write(block_.place, ours);

@@ -13,6 +13,15 @@ namespace {
 int BufferBits(const Place& place) { return BitsOf(place.buffer->spec->type); }
 bool PacksRows(const Place& place) { return BitsOf(place.type) > BufferBits(place); }
 
+// Of a repacked place. Its last axis steps by rows if a view has dropped the axis of its columns.
+bool HasColumns(const Place& place) {
+  const Region& region = place.region;
+  return !region.shape.empty() && region.strides.back() < place.pitch;
+}
+int RowAxesOf(const Place& place) {
+  return place.region.shape.size() - (HasColumns(place) ? 1 : 0);
+}
+
 // Calls `visit(offset, count)` for each run of adjacent elements.
 template <typename Visit>
 void ForEachRun(const Region& region, Visit visit) {
@@ -25,9 +34,14 @@ void ForEachRun(const Region& region, Visit visit) {
 // Calls `visit(RowPart, offset in the buffer, offset in the other array)` for each narrow row of a
 // repacked place.
 template <typename Visit>
-void ForEachPart(const Place& place, const Dims& other_strides, Visit visit) {
+void ForEachPart(const Place& place, Dims other_strides, Visit visit) {
   const ElementType own = place.buffer->spec->type;
-  const Region& region = place.region;
+  Region region = place.region;
+  if (!HasColumns(place)) {
+    region.shape.push_back(1);
+    region.strides.push_back(1);
+    other_strides.push_back(1);
+  }
   ForEachLastAxisRow(region.shape, region.strides, other_strides, [&](const RowPair& pair) {
     const int64_t row = (region.offset + pair.a) / place.pitch;
     const int64_t column = (region.offset + pair.a) % place.pitch;
@@ -51,9 +65,8 @@ class RowTaints {
  public:
   explicit RowTaints(const Place& place)
       : shadow_(place.buffer->shadow),
-        count_(place.region.shape.empty()
-                   ? 1
-                   : (place.region.shape.back() - 1) * place.region.strides.back() + 1),
+        count_(HasColumns(place) ? (place.region.shape.back() - 1) * place.region.strides.back() + 1
+                                 : 1),
         storage_(count_ * sizeof(Taint)) {}
 
   Taint* Read(int64_t offset) {
@@ -105,7 +118,7 @@ Region WithRows(Region words, int64_t rows, const Place& place) {
   const Region& region = place.region;
   words.shape.push_back(rows);
   words.strides.push_back(place.pitch);
-  if (!region.shape.empty()) {
+  if (HasColumns(place)) {
     words.shape.push_back(region.shape.back());
     words.strides.push_back(region.strides.back());
   }
@@ -117,7 +130,7 @@ Region PackedFootprint(const Place& place) {
   const Region& region = place.region;
   const int64_t column = region.offset % place.pitch;
   Region words{.offset = (region.offset - column) * parts + column, .shape = {}, .strides = {}};
-  for (int axis = 0; axis + 1 < region.shape.size(); ++axis) {
+  for (int axis = 0; axis < RowAxesOf(place); ++axis) {
     words.shape.push_back(region.shape[axis]);
     words.strides.push_back(region.strides[axis] * parts);
   }
@@ -133,7 +146,7 @@ Region SplitFootprint(const Place& place) {
                .strides = {}};
   // From the first axis that steps by part of a word, the rows are covered as one range.
   int64_t last_row = first_row;
-  for (int axis = 0; axis + 1 < region.shape.size(); ++axis) {
+  for (int axis = 0; axis < RowAxesOf(place); ++axis) {
     const int64_t rows = region.strides[axis] / place.pitch;
     if (last_row == first_row && rows % parts == 0) {
       words.shape.push_back(region.shape[axis]);
@@ -294,8 +307,9 @@ bool Holds(const Place& place, const Elements& elements) {
   const Snapshot held(shape, bytes);
   Read(place, held.elements);
   for (int64_t i = 0; i < Product(shape); ++i) {
-    if ((given.taints[i] & kAllNibbles) != (held.taints[i] & kAllNibbles)) return false;
-    if (held.taints[i] == 0 &&
+    const Taint undefined = WithoutGuess(held.taints[i]) & kAllNibbles;
+    if ((WithoutGuess(given.taints[i]) & kAllNibbles) != undefined) return false;
+    if (undefined == 0 &&
         ReadWord(bytes, given.data.data(), i) != ReadWord(bytes, held.data.data(), i))
       return false;
   }
@@ -303,7 +317,6 @@ bool Holds(const Place& place, const Elements& elements) {
 }
 
 bool HoldSame(const Place& a, const Place& b) {
-  if (IsDefined(a) != IsDefined(b)) return false;
   const Snapshot copy(b.region.shape, StoredBytes(b.type));
   Read(b, copy.elements);
   return Holds(a, copy.elements);

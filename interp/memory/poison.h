@@ -5,6 +5,7 @@
 
 #include <cstdint>
 
+#include "absl/functional/function_ref.h"
 #include "interp/element_type.h"
 #include "interp/memory/buffer.h"
 #include "interp/memory/taint.h"
@@ -40,11 +41,11 @@ constexpr bool PoisonIsReserved(ElementType type) {
 // which saves a pass over memory.
 void NotePoison();
 
-// Gives `taint` to the buffer's elements that hold poison. Returns whether there were any.
-bool TaintPoison(Buffer& buffer, Taint taint);
+// Gives `guess()` to the buffer's elements that hold poison. Returns whether there were any.
+bool TaintPoison(Buffer& buffer, absl::FunctionRef<Taint()> guess);
 
 // Overwrites the wholly undefined elements, so that results never depend on stale memory. In the
-// others it zeroes the undefined nibbles.
+// others it zeroes the undefined nibbles. Guesses keep their bits.
 void PoisonTainted(ElementType type, std::byte* data, const Taint* taints, int64_t count);
 void PoisonTainted(Buffer& buffer);
 

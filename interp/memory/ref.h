@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <optional>
 
 #include "interp/element_type.h"
@@ -38,8 +39,12 @@ struct Target {
   Place place;
   Dims skipped;  // How many elements of the access come before `place`, along each axis.
   bool whole = true;
+  // The elements inside do not form a box, so `place` is empty. Only a reshape brings that about.
+  bool ragged = false;
   std::optional<Overrun> overrun;
 };
+
+struct Reshaping;
 
 struct Ref {
   Buffer* buffer = nullptr;
@@ -49,6 +54,8 @@ struct Ref {
   Taint taint = 0;    // Of the offsets that made the view.
   Taint size_taint = 0;
   std::optional<Overrun> dropped;  // Along an axis that the view no longer has.
+  // Set if the view stuck out when it was reshaped, in a way that its new axes cannot express.
+  std::shared_ptr<const Reshaping> reshaping;
   int rank = 0;
   std::array<RefAxis, kMaxRank> axes;
 

@@ -21,6 +21,20 @@ constexpr Taint TaintFrom(OriginId origin) { return origin << 8 | kAllNibbles; }
 constexpr OriginId OriginOf(Taint taint) { return taint >> 8; }
 constexpr Taint NibblesOf(ElementType type) { return (1 << (BitsOf(type) + 3) / 4) - 1; }
 
+// That an operand is undefined is only a guess from its bits, which real data may have too. So a
+// guess never changes a value, and what is known to be undefined is tracked as if there were none.
+// Guesses have the origins from 1 up to this one.
+inline constexpr OriginId kLastGuess = 63;
+
+constexpr bool IsGuess(Taint taint) {
+  return static_cast<Taint>(taint - (1 << 8)) < kLastGuess << 8;
+}
+constexpr Taint WithoutGuess(Taint taint) { return IsGuess(taint) ? 0 : taint; }
+// `taint`, unless it is a guess and `other` is known.
+constexpr Taint YieldingTo(Taint other, Taint taint) {
+  return WithoutGuess(other) != 0 ? WithoutGuess(taint) : taint;
+}
+
 // Arithmetic spreads one undefined bit over the whole element.
 constexpr Taint Smeared(Taint taint) { return taint == 0 ? 0 : taint | kAllNibbles; }
 
@@ -30,7 +44,14 @@ constexpr Taint WithNibbles(Taint taint, unsigned nibbles) {
 }
 
 // Of two origins the higher wins; the graver kinds have the higher numbers.
-constexpr Taint Merged(Taint a, Taint b) { return std::max(a, b) | ((a | b) & kAllNibbles); }
+constexpr Taint Merged(Taint a, Taint b) {
+  return std::max(a, b) | ((YieldingTo(b, a) | YieldingTo(a, b)) & kAllNibbles);
+}
+
+// Of an element that a mask, a condition or an index has picked.
+constexpr Taint Picked(Taint choice, Taint element) {
+  return YieldingTo(element, choice) != 0 ? Smeared(choice) : element;
+}
 
 // Between the stored form and the lane form of an element.
 constexpr Taint WidenedTaint(ElementType type, Taint taint) {

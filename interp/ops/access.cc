@@ -1,7 +1,9 @@
 #include "interp/ops/access.h"
 
 #include <algorithm>
+#include <array>
 
+#include "absl/functional/function_ref.h"
 #include "interp/exec/core.h"
 #include "interp/memory/poison.h"
 #include "interp/memory/strided.h"
@@ -51,7 +53,7 @@ Taint TaintOfUnwritten(const Target& target) {
   const Taint taint =
       target.place.buffer->shadow.Uniform(region.offset, region.last() - region.offset + 1)
           .value_or(0);
-  return taint == Smeared(taint) ? taint : 0;
+  return taint == Smeared(taint) ? WithoutGuess(taint) : 0;
 }
 
 // Whether the store is to go ahead.
@@ -74,7 +76,7 @@ void FinishStore(Core& core, const Place& place, const Elements& value) {
 std::optional<int64_t> PlainOffset(Core& core, const Address& address) {
   const Ref& ref = core.ref(address.ref);
   const Buffer& buffer = *ref.buffer;
-  if (ref.taint != 0 || ref.dropped || ref.pitch != 0 || buffer.watchers != 0 ||
+  if (ref.taint != 0 || ref.dropped || ref.reshaping || ref.pitch != 0 || buffer.watchers != 0 ||
       !buffer.array_strides.empty()) {
     return std::nullopt;
   }
@@ -89,12 +91,67 @@ std::optional<int64_t> PlainOffset(Core& core, const Address& address) {
   return offset;
 }
 
-// The smallest box around the elements that a dense mask may select.
+// Some of an access's elements.
 struct Box {
   Dims first;
   Dims shape;
 };
 
+Box WholeBox(const Address& address) {
+  return {.first = Dims::Filled(address.shape.size(), 0), .shape = address.shape};
+}
+
+// Cuts the first axis that can be cut, so that the halves of a dense run are dense runs.
+std::array<Box, 2> HalvesOf(const Box& box) {
+  int axis = 0;
+  while (box.shape[axis] == 1) ++axis;
+  std::array<Box, 2> halves = {box, box};
+  const int64_t half = box.shape[axis] / 2;
+  halves[0].shape[axis] = half;
+  halves[1].first[axis] += half;
+  halves[1].shape[axis] -= half;
+  return halves;
+}
+
+// `index` is that of the whole access.
+Target LocateBox(Core& core, const Address& address, Dims index, const Box& box) {
+  for (int axis = 0; axis < index.size(); ++axis) {
+    index[axis] += box.first[axis] * (address.steps.empty() ? 1 : address.steps[axis]);
+  }
+  return core.ref(address.ref).Locate(index, box.shape, address.steps);
+}
+
+// Calls `visit(box, target)` for dense runs that make up `box`, none of which is ragged.
+void ForEachPiece(Core& core, const Address& address, const Dims& index, const Box& box,
+                  absl::FunctionRef<void(const Box&, const Target&)> visit) {
+  const Target target = LocateBox(core, address, index, box);
+  if (!target.ragged) return visit(box, target);
+  for (const Box& half : HalvesOf(box)) ForEachPiece(core, address, index, half, visit);
+}
+
+void LoadRagged(Core& core, const Address& address, const BlockType& type, Block& block) {
+  block.Allocate(type, true);
+  const Elements to{block.data, block.taints, DenseStrides(address.shape)};
+  ForEachPiece(core, address, address.Resolve(core), WholeBox(address),
+               [&](const Box& box, const Target& target) {
+                 core.Announce(target.place, AccessKind::kLoad, false);
+                 ReadUndefined(core, target, From(to, box.first, type.bytes()), Product(box.shape));
+               });
+  block.DropTaintsIfDefined();
+}
+
+void StoreRagged(Core& core, const Address& address, const Block& value) {
+  const int bytes = value.type->bytes();
+  ForEachPiece(core, address, address.Resolve(core), WholeBox(address),
+               [&](const Box& box, const Target& target) {
+                 if (!BeginStore(core, target)) return;
+                 const Elements all = As(value, value.type->shape, address.shape);
+                 FinishStore(core, target.place,
+                             From(From(all, box.first, bytes), target.skipped, bytes));
+               });
+}
+
+// The smallest box around the elements that a mask with dense rows may select.
 std::optional<Box> SelectedBox(const Elements& mask, const Dims& shape) {
   Dims low = shape;
   Dims high = Dims::Filled(shape.size(), -1);
@@ -142,19 +199,31 @@ void Blend(const Dims& shape, int bytes, const Elements& to, const Elements& mas
   if (to.taints == nullptr) return;
   ForEachElement(shape, to.strides, value.strides, [&](int64_t i, int64_t j) {
     if (mask.data[j] != std::byte{0}) to.taints[i] = value.taints != nullptr ? value.taints[j] : 0;
-    if (mask.taints != nullptr && mask.taints[j] != 0) to.taints[i] = Smeared(mask.taints[j]);
+    if (mask.taints != nullptr) to.taints[i] = Picked(mask.taints[j], to.taints[i]);
   });
 }
 
-void StoreMasked(Core& core, const Address& address, const Block& value, const Block& mask) {
-  Dims index = address.Resolve(core);
+Block Owned(Block block) {
+  if (block.lender != nullptr) block.Detach();
+  return block.Densified();
+}
+
+void StoreMasked(Core& core, const Address& address, const Block& value, const Block& mask,
+                 const Box& within) {
+  const Dims index = address.Resolve(core);
   const Dims strides = DenseStrides(address.shape);
-  const std::optional<Box> box = SelectedBox({mask.data, mask.taints, strides}, address.shape);
+  std::optional<Box> box =
+      SelectedBox(From({mask.data, mask.taints, strides}, within.first, 1), within.shape);
   if (!box) return;
-  for (int axis = 0; axis < index.size(); ++axis) {
-    index[axis] += box->first[axis] * (address.steps.empty() ? 1 : address.steps[axis]);
+  for (int axis = 0; axis < index.size(); ++axis) box->first[axis] += within.first[axis];
+  const Target target = LocateBox(core, address, index, *box);
+  if (target.ragged) {
+    // The first half may overwrite what these point to.
+    const Block own_value = Owned(value);
+    const Block own_mask = Owned(mask);
+    for (const Box& half : HalvesOf(*box)) StoreMasked(core, address, own_value, own_mask, half);
+    return;
   }
-  const Target target = core.ref(address.ref).Locate(index, box->shape, address.steps);
   if (!BeginStore(core, target)) return;
 
   const Place& place = target.place;
@@ -246,7 +315,7 @@ void ScalarStore::Run(Core& core) const {
   const int bytes = StoredBytes(ref.type);
   const uint32_t bits = NarrowScalar(ref.type, core.scalar(value).bits);
   const Taint taint = NarrowedTaint(ref.type, core.scalar(value).taint);
-  if (const auto offset = PlainOffset(core, address); offset && taint == 0) {
+  if (const auto offset = PlainOffset(core, address); offset && taint == 0 && !ref.buffer->lent) {
     WriteWord(bytes, ref.buffer->data, *offset, bits);
     if (ref.buffer->shadow.At(*offset) != 0) ref.buffer->shadow.Fill(*offset, 1, 0);
     return;
@@ -258,8 +327,9 @@ void Load::Run(Core& core) const {
   const Target target =
       core.ref(address.ref).Locate(address.Resolve(core), address.shape, address.steps);
   const Place& place = target.place;
-  core.Announce(place, AccessKind::kLoad, false);
   Block& block = core.block(result);
+  if (target.ragged) return LoadRagged(core, address, *type, block);
+  core.Announce(place, AccessKind::kLoad, false);
   const bool defined = target.whole && IsDefined(place);
   if (defined && !place.repacked()) {
     block.Release();
@@ -291,9 +361,7 @@ void MaskLoaded::Run(Core& core) const {
   CopyElements(type.bytes(), type.shape, block, loaded);
   for (int64_t i = 0; i < type.count; ++i) {
     if (selected.data[i] == std::byte{0}) block.taints[i] = left_out;
-    if (selected.taints != nullptr && selected.taints[i] != 0) {
-      block.taints[i] = Smeared(selected.taints[i]);
-    }
+    if (selected.taints != nullptr) block.taints[i] = Picked(selected.taints[i], block.taints[i]);
   }
   PoisonTainted(type.element, block.data, block.taints, type.count);
   block.DropTaintsIfDefined();
@@ -301,9 +369,12 @@ void MaskLoaded::Run(Core& core) const {
 
 void Store::Run(Core& core) const {
   const Block& block = core.block(value);
-  if (mask) return StoreMasked(core, address, block.Densified(), core.block(*mask).Densified());
+  if (mask)
+    return StoreMasked(core, address, block.Densified(), core.block(*mask).Densified(),
+                       WholeBox(address));
   const Target target =
       core.ref(address.ref).Locate(address.Resolve(core), address.shape, address.steps);
+  if (target.ragged) return StoreRagged(core, address, block);
   if (!BeginStore(core, target)) return;
   const Elements all = As(block, block.type->shape, address.shape);
   FinishStore(core, target.place, From(all, target.skipped, block.type->bytes()));

@@ -8,8 +8,8 @@ namespace smalti::interp::ops {
 
 namespace {
 
-// Calls `visit(element, target, taint)` for each element that the mask may select, with the taint
-// of that choice.
+// Calls `visit(element, target, choice)` for each element that the mask may select, with the mask's
+// element.
 template <typename Visit>
 void ForEachSelected(Core& core, const Addresses& addresses, int64_t count, Visit visit) {
   const Ref& ref = core.ref(addresses.ref);
@@ -29,8 +29,15 @@ void ForEachSelected(Core& core, const Addresses& addresses, int64_t count, Visi
       taint = std::max(taint, along_axis[i].taint);
     }
     core.RequireDefined(taint, Decision::kAddress);
-    visit(i, ref.Locate(index, one, {}), Smeared(mask[i].taint));
+    visit(i, ref.Locate(index, one, {}), mask[i]);
   }
+}
+
+// For an element that is left as it is by a mask that may be undefined.
+void Doubt(Core& core, const Place& place, Taint guess) {
+  if (!IsDefined(place)) return;
+  SetTaint(place, Smeared(guess));
+  place.buffer->last_undefined_write = core.now();
 }
 
 }  // namespace
@@ -40,18 +47,25 @@ void IndexedLoad::Run(Core& core) const {
   const Taint left_out =
       addresses.mask ? core.origins().TaintFor(OriginKind::kMaskedOff, buffer) : 0;
   std::vector<ScalarValue> loaded(type->count, {.taint = left_out});
-  ForEachSelected(core, addresses, type->count, [&](int64_t i, const Target& target, Taint choice) {
-    loaded[i] = choice != 0 ? ScalarValue{.taint = choice} : LoadOne(core, target);
-  });
+  ForEachSelected(core, addresses, type->count,
+                  [&](int64_t i, const Target& target, ScalarValue choice) {
+                    if (choice.bits != 0 && WithoutGuess(choice.taint) == 0)
+                      loaded[i] = LoadOne(core, target);
+                    loaded[i].taint = Picked(choice.taint, loaded[i].taint);
+                  });
   Assemble(core.block(result), *type, loaded);
 }
 
 void IndexedStore::Run(Core& core) const {
   std::vector<ScalarValue> values = ScalarsOf(core.block(value));
   ForEachSelected(core, addresses, std::ssize(values),
-                  [&](int64_t i, const Target& target, Taint choice) {
+                  [&](int64_t i, const Target& target, ScalarValue choice) {
+                    if (choice.bits == 0 && IsGuess(choice.taint)) {
+                      if (target.whole) Doubt(core, target.place, choice.taint);
+                      return;
+                    }
                     if (adds) values[i] = Sum(target.place.type, LoadOne(core, target), values[i]);
-                    if (choice != 0) values[i].taint = choice;
+                    values[i].taint = Picked(choice.taint, values[i].taint);
                     StoreOne(core, target, values[i]);
                   });
 }
@@ -80,6 +94,7 @@ void FetchAndAdd::Run(Core& core) const {
   }
   const ScalarValue before = ReadOne(place);
   if (before.taint != 0) core.origins().NoteRead(before.taint, *place.buffer->spec, core.now());
+  core.PrepareWrite(place);
   WriteOne(place, Sum(place.type, before, core.scalar(amount)));
   core.scalar(result) = before;
 }

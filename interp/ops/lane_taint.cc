@@ -28,8 +28,8 @@ unsigned NibblesOfBits(Lane bits) {
 template <typename Undefined>
 void FollowBits(const TaintedLanes& in, Taint* out, int64_t count, Undefined undefined) {
   for (int64_t i = 0; i < count; ++i) {
-    const Taint a = in.taints[0][i];
-    const Taint b = in.taints[1][i];
+    const Taint a = YieldingTo(in.taints[1][i], in.taints[0][i]);
+    const Taint b = YieldingTo(in.taints[0][i], in.taints[1][i]);
     const Lane bits =
         undefined(in.values[0][i], in.values[1][i], BitsOfNibbles(a), BitsOfNibbles(b));
     out[i] = WithNibbles(std::max(a, b), NibblesOfBits(bits));
@@ -53,7 +53,7 @@ void PropagateTaints(LaneOp op, const TaintedLanes& in, Taint* __restrict out, i
         const Taint if_true = b[i];
         const Taint if_false = c[i];
         const Taint taken = in.values[0][i] != 0 ? if_true : if_false;
-        out[i] = a[i] != 0 ? Smeared(a[i]) : taken;
+        out[i] = Picked(a[i], taken);
       }
       return;
     case LaneOp::kAnd:

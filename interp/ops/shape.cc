@@ -133,7 +133,8 @@ void Rotate::Run(Core& core) const {
     copy(shift, 0, size - shift);
     copy(0, size - shift, shift);
   }
-  if (by.taint != 0) std::fill_n(to.taints, type.count, Smeared(by.taint));
+  if (by.taint == 0) return;
+  for (Taint& taint : std::span(to.taints, type.count)) taint = Picked(by.taint, taint);
 }
 
 void Gather::Run(Core& core) const {
@@ -151,8 +152,8 @@ void Gather::Run(Core& core) const {
         base + Modulo(reinterpret_cast<const int32_t*>(lanes.data)[i], size) * step;
     WriteWord(bytes, to.data, i, ReadWord(bytes, from.data, offset));
     if (to.taints == nullptr) return;
-    const Taint of_pick = picks.taints != nullptr ? Smeared(picks.taints[i]) : 0;
-    to.taints[i] = of_pick != 0 || from.taints == nullptr ? of_pick : from.taints[offset];
+    to.taints[i] = Picked(picks.taints != nullptr ? picks.taints[i] : 0,
+                          from.taints != nullptr ? from.taints[offset] : 0);
   });
   to.DropTaintsIfDefined();
 }

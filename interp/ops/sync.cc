@@ -217,12 +217,18 @@ Place Reachable(Core& core, const Ref& ref, const Dims& shape, AccessKind kind) 
 
 std::pair<Place, Place> CommonPart(const Ref& source, const Ref& target, Dims shape) {
   Dims first = Dims::Filled(source.rank, 0);
+  Target from = source.Locate(first, shape, {});
+  Target to = target.Locate(first, shape, {});
+  if (from.place.region.empty()) to.place.region = from.place.region;
+  if (to.place.region.empty()) {
+    from.place.region = to.place.region;
+    return {from.place, to.place};
+  }
   for (int axis = 0; axis < source.rank; ++axis) {
-    const RefAxis& from = source.axes[axis];
-    const RefAxis& to = target.axes[axis];
-    first[axis] = std::max({int64_t{0}, -from.start, -to.start});
-    const int64_t end = std::min({shape[axis], from.limit - from.start, to.limit - to.start});
-    shape[axis] = source.dropped || target.dropped ? 0 : std::max<int64_t>(end - first[axis], 0);
+    first[axis] = std::max(from.skipped[axis], to.skipped[axis]);
+    const int64_t end = std::min(from.skipped[axis] + from.place.region.shape[axis],
+                                 to.skipped[axis] + to.place.region.shape[axis]);
+    shape[axis] = std::max<int64_t>(end - first[axis], 0);
   }
   return {source.Locate(first, shape, {}).place, target.Locate(first, shape, {}).place};
 }

@@ -28,8 +28,11 @@ void ReportMismatch(Core& core, const Message& message, const char* lacking) {
 // Origins are numbered by each device for itself.
 void Reattribute(Core& core, Parcel& parcel, const BufferSpec& target) {
   const Taint sent = core.origins().TaintFor(OriginKind::kSent, target);
+  Taint guessed = 0;
   for (Taint& taint : std::span(parcel.taints, Product(parcel.shape))) {
-    taint = WithNibbles(sent, taint);
+    if (guessed == 0 && IsGuess(taint))
+      guessed = core.origins().GuessFor(OriginKind::kSent, target);
+    taint = WithNibbles(IsGuess(taint) ? guessed : sent, taint);
   }
 }
 

@@ -37,7 +37,7 @@ TEST(LaneTaint, BitsThatAreCalledDefinedDoNotDependOnUndefinedOnes) {
                                            static_cast<Lane>(random() % 31 + 1), 0xFFFF0000,
                                            0x0000FFFF, 0};
         values[i] = kinds[op == LaneOp::kSignExtend && i == 1 ? 1 : random() % kinds.size()];
-        taints[i] = random() % 2 == 0 ? 0 : WithNibbles(TaintFrom(1), random());
+        taints[i] = random() % 2 == 0 ? 0 : WithNibbles(TaintFrom(kLastGuess + 1), random());
         others[i] = values[i] ^ (random() & UndefinedBits(taints[i]));
       }
       if (op == LaneOp::kSelect) {
@@ -61,6 +61,16 @@ TEST(LaneTaint, MasksAndShiftsDiscardUndefinedHalves) {
   EXPECT_EQ(Propagated(LaneOp::kSelect, {0, 5, 6}, {0, high_half, 0}), 0);
   EXPECT_EQ(Propagated(LaneOp::kMulI, {5, 0, 0}, {high_half, 0, 0}), 0);
   EXPECT_EQ(Propagated(LaneOp::kMulF, {5, 0, 0}, {high_half, 0, 0}), TaintFrom(1));
+}
+
+TEST(Guess, DoesNotWidenWhatIsKnownToBeUndefined) {
+  const Taint guess = WithNibbles(TaintFrom(kLastGuess), 0x0F);
+  const Taint known = WithNibbles(TaintFrom(kLastGuess + 1), 0xF0);
+  EXPECT_EQ(Merged(guess, known), known);
+  EXPECT_EQ(Propagated(LaneOp::kOr, {5, 0, 0}, {guess, known, 0}), known);
+  EXPECT_EQ(Propagated(LaneOp::kMulI, {0, 5, 0}, {guess, known, 0}), 0);
+  EXPECT_EQ(Propagated(LaneOp::kSelect, {1, 0, 0}, {guess, known, 0}), known);
+  EXPECT_EQ(Propagated(LaneOp::kSelect, {0, 0, 0}, {guess, known, 0}), Smeared(guess));
 }
 
 }  // namespace
