@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <new>
 #include <vector>
 
 #include "interp/exec/parallel.h"
@@ -14,6 +15,8 @@ namespace {
 constexpr double kLeastWork = 1 << 19;
 // More parts than threads, because steps differ in cost.
 constexpr int64_t kPartsPerThread = 16;
+
+std::atomic<int64_t> parts_run_split = 0;
 
 // The number of steps that the leading parallel axes leave to each of their points; or 1 if the
 // kernel declares too little to go by.
@@ -73,19 +76,32 @@ bool TryRunSplit(Call& call, absl::FunctionRef<void(Core&)> add_checks) {
 
   std::atomic<bool> abandon = false;
   std::atomic<int> next_part = 0;
-  RunTogether(std::min(call.options().threads, count), [&] {
+  const auto run_parts = [&] {
     Team team(call, {}, /*known_defined=*/true);
     Core core(team, &abandon);
     add_checks(core);
     for (int part = next_part++; part < count && !abandon; part = next_part++) {
       core.Start(*parts[part].share, parts[part].begin, parts[part].end);
-      if (core.Resume() != Core::State::kDone) abandon = true;
+      const Core::State state = core.Resume();
+      if (state == Core::State::kDone) continue;
+      abandon = true;
+      // Ctrl-C says nothing about the kernel.
+      if (state != Core::State::kInterrupted) program.splitting_failed = true;
     }
-  });
-  if (!abandon) return true;
-  program.splitting_failed = true;
-  call.Restart();
-  return false;
+  };
+  try {
+    RunTogether(std::min(call.options().threads, count), run_parts);
+  } catch (const std::bad_alloc&) {
+    abandon = true;  // One thread needs less.
+  }
+  if (abandon) {
+    call.Restart();
+    return false;
+  }
+  parts_run_split += count;
+  return true;
 }
+
+int64_t PartsRunSplit() { return parts_run_split; }
 
 }  // namespace smalti::interp

@@ -6,6 +6,8 @@
 #ifndef SMALTI_INTERP_EXEC_SPLIT_H_
 #define SMALTI_INTERP_EXEC_SPLIT_H_
 
+#include <cstdint>
+
 #include "absl/functional/function_ref.h"
 #include "interp/exec/call.h"
 #include "interp/exec/core.h"
@@ -16,6 +18,9 @@ namespace smalti::interp {
 // run in order. `add_checks` must give a core the checks that notice undefined decisions, overruns
 // and leftover semaphores.
 bool TryRunSplit(Call& call, absl::FunctionRef<void(Core&)> add_checks);
+
+// How many parts the attempts that succeeded have had, in this process. For tests.
+int64_t PartsRunSplit();
 
 }  // namespace smalti::interp
 

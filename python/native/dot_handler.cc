@@ -1,5 +1,6 @@
 // Runs a plain JAX dot for XLA, with the sums of a kernel's matmul.
 #include <cstdint>
+#include <new>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -73,6 +74,10 @@ ffi::Error HandleDot(ffi::AnyBuffer lhs_buffer, ffi::AnyBuffer rhs_buffer,
                      ffi::ResultBuffer<ffi::F32> result, Axes lhs_batch, Axes lhs_contracting,
                      Axes rhs_batch, Axes rhs_contracting, std::string_view precision_name,
                      int64_t threads, int64_t device_count) {
+  if (lhs_buffer.dimensions().size() > interp::kMaxDotRank ||
+      rhs_buffer.dimensions().size() > interp::kMaxDotRank) {
+    return ffi::Error::InvalidArgument("an operand of a Smalti dot has too many axes");
+  }
   const auto lhs = OperandOf(lhs_buffer, lhs_batch, lhs_contracting);
   const auto rhs = OperandOf(rhs_buffer, rhs_batch, rhs_contracting);
   if (!lhs || !rhs || !Fit(*lhs, *rhs, result->element_count())) {
@@ -80,7 +85,11 @@ ffi::Error HandleDot(ffi::AnyBuffer lhs_buffer, ffi::AnyBuffer rhs_buffer,
   }
   const auto precision = PrecisionNamed(precision_name);
   if (!precision) return ffi::Error::InvalidArgument("a Smalti dot needs a known precision");
-  Dot(*lhs, *rhs, *precision, ThreadsFor(threads, device_count), result->typed_data());
+  try {
+    Dot(*lhs, *rhs, *precision, ThreadsFor(threads, device_count), result->typed_data());
+  } catch (const std::bad_alloc&) {
+    return {ffi::ErrorCode::kResourceExhausted, "a dot needs more memory than this machine gives"};
+  }
   return ffi::Error::Success();
 }
 

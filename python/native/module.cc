@@ -16,6 +16,8 @@
 #endif
 
 #include "dialect/chips.h"
+#include "interp/dot.h"
+#include "interp/exec/split.h"
 #include "interp/matmul/kernels.h"
 #include "interp/memory/poison.h"
 #include "interp/pod/patience.h"
@@ -245,6 +247,7 @@ void BindKernels(nb::module_& m) {
   m.def("use_poison", UsePoison);
   m.def("kernel_handler", [] { return nb::capsule(KernelHandler()); });
   m.def("math_handler", [] { return nb::capsule(MathHandler()); });
+  m.attr("MAX_DOT_RANK") = interp::kMaxDotRank;
   m.def("dot_handler", [] { return nb::capsule(DotHandler()); });
 }
 
@@ -275,6 +278,7 @@ void BindProcess(nb::module_& m) {
       WithoutGil());
   m.def("begin_host_work", interp::BeginHostWork);
   m.def("end_host_work", interp::EndHostWork);
+  m.def("parts_run_split", interp::PartsRunSplit);
   m.def("fail_at_exit", FailAtExit);
   m.def("keep_freed_memory", KeepFreedMemory);
   m.def("instruction_set", [] { return interp::matmul::BestKernels().name; });

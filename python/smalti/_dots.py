@@ -1,6 +1,7 @@
 """Rounds plain JAX dots and convolutions as a TPU does, so that references agree with kernels."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -103,6 +104,15 @@ def _matrix_sizes(ctx: Any, dimension_numbers: Any) -> tuple[int, int, int]:
     return math.prod(lhs.shape) // shared, math.prod(rhs.shape) // shared, k
 
 
+def _as_matrices(operand: Any, batch: Sequence[int], contracting: Sequence[int]) -> Any:
+    """The operand with three axes: its batch, free and contracting ones, each merged in order."""
+    tensor = ir.RankedTensorType(operand.type)
+    free = [axis for axis in range(tensor.rank) if axis not in (*batch, *contracting)]
+    shape = [math.prod(tensor.shape[axis] for axis in axes) for axes in (batch, free, contracting)]
+    ordered = hlo.transpose(operand, ir.DenseI64ArrayAttr.get([*batch, *free, *contracting]))
+    return hlo.reshape(ir.RankedTensorType.get(shape, tensor.element_type), ordered)
+
+
 def _call_handler(ctx: Any, operands: list[Any], dimension_numbers: Any, precision: str) -> Any:
     (lhs_contracting, rhs_contracting), (lhs_batch, rhs_batch) = dimension_numbers
     # The sum follows the left operand's order in memory. So lax.ragged_dot, which XLA's CPU writes
@@ -115,6 +125,13 @@ def _call_handler(ctx: Any, operands: list[Any], dimension_numbers: Any, precisi
         operand if aval.dtype.name in _HANDLED_TYPES else stablehlo.convert(operand, f32)
         for operand, aval in zip(operands, ctx.avals_in, strict=True)
     ]
+    if max(aval.ndim for aval in ctx.avals_in) > _native.MAX_DOT_RANK:
+        operands = [
+            _as_matrices(operands[0], lhs_batch, lhs_contracting),
+            _as_matrices(operands[1], rhs_batch, rhs_contracting),
+        ]
+        lhs_batch = rhs_batch = [0]
+        lhs_contracting = rhs_contracting = [2]
     attributes = {
         "lhs_batch": lhs_batch,
         "lhs_contracting": lhs_contracting,

@@ -11,6 +11,7 @@ from jax.experimental import pallas as pl
 from numpy.testing import assert_allclose, assert_array_equal
 
 import smalti
+from smalti import _dots
 
 rng = np.random.default_rng(0)
 A = rng.uniform(0.5, 1, (16, 384)).astype(np.float32)
@@ -157,3 +158,37 @@ def test_the_handler_refuses_axes_that_do_not_fit(changes):
     call = jax.ffi.ffi_call("smalti_dot", jax.ShapeDtypeStruct((16, 128), np.float32))
     with pytest.raises(jax.errors.JaxRuntimeError, match="do not agree"):
         call(A, B, precision="f32", threads=1, device_count=1, **axes).block_until_ready()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
+@pytest.mark.parametrize(
+    ("lhs", "rhs", "out"),
+    [
+        ("xd", "abcdefghijklmnop", "xabcefghijklmnop"),
+        ("abcdefghijklmnop", "xmd", "abcefghijklnopx"),
+        ("abcdefghijklmn", "nmlkjihgfedcba", ""),
+        ("abcdefghijklmn", "nxlkjihgfedcba", "abcdefghijklnmx"),
+        ("abcdefghijklm", "xmcyaz", "cabdefghijklxyz"),
+        ("abcdefghx", "ijkxlmnop", "abcdefghijklmnop"),
+    ],
+)
+def test_any_number_of_axes(lhs, rhs, out, dtype):
+    a, b = (rng.integers(-4, 5, [3 if n in "dx" else 2 for n in axes]) for axes in (lhs, rhs))
+    batch = [name for name in out if name in lhs and name in rhs]
+    summed = [name for name in rhs if name not in out]
+    numbers = [[[axes.index(n) for n in names] for axes in (lhs, rhs)] for names in (summed, batch)]
+    got = lax.dot_general(a.astype(dtype), b.astype(dtype), numbers, None, np.float32)
+    assert_array_equal(got, np.einsum(f"{lhs},{rhs}->{out}", a, b))
+
+
+def test_the_handler_refuses_more_axes_than_it_can_hold():
+    x, none = np.ones((1,) * 40, np.float32), np.zeros(0, np.int64)
+    axes = dict.fromkeys(["lhs_batch", "rhs_batch", "lhs_contracting", "rhs_contracting"], none)
+    call = jax.ffi.ffi_call(_dots.TARGET, jax.ShapeDtypeStruct((), np.float32))
+    with pytest.raises(jax.errors.JaxRuntimeError, match="too many axes"):
+        call(x, x, **axes, precision="f32", threads=1, device_count=1).block_until_ready()
+
+
+def test_a_function_of_many_axes():
+    x = rng.uniform(-1, 1, (2,) * 16).astype(np.float32)
+    assert_allclose(jnp.exp(x), np.exp(x), rtol=1e-6)
