@@ -3,8 +3,10 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <exception>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include "interp/simd/float_mode.h"
 
@@ -20,6 +22,15 @@ void SpinBriefly(Ready ready) {
   while (!ready() && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
 }
 
+std::exception_ptr FailureOf(absl::FunctionRef<void()> work) {
+  try {
+    work();
+    return nullptr;
+  } catch (const std::exception&) {
+    return std::current_exception();
+  }
+}
+
 class Workers {
  public:
   void Run(int threads, absl::FunctionRef<void()> work) {
@@ -28,25 +39,37 @@ class Workers {
       lock.unlock();
       return work();
     }
-    for (; started_ < threads - 1; ++started_) std::thread([this] { Serve(); }).detach();
+    while (started_ < threads - 1 && TryStart()) ++started_;
     work_ = &work;
     flush_ = FloatMode::Flushing();
     vacancies_ = threads - 1;
     lock.unlock();
     posted_.notify_all();
 
-    work();
+    const std::exception_ptr failure = FailureOf(work);
 
     lock.lock();
+    if (failure) failure_ = failure;
     vacancies_ = 0;
     lock.unlock();
     SpinBriefly([&] { return busy_ == 0; });
     lock.lock();
     finished_.wait(lock, [&] { return busy_ == 0; });
     work_ = nullptr;
+    if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
   }
 
  private:
+  // A process that is short of memory or of threads makes do with fewer.
+  bool TryStart() {
+    try {
+      std::thread([this] { Serve(); }).detach();
+      return true;
+    } catch (const std::exception&) {
+      return false;
+    }
+  }
+
   [[noreturn]] void Serve() {
     for (;;) {
       SpinBriefly([&] { return vacancies_ > 0; });
@@ -57,8 +80,9 @@ class Workers {
       const FloatMode mode(flush_);
       const absl::FunctionRef<void()> work = *work_;
       lock.unlock();
-      work();
+      std::exception_ptr failure = FailureOf(work);
       lock.lock();
+      if (failure) failure_ = std::move(failure);
       if (--busy_ == 0) finished_.notify_one();
     }
   }
@@ -67,6 +91,7 @@ class Workers {
   std::condition_variable posted_;
   std::condition_variable finished_;
   const absl::FunctionRef<void()>* work_ = nullptr;
+  std::exception_ptr failure_;
   bool flush_ = false;
   int started_ = 0;
   // Changed only under the mutex; atomic so that spinning threads may look.

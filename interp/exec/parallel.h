@@ -8,7 +8,7 @@ namespace smalti::interp {
 
 // Runs `work` on this thread and on up to `threads - 1` idle workers, in this thread's float mode,
 // and returns when all have. Workers may join late or never, so `work` takes its tasks from a
-// shared counter until none is left.
+// shared counter until none is left. If any thread's `work` throws, so does this, at the end.
 void RunTogether(int threads, absl::FunctionRef<void()> work);
 
 }  // namespace smalti::interp

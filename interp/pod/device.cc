@@ -131,6 +131,12 @@ void Device::SortMail(bool force, std::vector<Finding>& found) {
   inbox_ = std::move(held);
 }
 
+void Device::DropMail() {
+  inbox_.clear();
+  landings_.clear();
+  if (call_ != nullptr) call_->team().outbox.clear();
+}
+
 int64_t Device::bytes_to_land() const {
   int64_t bytes = 0;
   for (const Landing& landing : landings_) {

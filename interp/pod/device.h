@@ -50,6 +50,8 @@ class Device {
   // Delivers what is for the present call or outlasts calls; with `force`, whatever it holds. Adds
   // to `found` for what comes too late, or to a device that is absent.
   void SortMail(bool force, std::vector<Finding>& found);
+  // For when the run has been broken off.
+  void DropMail();
   int64_t bytes_to_land() const;
   void Land();
 

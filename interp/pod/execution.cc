@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <new>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -64,7 +65,16 @@ void Execution::Welcome(Guest& guest) {
   options_ = guest.options;
   Device& device = *devices_.at(guest.options.device_id);
   if (device.call() != nullptr) return queued_.push_back(&guest);
-  device.Arrive(guest, terms_);
+  try {
+    device.Arrive(guest, terms_);
+  } catch (const std::bad_alloc&) {
+    NoteOutOfMemory();
+    on_failure_();
+    found_.findings.push_back(WordOutOfMemory(guest.program->signature.name));
+    // The guest's thread may destroy the promise as soon as it has the value.
+    std::promise<RunResult> promise = std::move(guest.result);
+    return promise.set_value(std::exchange(found_, {}));
+  }
   if (failed_) {
     device.Close(/*abandoned=*/true);
     return Release(device);
@@ -74,7 +84,7 @@ void Execution::Welcome(Guest& guest) {
 }
 
 void Execution::Receive(int32_t host, Frame frame) {
-  if (frame.interrupted) return NoteLost(host, "was interrupted");
+  if (!frame.broke_off.empty()) return NoteLost(host, frame.broke_off);
   if (!broken_off_) frames_[host].push_back(std::move(frame));
 }
 
@@ -97,9 +107,21 @@ bool Execution::is_resting() const {
 
 bool Execution::Step() {
   if (is_resting()) return false;
+  try {
+    if (!out_of_memory_) return TryStep();
+  } catch (const std::bad_alloc&) {
+    NoteOutOfMemory();
+  }
+  const std::vector<Device*> inside = Inside();
+  found_.findings.push_back(
+      WordOutOfMemory(inside.empty() ? "" : inside[0]->call()->program().signature.name));
+  BreakOff("has run out of memory");
+  return true;
+}
+
+bool Execution::TryStep() {
   if (options_.interrupt != nullptr && *options_.interrupt && !Inside().empty()) {
-    for (const auto& [host, frames] : frames_) send_(host, {.terms = terms_, .interrupted = true});
-    BreakOff();
+    BreakOff("was interrupted");
     return true;
   }
   const bool sends = !has_sent_ && IsReadyToSend();
@@ -344,10 +366,16 @@ void Execution::Fail() {
   }
 }
 
+void Execution::BreakOff(const std::string& how) {
+  for (const auto& [host, frames] : frames_) send_(host, {.terms = terms_, .broke_off = how});
+  BreakOff();
+}
+
 void Execution::BreakOff() {
   broken_off_ = true;
   Append(found_.findings, own_.errors);
   own_ = {};
+  for (const auto& [index, device] : devices_) device->DropMail();
   for (Device* device : Inside()) device->call()->team().EndLoans();
   Fail();
   for (Device* device : Inside()) Release(*device);

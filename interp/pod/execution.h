@@ -35,12 +35,15 @@ class Execution {
   void NoteGone(int32_t host) { gone_.insert(host); }
   // Likewise, but the run then ends when it next needs the host.
   void NoteLost(int32_t host, const std::string& how) { lost_.emplace(host, how); }
+  // The run ends at its next step.
+  void NoteOutOfMemory() { out_of_memory_ = has_news_ = true; }
 
   // Does what it can without waiting. Returns whether there was anything.
   bool Step();
   bool is_resting() const;
 
  private:
+  bool TryStep();
   bool IsReadyToSend();
   void SendFrames();
   bool HasAllFrames() const;
@@ -55,7 +58,8 @@ class Execution {
   void Close(Device& device, bool abandoned);
   void Release(Device& device);
   void Fail();
-  // Without the other hosts' agreement.
+  // Without the other hosts' agreement. `how` tells them what became of this one.
+  void BreakOff(const std::string& how);
   void BreakOff();
   void Record(Finding finding);
 
@@ -86,6 +90,7 @@ class Execution {
 
   RunResult found_;  // What the next call to end will return.
   bool failed_ = false;
+  bool out_of_memory_ = false;
   bool broken_off_ = false;
 };
 

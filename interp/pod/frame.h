@@ -3,6 +3,7 @@
 #define SMALTI_INTERP_POD_FRAME_H_
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "interp/exec/message.h"
@@ -60,7 +61,7 @@ struct Frame {
   // Since anything last happened; and for how much of that its process had nothing to do.
   double stalled_seconds = 0;
   double idle_seconds = 0;
-  bool interrupted = false;  // This is its last frame of the run.
+  std::string broke_off{};  // If this is its last frame of the run, what became of the host.
 };
 
 }  // namespace smalti::interp

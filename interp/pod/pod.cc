@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <future>
+#include <new>
 
 #include "interp/pod/wire.h"
 
@@ -71,7 +72,12 @@ void Pod::Leave() {
 
 void Pod::Receive(int32_t host, std::string bytes) {
   Post([this, host, bytes = std::move(bytes)] {
-    std::optional<Frame> frame = Decode(bytes);
+    std::optional<Frame> frame;
+    try {
+      frame = Decode(bytes);
+    } catch (const std::bad_alloc&) {
+      if (const auto terms = DecodeTerms(bytes)) return ExecutionFor(*terms).NoteOutOfMemory();
+    }
     if (!frame) return NoteLost(host, "runs another version of Smalti");
     ExecutionFor(frame->terms).Receive(host, *std::move(frame));
   });

@@ -13,7 +13,7 @@ namespace smalti::interp {
 
 namespace {
 
-constexpr uint32_t kWireVersion = 1;
+constexpr uint32_t kWireVersion = 2;
 
 using Out = cereal::BinaryOutputArchive;
 using In = cereal::BinaryInputArchive;
@@ -103,7 +103,7 @@ void serialize(auto& ar, Standing& v) {
 }
 void serialize(auto& ar, Frame& v) {
   ar(v.terms, v.standings, v.messages, v.mailed, v.at_entry, v.errors, v.testimony.waiters,
-     v.testimony.promises, v.stalled_seconds, v.idle_seconds, v.interrupted);
+     v.testimony.promises, v.stalled_seconds, v.idle_seconds, v.broke_off);
 }
 
 // NOLINTEND(readability-identifier-naming, misc-use-internal-linkage)
@@ -114,19 +114,31 @@ std::string Encode(const Frame& frame) {
   return std::move(stream).str();
 }
 
-std::optional<Frame> Decode(const std::string& bytes) {
+namespace {
+
+template <typename Item>
+std::optional<Item> DecodeFirst(const std::string& bytes) {
   std::istringstream stream(bytes);
   In in(stream);
   try {
     uint32_t version = 0;
     in(version);
     if (version != kWireVersion) return std::nullopt;
-    Frame frame;
-    in(frame);
-    return frame;
+    Item item;
+    in(item);
+    return item;
   } catch (const cereal::Exception&) {
     return std::nullopt;
   }
+}
+
+}  // namespace
+
+std::optional<Frame> Decode(const std::string& bytes) { return DecodeFirst<Frame>(bytes); }
+
+std::optional<Terms> DecodeTerms(const std::string& bytes) {
+  constexpr size_t kMostBytes = size_t{1} << 20;  // Enough for 100,000 devices.
+  return DecodeFirst<Terms>(bytes.substr(0, kMostBytes));
 }
 
 }  // namespace smalti::interp

@@ -13,6 +13,9 @@ std::string Encode(const Frame& frame);
 // Absent for what another release has encoded.
 std::optional<Frame> Decode(const std::string& bytes);
 
+// Just that part of a frame that there is no memory to decode.
+std::optional<Terms> DecodeTerms(const std::string& bytes);
+
 }  // namespace smalti::interp
 
 #endif  // SMALTI_INTERP_POD_WIRE_H_

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <mutex>
+#include <new>
 #include <optional>
 #include <set>
 #include <string>
@@ -133,6 +134,15 @@ interp::RunResult Run(const Call& call, const interp::Program& program, const Ar
   return Run(program, arrays.operands, arrays.results, options);
 }
 
+interp::RunResult RunOrRefuse(const Call& call, const interp::Program& program,
+                              const Arrays& arrays, const interp::RunOptions& options) {
+  try {
+    return Run(call, program, arrays, options);
+  } catch (const std::bad_alloc&) {
+    return {.findings = {interp::WordOutOfMemory(SignatureOf(program).name)}};
+  }
+}
+
 ffi::Error Execute(const Call& call, const interp::Program& program, interp::RunOptions options) {
   const interp::Signature& signature = SignatureOf(program);
   Arrays arrays;
@@ -144,7 +154,7 @@ ffi::Error Execute(const Call& call, const interp::Program& program, interp::Run
   if (Ledger::Get().CountCall(signature.name, options.chip->name)) NotifyKernel();
   std::optional<ProgressBar> bar;
   if (options.breakpoints.empty()) options.progress = bar.emplace(signature.name).progress();
-  const interp::RunResult result = Run(call, program, arrays, options);
+  const interp::RunResult result = RunOrRefuse(call, program, arrays, options);
   bar.reset();
   if (options.timing != nullptr && options.timing->profile.cores > 0)
     NotifyProfile(call.digest, options.chip->name, call.device, program, options.timing->profile);

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/strings/str_replace.h"
+#include "interp/exec/split.h"
 #include "interp/plan/plan.h"
 
 namespace smalti::interp {
@@ -87,6 +88,22 @@ TEST(Run, ThreadsAndConcurrentCallsGiveTheResultsOfRunningInOrder) {
     const std::jthread other(check);
     check();
   }
+}
+
+TEST(Run, AParallelGridIsSharedAmongThreadsEvenAfterAnInterrupt) {
+  Kernel kernel(absl::StrReplaceAll(kRowSums, {{"CARRY", "%c0"}}));
+  std::atomic<bool> interrupt = false;
+  kernel.options.threads = 2;
+  kernel.options.interrupt = &interrupt;
+  const std::vector<int32_t> x(512 * 1024, 1);
+  std::vector<int32_t> sums(512 * 512);
+  for (const bool interrupts : {false, true, false}) {
+    interrupt = interrupts;
+    const int64_t before = PartsRunSplit();
+    EXPECT_EQ(kernel(x, sums).interrupted_at.empty(), !interrupts);
+    EXPECT_EQ(PartsRunSplit() - before, interrupts ? 0 : 8);
+  }
+  EXPECT_THAT(sums, Each(2));
 }
 
 // Every address comes from the operand.
@@ -181,6 +198,32 @@ smalti.kernel @pick() {
   std::vector<int32_t> result(4);
   EXPECT_THAT(kernel({1, 2, 3, 4}, result).findings, IsEmpty());
   EXPECT_THAT(result, ElementsAre(1, 6, 1, 2));
+}
+
+TEST(Run, ALoadedVectorOutlivesAScalarStoreUnderIt) {
+  const Kernel kernel(R"(
+!s = !smalti.ref<4xi32, smem>
+!a = !smalti.ref<4xi32, any>
+!v = !smalti.ref<4xi32, vmem>
+smalti.kernel @cast() {
+  %out = smalti.output : tensor<4xi32> -> !v
+  %s = smalti.scratch : !s
+  %c0 = arith.constant 0 : i32
+  %c3 = arith.constant 3 : i32
+  %ones = arith.constant dense<1> : vector<4xi32>
+  %a = smalti.space_cast %s : !s -> !a
+  %v = smalti.space_cast %a : !a -> !v
+  smalti.store %ones, %v[%c0] : vector<4xi32> -> !v
+  %before = smalti.load %v[%c0] : !v -> vector<4xi32>
+  smalti.store %c3, %s[%c0] : i32 -> !s
+  %between = smalti.load %v[%c0] : !v -> vector<4xi32>
+  smalti.store %c3, %s[%c3] : i32 -> !s
+  %sum = arith.addi %before, %between : vector<4xi32>
+  smalti.store %sum, %out[%c0] : vector<4xi32> -> !v
+})");
+  std::vector<int32_t> result(4);
+  EXPECT_THAT(kernel({}, result).findings, IsEmpty());
+  EXPECT_THAT(result, ElementsAre(4, 2, 2, 2));
 }
 
 TEST(Run, AGridThatCouldNeverEndIsRefused) {

@@ -8,6 +8,7 @@ from jax.experimental.pallas import tpu as pltpu
 
 import smalti
 from kernel_support import F32, I32, assert_same, in_kernel, sample
+from smalti import _native
 
 BLOCK = (128, 512)
 ROWS = pl.BlockSpec(BLOCK, lambda i: (i, 0))
@@ -15,9 +16,9 @@ PARALLEL = pltpu.CompilerParams(dimension_semantics=("parallel",))
 
 
 @pytest.fixture(params=[1, 2, 5], autouse=True)
-def _threads(request):
+def threads(request):
     with smalti.options(threads=request.param):
-        yield
+        yield request.param
 
 
 @pytest.mark.parametrize("checks", ["all", "none"])
@@ -102,3 +103,17 @@ def test_one_large_matmul(shape):
     m, k, n = shape
     x, y = sample((m, k), jnp.int8).astype(F32), sample((k, n), jnp.int8, 1).astype(F32)
     assert_same(in_kernel(jnp.dot, x, y), x @ y)
+
+
+def test_a_parallel_grid_is_shared_among_the_threads(threads):
+    def kernel(x_ref, o_ref):
+        o_ref[...] = x_ref[...] + 1
+
+    x = sample((8 * 128, 512), I32)
+    call = pl.pallas_call(
+        kernel, x, grid=(8,), in_specs=[ROWS], out_specs=ROWS, compiler_params=PARALLEL
+    )
+    for _ in range(2):
+        before = _native.parts_run_split()
+        assert_same(call(x), x + 1)
+        assert _native.parts_run_split() - before == (8 if threads > 1 else 0)
