@@ -27,8 +27,10 @@ _OUR_ERROR = re.compile(r"[A-Z_]+: (error\[[a-z-]+\]|interrupted in |.*\bSmalti\
 
 _has_kernels = False
 _used_devices: set[tuple[int, ...]] = set()  # By XLA's ids.
-# Whether an array is being read by Smalti or by a host callback, and not by the program itself.
+# Whether an array is being read by Smalti rather than by the program.
 _is_unwatched = contextvars.ContextVar("is_unwatched", default=False)
+# An exception in a host callback would fail one device alone.
+_is_in_callback = contextvars.ContextVar("is_in_callback", default=False)
 
 
 def install() -> None:
@@ -55,17 +57,18 @@ def _mark_seen(text: str) -> None:
 
 @dataclasses.dataclass(frozen=True)  # JAX's cache of executables compares callbacks.
 class _HostCallback:
-    """Runs on one of XLA's threads, where an exception would fail one device alone."""
+    """While it runs, the process is not idle, so a kernel that waits is not deadlocked."""
 
     function: Callable[..., Any]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        token = _is_in_callback.set(True)
         _native.begin_host_work()
         try:
-            with unwatched():
-                return self.function(*args, **kwargs)
+            return self.function(*args, **kwargs)
         finally:
             _native.end_host_work()
+            _is_in_callback.reset(token)
 
 
 def _watch(computation: compilation.Computation) -> compilation.Computation:
@@ -126,13 +129,17 @@ def _raise_deferred_errors() -> None:
         raise jax.errors.JaxRuntimeError(f"FAILED_PRECONDITION: {text}")
 
 
+def _may_raise() -> bool:
+    return not (_is_unwatched.get() or _is_in_callback.get())
+
+
 def _check_array(array: Any) -> None:
-    if len(array.sharding.device_set) > 1 and not _is_unwatched.get():
+    if len(array.sharding.device_set) > 1 and _may_raise():
         _raise_deferred_errors()
 
 
 def _check_shards(shards: Sequence[Any]) -> None:
-    if _is_unwatched.get():
+    if not _may_raise():
         return
     # Any of the devices may be the one that reports.
     for shard in shards:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import time
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +13,12 @@ from jax import lax
 from jax._src.state import primitives as state
 from jax.experimental import io_callback
 from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
 
 import sample_kernels
 import smalti
-from kernel_support import TILE, assert_as_plain_jax, assert_same, like, ramp, sample
-from pod_support import on_each
+from kernel_support import SMEM, TILE, assert_as_plain_jax, assert_same, ints, like, ramp, sample
+from pod_support import barrier_id, me, on_each, tiles
 from sample_kernels import X
 from smalti import _native
 from smalti._jax_compat import names
@@ -169,6 +171,28 @@ def test_a_host_callback_counts_as_work(call_back, fails, monkeypatch):
         jax.block_until_ready(jax.jit(functools.partial(call_back, work))(X))
         jax.effects_barrier()
     assert events == ["begin", "work", "end"]
+
+
+def test_waiting_for_a_peer_in_a_slow_callback_is_no_deadlock():
+    def kernel(call_ref, x_ref, o_ref):
+        barrier = pltpu.get_barrier_semaphore()
+        o_ref[...] = x_ref[...]
+        pl.when((call_ref[0] == 0) & (me() == 0))(lambda: pl.semaphore_wait(barrier))
+        pl.when((call_ref[0] == 1) & (me() == 1))(
+            lambda: pl.semaphore_signal(barrier, device_id=(0,))
+        )
+
+    def load(device, x):
+        time.sleep(3 * int(device))  # Longer than an idle process is given.
+        return x
+
+    settings = barrier_id(has_side_effects=True)
+    call = pl.pallas_call(kernel, like(), in_specs=[SMEM, pl.BlockSpec()], **settings)
+
+    def both(x):
+        return call(ints(1), jax.pure_callback(load, x, me(), call(ints(0), x)))
+
+    np.testing.assert_array_equal(on_each(both, 2)(tiles(2)), tiles(2))
 
 
 @pytest.mark.every_jax

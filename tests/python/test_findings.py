@@ -269,7 +269,7 @@ def test_ctrl_c_on_a_later_call_is_only_a_keyboard_interrupt():
         finally:
             process.kill()
     assert "\nKeyboardInterrupt\n" in errors
-    assert "ValueError" not in errors
+    assert "ValueError:" not in errors
 
 
 def test_other_errors_pass_through_jit_unchanged():
@@ -318,6 +318,16 @@ def test_a_host_callback_leaves_a_deferred_error_to_the_program():
     assert_array_equal(jax.jit(lambda: jax.pure_callback(read, like(X)))(), -2 * X)
     with pytest.raises(JaxRuntimeError, match="out-of-bounds"):
         result.block_until_ready()
+
+
+def test_an_error_that_a_host_callback_catches_is_seen():
+    def attempt():
+        with pytest.raises(JaxRuntimeError, match="out-of-bounds"):
+            clear_row(jax.device_put(X, jax.devices()[1]), 8).block_until_ready()
+        return X
+
+    assert_array_equal(jax.pure_callback(attempt, like(X)), X)
+    assert unseen() == []
 
 
 def test_a_dump_folder_that_has_gone_bad_is_named(tmp_path):

@@ -194,6 +194,7 @@ compiler = _Module(
 conditionals = _Module(
     "lax.control_flow.conditionals",
     "_platform_index_lowering(platforms)",
+    "_switch_internal(branches_platforms)",
     "cond_p",
     "platform_index_p",
 )
