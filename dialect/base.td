@@ -63,7 +63,8 @@ def Smalti_DmaSide : Smalti_Enum<"DmaSide", "one end of a DMA", [
 def Smalti_Precision : Smalti_Enum<"Precision", "a matmul's precision", [
   I32EnumAttrCase<"Default", 0, "default">,
   I32EnumAttrCase<"High", 1, "high">,
-  I32EnumAttrCase<"Highest", 2, "highest">]>;
+  I32EnumAttrCase<"Highest", 2, "highest">,
+  I32EnumAttrCase<"Bf16x9", 3, "bf16x9">]>;
 
 def Smalti_Extremum : Smalti_Enum<"Extremum", "max or min", [
   I32EnumAttrCase<"Max", 0, "max">,

@@ -68,6 +68,19 @@ LogicalResult verifyAccess(Op op, Type value) {
   return success();
 }
 
+template <typename Op>
+LogicalResult verifySameElements(Op op) {
+  const RefType source = op.getSource().getType();
+  if (!haveSameElementsAndSpace(source, op.getType())) {
+    return refuseView(op, "the element type or space differs (C1)");
+  }
+  if (!source.hasStaticShape() || !op.getType().hasStaticShape() ||
+      source.getNumElements() != op.getType().getNumElements()) {
+    return refuseView(op, "the number of elements must be static and equal (C2)");
+  }
+  return success();
+}
+
 }  // namespace
 
 Value rootOf(Value ref) {
@@ -76,6 +89,13 @@ Value rootOf(Value ref) {
     ref = ref.getDefiningOp()->getOperand(0);
   }
   return ref;
+}
+
+bool isUntiled(Value ref) {
+  for (; ref != rootOf(ref); ref = ref.getDefiningOp()->getOperand(0)) {
+    if (ref.getDefiningOp<ReinterpretOp>()) return true;
+  }
+  return false;
 }
 
 std::optional<CoreType> ownerOf(Value ref) {
@@ -91,6 +111,28 @@ void AllocOp::getAsmResultNames(OpAsmSetValueNameFn setName) {
 LogicalResult AllocOp::verify() {
   if (getRef().getType().hasStaticShape()) return success();
   return emitOpError() << "needs a static shape, not " << getRef().getType() << " (C1)";
+}
+
+LogicalResult UnionOp::verify() {
+  const int64_t count = std::ssize(getRefs());
+  const auto isSize = [&](int64_t size) { return size > 0 && size <= count; };
+  if (count == 0 || !llvm::all_of(getGroups(), isSize) || llvm::sum_of(getGroups()) != count) {
+    return emitOpError() << "needs groups that are not empty, of " << count << " refs in all (C1)";
+  }
+  const MemorySpace space = cast<RefType>(getRefs()[0].getType()).getSpace();
+  for (Value ref : getRefs()) {
+    if (!ref.getDefiningOp<AllocOp>() || ref.getParentBlock() != (*this)->getBlock() ||
+        llvm::count(getRefs(), ref) > 1 || cast<RefType>(ref.getType()).getSpace() != space ||
+        (space != MemorySpace::Vmem && space != MemorySpace::Smem)) {
+      return emitOpError() << "needs distinct allocations of its block, in vmem or in smem (C2)";
+    }
+    for (Operation* user : ref.getUsers()) {
+      Operation* peer = (*this)->getBlock()->findAncestorOpInBlock(*user);
+      if (user != *this && (isa<UnionOp>(user) || peer == nullptr || peer->isBeforeInBlock(*this)))
+        return user->emitOpError() << "uses a ref before its one union (C3)";
+    }
+  }
+  return success();
 }
 
 LogicalResult SliceOp::verify() {
@@ -123,17 +165,9 @@ SmallVector<int64_t> SqueezeOp::getKeptAxes() {
   return *findKeptAxes(getSource().getType().getShape(), getType().getShape());
 }
 
-LogicalResult ReshapeOp::verify() {
-  const RefType source = getSource().getType();
-  if (!haveSameElementsAndSpace(source, getType())) {
-    return refuseView(*this, "the element type or space differs (C1)");
-  }
-  if (!source.hasStaticShape() || !getType().hasStaticShape() ||
-      source.getNumElements() != getType().getNumElements()) {
-    return refuseView(*this, "the number of elements must be static and equal (C2)");
-  }
-  return success();
-}
+LogicalResult ReshapeOp::verify() { return verifySameElements(*this); }
+
+LogicalResult ReinterpretOp::verify() { return verifySameElements(*this); }
 
 LogicalResult RefBitcastOp::verify() {
   const RefType source = getSource().getType();

@@ -19,6 +19,28 @@ def Smalti_AllocOp : Smalti_Op<"alloc", [
   let hasVerifier = 1;
 }
 
+def Smalti_UnionOp : Smalti_Op<"union"> {
+  let summary = "Lets groups of allocations share one piece of memory";
+  let description = [{
+    `groups` says how many of the refs each group has. Their places in the memory are unspecified,
+    so a write to a ref also writes undefined data to every ref of the other groups.
+
+    - (C1) The groups are not empty, and together have every ref.
+    - (C2) The refs are distinct allocations of this block, all in `vmem` or all in `smem`.
+    - (C3) No op uses one of them before this, and no other union does.
+
+    ```mlir
+    %keys = smalti.alloc : !smalti.ref<8x128xf32, vmem>
+    %sums = smalti.alloc : !smalti.ref<16x128xi32, vmem>
+    smalti.union %keys, %sums groups [1, 1]
+        : !smalti.ref<8x128xf32, vmem>, !smalti.ref<16x128xi32, vmem>
+    ```
+  }];
+  let arguments = (ins Variadic<Smalti_DataRef>:$refs, DenseI64ArrayAttr:$groups);
+  let assemblyFormat = "$refs `groups` $groups attr-dict `:` qualified(type($refs))";
+  let hasVerifier = 1;
+}
+
 // A view is not speculatable: its operands make an address, which must be defined.
 class Smalti_ViewOp<string mnemonic, Type ref = Smalti_Ref, list<Trait> traits = []>
     : Smalti_Op<mnemonic, traits # [NoMemoryEffect]> {
@@ -77,6 +99,26 @@ def Smalti_ReshapeOp : Smalti_ViewOp<"reshape"> {
 
     ```mlir
     %halves = smalti.reshape %vmem : !smalti.ref<8x128xf32, vmem> -> !smalti.ref<2x4x128xf32, vmem>
+    ```
+  }];
+}
+
+def Smalti_ReinterpretOp : Smalti_ViewOp<"reinterpret", Smalti_DataRef> {
+  let summary = "A view of the same elements in the order in which a TPU stores them";
+  let description = [{
+    The result has no tiles, so its row-major order is that of the memory. An array in HBM lies in
+    tiles of 8 x 128, in which the rows of a narrow type alternate within each 32-bit word.
+
+    The interpreter runs this on a view that has no tiles already, and on a ref of 32-bit elements
+    with one axis. It also does on an allocation, or an unaliased HBM array of whole tiles, that the
+    kernel uses in no other way.
+
+    - (C1) and (C2) are those of `smalti.reshape`.
+
+    ```mlir
+    %stage = smalti.alloc : !smalti.ref<16x256xbf16, vmem>
+    %row_pairs = smalti.reinterpret %stage
+        : !smalti.ref<16x256xbf16, vmem> -> !smalti.ref<16x256xbf16, vmem>
     ```
   }];
 }

@@ -27,8 +27,8 @@ def Smalti_MxuMultiplyOp : Smalti_Op<"mxu_multiply"> {
   let description = [{
     With `load R`, the unit first loads staging register `R`, which empties it. With
     `accumulator A`, the product is added to the unit's accumulators from address `A`, where an
-    address counts four rows. Otherwise its rows join the unit's queue. Floats round as at a
-    matmul's `default` precision.
+    address counts half a register's rows: four, or eight on 8t. Otherwise its rows join the unit's
+    queue. Floats round as at a matmul's `default` precision.
 
     ```mlir
     smalti.mxu_multiply %x unit 0 load 1 accumulator 0 : vector<8x128xf32>

@@ -56,6 +56,8 @@ struct OnVectorSubcore : mlir::OpTrait::TraitBase<Op, OnVectorSubcore> {
 
 // The ref that a view is a view of.
 mlir::Value rootOf(mlir::Value ref);
+// Whether a view is of the result of a smalti.reinterpret, or is one.
+bool isUntiled(mlir::Value ref);
 // The kind of core in whose memory a ref is, if its declaration or allocation says.
 std::optional<CoreType> ownerOf(mlir::Value ref);
 

@@ -41,6 +41,21 @@ LogicalResult verifyIndexed(Op op, VectorType value) {
                           << value << " (C2)";
 }
 
+LogicalResult verifyTensorCore(SubcoresOp op) {
+  KernelOp kernel = op.getParentOp();
+  if (llvm::hasSingleElement(kernel.getOps<SubcoresOp>()))
+    return op.emitOpError() << "needs another for scalar_subcore or vector_subcore (C1)";
+  for (const BlockArgument position : kernel.getBody()->getArguments()) {
+    const bool isOfCores = llvm::is_contained({kernel.getPosition(AxisSemantics::CoreParallel),
+                                               kernel.getPosition(AxisSemantics::SubcoreParallel)},
+                                              position);
+    if (!isOfCores ||
+        llvm::any_of(position.getUsers(), [&](Operation* user) { return op->isAncestor(user); }))
+      return op.emitOpError() << "runs once, and has no position in the grid (C4)";
+  }
+  return success();
+}
+
 LogicalResult verifyLanes(Operation* op, VectorType wide, VectorType narrow) {
   const int64_t lanes = wide.getNumElements();
   if (wide.getRank() != 1 || (!llvm::equal(narrow.getShape(), std::array{2 * lanes}) &&
@@ -71,12 +86,12 @@ LogicalResult verifyIsOnVectorSubcore(Operation* op, StringRef what) {
 LogicalResult SubcoresOp::verify() {
   for (Operation& other : *(*this)->getBlock()) {
     auto twin = dyn_cast<SubcoresOp>(other);
-    if (twin &&
-        (getKind() == CoreType::TensorCore || (twin != *this && twin.getKind() == getKind())))
+    if (twin && twin != *this && twin.getKind() == getKind())
       return emitOpError() << "must be the only one for scalar_subcore or vector_subcore (C1)";
     if (!twin && !isa<DeclarationOpInterface>(other) && !other.hasTrait<OpTrait::ConstantLike>())
       return other.emitOpError() << "must be inside `smalti.subcores`, as the kernel has one (C2)";
   }
+  if (getKind() == CoreType::TensorCore) return verifyTensorCore(*this);
   const Value subcore = getParentOp().getPosition(AxisSemantics::SubcoreParallel);
   if (getKind() == CoreType::ScalarSubcore && subcore &&
       llvm::any_of(subcore.getUsers(),

@@ -8,13 +8,14 @@ def Smalti_SubcoresOp : Smalti_Op<"subcores", [
     A kernel with this op runs on SparseCores, one for each point of its `core_parallel` axis. Each
     has one scalar subcore, and a vector subcore for each point of the `subcore_parallel` axis. They
     all run side by side. Each has its own `vmem`, `smem` and semaphores, and those of one
-    SparseCore share its `vmem_shared`.
+    SparseCore share its `vmem_shared`. With the kind `tensor_core`, one TensorCore runs beside them.
 
     The other ops of this section stand only in the code of vector subcores.
 
-    - (C1) The kind is `scalar_subcore` or `vector_subcore`, and a kernel has each at most once.
+    - (C1) A kernel has each kind at most once, and `tensor_core` only beside another.
     - (C2) Apart from these, the kernel's body has only declarations and constants.
     - (C3) A scalar subcore does not use the position on the `subcore_parallel` axis.
+    - (C4) Beside a TensorCore, every axis is one of those two, and the TensorCore uses no position.
 
     ```mlir
     smalti.kernel @both(%core: core_parallel 2, %subcore: subcore_parallel 16) {

@@ -14,7 +14,8 @@ def Smalti_MatmulOp : Smalti_PureOp<"matmul", [AllTypesMatch<["acc", "result"]>]
     `contract`, it is `[1] x [0]`. Integers are signed.
 
     At `default` precision a TPU rounds float operands to `bf16`; `high` takes three such passes,
-    and `highest` keeps `f32`. `fuse_transposed_lhs` is a hint to the TPU compiler.
+    and `highest` and `bf16x9` keep `f32`, in six and nine. `fuse_transposed_lhs` is a hint to the
+    TPU compiler.
 
     - (C1) Each operand's contracting and batch axes exist and are distinct.
     - (C2) Paired axes are equal in number and in size.

@@ -101,6 +101,7 @@ add_library(smalti_plan STATIC
   plan/memory_ops.cc
   plan/op_work.cc
   plan/plan.cc
+  plan/polling.cc
   plan/scalar_ops.cc
   plan/schedule.cc
   plan/segments.cc

@@ -265,7 +265,7 @@ CallArray describeArray(WindowOpInterface op) {
                     op.getResident() ? ref.getSpace() : op.getPlacement());
   CoreType owner = CoreType::TensorCore;
   for (SubcoresOp user : op->getParentOfType<KernelOp>().getOps<SubcoresOp>())
-    owner = user.getKind();
+    owner = std::max(owner, user.getKind());
   owner = ownerOf(op.getRef()).value_or(owner);
   if (owner != CoreType::TensorCore && (op.getResident() || array.memorySpace == "semaphore")) {
     array.memorySpace.insert(0, owner == CoreType::ScalarSubcore ? "sc_scalar_" : "sc_vector_");
@@ -366,7 +366,9 @@ void writeSparseCoreSettings(KernelOp kernel, int version, json::Object& outer) 
     }
   }
   outer["sparse_core_config"] = std::move(config);
-  outer["device_type"] = "DEVICE_TYPE_SPARSECORE";
+  const auto isTensorCore = [](SubcoresOp op) { return op.getKind() == CoreType::TensorCore; };
+  if (llvm::none_of(kernel.getOps<SubcoresOp>(), isTensorCore))
+    outer["device_type"] = "DEVICE_TYPE_SPARSECORE";
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include "dialect/optimize.h"
 #include "dialect/source.h"
 #include "lowering/backend_config.h"
+#include "lowering/legalize.h"
 #include "lowering/locations.h"
 #include "lowering/mosaic.h"
 #include "lowering/op_exporter.h"
@@ -12,19 +13,6 @@ using namespace mlir;
 
 namespace smalti::mosaic {
 namespace {
-
-// Mosaic repeats every index map for each kind of subcore, with that kind's own grid.
-LogicalResult checkIndexMaps(KernelOp kernel) {
-  const Value subcore = kernel.getPosition(AxisSemantics::SubcoreParallel);
-  const auto isScalar = [](SubcoresOp op) { return op.getKind() == CoreType::ScalarSubcore; };
-  if (!subcore || llvm::none_of(kernel.getOps<SubcoresOp>(), isScalar)) return success();
-  for (Operation* user : subcore.getUsers()) {
-    if (!user->getParentOfType<WindowOpInterface>()) continue;
-    return user->emitError() << "on a TPU the scalar subcore has this window too, so its index map "
-                                "cannot use the position on the subcore_parallel axis";
-  }
-  return success();
-}
 
 class KernelExporter {
  public:
@@ -50,6 +38,7 @@ class KernelExporter {
                             : (kernel.getName() + "_" + stringifyCoreType(type)).str();
     core = type;
     positions.assign(kernel.getBody()->args_begin(), kernel.getBody()->args_end());
+    if (isBesideSparseCore()) positions = {onlyPoint.addArgument(builder.getI32Type(), location)};
     if (core == CoreType::ScalarSubcore) {
       llvm::erase(positions, kernel.getPosition(AxisSemantics::SubcoreParallel));
     }
@@ -59,6 +48,8 @@ class KernelExporter {
     main->setAttr("scratch_operands", builder.getI64IntegerAttr(kernel.getScratches().size()));
     exportGrid(main);
   }
+
+  bool isBesideSparseCore() { return core == CoreType::TensorCore && kernel.runsOnSparseCore(); }
 
   // The grid position, then the refs.
   template <typename Declarations>
@@ -101,9 +92,11 @@ class KernelExporter {
     SmallVector<Attribute> semantics;
     SmallVector<int64_t> bounds;
     for (const BlockArgument position : positions) {
-      const AxisSemantics axis = kernel.getAxisSemantics(position.getArgNumber());
+      const unsigned index = position.getArgNumber();
+      const AxisSemantics axis =
+          isBesideSparseCore() ? AxisSemantics::Parallel : kernel.getAxisSemantics(index);
       semantics.push_back(makeAttr(context, "dimension_semantics", stringifyAxisSemantics(axis)));
-      bounds.push_back(kernel.getGrid()[position.getArgNumber()]);
+      bounds.push_back(isBesideSparseCore() ? 1 : kernel.getGrid()[index]);
     }
     main->setAttr("dimension_semantics", builder.getArrayAttr(semantics));
     if (bounds.empty()) return;
@@ -118,7 +111,7 @@ class KernelExporter {
   DictionaryAttr exportWindow(WindowOpInterface op, size_t index) {
     const RefType ref = op.getRef().getType();
     NamedAttrList window;
-    if (core != CoreType::TensorCore && op.isArrayItself()) {
+    if (kernel.runsOnSparseCore() && op.isArrayItself()) {
       const SmallVector<AffineExpr> zeros(ref.getRank(), builder.getAffineConstantExpr(0));
       window.set("transform_indices",
                  AffineMapAttr::get(AffineMap::get(positions.size(), 0, zeros, context)));
@@ -166,6 +159,7 @@ class KernelExporter {
   OpBuilder builder;
   Location location;
   int functions = 0;
+  Block onlyPoint;  // Holds the position of a TensorCore that runs beside a SparseCore.
   // Of the function in hand.
   std::string name;
   CoreType core = CoreType::TensorCore;
@@ -190,7 +184,7 @@ std::variant<MosaicKernel, SourceError> exportMosaic(std::string_view source, st
   KernelOp kernel = std::get<ParsedKernel>(parsed).kernel;
   mosaic::prepareContext(kernel.getContext());
   FirstError error(kernel.getContext());
-  if (failed(mosaic::checkIndexMaps(kernel))) return error.take();
+  if (failed(mosaic::legalize(kernel, options))) return error.take();
   // The passes may find that the only op that names a device cannot run.
   kernel.setHasCommunication(kernel.communicates());
   if (options.optimize) optimize(kernel, /*hoistVectors=*/false);

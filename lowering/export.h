@@ -12,12 +12,14 @@
 namespace smalti {
 
 inline constexpr int kOldestExportVersion = 11;
-inline constexpr int kNewestMosaicVersion = 20;
+inline constexpr int kNewestMosaicVersion = 23;
 
 struct ExportOptions {
   int version = kNewestMosaicVersion;
   // Runs the dialect's passes first.
   bool optimize = true;
+  // The newest version that the compiler which gets the module knows.
+  int readerVersion = kNewestMosaicVersion;
 };
 
 struct MosaicKernel {

@@ -11,6 +11,7 @@
 #include "lowering/op_importer.h"
 #include "mlir/AsmParser/AsmParser.h"
 #include "mlir/Bytecode/BytecodeWriter.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
 
 using namespace mlir;
 
@@ -56,7 +57,9 @@ class KernelImporter {
     }
     if (usedFunctions.size() != functions.size()) return refuse("has more than one kernel");
     if (failed(importBody(mainFunction, arguments))) return failure();
-    return scalarFunction == nullptr ? success() : importScalarBody(cast<KernelOp>(main.built));
+    return success(llvm::all_of(otherFunctions, [&](Operation* function) {
+      return succeeded(importOtherBody(cast<KernelOp>(main.built), function));
+    }));
   }
 
  private:
@@ -67,7 +70,7 @@ class KernelImporter {
   LogicalResult importBody(Operation* function, ValueRange values) {
     const OpBuilder::InsertionGuard guard(builder);
     ops.setting.core = coreTypeOfFunction(function);
-    if (ops.setting.core != CoreType::TensorCore) {
+    if (coreTypeOfFunction(mainFunction) != CoreType::TensorCore) {
       builder.createBlock(&SubcoresOp::create(builder, callSite, ops.setting.core).getRegion());
     }
     const auto returned =
@@ -76,36 +79,46 @@ class KernelImporter {
     return returned->empty() ? success() : refuse("has a kernel that returns values");
   }
 
-  // It has the vector subcores' grid and refs, less their own axis.
-  LogicalResult importScalarBody(KernelOp kernel) {
+  // It has the main function's refs. A scalar subcore also has its grid, less the vector subcores'
+  // own axis, and a TensorCore has a grid of one point.
+  LogicalResult importOtherBody(KernelOp kernel, Operation* function) {
     SmallVector<Value> values = arguments;
     SmallVector<int64_t> grid(kernel.getGrid());
-    if (const Value subcore = kernel.getPosition(AxisSemantics::SubcoreParallel)) {
+    const auto theirGrid = function->getAttrOfType<DenseI64ArrayAttr>("iteration_bounds");
+    if (coreTypeOfFunction(function) == CoreType::TensorCore) {
+      values.erase(values.begin(), values.begin() + grid.size());
+      grid.assign(theirGrid ? theirGrid.size() : 0, 1);
+      values.insert(values.begin(), grid.size(),
+                    arith::ConstantIntOp::create(builder, callSite, 0, 32));
+    } else if (const Value subcore = kernel.getPosition(AxisSemantics::SubcoreParallel)) {
       grid.erase(grid.begin() + cast<BlockArgument>(subcore).getArgNumber());
       llvm::erase(values, subcore);
     }
     const auto isAlike = [&](Value ours, Type theirs) {
       return ours.getType() == importType(theirs, callSite);
     };
-    if (scalarFunction->getAttr("iteration_bounds") != builder.getDenseI64ArrayAttr(grid) ||
-        !std::ranges::equal(
-            values, llvm::to_vector(scalarFunction->getRegion(0).getArgumentTypes()), isAlike) ||
+    if (!llvm::equal(theirGrid ? theirGrid.asArrayRef() : ArrayRef<int64_t>(), grid) ||
+        !std::ranges::equal(values, llvm::to_vector(function->getRegion(0).getArgumentTypes()),
+                            isAlike) ||
         llvm::any_of(kernel.getOps<WindowOpInterface>(),
                      [](WindowOpInterface op) { return !op.getIndexMap().empty(); })) {
       return refuse("has two kinds of subcore that do not share their cores and whole refs");
     }
-    return importBody(scalarFunction, values);
+    return importBody(function, values);
   }
 
   // A function names the owner of each ref that is not its own.
   std::optional<CoreType> ownerOfArgument(BlockArgument argument) {
-    const std::optional<CoreType> owner = importOwner(argument.getType());
-    if (scalarFunction == nullptr)
+    std::optional<CoreType> owner = importOwner(argument.getType());
+    if (otherFunctions.empty())
       return owner == coreTypeOfFunction(mainFunction) ? std::nullopt : owner;
-    const auto others = scalarFunction->getRegion(0).getArguments();
     const size_t fromEnd = bodyOfMain()->getNumArguments() - argument.getArgNumber();
-    if (owner || fromEnd > others.size()) return owner;
-    return importOwner(others[others.size() - fromEnd].getType());
+    for (Operation* function : otherFunctions) {
+      const auto others = function->getRegion(0).getArguments();
+      if (!owner && fromEnd <= others.size())
+        owner = importOwner(others[others.size() - fromEnd].getType());
+    }
+    return owner;
   }
 
   InFlightDiagnostic refuse(const Twine& what) {
@@ -127,8 +140,9 @@ class KernelImporter {
     return refuseAttributes(attributes, "module", callSite);
   }
 
-  // The kernel is the function with a core type or, failing that, the first.
+  // The main function is that of the most numerous kind of core or, if none has a kind, the first.
   LogicalResult findFunctions() {
+    std::array<Operation*, getMaxEnumValForCoreType() + 1> byKind{};
     if (!mosaic->getRegion(0).hasOneBlock()) return refuse("is empty");
     for (Operation& op : *mosaic.getBody()) {
       const auto name = op.getAttrOfType<StringAttr>("sym_name");
@@ -137,19 +151,16 @@ class KernelImporter {
           !functions.try_emplace(name, &op).second) {
         return refuse("holds a ") << op.getName() << " that is not a plain function";
       }
-      if (coreTypeOfFunction(&op) == CoreType::ScalarSubcore) {
-        scalarFunction = &op;
-      } else if (mainFunction == nullptr || op.hasAttr(kCoreTypeAttr)) {
-        mainFunction = &op;
-      }
+      Operation*& ofKind = byKind[static_cast<size_t>(coreTypeOfFunction(&op))];
+      if (op.hasAttr(kCoreTypeAttr)) ofKind = &op;
     }
-    if (scalarFunction != nullptr &&
-        (mainFunction == nullptr || coreTypeOfFunction(mainFunction) != CoreType::VectorSubcore)) {
-      mainFunction = std::exchange(scalarFunction, nullptr);
-    }
-    if (mainFunction == nullptr) return refuse("is empty");
-    usedFunctions.insert(mainFunction);
-    if (scalarFunction != nullptr) usedFunctions.insert(scalarFunction);
+    if (functions.empty()) return refuse("is empty");
+    llvm::copy_if(llvm::reverse(byKind), std::back_inserter(otherFunctions),
+                  [](Operation* function) { return function != nullptr; });
+    if (otherFunctions.empty()) otherFunctions.push_back(&mosaic.getBody()->front());
+    usedFunctions.insert_range(otherFunctions);
+    mainFunction = otherFunctions.front();
+    otherFunctions.erase(otherFunctions.begin());
     return success();
   }
 
@@ -250,8 +261,9 @@ class KernelImporter {
     OperationState state(named ? locations.import(named.getChildLoc(), callSite) : callSite,
                          opName);
     const Type type = importType(argument.getType(), callSite);
-    if (!isa_and_nonnull<RefType>(type)) {
-      if (type) refuse("has an argument of type ") << type << " where a memref belongs";
+    if (!isa_and_nonnull<RefType>(type) || untiledStrides(argument.getType())) {
+      if (type)
+        refuse("has an argument of type ") << argument.getType() << " where a memref belongs";
       return nullptr;
     }
     state.addTypes(type);
@@ -367,7 +379,8 @@ class KernelImporter {
     }
     const auto symbol = dyn_cast_or_null<FlatSymbolRefAttr>(theirs.get("transform_indices"));
     Operation* function = symbol ? functions.lookup(symbol.getAttr()) : nullptr;
-    if (function == nullptr || function == mainFunction || function == scalarFunction)
+    if (function == nullptr || function == mainFunction ||
+        llvm::is_contained(otherFunctions, function))
       return success();
     theirs.erase("transform_indices");
     usedFunctions.insert(function);
@@ -405,7 +418,7 @@ class KernelImporter {
   llvm::DenseMap<StringAttr, Operation*> functions;
   llvm::SmallPtrSet<Operation*, 8> usedFunctions;
   Operation* mainFunction = nullptr;
-  Operation* scalarFunction = nullptr;  // If it runs beside a main one for vector subcores.
+  SmallVector<Operation*> otherFunctions;  // For the other kinds of core that run beside it.
   int64_t dynamicBounds = 0;
   SmallVector<Value> arguments;  // What stands for each argument of the main function so far.
   SmallVector<Value> indexMapArguments;

@@ -1,9 +1,10 @@
 // A rule for each of Mosaic's ops that is not simply a twin of ours.
 #include "dialect/supported.h"
-#include "llvm/ADT/StringSwitch.h"
 #include "lowering/mosaic.h"
 #include "lowering/op_importer.h"
+#include "lowering/vector_builder.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/IR/Matchers.h"
 
 using namespace mlir;
@@ -35,8 +36,9 @@ LogicalResult importUpstream(Incoming& in) {
   }
   in.translate({kUnrollAttr, kUnrollAttrName, Encoding::kI32}, attributes);
   in.translate({kIndependentAttr, kIndependentAttrName}, attributes);
-  if (attributes.get(kIndependentAttrName)) {
-    in.translate({kIndependentUnrollAttr, kUnrollAttrName}, attributes);
+  if (const auto factor = in.take<IntegerAttr>(kIndependentUnrollAttr)) {
+    attributes.set(kUnrollAttrName,
+                   in.builder.getI64IntegerAttr(factor.getValue().getLimitedValue()));
   }
   // Newer MLIR has it on more ops.
   if (!in.attributes.empty()) {
@@ -105,11 +107,28 @@ LogicalResult importXor(Incoming& in) {
   return success();
 }
 
+// Along the last axis of a mask that has no other to speak of.
+LogicalResult importFindFirstSet(Incoming& in, Attribute axis) {
+  auto mask = in.hasArity(1, 1) ? dyn_cast<VectorType>(in.operands[0].getType()) : nullptr;
+  if (!mask || mask.getRank() == 0 || axis != in.builder.getI64IntegerAttr(mask.getRank() - 1) ||
+      mask.getShape().back() != mask.getNumElements()) {
+    return success();
+  }
+  in.take("kind");
+  VectorBuilder b(in);
+  const Value first =
+      MaskReduceOp::create(b, VectorType::get(1, b.getI32Type()), MaskReduction::First,
+                           b.reshape(in.operands[0], mask.getNumElements()));
+  in.results = {b.reshape(first, SmallVector<int64_t>(mask.getRank(), 1))};
+  return success();
+}
+
 // Mosaic may keep the reduced axis, and then reshapes it away.
 LogicalResult importReduceIndex(Incoming& in) {
   NamedAttrList attributes;
   in.translate({"axis", "axis", Encoding::kI32}, attributes);
   const std::optional<StringRef> kind = bodyOf(in.attributes.get("kind"), "reduction_kind");
+  if (kind == "find_first_set") return importFindFirstSet(in, attributes.get("axis"));
   if (kind != "arg_max" && kind != "arg_min") return success();
   in.take("kind");
   attributes.set(
@@ -121,6 +140,11 @@ LogicalResult importReduceIndex(Incoming& in) {
     return in.malformed();
   if (result.getRank() != source.getRank()) {
     return in.build("smalti.arg_reduce", in.operands, result, attributes);
+  }
+  if (source.getRank() == 1) {  // The dialect has no vectors of rank 0.
+    attributes.set("axis", in.builder.getI64IntegerAttr(1));
+    const Value row = VectorBuilder(in).reshape(in.operands[0], {1, source.getNumElements()});
+    return in.build("smalti.arg_reduce", row, result, attributes);
   }
   const VectorType reduced = VectorType::Builder(result).dropDim(axis.getInt());
   if (failed(in.build("smalti.arg_reduce", in.operands, reduced, attributes))) return failure();
@@ -165,17 +189,8 @@ LogicalResult importMatmul(Incoming& in) {
   in.takeIfFalse("transpose_lhs");
   in.takeIfFalse("transpose_rhs");
   in.translate({"transpose_lhs_hint", "fuse_transposed_lhs", Encoding::kFlag}, attributes);
-  const auto precision =
-      llvm::StringSwitch<std::optional<Precision>>(
-          bodyOf(in.attributes.get("precision"), "contract_precision").value_or(""))
-          .Case("bf16", Precision::Default)
-          .Case("bf16x3", Precision::High)
-          .Case("fp32", Precision::Highest)
-          .Default(std::nullopt);
-  if (precision) {
-    in.take("precision");
+  if (const std::optional<Precision> precision = in.takePrecision())
     attributes.set("precision", in.builder.getAttr<PrecisionAttr>(*precision));
-  }
   return in.build("smalti.matmul", in.operands, in.resultTypes, std::move(attributes));
 }
 
@@ -193,14 +208,90 @@ LogicalResult importBarrierSemaphore(Incoming& in) {
   return in.build("smalti.barrier_semaphore", in.operands, in.resultTypes, ownerOfResult(in));
 }
 
+// JAX's names here are a primitive's, and end in a colon. Any other is the author's.
+StringRef nameOfAllocation(const Incoming& in) {
+  const auto named = dyn_cast<NameLoc>(in.op->getLoc());
+  return named && !named.getName().getValue().ends_with(":") ? named.getName().getValue() : "";
+}
+
 LogicalResult importAlloc(Incoming& in) {
   in.takeIf(kSegmentsAttr, in.builder.getDenseI32ArrayAttr({0, 0}));
   NamedAttrList attributes = ownerOfResult(in);
-  // JAX's names here are a primitive's, and end in a colon. Any other is from our exporter.
-  const auto named = dyn_cast<NameLoc>(in.op->getLoc());
-  const bool hasName = named && !named.getName().getValue().ends_with(":");
-  attributes.set("name", hasName ? named.getName() : in.builder.getStringAttr(""));
+  attributes.set("name", in.builder.getStringAttr(nameOfAllocation(in)));
   return in.build("smalti.alloc", in.operands, in.resultTypes, std::move(attributes));
+}
+
+LogicalResult importUnion(Incoming& in) {
+  const auto groups = in.take<DenseI32ArrayAttr>("group_sizes");
+  if (!groups || !in.operands.empty()) return in.malformed();
+  const StringRef name = nameOfAllocation(in);
+  for (const auto [index, type] : llvm::enumerate(in.resultTypes)) {
+    const std::string member = name.empty() ? "" : (name + "[" + Twine(index) + "]").str();
+    in.results.push_back(
+        AllocOp::create(in.builder, in.location, type, member, nullptr)->getResult(0));
+  }
+  UnionOp::create(in.builder, in.location, in.results, SmallVector<int64_t>(groups.asArrayRef()));
+  return success();
+}
+
+// Only to a whole memref with no tiles and no gaps.
+LogicalResult importReinterpret(Incoming& in) {
+  auto ref = in.hasArity(1, 1) ? dyn_cast<RefType>(in.resultTypes[0]) : nullptr;
+  if (!ref || !ref.hasStaticShape() ||
+      untiledStrides(in.op->getResultTypes()[0]) != computeStrides(ref.getShape())) {
+    return emitError(in.location) << "Smalti supports Mosaic's " << in.name
+                                  << " only to a static, row-major memref with no tiles";
+  }
+  in.take(kSegmentsAttr);
+  in.takeIf("static_offsets", in.builder.getDenseI64ArrayAttr(0));
+  in.takeIf("static_sizes", in.builder.getDenseI64ArrayAttr(ref.getShape()));
+  in.takeIf("static_strides", in.builder.getDenseI64ArrayAttr(computeStrides(ref.getShape())));
+  return in.build("smalti.reinterpret", in.operands, ref);
+}
+
+// The export writes one op for each promise that must stand alone.
+LogicalResult importAnnotate(Incoming& in) {
+  Operation* inner = in.hasArity(1, 1) ? definedBy(in.operands[0], "smalti.annotate") : nullptr;
+  if (inner != nullptr) in.operands[0] = inner->getOperand(0);
+  if (failed(importTwin(in))) return failure();
+  for (const NamedAttribute promise :
+       inner != nullptr ? inner->getAttrDictionary().getValue() : ArrayRef<NamedAttribute>())
+    in.built->setAttr(promise.getName(), promise.getValue());
+  return success();
+}
+
+// The export's form of a strided load with a mask.
+LogicalResult importSelect(Incoming& in) {
+  auto load = in.hasArity(3, 1) && in.operands[1] == in.operands[2]
+                  ? in.operands[1].getDefiningOp<LoadOp>()
+                  : nullptr;
+  if (!load || !load.getStrides() || load.getMask() || load->getNumResults() != 1 ||
+      in.op->getOperand(1).getNumUses() != 2 ||
+      in.op->getOperand(1).getDefiningOp() != in.op->getPrevNode() ||
+      in.setting.core != CoreType::TensorCore ||
+      in.operands[0].getType() != maskTypeOf(load.getType())) {
+    return importUpstream(in);
+  }
+  load.getMaskMutable().assign(in.operands[0]);
+  in.results = {load};
+  return success();
+}
+
+LogicalResult importEraseLayout(Incoming& in) {
+  if (!in.hasArity(1, 1)) return in.malformed();
+  return in.build("smalti.space_cast", in.operands, in.resultTypes);
+}
+
+LogicalResult importExtract(Incoming& in) {
+  auto source = in.hasArity(2, 1) ? dyn_cast<VectorType>(in.operands[0].getType()) : nullptr;
+  if (!source || source.getRank() != 1 || !in.operands[1].getType().isInteger(32))
+    return importUpstream(in);
+  in.takeIf("static_position", in.builder.getDenseI64ArrayAttr(ShapedType::kDynamic));
+  VectorBuilder b(in);
+  const Value gathered = GatherOp::create(b, source, in.operands[0],
+                                          b.broadcast(in.operands[1], source.getShape()), 0);
+  in.results = {b.extract(gathered, 0)};
+  return success();
 }
 
 // On a SparseCore, every mask compresses or expands.
@@ -219,10 +310,64 @@ void takeSubcoreAccess(Incoming& in, ValueRange mask, NamedAttrList& into) {
   }
 }
 
+// It becomes the attribute that it used to be, as in jaxlib's own downgrade.
+LogicalResult takeSublaneMaskOperand(Incoming& in, bool isStore) {
+  auto sizes = isStore ? in.take<DenseI32ArrayAttr>(kSegmentsAttr) : nullptr;
+  if (isStore && (!sizes || sizes.size() != 5 || sizes[3] != 1)) return in.malformed();
+  const int64_t position = std::ssize(in.operands) - 1 - (isStore ? sizes[4] : 0);
+  if (position < 0 || position >= std::ssize(in.operands)) return in.malformed();
+  auto constant = in.operands[position].getDefiningOp<arith::ConstantOp>();
+  if (!constant || !constant.getValueAttr() || !matchPattern(constant.getValueAttr(), m_One())) {
+    return emitError(in.location) << "Smalti supports Mosaic's " << in.name
+                                  << " only with a `sublane_mask` that is a constant, all true";
+  }
+  in.operands.erase(in.operands.begin() + position);
+  if (isStore) {
+    in.attributes.set(kSegmentsAttr,
+                      in.builder.getDenseI32ArrayAttr({sizes[0], sizes[1], sizes[2], sizes[4]}));
+  }
+  return success();
+}
+
+// With no tiles, a register's words follow one another in memory, whatever the ref's rows are. Row
+// `p` of the vector is part `p` of each word.
+LogicalResult importUntiledAccess(Incoming& in, ArrayRef<ValueRange> groups, VectorType type) {
+  const bool isStore = groups.size() == 4;
+  const Value ref = groups[isStore ? 1 : 0][0];
+  const auto rows = cast<RefType>(ref.getType());
+  const ValueRange indices = groups[groups.size() - 2];
+  if (!groups.back().empty() || !rows.hasStaticShape() || std::ssize(indices) != rows.getRank() ||
+      untiledStrides(in.op->getOperand(isStore ? 1 : 0).getType()) !=
+          computeStrides(rows.getShape())) {
+    return emitError(in.location) << "Smalti does not support Mosaic's " << in.name
+                                  << " of packed rows with a mask, or of a slice with no tiles";
+  }
+  VectorBuilder b(in);
+  Value offset = b.integer(0);
+  for (const auto [index, stride] : llvm::zip_equal(indices, computeStrides(rows.getShape())))
+    offset = arith::AddIOp::create(b, offset, arith::MulIOp::create(b, index, b.integer(stride)));
+  const Value flat = ReinterpretOp::create(
+      b,
+      RefType::get(b.getContext(), rows.getNumElements(), rows.getElementType(), rows.getSpace()),
+      ref);
+  if (isStore) {
+    StoreOp::create(b, b.interleave(groups[0][0]), flat, offset, nullptr, nullptr);
+  } else {
+    const Value words = LoadOp::create(b, flatten(type), flat, offset, nullptr, nullptr);
+    in.results = {b.deinterleave(words, type.getDimSize(0))};
+  }
+  return success();
+}
+
 // A load's operands are its ref, indices and mask. A store has its value before them.
 LogicalResult importAccess(Incoming& in) {
   const bool isStore = in.name.contains("store");
   const bool endsInMask = in.name.contains("expand") || in.name.contains("compress");
+  const bool isRegister = in.name == "tpu.load" || in.name == "tpu.store";
+  if (isRegister && in.setting.version >= kVersionWithSublaneMaskOperand &&
+      failed(takeSublaneMaskOperand(in, isStore))) {
+    return failure();
+  }
   const size_t singles = isStore ? 2 : 1;
   SmallVector<ValueRange> groups;
   if (in.attributes.get(kSegmentsAttr)) {
@@ -244,6 +389,12 @@ LogicalResult importAccess(Incoming& in) {
       strides && !llvm::all_of(strides.asArrayRef(), [](int32_t stride) { return stride == 1; })) {
     attributes.set("strides",
                    in.builder.getDenseI64ArrayAttr(SmallVector<int64_t>(strides.asArrayRef())));
+  }
+  if (isRegister && attributes.empty() && groups[0].size() == 1 &&
+      groups[singles - 1].size() == 1 && untiledStrides(in.op->getOperand(singles - 1).getType()) &&
+      in.resultTypes.size() == 2 - singles) {
+    auto type = dyn_cast<VectorType>(isStore ? groups[0][0].getType() : in.resultTypes[0]);
+    if (hasPackedRows(type)) return importUntiledAccess(in, groups, type);
   }
   return in.buildSegmented(isStore ? "smalti.store" : "smalti.load", groups, std::move(attributes));
 }
@@ -350,18 +501,24 @@ constexpr std::pair<StringLiteral, ImportRule> kRules[] = {
     {"arith.cmpf", importCompare},
     {"arith.constant", importConstant},
     {"arith.index_cast", importIndexCast},
+    {"arith.select", importSelect},
     {"arith.xori", importXor},
     {"memref.alloca", importAlloc},
     {"memref.load", importAccess},
+    {"memref.reinterpret_cast", importReinterpret},
     {"memref.store", importAccess},
+    {"tpu.alloca_union", importUnion},
+    {"tpu.annotate", importAnnotate},
     {"tpu.compress_store_vreg", importAccess},
     {"tpu.enqueue_dma", importDma},
+    {"tpu.erase_memref_layout", importEraseLayout},
     {"tpu.expand_load_vreg", importAccess},
     {"tpu.load", importAccess},
     {"tpu.log", importLog},
     {"tpu.log_buffer", importLogBuffer},
     {"tpu.matmul", importMatmul},
     {"tpu.reduce_index", importReduceIndex},
+    {"tpu.reinterpret_cast", importReinterpret},
     {"tpu.reshape", importReshape},
     {"tpu.sem_alloc", importAlloc},
     {"tpu.sem_barrier", importBarrierSemaphore},
@@ -376,6 +533,7 @@ constexpr std::pair<StringLiteral, ImportRule> kRules[] = {
     {"tpu.wait_dma", importDma},
     {"tpu.wait_dma2", importOldDmaWait},
     {"tpu.weird", importWeird},
+    {"vector.extract", importExtract},
     {"vector.load", importAccess},
     {"vector.store", importAccess},
 };
@@ -387,6 +545,7 @@ ImportRule findImportRule(StringRef name) {
     if (key == name) return rule;
   }
   if (const ImportRule rule = findSparseImportRule(name)) return rule;
+  if (const ImportRule rule = findDecomposingRule(name)) return rule;
   if (twinOfMosaicOp(name) != nullptr) return importTwin;
   return isSupportedUpstreamOp(name) ? importUpstream : nullptr;
 }

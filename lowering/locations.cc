@@ -1,6 +1,7 @@
 #include "lowering/locations.h"
 
 #include "dialect/source.h"
+#include "lowering/mosaic.h"
 
 using namespace mlir;
 
@@ -47,6 +48,9 @@ LocationImporter::Parts LocationImporter::split(Location location) {
 }
 
 LocationImporter::LocationImporter(Operation* module) {
+  const auto version = module->getAttrOfType<IntegerAttr>(kVersionAttr);
+  hasTrueTracebacks = version && version.getValue().sge(kVersionWithTrueTracebacks);
+  if (hasTrueTracebacks) return;
   llvm::DenseSet<Location> seen;
   module->walk([&](Operation* op) {
     if (!seen.insert(op->getLoc()).second) return;
@@ -62,7 +66,7 @@ LocationImporter::LocationImporter(Operation* module) {
 
 Location LocationImporter::trueTraceback(const Parts& parts) const {
   auto call = dyn_cast<CallSiteLoc>(parts.traceback);
-  if (!call || parts.path.size() <= 1) return parts.traceback;
+  if (hasTrueTracebacks || !call || parts.path.size() <= 1) return parts.traceback;
   // A body that was first lowered inside jax.numpy has no location, and then nothing was added. The
   // innermost frame only looks like a body; other ops on that line can tell.
   if (auto frame = dyn_cast<NameLoc>(call.getCallee());

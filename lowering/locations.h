@@ -14,7 +14,8 @@ namespace smalti::mosaic {
 //
 // It lowers each primitive once for each shape, and inlines that body wherever it is used again.
 // Inlining appends the body's path and gives callsite(BODY at TRACEBACK). BODY is the location of
-// the first use, which has nothing to do with this one and must go.
+// the first use, which has nothing to do with this one and must go. A JAX that writes
+// kVersionWithTrueTracebacks gives such a body no location.
 class LocationImporter {
  public:
   explicit LocationImporter(mlir::Operation* module);
@@ -27,6 +28,7 @@ class LocationImporter {
   static Parts split(mlir::Location location);
   mlir::Location trueTraceback(const Parts& parts) const;
 
+  bool hasTrueTracebacks = false;
   // A function's name, and a traceback that is known to call it.
   llvm::DenseSet<std::pair<mlir::StringAttr, mlir::Location>> knownCalls;
   llvm::DenseMap<mlir::Location, mlir::LocationAttr> imported;

@@ -1,6 +1,7 @@
 #include "lowering/mosaic.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/IR/DialectImplementation.h"
 
 using namespace mlir;
@@ -27,6 +28,23 @@ struct TpuAttr : Attribute::AttrBase<TpuAttr, Attribute, TextStorage<AttributeSt
   StringRef text() const { return getImpl()->text; }
 };
 
+// A memref tells its layout from its memory space by this interface.
+struct TpuLayout : Attribute::AttrBase<TpuLayout, Attribute, TextStorage<AttributeStorage>,
+                                       MemRefLayoutAttrInterface::Trait> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(TpuLayout)
+  using Base::Base;
+  static constexpr StringLiteral name = "tpu.layout";
+  StringRef text() const { return getImpl()->text; }
+  AffineMap getAffineMap() const { return AffineMap::get(getContext()); }
+  // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): that is how traits are overridden.
+  static bool isIdentity() { return false; }
+  static LogicalResult verifyLayout(ArrayRef<int64_t> /*shape*/,
+                                    function_ref<InFlightDiagnostic()> /*emitError*/) {
+    return success();
+  }
+  // NOLINTEND(bugprone-derived-method-shadowing-base-method)
+};
+
 struct TpuType
     : Type::TypeBase<TpuType, Type, TextStorage<TypeStorage>, MemRefElementTypeInterface::Trait> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(TpuType)
@@ -39,19 +57,22 @@ struct TpuDialect : Dialect {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(TpuDialect)
   explicit TpuDialect(MLIRContext* context)
       : Dialect(getDialectNamespace(), context, TypeID::get<TpuDialect>()) {
-    addAttributes<TpuAttr>();
+    addAttributes<TpuAttr, TpuLayout>();
     addTypes<TpuType>();
   }
   static StringRef getDialectNamespace() { return "tpu"; }
 
   Attribute parseAttribute(DialectAsmParser& parser, Type /*type*/) const override {
-    return TpuAttr::get(getContext(), parser.getFullSymbolSpec());
+    const StringRef text = parser.getFullSymbolSpec();
+    if (text.starts_with("tiled<")) return TpuLayout::get(getContext(), text);
+    return TpuAttr::get(getContext(), text);
   }
   Type parseType(DialectAsmParser& parser) const override {
     return TpuType::get(getContext(), parser.getFullSymbolSpec());
   }
   void printAttribute(Attribute attribute, DialectAsmPrinter& printer) const override {
-    printer << cast<TpuAttr>(attribute).text();
+    auto layout = dyn_cast<TpuLayout>(attribute);
+    printer << (layout ? layout.text() : cast<TpuAttr>(attribute).text());
   }
   void printType(Type type, DialectAsmPrinter& printer) const override {
     printer << cast<TpuType>(type).text();
@@ -71,6 +92,17 @@ constexpr auto kCoreTypes =
 
 std::optional<CoreType> coreTypeNamed(StringRef name) {
   return symbolizeCoreType(llvm::find(kCoreTypes, name) - kCoreTypes.begin());
+}
+
+// Of a view that has no tiles.
+SmallVector<int64_t> stridesOfView(Value ref) {
+  Operation* view = ref.getDefiningOp();
+  if (isa<ReinterpretOp, ReshapeOp, RefBitcastOp>(view))
+    return computeStrides(cast<RefType>(ref.getType()).getShape());
+  const SmallVector<int64_t> strides = stridesOfView(view->getOperand(0));
+  auto squeeze = dyn_cast<SqueezeOp>(view);
+  if (!squeeze) return strides;
+  return llvm::map_to_vector(squeeze.getKeptAxes(), [&](int64_t axis) { return strides[axis]; });
 }
 
 // Its name, and its owner's or nothing.
@@ -131,6 +163,11 @@ IntegerLists dotDimensionNumbers(const MatmulAxes& lhs, const MatmulAxes& rhs) {
   return {lhs.contracting, rhs.contracting, lhs.free, rhs.free, resultAxes, lhs.batch, rhs.batch};
 }
 
+bool hasPackedRows(VectorType type) {
+  return type && type.getRank() == 2 && type.getElementType().isIntOrFloat() &&
+         type.getDimSize(0) > 1 && type.getDimSize(0) * type.getElementTypeBitWidth() == 32;
+}
+
 Attribute packFormatOf(VectorType narrow) {
   return makeAttr(narrow.getContext(), "pack_format",
                   narrow.getRank() == 1 ? "interleaved" : "compressed");
@@ -162,13 +199,22 @@ Attribute exportSpace(MemorySpace space, MLIRContext* context, std::optional<Cor
   return makeAttr(context, "memory_space", body);
 }
 
+std::optional<SmallVector<int64_t>> untiledStrides(Type memref) {
+  auto type = dyn_cast<MemRefType>(memref);
+  auto layout = type ? dyn_cast<TpuLayout>(Attribute(type.getLayout())) : nullptr;
+  StringRef text = layout ? layout.text() : "";
+  if (!text.consume_front("tiled<,") || !text.consume_back(">")) return std::nullopt;
+  const std::optional<IntegerLists> lists = parseLists(text);
+  return lists && lists->size() == 1 ? std::optional(lists->front()) : std::nullopt;
+}
+
 Type importType(Type type, Location location) {
   if (type.isIndex()) return IntegerType::get(type.getContext(), 32);
   auto memref = dyn_cast<MemRefType>(type);
   if (!memref) return type;
   auto refuse = [&] { return emitError(location) << "Smalti does not support " << type << ": "; };
   const std::optional<MemorySpace> space = importSpace(memref.getMemorySpace());
-  if (!space || !memref.getLayout().isIdentity()) {
+  if (!space || (!memref.getLayout().isIdentity() && !untiledStrides(type))) {
     refuse() << (space ? "it has a layout" : "its memory space is unknown");
     return nullptr;
   }
@@ -187,8 +233,12 @@ Type exportType(Value value, CoreType user) {
   }
   const std::optional<CoreType> owner = ownerOf(value);
   const bool isForeign = owner != user && ref.getSpace() != MemorySpace::Any;
+  MemRefLayoutAttrInterface layout;
+  if (isUntiled(value))
+    layout =
+        TpuLayout::get(type.getContext(), "tiled<," + printLists({stridesOfView(value)}) + ">");
   return MemRefType::get(
-      ref.getShape(), element, MemRefLayoutAttrInterface(),
+      ref.getShape(), element, layout,
       exportSpace(ref.getSpace(), type.getContext(), isForeign ? owner : std::nullopt));
 }
 

@@ -16,6 +16,10 @@ inline constexpr llvm::StringLiteral kIndependentUnrollAttr = "sc.loop_unroll_fa
 inline constexpr llvm::StringLiteral kCoreTypeAttr = "tpu.core_type";
 inline constexpr llvm::StringLiteral kSegmentsAttr = "operandSegmentSizes";
 
+// In the order of Precision.
+inline constexpr auto kPrecisions =
+    std::to_array<llvm::StringRef>({"bf16", "bf16x3", "fp32", "bf16x9"});
+
 inline constexpr int kOldestImportVersion = 8;
 // The versions that brought the changes which matter here.
 inline constexpr int kVersionWithTransposeHint = 13;
@@ -23,6 +27,10 @@ inline constexpr int kVersionWithSubcores = 14;
 // Before that, a vector subcore's `core` counted this many for each SparseCore, plus its subcore.
 inline constexpr int kSubcoresPerOldCore = 16;
 inline constexpr int kVersionWithKeptArgAxis = 20;
+inline constexpr int kVersionWithTrueTracebacks = 21;
+// With it came `bf16x9`, a `reduce_index` of masks, and kernels for both kinds of core.
+inline constexpr int kVersionWithUnions = 22;
+inline constexpr int kVersionWithSublaneMaskOperand = 23;
 // JAX used `wait_dma2`, and none of `logistic`, `log2` and `cmpf une`, while it wrote versions up
 // to this one.
 inline constexpr int kLastVersionOfOlderOps = 15;
@@ -42,6 +50,8 @@ std::string printLists(const IntegerLists& lists);
 // The body of a matmul's `dot_dimension_numbers`.
 IntegerLists dotDimensionNumbers(const MatmulAxes& lhs, const MatmulAxes& rhs);
 
+// Whether the vector, which may be null, has one row for each part of a 32-bit word.
+bool hasPackedRows(mlir::VectorType type);
 // The `pack_format` that a narrow vector's rank implies.
 mlir::Attribute packFormatOf(mlir::VectorType narrow);
 
@@ -53,6 +63,9 @@ std::optional<MemorySpace> importSpace(mlir::Attribute space);
 std::optional<CoreType> importOwner(mlir::Type memref);
 mlir::Attribute exportSpace(MemorySpace space, mlir::MLIRContext* context,
                             std::optional<CoreType> owner = std::nullopt);
+
+// The strides of a memref whose layout says that it has no tiles.
+std::optional<llvm::SmallVector<int64_t>> untiledStrides(mlir::Type memref);
 
 // Memrefs become refs, and `index` i32. Emits an error and gives null if that cannot be done.
 mlir::Type importType(mlir::Type type, mlir::Location location);

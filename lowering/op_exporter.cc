@@ -7,6 +7,7 @@
 #include "lowering/mosaic.h"
 #include "lowering/twins.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 
@@ -36,13 +37,16 @@ OpExporter::OpExporter(Block& function, ValueRange arguments, Location location,
 
 void OpExporter::exportOp(Operation* op) {
   if (op->hasTrait<OpTrait::ConstantLike>()) return;
+  // Its union makes it.
+  if (isa<AllocOp>(op) && llvm::any_of(op->getUsers(), llvm::IsaPred<UnionOp>)) return;
+  if (auto shared = dyn_cast<UnionOp>(op)) return exportUnion(shared);
   location = exportLocation(op->getLoc());
   Operation* theirs =
       TypeSwitch<Operation*, Operation*>(op)
-          .Case<AllocOp, LoadOp, StoreOp, DmaStartOp, DmaWaitOp, SemaphoreSignalOp, MatmulOp,
-                ArgReduceOp, LogisticOp, PrintOp, PrintRefOp, BarrierSemaphoreOp, SubcoreBarrierOp,
-                ScanOp, MaskReduceOp, PackLanesOp, UnpackLanesOp>(
-              [&](auto typed) { return convert(typed); })
+          .Case<AllocOp, AnnotateOp, ReinterpretOp, LoadOp, StoreOp, DmaStartOp, DmaWaitOp,
+                SemaphoreSignalOp, MatmulOp, ArgReduceOp, LogisticOp, PrintOp, PrintRefOp,
+                BarrierSemaphoreOp, SubcoreBarrierOp, ScanOp, MaskReduceOp, PackLanesOp,
+                UnpackLanesOp>([&](auto typed) { return convert(typed); })
           .Default([&](Operation* other) {
             const StringRef name = other->getName().getStringRef();
             if (name == "arith.cmpf") return convertCompare(other);
@@ -229,6 +233,46 @@ Operation* OpExporter::convert(AllocOp op) {
   return emitSegmented("memref.alloca", {{}, {}}, op->getResultTypes());
 }
 
+void OpExporter::exportUnion(UnionOp op) {
+  location = exportLocation(op.getLoc());
+  const StringRef name = op.getRefs()[0].getDefiningOp<AllocOp>().getName().rsplit('[').first;
+  if (!name.empty()) location = NameLoc::get(builder.getStringAttr(name), location);
+  const auto types =
+      llvm::map_to_vector(op.getRefs(), [&](Value ref) { return exportType(ref, core); });
+  const NamedAttribute groups("group_sizes",
+                              builder.getDenseI32ArrayAttr(SmallVector<int32_t>(op.getGroups())));
+  Operation* theirs = emit("tpu.alloca_union", {}, types, groups);
+  for (auto [from, to] : llvm::zip_equal(op.getRefs(), theirs->getResults())) values[from] = to;
+}
+
+// Mosaic's op takes at most one promise about hazards, so each gets an op of its own.
+Operation* OpExporter::convert(AnnotateOp op) {
+  const Type type = exportType(op, core);
+  const Attribute yes = builder.getBoolAttr(true);
+  Value ref = lookup(op.getSource());
+  NamedAttrList promises;
+  for (const auto& [isMade, name] :
+       {std::pair(op.getNoStore(), "no_store"), std::pair(op.getNoHazard(), "no_hazard"),
+        std::pair(op.getNoHazardNoDeps(), "no_hazard_no_deps")}) {
+    if (!isMade) continue;
+    if (!promises.empty())
+      ref = emit("tpu.annotate", ref, type, std::exchange(promises, {}))->getResult(0);
+    promises.set(name, yes);
+  }
+  if (op.getNoBankConflict()) promises.set("no_bank_conflict", yes);
+  return emit("tpu.annotate", ref, type, promises);
+}
+
+Operation* OpExporter::convert(ReinterpretOp op) {
+  const RefType type = op.getType();
+  NamedAttrList attributes;
+  attributes.set("static_offsets", builder.getDenseI64ArrayAttr(0));
+  attributes.set("static_sizes", builder.getDenseI64ArrayAttr(type.getShape()));
+  attributes.set("static_strides", builder.getDenseI64ArrayAttr(computeStrides(type.getShape())));
+  return emitSegmented("memref.reinterpret_cast", {{lookup(op.getSource())}, {}, {}, {}}, type,
+                       attributes);
+}
+
 Operation* OpExporter::convert(LoadOp op) {
   Values operands = {lookup(op.getRef())};
   if (auto type = dyn_cast<VectorType>(op.getType());
@@ -236,13 +280,22 @@ Operation* OpExporter::convert(LoadOp op) {
     return convertSubcoreAccess(op, operands, op.getIndices(), op.getMask(), type);
   }
   const NamedAttribute strides = stridesOf(op.getStrides(), builder);
-  if (op.getMask()) {
+  if (op.getMask() && !op.getStrides()) {
     return emitSegmented("tpu.vector_load",
                          {operands, indices(op.getIndices()), {lookup(op.getMask())}}, op.getType(),
                          {strides});
   }
   operands.append(indices(op.getIndices()));
-  if (op.getStrides()) return emit("tpu.strided_load", operands, op.getType(), strides);
+  if (op.getStrides()) {
+    const Value given = op.getMask();
+    const Values mask = lookupAll(given);
+    Operation* load = emit("tpu.strided_load", operands, op.getType(), strides);
+    if (mask.empty()) return load;
+    // Mosaic's strided load has no mask. What a mask leaves out may be anything, so all is loaded;
+    // the select costs nothing, and lets an import find the mask again.
+    const Value all = load->getResult(0);
+    return emit("arith.select", {mask[0], all, all}, op.getType());
+  }
   return emit(isa<VectorType>(op.getType()) ? "vector.load" : "memref.load", operands,
               op.getType());
 }
@@ -322,7 +375,7 @@ Operation* OpExporter::convert(MatmulOp op) {
   const std::string axes = printLists(dotDimensionNumbers(op.getLhsAxes(), op.getRhsAxes()));
   attributes.set("dimension_numbers", makeAttr(context, "dot_dimension_numbers", axes));
   if (op.getPrecision() != Precision::Default) {
-    const char* precision = op.getPrecision() == Precision::High ? "bf16x3" : "fp32";
+    const StringRef precision = kPrecisions[static_cast<size_t>(op.getPrecision())];
     attributes.set("precision", makeAttr(context, "contract_precision", precision));
   }
   if (version >= kVersionWithTransposeHint) {

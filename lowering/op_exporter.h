@@ -40,6 +40,8 @@ class OpExporter {
   mlir::Operation* emitLike(mlir::Operation* op, llvm::StringRef name,
                             llvm::ArrayRef<mlir::NamedAttribute> attributes);
 
+  void exportUnion(UnionOp op);
+
   // Each gives the op whose results stand for its argument's.
   mlir::Operation* convertPlain(mlir::Operation* op);
   mlir::Operation* convertIsFinite(mlir::Operation* op);
@@ -49,6 +51,8 @@ class OpExporter {
   template <typename Op>
   mlir::Operation* convertDma(Op op, llvm::StringRef name, mlir::NamedAttrList attributes);
   mlir::Operation* convert(AllocOp op);
+  mlir::Operation* convert(AnnotateOp op);
+  mlir::Operation* convert(ReinterpretOp op);
   mlir::Operation* convert(LoadOp op);
   mlir::Operation* convert(StoreOp op);
   mlir::Operation* convert(DmaStartOp op);

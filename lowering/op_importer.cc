@@ -6,6 +6,55 @@ using namespace mlir;
 
 namespace smalti::mosaic {
 
+namespace {
+
+// In the dialect a loop carries no ref, which it need not do for one that never changes.
+void dropCarriedRefs(Incoming& in) {
+  constexpr unsigned kBounds = 3;
+  Operation* loop = in.built;
+  const unsigned count = loop->getNumResults();
+  if (llvm::none_of(in.resultTypes, llvm::IsaPred<RefType>) || loop->getNumRegions() != 1 ||
+      loop->getRegion(0).empty())
+    return;
+  Block& body = loop->getRegion(0).front();
+  if (loop->getNumOperands() != kBounds + count || body.getNumArguments() != 1 + count ||
+      body.empty() || body.back().getNumOperands() != count) {
+    return;
+  }
+  const auto initial = [&](Value value) {
+    const auto argument = dyn_cast<BlockArgument>(value);
+    const bool isCarried = argument && argument.getOwner() == &body && argument.getArgNumber() > 0;
+    return isCarried ? loop->getOperand(kBounds + argument.getArgNumber() - 1) : value;
+  };
+  SmallVector<unsigned> refs;
+  SmallVector<Type> kept;
+  for (const auto [index, type] : llvm::enumerate(in.resultTypes)) {
+    if (!isa<RefType>(type)) {
+      kept.push_back(type);
+      continue;
+    }
+    if (initial(body.back().getOperand(index)) != loop->getOperand(kBounds + index)) return;
+    refs.push_back(index);
+  }
+  for (const unsigned index : llvm::reverse(refs)) {
+    in.results[index] = loop->getOperand(kBounds + index);
+    body.getArgument(1 + index).replaceAllUsesWith(in.results[index]);
+    body.eraseArgument(1 + index);
+    body.back().eraseOperand(index);
+    loop->eraseOperand(kBounds + index);
+  }
+  OperationState state(in.location, loop->getName(), loop->getOperands(), kept, loop->getAttrs());
+  state.addRegion()->takeBody(loop->getRegion(0));
+  in.built = in.builder.create(state);
+  auto next = in.built->result_begin();
+  for (Value& result : in.results) {
+    if (result.getDefiningOp() == loop) result = *next++;
+  }
+  loop->erase();
+}
+
+}  // namespace
+
 LogicalResult refuseAttributes(ArrayRef<NamedAttribute> attributes, StringRef owner,
                                Location location) {
   if (attributes.empty()) return success();
@@ -27,6 +76,13 @@ Incoming::Incoming(Operation* op, Location location, OpBuilder& builder)
 
 void Incoming::takeIf(StringRef key, Attribute value) {
   if (attributes.get(key) == value) attributes.erase(key);
+}
+
+std::optional<Precision> Incoming::takePrecision() {
+  const StringRef given = bodyOf(attributes.get("precision"), "contract_precision").value_or("");
+  const auto precision = symbolizePrecision(llvm::find(kPrecisions, given) - kPrecisions.begin());
+  if (precision) take("precision");
+  return precision;
 }
 
 void Incoming::translate(const TwinAttr& attribute, NamedAttrList& into) {
@@ -139,6 +195,7 @@ LogicalResult OpImporter::importOp(Operation* op, OpBuilder& builder, Location f
   for (auto [index, region] : llvm::enumerate(op->getRegions())) {
     if (failed(importRegion(region, in.built->getRegion(index), in))) return failure();
   }
+  if (in.name == "scf.for") dropCarriedRefs(in);
   for (auto [from, to] : llvm::zip_equal(op->getResults(), in.results)) values[from] = to;
   return success();
 }

@@ -30,6 +30,8 @@ class Incoming {
   // Takes an attribute only if it has the one value that Smalti supports.
   void takeIf(llvm::StringRef key, mlir::Attribute value);
   void takeIfFalse(llvm::StringRef key) { takeIf(key, builder.getBoolAttr(false)); }
+  // Of a matmul or a convolution.
+  std::optional<Precision> takePrecision();
   // Takes an attribute and adds it to `into`.
   void translate(const TwinAttr& attribute, mlir::NamedAttrList& into);
   // The operands in `count` groups, by the op's segment sizes, which may leave out the last groups.
@@ -63,6 +65,7 @@ using ImportRule = mlir::LogicalResult (*)(Incoming&);
 // Null if Smalti does not know the op.
 ImportRule findImportRule(llvm::StringRef name);
 ImportRule findSparseImportRule(llvm::StringRef name);
+ImportRule findDecomposingRule(llvm::StringRef name);
 
 class OpImporter {
  public:

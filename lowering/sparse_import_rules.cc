@@ -2,6 +2,7 @@
 #include "llvm/ADT/StringSwitch.h"
 #include "lowering/mosaic.h"
 #include "lowering/op_importer.h"
+#include "lowering/vector_builder.h"
 #include "mlir/IR/Matchers.h"
 
 using namespace mlir;
@@ -55,14 +56,23 @@ LogicalResult importLanes(Incoming& in) {
   if (!in.hasArity(packs ? 2 : 1, 1)) return in.malformed();
   auto narrow = dyn_cast<VectorType>(packs ? in.resultTypes[0] : in.operands[0].getType());
   if (!narrow) return in.malformed();
-  in.takeIf("pack_format", packFormatOf(narrow));
+  const bool isByRows = hasPackedRows(narrow) &&
+                        bodyOf(in.attributes.get("pack_format"), "pack_format") == "interleaved";
+  const VectorType ours = isByRows ? flatten(narrow) : narrow;
+  in.takeIf("pack_format", packFormatOf(ours));
   in.takeIf("positions", in.builder.getDenseI32ArrayAttr({0, 1}));
   in.takeIf("integer_extended", in.builder.getBoolAttr(true));
   NamedAttrList attributes;
   in.translate({"unsigned_integers", "is_unsigned", Encoding::kFlag}, attributes);
   in.translate({"index", "index", Encoding::kI32}, attributes);
-  return in.build(packs ? "smalti.pack_lanes" : "smalti.unpack_lanes", in.operands, in.resultTypes,
-                  attributes);
+  VectorBuilder b(in);
+  if (!packs) {
+    const Value source = isByRows ? b.interleave(in.operands[0]) : in.operands[0];
+    return in.build("smalti.unpack_lanes", source, in.resultTypes, attributes);
+  }
+  if (failed(in.build("smalti.pack_lanes", in.operands, ours, attributes))) return failure();
+  if (isByRows) in.results = {b.deinterleave(in.results[0], narrow.getDimSize(0))};
+  return success();
 }
 
 constexpr std::pair<StringLiteral, ImportRule> kSparseRules[] = {

@@ -42,8 +42,14 @@ Operation* OpExporter::convertSubcoreAccess(Operation* op, Values operands, Valu
                    builder.getI32IntegerAttr(type.getRank() - 1));
     return emitUnsegmented(store ? "tpu.vector_compress_store" : "tpu.vector_expand_load");
   }
-  const int64_t lanes = type.getNumElements() * type.getElementTypeBitWidth() / 32;
-  attributes.set("sublane_mask", builder.getDenseBoolArrayAttr(SmallVector<bool>(lanes, true)));
+  const int64_t lanes = llvm::divideCeil(type.getNumElements() * type.getElementTypeBitWidth(), 32);
+  if (version < kVersionWithSublaneMaskOperand) {
+    attributes.set("sublane_mask", builder.getDenseBoolArrayAttr(SmallVector<bool>(lanes, true)));
+  } else {
+    const Values all = {constant(builder.getOneAttr(VectorType::get(lanes, builder.getI1Type())))};
+    if (store) groups.emplace_back();
+    groups[operands.size() + 1] = all;
+  }
   return store ? emitSegmented("tpu.store", groups, {}, attributes) : emitUnsegmented("tpu.load");
 }
 
@@ -65,6 +71,15 @@ Operation* OpExporter::convert(ScanOp op) {
 
 Operation* OpExporter::convert(MaskReduceOp op) {
   const char* kind = op.getKind() == MaskReduction::Count ? "sum" : "find_first_set";
+  if (op.getKind() == MaskReduction::First && version >= kVersionWithUnions &&
+      wantsLayoutPasses(op)) {
+    const VectorType one = VectorType::get(1, builder.getI32Type());
+    Operation* first = emit("tpu.reduce_index", lookup(op.getMask()), one,
+                            {{"axis", builder.getI32IntegerAttr(0)},
+                             {"kind", makeAttr(op.getContext(), "reduction_kind", kind)}});
+    return op.getType() == one ? first
+                               : emit("vector.broadcast", first->getResults(), op.getType());
+  }
   return emitLike(op, "tpu.all_reduce",
                   {{"dim", builder.getI64IntegerAttr(0)},
                    {"kind", makeAttr(op.getContext(), "reduction_kind", kind)}});

@@ -64,44 +64,47 @@ class MemoryLimitCheck : public Check {
 
   void OnStart() override {
     const Chip& chip = *core_.options().chip;
-    if (core_.program().is_sparse()) {
-      if (chip.sparse.cores > 0)
-        CheckSpace(Space::kVmem, "each subcore's VMEM", chip.sparse.subcoreVmemBytes);
-      return;
-    }
+    if (core_.program().is_sparse() && chip.sparse.cores > 0)
+      CheckSpace(Space::kVmem, /*of_subcores=*/true, "each subcore's VMEM",
+                 chip.sparse.subcoreVmemBytes);
+    if (!core_.program().RunsOn(CoreKind::kTensorCore)) return;
     const int64_t vmem = core_.program().vmem_limit_bytes.value_or(
         core_.options().scoped_vmem_bytes.value_or(chip.defaultScopedVmemBytes));
-    CheckSpace(Space::kSmem, "SMEM", chip.smemBytes);
-    CheckSpace(Space::kVmem, "VMEM", std::min(vmem, chip.vmemBytes));
+    CheckSpace(Space::kSmem, /*of_subcores=*/false, "SMEM", chip.smemBytes);
+    CheckSpace(Space::kVmem, /*of_subcores=*/false, "VMEM", std::min(vmem, chip.vmemBytes));
   }
 
   // At the moment when most is allocated.
-  std::vector<Use> UsesOf(Space space) const {
+  std::vector<Use> UsesOf(Space space, bool of_subcores) const {
     const Program& program = core_.program().whole ? *core_.program().whole : core_.program();
-    const auto add_local = [&](std::vector<Use>& uses, const BufferSpec& spec) {
+    const auto add_local = [&](std::vector<Use>& uses, const LocalPlan& local) {
+      const BufferSpec& spec = local.spec;
+      const bool is_subcores =
+          local.owner ? local.owner != CoreKind::kTensorCore : program.is_sparse();
+      if (local.shares_memory || is_subcores != of_subcores) return;
       // The compiler drops a buffer that nothing reads, and may keep one in registers.
       const bool is_shared = spec.space == Space::kVmemShared;
       const int sharers =
-          is_shared ? core_.options().chip->sparse.subcores : static_cast<int>(program.is_sparse());
+          is_shared ? core_.options().chip->sparse.subcores : static_cast<int>(of_subcores);
       if ((spec.space == space || is_shared) && (spec.kept || (spec.read && spec.written)))
         uses.push_back({&spec, 1, spec.kept, false, sharers});
     };
     std::vector<Use> uses;
     for (const std::vector<int>& set : program.scoped_sets) {
       std::vector<Use> scoped;
-      for (int local : set) add_local(scoped, program.locals[local].spec);
+      for (int local : set) add_local(scoped, program.locals[local]);
       if (Total(scoped) > Total(uses)) uses = std::move(scoped);
     }
     for (const LocalPlan& local : program.locals) {
-      if (local.spec.role == Role::kScratch) add_local(uses, local.spec);
+      if (local.spec.role == Role::kScratch) add_local(uses, local);
     }
     for (const WindowPlan& window : program.windows) {
-      if (window.spec.space != space) continue;
+      if (window.spec.space != space || program.is_sparse() != of_subcores) continue;
       const BufferSpec& array = program.arrays[window.array].spec;
       const bool whole = window.spec.shape == array.shape;
       const bool moves = Product(core_.grid()) > 1 && (!whole || window.by_element);
       Use& use = uses.emplace_back(Use{&window.spec, moves ? window.copies : 1, true});
-      use.sharers = static_cast<int>(program.is_sparse());
+      use.sharers = static_cast<int>(of_subcores);
       // XLA may keep the array itself on chip, outside the kernel's limit. It does so of its own
       // accord for one that it first has to lay out anew.
       const bool laid_out_anew = PaddedBytes(array) > PlainBytes(array) &&
@@ -114,8 +117,8 @@ class MemoryLimitCheck : public Check {
   }
 
  private:
-  void CheckSpace(Space space, const char* name, int64_t limit) {
-    const std::vector<Use> uses = UsesOf(space);
+  void CheckSpace(Space space, bool of_subcores, const char* name, int64_t limit) {
+    const std::vector<Use> uses = UsesOf(space, of_subcores);
     if (Total(uses) <= limit) return;
     const Chip& chip = *core_.options().chip;
     const bool certain =
@@ -149,7 +152,10 @@ class MemoryLimitCheck : public Check {
 
 }  // namespace
 
-int64_t VmemBytesOf(Core& core) { return Total(MemoryLimitCheck(core).UsesOf(Space::kVmem)); }
+int64_t VmemBytesOf(Core& core) {
+  return Total(
+      MemoryLimitCheck(core).UsesOf(Space::kVmem, core.name().kind != CoreKind::kTensorCore));
+}
 
 std::unique_ptr<Observer> MakeMemoryLimitCheck(Core& core) {
   return std::make_unique<MemoryLimitCheck>(core);

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "interp/memory/packing.h"
+#include "interp/memory/strided.h"
 
 namespace smalti::interp {
 
@@ -24,6 +25,19 @@ void AskForHugePages([[maybe_unused]] std::byte* data, [[maybe_unused]] size_t b
     madvise(first, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
   }
 #endif
+}
+
+// Between row-major order and that of a TPU's tiles, whose narrow rows alternate within each word.
+void Retile(const ArrayPlan& array, const Dims& shape, std::byte* to, const std::byte* from,
+            bool to_tiles) {
+  const int64_t columns = shape.back();
+  if (Product(shape) == 0) return;
+  const int64_t packing = 32 / BitsOf(array.spec.type);
+  const Dims tiles = {Product(shape) / columns / 8, columns / 128, 8 / packing, 128, packing};
+  const Dims in_rows = {8 * columns, 128, packing * columns, 1, columns};
+  const Dims in_tiles = DenseStrides(tiles);
+  CopyStrided(StoredBytes(array.spec.type), tiles, to, to_tiles ? in_tiles : in_rows, from,
+              to_tiles ? in_rows : in_tiles);
 }
 
 // Negative if one core runs the whole grid. The choice among `parallel` axes is the one that JAX's
@@ -92,6 +106,7 @@ void Call::ShareAmongSubcores() {
     }
     shares_.push_back(share);
   };
+  if (program_.RunsOn(CoreKind::kTensorCore)) add({});
   for (int32_t core = 0; core < size_of(core_axis); ++core) {
     if (program_.RunsOn(CoreKind::kScalarSubcore)) add({CoreKind::kScalarSubcore, core});
     if (!program_.RunsOn(CoreKind::kVectorSubcore)) continue;
@@ -125,10 +140,11 @@ std::byte* Call::Bind(const ArrayPlan& array, std::span<const void* const> opera
   const int64_t count = Product(array.spec.shape);
   const auto* operand =
       array.operand ? static_cast<const std::byte*>(operands[*array.operand]) : nullptr;
-  if (!array.result && !array.spec.written && !IsPacked(type)) {
+  const bool is_as_given = !IsPacked(type) && !array.tiled_shape;
+  if (!array.result && !array.spec.written && is_as_given) {
     return const_cast<std::byte*>(operand);
   }
-  std::byte* data = array.result && !IsPacked(type)
+  std::byte* data = array.result && is_as_given
                         ? static_cast<std::byte*>(results_[*array.result])
                         : copies_.emplace_back(count * StoredBytes(type)).data();
   if (operand == data) return data;
@@ -136,7 +152,9 @@ std::byte* Call::Bind(const ArrayPlan& array, std::span<const void* const> opera
   if (operand == nullptr && options_.leniency.zeroed)
     std::memset(data, 0, count * StoredBytes(type));
   if (operand == nullptr) return data;
-  if (IsPacked(type)) {
+  if (array.tiled_shape) {
+    Retile(array, *array.tiled_shape, data, operand, /*to_tiles=*/true);
+  } else if (IsPacked(type)) {
     Unpack(BitsOf(type), data, operand, count);
   } else {
     std::memcpy(data, operand, count * StoredBytes(type));
@@ -152,9 +170,13 @@ void Call::Restart() {
 void Call::Finish() {
   for (size_t i = 0; i < arrays_.size(); ++i) {
     const ArrayPlan& array = program_.arrays[i];
-    if (!array.result || array.spec.hollow || !IsPacked(array.spec.type)) continue;
-    Pack(BitsOf(array.spec.type), static_cast<std::byte*>(results_[*array.result]), arrays_[i],
-         Product(array.spec.shape));
+    if (!array.result || array.spec.hollow) continue;
+    auto* result = static_cast<std::byte*>(results_[*array.result]);
+    if (array.tiled_shape) {
+      Retile(array, *array.tiled_shape, result, arrays_[i], /*to_tiles=*/false);
+    } else if (IsPacked(array.spec.type)) {
+      Pack(BitsOf(array.spec.type), result, arrays_[i], Product(array.spec.shape));
+    }
   }
 }
 

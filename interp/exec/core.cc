@@ -83,12 +83,16 @@ void Core::BindLasting(const LocalPlan& plan, Buffer& semaphores) {
   for (int64_t i = 0; i < semaphores.size; ++i) {
     int64_t key = BarrierKey(program_.collective_id);
     if (plan.keys) {
-      int32_t& passed = reinterpret_cast<int32_t*>(array(*plan.keys).data)[i];
-      if (!program_.arrays[*plan.keys].operand) {
+      int32_t& held = reinterpret_cast<int32_t*>(array(*plan.keys).data)[i];
+      const ArrayPlan& keys = program_.arrays[*plan.keys];
+      int32_t passed = keys.operand ? held : 0;
+      // No key is 0, which is what XLA fills the semaphores of a jax.empty_ref with.
+      if (passed == 0) {
         // Every device that makes this call comes to the same key, as it would to the same address.
         const Seat& seat = team_.seat();
         const uint64_t call = Mix(Mix(seat.execution, seat.call.kernel), seat.call.count);
-        passed = static_cast<int32_t>(Mix(Mix(call, *plan.keys), i) >> 34);
+        passed = static_cast<int32_t>(Mix(Mix(call, *plan.keys), i) >> 34 | 1 << 30);
+        if (keys.result) held = passed;
       }
       key = int64_t{1} + static_cast<uint32_t>(passed);
     }
@@ -259,8 +263,15 @@ void Core::FreeExposed() {
 
 void Core::Release(Buffer& local) {
   Notify(&Observer::OnFree, local);
-  if (local.lent) PrepareWrite(WholePlace(local));
+  if (local.lent && local.size > 0) team_.PrepareWrite(WholePlace(local), this, {});
   local.storage = {};
+}
+
+void Core::SpoilOverlaid(const Buffer& written) {
+  for (Buffer* other : written.overlaid) {
+    Announce(WholePlace(*other), AccessKind::kStore, true);
+    other->shadow.Reset(other->size, origins().TaintFor(OriginKind::kOverlaid, *other->spec));
+  }
 }
 
 BufferAddress Core::AddressOf(const Buffer& buffer) {

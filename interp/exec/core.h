@@ -114,6 +114,7 @@ class Core {
   // if they are exactly the place's elements.
   void PrepareWrite(const Place& place, std::span<const Slot> spared = {}) {
     if (place.buffer->lent && !place.region.empty()) team_.PrepareWrite(place, this, spared);
+    if (!place.buffer->overlaid.empty() && !place.region.empty()) SpoilOverlaid(*place.buffer);
   }
   // Makes the elements undefined, as a buffer's overhang is.
   void MakePadding(const Place& place);
@@ -161,6 +162,7 @@ class Core {
   void UnlessOutOfMemory(absl::FunctionRef<void()> work);
   void BindLasting(const LocalPlan& plan, Buffer& semaphores);
   void Release(Buffer& local);
+  void SpoilOverlaid(const Buffer& written);
   void MoveTo(int64_t step);
   void Execute(const Instruction* instruction);
   void RunIndexMaps();

@@ -64,6 +64,8 @@ struct ArrayPlan {
   std::optional<int> operand;
   std::optional<int> result;
   std::vector<Slot> refs;  // Those that are the array itself.
+  // The caller's shape, if the kernel sees the elements in the order of a TPU's tiles.
+  std::optional<Dims> tiled_shape{};
 };
 
 struct WindowPlan {
@@ -86,7 +88,8 @@ struct LocalPlan {
   BufferSpec spec;
   std::optional<Slot> ref;  // Absent for one that an instruction hands out.
   std::optional<CoreKind> owner{};
-  std::optional<int> keys{};  // The array that says which lasting semaphores these are.
+  std::optional<int> keys{};   // The array that says which lasting semaphores these are.
+  bool shares_memory = false;  // It lies within a larger group of its union.
 };
 
 struct Program {
@@ -132,7 +135,9 @@ struct Program {
   mutable std::atomic<bool> splitting_failed = false;
 
   bool RunsOn(CoreKind kind) const { return std::ranges::count(core_kinds, kind) > 0; }
-  bool is_sparse() const { return !RunsOn(CoreKind::kTensorCore); }
+  bool is_sparse() const {
+    return RunsOn(CoreKind::kScalarSubcore) || RunsOn(CoreKind::kVectorSubcore);
+  }
   bool needs_pod() const { return communicates || passes_semaphores; }
   bool IsWrittenByBlock(int array) const {
     return std::ranges::any_of(windows, [&](const WindowPlan& window) {

@@ -48,6 +48,7 @@ struct Buffer {
   Shadow shadow;
   std::vector<Semaphore> semaphores;
   std::vector<LastingSemaphores::iterator> lasting;  // In place of those, if they outlive the call.
+  std::vector<Buffer*> overlaid;  // The other groups of its union, which each write spoils.
   Moment last_undefined_write;
   bool lent = false;  // Some loaded values may still point into `data`.
   int watchers = 0;   // Observers that want to hear of each access.

@@ -15,6 +15,12 @@ void Misuse(Core& core, int unit, const std::string& what) {
   core.Notify(&Observer::OnMatrixUnitMisuse, absl::StrCat("matrix unit ", unit, " ", what));
 }
 
+// An address counts half of a register's rows.
+std::optional<int64_t> FirstRow(const Core& core, std::optional<int64_t> accumulator) {
+  if (!accumulator) return std::nullopt;
+  return *accumulator * core.options().chip->sublanes / 2;
+}
+
 // Removes them. Those that the unit lacks are zero.
 std::vector<ScalarValue> TakeRows(Core& core, int unit, std::optional<int64_t> first,
                                   const BlockType& type) {
@@ -84,6 +90,7 @@ void MxuMultiply::Run(Core& core) const {
               .result = sums}
       .Run(core);
   if (core.stop_requested()) return;
+  const std::optional<int64_t> first_row = FirstRow(core, accumulator);
   const std::vector<ScalarValue> product = ScalarsOf(core.block(sums));
   for (int64_t i = 0; i < type.shape[0]; ++i) {
     MatrixUnit::Row& row =
@@ -96,7 +103,7 @@ void MxuMultiply::Run(Core& core) const {
 }
 
 void MxuPop::Run(Core& core) const {
-  Assemble(core.block(result), *type, TakeRows(core, unit, first_row, *type));
+  Assemble(core.block(result), *type, TakeRows(core, unit, FirstRow(core, accumulator), *type));
 }
 
 }  // namespace smalti::interp::ops

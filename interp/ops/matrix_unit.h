@@ -20,15 +20,15 @@ struct MxuMultiply {
   Slot lhs;
   int unit;
   std::optional<int> staging_register;
-  std::optional<int64_t> first_row;  // Among the accumulators; absent for the queue.
-  Slot rhs;                          // These two are for its own use.
+  std::optional<int64_t> accumulator;  // Its address; absent for the queue.
+  Slot rhs;                            // These two are for its own use.
   Slot sums;
   void Run(Core& core) const;
 };
 
 struct MxuPop {
   int unit;
-  std::optional<int64_t> first_row;
+  std::optional<int64_t> accumulator;
   const BlockType* type;
   Slot result;
   void Run(Core& core) const;

@@ -40,11 +40,12 @@ std::optional<CoreId> Addressee(Core& core, const Peer& peer, SemaphoreRef semap
   CoreName name = core.name();
   name.kind = peer.kind.value_or(name.kind);
   const bool is_running = core.program().RunsOn(name.kind);
-  CoreName last = team.cores.back()->name();
-  if (!is_running) {
-    name = {.kind = name.kind};
-    last = {.core = CoreName::kMost - 1, .subcore = CoreName::kMost - 1};
+  CoreName last = {.core = CoreName::kMost - 1, .subcore = CoreName::kMost - 1};
+  for (const Core* other : team.cores) {
+    if (other->name().kind == name.kind) last = other->name();
   }
+  if (!is_running) name = {.kind = name.kind};
+  name.core = std::min(name.core, last.core);
   if (name.kind != CoreKind::kVectorSubcore) name.subcore = last.subcore = 0;
   const bool exists = resolve(peer.device, id.device, "device", team.seat().device_count()) &&
                       resolve(peer.core, name.core, "core", last.core + 1) &&
@@ -313,7 +314,8 @@ void ReadSemaphore::Run(Core& core) const {
   const SemaphoreRef at = SemaphoreAt(core, semaphore);
   core.scalar(result) = {.bits = at ? static_cast<Lane>(at->count) : 0};
   if (!at) return;
-  ++core.fruitless_polls;
+  // A loop that may end by itself is never taken to be stuck, however long it is.
+  if (++core.fruitless_polls > Core::kMostFruitlessPolls / 2 && !may_spin) core.fruitless_polls = 1;
   // A loop that waits for another core must let it run.
   const bool makes_way = core.program().reaches_out && core.fruitless_polls == Core::kPollsPerTurn;
   if (makes_way || core.fruitless_polls > Core::kMostFruitlessPolls) {

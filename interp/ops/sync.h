@@ -63,6 +63,7 @@ struct Wait {
 struct ReadSemaphore {
   Slot semaphore;
   Slot result;
+  bool may_spin;  // It is in a loop that only a change of a semaphore can end.
   void Run(Core& core) const;
 };
 

@@ -21,6 +21,24 @@ void Allocate::Run(Core& core) const {
 
 void Free::Run(Core& core) const { core.Free(local); }
 
+void Overlay::Run(Core& core) const {
+  for (const std::vector<Slot>& group : groups) {
+    std::vector<Buffer*> others;
+    for (const std::vector<Slot>& other : groups) {
+      for (const Slot slot : other) {
+        Buffer* buffer = core.ref(slot).buffer;
+        if (&other != &group && !buffer->spec->hollow) others.push_back(buffer);
+      }
+    }
+    for (const Slot slot : group) {
+      Buffer& buffer = *core.ref(slot).buffer;
+      // A scalar store to a buffer that nothing watches takes a shortcut.
+      if (buffer.overlaid.empty() && !others.empty()) ++buffer.watchers;
+      buffer.overlaid = others;
+    }
+  }
+}
+
 void Slice::Run(Core& core) const {
   Ref& view = Derive(core, source, result);
   for (int axis = 0; axis < view.rank; ++axis) {

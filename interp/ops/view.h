@@ -21,6 +21,12 @@ struct Free {
   void Run(Core& core) const;
 };
 
+// Has a write to any of the refs spoil those of the other groups.
+struct Overlay {
+  std::vector<std::vector<Slot>> groups;
+  void Run(Core& core) const;
+};
+
 struct Slice {
   Slot source;
   Slot result;

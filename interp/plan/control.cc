@@ -128,9 +128,30 @@ void Emit(Builder& builder, SubcoresOp op) {
   builder.SetJump(branch, builder.here());
 }
 
+// A union takes as much memory as its largest group.
+bool IsInSmallerGroup(AllocOp op) {
+  const auto found = llvm::find_if(op->getUsers(), llvm::IsaPred<UnionOp>);
+  if (found == op->user_end()) return false;
+  auto shared = mlir::cast<UnionOp>(*found);
+  mlir::ValueRange rest = shared.getRefs();
+  mlir::ValueRange largest;
+  const auto bits = [](mlir::ValueRange refs) {
+    int64_t total = 0;
+    for (const mlir::Type type : refs.getTypes())
+      total += mlir::cast<RefType>(type).getNumElements() * BitsOf(ElementTypeOf(type));
+    return total;
+  };
+  for (const int64_t size : shared.getGroups()) {
+    if (bits(rest.take_front(size)) > bits(largest)) largest = rest.take_front(size);
+    rest = rest.drop_front(size);
+  }
+  return !llvm::is_contained(largest, op.getRef());
+}
+
 void Emit(Builder& builder, AllocOp op) {
   const int local = PlanLocal(builder, op.getRef(), op.getName(), Role::kScoped);
   builder.scoped.push_back(local);
+  builder.program().locals[local].shares_memory = IsInSmallerGroup(op);
   builder.EmitOp(ops::Allocate{.local = local, .result = builder.Define(op.getRef())});
 }
 

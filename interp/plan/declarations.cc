@@ -227,6 +227,12 @@ void PlanOperandOrResult(Builder& builder, WindowOpInterface op) {
         {.spec = std::move(spec), .ref = ref, .owner = OwnerOf(op.getRef()), .keys = array});
     return builder.Bind(op.getRef(), ref);
   }
+  if (!op.getRef().use_empty() && !IsLinear(op.getRef().getType()) &&
+      IsOnlyReinterpreted(op.getRef())) {
+    // Findings then count as the kernel does.
+    const auto view = mlir::cast<RefType>(op.getRef().user_begin()->getResult(0).getType());
+    plan.tiled_shape = std::exchange(plan.spec.shape, DimsOf(view.getShape()));
+  }
   plan.spec.written |= spec.written;
   plan.spec.exposed |= spec.exposed;
   builder.Bind(op.getRef(), plan.refs.emplace_back(builder.NewLastingRef()));
@@ -282,6 +288,27 @@ void NoteDealings(Program& program, KernelOp kernel) {
 
 }  // namespace
 
+bool IsLinear(RefType type) { return type.getRank() <= 1 && BitsOf(ElementTypeOf(type)) == 32; }
+
+bool IsOnlyReinterpreted(mlir::Value ref) {
+  if (!llvm::all_of(ref.getUsers(), llvm::IsaPred<ReinterpretOp>)) return false;
+  if (mlir::isa<AllocOp, ScratchOp>(ref.getDefiningOp())) return true;
+  auto array = ref.getDefiningOp<WindowOpInterface>();
+  if (!array) return false;
+  auto kernel = array->getParentOfType<KernelOp>();
+  const std::vector<DeclarationOpInterface> declarations = kernel.getDeclarations();
+  const bool is_aliased = llvm::any_of(kernel.getOutputs(), [&](OutputOp output) {
+    return output.getAliases() &&
+           (output == array || declarations[*output.getAliases()] == array.getOperation());
+  });
+  const bool has_own_tiles = mlir::NamedAttrList(kernel.getHintsAttr()).get("sparse_core_tiling") ==
+                             mlir::BoolAttr::get(kernel.getContext(), true);
+  const RefType type = array.getRef().getType();
+  return !is_aliased && !has_own_tiles && SpaceOf(type) == Space::kHbm && type.getRank() >= 2 &&
+         type.getShape().back() % 128 == 0 && type.getShape()[type.getRank() - 2] % 8 == 0 &&
+         BitsOf(ElementTypeOf(type)) >= 8;
+}
+
 CoreKind KindOf(CoreType type) {
   if (type == CoreType::TensorCore) return CoreKind::kTensorCore;
   return type == CoreType::ScalarSubcore ? CoreKind::kScalarSubcore : CoreKind::kVectorSubcore;
@@ -298,6 +325,10 @@ int PlanLocal(Builder& builder, mlir::Value ref, llvm::StringRef name, Role role
   const std::string unnamed = role == Role::kScoped ? "scoped" : absl::StrCat("scratch", index);
   locals.push_back(
       {.spec = SpecOf(builder, ref, name.empty() ? unnamed : name.str(), role), .ref = {}});
+  // Where several kinds of core run, each has limits of its own.
+  if (locals.back().spec.space != Space::kSemaphore) locals.back().owner = OwnerOf(ref);
+  if (role == Role::kScoped && !locals.back().owner)
+    locals.back().owner = KindOf(coreTypeOf(ref.getDefiningOp()));
   if (role != Role::kScoped) locals.back().ref = builder.NewLastingRef();
   return index;
 }

@@ -35,6 +35,13 @@ bool Dispatch(mlir::Operation* op, Emit emit) {
 
 // Without its value and mask.
 ops::Store PlanStore(Builder& builder, StoreOp store);
+// Whether a TPU stores the ref in row-major order.
+bool IsLinear(RefType type);
+// Whether a ref is used only by smalti.reinterpret, and can be kept in the order that it needs.
+bool IsOnlyReinterpreted(mlir::Value ref);
+// Whether the op is in a loop whose condition only a semaphore can change.
+bool IsInPollingLoop(mlir::Operation* op);
+
 CoreKind KindOf(CoreType type);
 // The kind of core that a ref's declaration gives it to, if it does.
 std::optional<CoreKind> OwnerOf(mlir::Value ref);

@@ -7,11 +7,6 @@ namespace smalti::interp {
 
 namespace {
 
-std::optional<int64_t> FirstRow(std::optional<int64_t> accumulator) {
-  constexpr int64_t kRowsPerAddress = 4;
-  return accumulator ? std::optional(*accumulator * kRowsPerAddress) : std::nullopt;
-}
-
 void Emit(Builder& builder, MxuPushOp op) {
   Slot rhs = builder.Use(op.getRhs());
   if (op.getTranspose()) {
@@ -30,12 +25,12 @@ void Emit(Builder& builder, MxuPushOp op) {
 
 void Emit(Builder& builder, MxuMultiplyOp op) {
   builder.EmitOp(ops::MxuMultiply{builder.Use(op.getLhs()), static_cast<int>(op.getUnit()),
-                                  op.getStagingRegister(), FirstRow(op.getAccumulator()),
+                                  op.getStagingRegister(), op.getAccumulator(),
                                   builder.NewTemporary(), builder.NewTemporary()});
 }
 
 void Emit(Builder& builder, MxuPopOp op) {
-  builder.EmitOp(ops::MxuPop{static_cast<int>(op.getUnit()), FirstRow(op.getAccumulator()),
+  builder.EmitOp(ops::MxuPop{static_cast<int>(op.getUnit()), op.getAccumulator(),
                              builder.TypeOf(op.getType()), builder.Define(op)});
 }
 

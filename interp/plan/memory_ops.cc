@@ -63,6 +63,28 @@ void Emit(Builder& builder, ReshapeOp op) {
                                  DimsOf(op.getType().getShape())});
 }
 
+// The declaration has put the elements in the order of the memory.
+void Emit(Builder& builder, ReinterpretOp op) {
+  if (!isUntiled(op.getSource()) && !IsLinear(op.getSource().getType()) &&
+      !IsOnlyReinterpreted(op.getSource())) {
+    return builder.Fail(FindingKind::kUnsupported,
+                        "Smalti can reinterpret only an allocation, or an unaliased HBM array of "
+                        "whole tiles, that the kernel uses in no other way");
+  }
+  builder.EmitOp(ops::ReshapeRef{builder.Use(op.getSource()), builder.Define(op),
+                                 DimsOf(op.getType().getShape())});
+}
+
+void Emit(Builder& builder, UnionOp op) {
+  ops::Overlay overlay;
+  mlir::ValueRange rest = op.getRefs();
+  for (const int64_t size : op.getGroups()) {
+    overlay.groups.push_back(builder.Use(rest.take_front(size)));
+    rest = rest.drop_front(size);
+  }
+  builder.EmitOp(std::move(overlay));
+}
+
 void Emit(Builder& builder, RefBitcastOp op) {
   builder.EmitOp(ops::BitcastRef{builder.Use(op.getSource()), builder.Define(op),
                                  ElementTypeOf(op.getType())});
@@ -160,7 +182,8 @@ void Emit(Builder& builder, SemaphoreWaitOp op) {
 }
 
 void Emit(Builder& builder, SemaphoreReadOp op) {
-  builder.EmitOp(ops::ReadSemaphore{builder.Use(op.getSemaphore()), builder.Define(op)});
+  builder.EmitOp(
+      ops::ReadSemaphore{builder.Use(op.getSemaphore()), builder.Define(op), IsInPollingLoop(op)});
 }
 
 void Emit(Builder& builder, BarrierSemaphoreOp op) {
@@ -182,10 +205,10 @@ ops::Store PlanStore(Builder& builder, StoreOp store) {
 }
 
 bool EmitMemoryOp(Builder& builder, mlir::Operation* op) {
-  return Dispatch<SliceOp, SqueezeOp, ReshapeOp, RefBitcastOp, PadOp, SpaceCastOp, AnnotateOp,
-                  InSpaceOp, LoadOp, StoreOp, DmaStartOp, DmaWaitOp, SemaphoreSignalOp,
-                  SemaphoreWaitOp, SemaphoreReadOp, BarrierSemaphoreOp, PrintRefOp>(
-      op, [&](auto typed) { Emit(builder, typed); });
+  return Dispatch<UnionOp, SliceOp, SqueezeOp, ReshapeOp, ReinterpretOp, RefBitcastOp, PadOp,
+                  SpaceCastOp, AnnotateOp, InSpaceOp, LoadOp, StoreOp, DmaStartOp, DmaWaitOp,
+                  SemaphoreSignalOp, SemaphoreWaitOp, SemaphoreReadOp, BarrierSemaphoreOp,
+                  PrintRefOp>(op, [&](auto typed) { Emit(builder, typed); });
 }
 
 }  // namespace smalti::interp

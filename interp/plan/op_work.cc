@@ -270,7 +270,8 @@ class WorkCounter::Op {
     const bool is_f32 = BitsOfValue(op.getLhs()) == 32 || BitsOfValue(op.getRhs()) == 32;
     const double passes = !is_f32 || op.getPrecision() == Precision::Default ? 1
                           : op.getPrecision() == Precision::High             ? 3
-                                                                             : 6;
+                          : op.getPrecision() == Precision::Highest          ? 6
+                                                                             : 9;
     const double side = issue_.matrix_side;
     const double depth_tiles = std::ceil(k / side);
     const double tiles = batches * passes * depth_tiles * std::ceil(n / side);

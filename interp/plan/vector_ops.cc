@@ -103,7 +103,9 @@ MatmulPrecision TpuPrecision(MatmulOp op, const ops::ContractionAxes& rhs_axes) 
   const bool by_vector =
       rhs.size() == 1 ||
       (rhs.size() == 2 && rhs[0] == 1 && rhs_axes.batch.empty() && rhs_axes.contracting == Dims{1});
-  if (by_vector || op.getPrecision() == Precision::Highest) return MatmulPrecision::kF32;
+  if (by_vector || op.getPrecision() == Precision::Highest ||
+      op.getPrecision() == Precision::Bf16x9)
+    return MatmulPrecision::kF32;
   return op.getPrecision() == Precision::High ? MatmulPrecision::kBf16x3 : MatmulPrecision::kBf16;
 }
 

@@ -43,7 +43,7 @@ class Stopwatch : public Observer {
     SetComputeTimes();
     const double share = std::min(figures_.fitted.hbm_share, kMostHbmShare / cores_);
     hbm_rate_ = figures_.hbm_bytes_per_second * share;
-    if (core.program().is_sparse())
+    if (core.name().kind != CoreKind::kTensorCore)
       hbm_rate_ = std::min(hbm_rate_, kSubcoreBytesPerCycle * figures_.hertz);
   }
 
@@ -196,7 +196,7 @@ class Stopwatch : public Observer {
   }
 
   bool IsTiled(const BufferSpec& buffer) const {
-    return buffer.space == Space::kVmem && !core_.program().is_sparse();
+    return buffer.space == Space::kVmem && core_.name().kind == CoreKind::kTensorCore;
   }
 
   double Book(Channel& channel, double earliest, int64_t bytes, double rate) {

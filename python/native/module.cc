@@ -81,8 +81,10 @@ std::variant<std::string, Finding> Import(std::string_view mosaic, const CustomC
 // A JAX that is newer than Smalti also takes older versions.
 std::variant<CustomCall, SourceError> Export(std::string_view source, std::string_view name,
                                              int version, bool optimize) {
-  auto exported = exportMosaic(
-      source, name, {.version = std::min(version, kNewestMosaicVersion), .optimize = optimize});
+  auto exported = exportMosaic(source, name,
+                               {.version = std::min(version, kNewestMosaicVersion),
+                                .optimize = optimize,
+                                .readerVersion = version});
   if (auto* error = std::get_if<SourceError>(&exported)) return std::move(*error);
   return std::move(std::get<MosaicKernel>(exported).call);
 }

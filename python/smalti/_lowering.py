@@ -199,8 +199,7 @@ def _import(
     params: Mapping[str, Any], operands: Sequence[Any], results: Sequence[Any], site: Frame | None
 ) -> tuple[_native.CustomCall, str | _native.Finding]:
     described = _describe(params, [operand.type for operand in operands], results, site)
-    text = mosaic.mosaic_text(mosaic.mosaic_module(params["config"]))
-    return described, _native.import_mosaic(text, described)
+    return described, mosaic.import_kernel(mosaic.mosaic_module(params["config"]), described)
 
 
 def _is_left_to_jax(params: Mapping[str, Any]) -> bool:

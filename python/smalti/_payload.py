@@ -48,7 +48,7 @@ def _function(
 ) -> Callable[..., list[Any]]:
     try:
         module = _tpu_call.module_in(payload)
-        name, text = mosaic.mosaic_name(module), mosaic.mosaic_text(module)
+        name = mosaic.mosaic_name(module)
     except (KeyError, TypeError, ValueError, stablehlo.ir.MLIRError) as error:
         raise ValueError(f"the payload is not the config of a Mosaic kernel: {error!r}") from None
     call = _native.CustomCall()
@@ -56,7 +56,7 @@ def _function(
     call.backend_config = payload
     call.operands, call.results = list(map(_array, operands)), list(map(_array, results))
     call.call_site = [_native.Frame(*site)] if site else []
-    source = _native.import_mosaic(text, call)
+    source = mosaic.import_kernel(module, call)
     if isinstance(source, _native.Finding):
         if hash(payload) in _importable:
             problem = f"the call's tensors are not those of the kernel: {source.message}"

@@ -268,3 +268,37 @@ smalti.kernel @load_of_semaphore(%i: arbitrary 4) {
   // expected-error @below {{must be a ref of numbers}}
   %r = smalti.load %s[] : !s -> i32
 }
+
+// -----
+
+smalti.kernel @union_c1() {
+  %a = smalti.alloc : !smalti.ref<8xf32, vmem>
+  // expected-error @+1 {{needs groups that are not empty, of 1 refs in all (C1)}}
+  smalti.union %a groups [1, 1] : !smalti.ref<8xf32, vmem>
+}
+
+// -----
+
+smalti.kernel @union_c2() {
+  %a = smalti.alloc : !smalti.ref<8xf32, vmem>
+  %b = smalti.alloc : !smalti.ref<8xf32, smem>
+  // expected-error @+1 {{needs distinct allocations of its block, in vmem or in smem (C2)}}
+  smalti.union %a, %b groups [1, 1] : !smalti.ref<8xf32, vmem>, !smalti.ref<8xf32, smem>
+}
+
+// -----
+
+smalti.kernel @union_c3() {
+  %a = smalti.alloc : !smalti.ref<8xf32, vmem>
+  // expected-error @+1 {{uses a ref before its one union (C3)}}
+  smalti.print_ref "a", %a : !smalti.ref<8xf32, vmem>
+  smalti.union %a groups [1] : !smalti.ref<8xf32, vmem>
+}
+
+// -----
+
+smalti.kernel @reinterpret_c2() {
+  %a = smalti.alloc : !smalti.ref<8xf32, vmem>
+  // expected-error @+1 {{the number of elements must be static and equal (C2)}}
+  %b = smalti.reinterpret %a : !smalti.ref<8xf32, vmem> -> !smalti.ref<2x8xf32, vmem>
+}

@@ -89,3 +89,20 @@ smalti.kernel @uneven_lanes() {
     %pairs = smalti.pack_lanes %x, %x : vector<8xi32> -> vector<8xi16>
   }
 }
+
+// -----
+
+smalti.kernel @subcores_c1() {
+  // expected-error @+1 {{needs another for scalar_subcore or vector_subcore (C1)}}
+  smalti.subcores tensor_core {}
+}
+
+// -----
+
+smalti.kernel @subcores_c4(%core: core_parallel 2) {
+  smalti.subcores scalar_subcore {}
+  // expected-error @+1 {{runs once, and has no position in the grid (C4)}}
+  smalti.subcores tensor_core {
+    smalti.delay %core
+  }
+}

@@ -23,9 +23,13 @@
 // RUN: %{stable}
 // REDEFINE: %{version} = 20
 // RUN: %{stable}
+// REDEFINE: %{version} = 22
+// RUN: %{stable}
+// REDEFINE: %{version} = 23
+// RUN: %{stable}
 
-// RUN: not smalti-opt --export-mosaic --mosaic-version=21 %{sample} 2>&1 | FileCheck %s --check-prefix=VERSION
-// VERSION: error: Smalti writes Mosaic versions 11 to 20, not 21
+// RUN: not smalti-opt --export-mosaic --mosaic-version=24 %{sample} 2>&1 | FileCheck %s --check-prefix=VERSION
+// VERSION: error: Smalti writes Mosaic versions 11 to 23, not 24
 // RUN: not smalti-opt --export-mosaic %s 2>&1 | FileCheck %s --check-prefix=HINT
 // HINT: export.mlir:[[@LINE+1]]:1: error: the TPU compiler has no hint "fast" = true
 smalti.kernel @misspelt() attributes {hints = {fast = true}} {}
@@ -69,7 +73,7 @@ smalti.kernel @misspelt() attributes {hints = {fast = true}} {}
 // V20:      math.log2
 // OLD:      arith.constant{{.*}}dense<1.44269502>
 // CHECK:    tpu.weird
-// CHECK:    tpu.vector_load{{.*}}strides = array<i32: 0, 1>
+// CHECK:    tpu.strided_load{{.*}}strides = array<i32: 0, 1>
 // CHECK:    tpu.strided_store{{.*}}strides = array<i32: 2, 1>
 // CHECK:    {tpu.late_unroll = 2 : i32}
 // CHECK:    tpu.log"{{.*}}{formatted = true, tag = "{$s0} $u11 $f2"}

@@ -2,11 +2,11 @@
 // RUN: not smalti-opt --split-input-file --import-mosaic %s 2>&1 | FileCheck %s
 
 // An op.
-// CHECK: k.py:7:5: error: Smalti does not support Mosaic's tpu.conv
+// CHECK: k.py:7:5: error: Smalti does not support Mosaic's tpu.novel
 // call: {"site": [{"file": "site.py", "line": 1, "column": 1}]}
 module attributes {stable_mosaic.version = 20} {
   "stable_mosaic.func.func"() ({
-    "stable_mosaic.tpu.conv"() : () -> () loc("k.py":7:4)
+    "stable_mosaic.tpu.novel"() : () -> () loc("k.py":7:4)
     "stable_mosaic.func.return"() : () -> ()
   }) {sym_name = "k"} : () -> ()
 }
@@ -126,9 +126,9 @@ module attributes {stable_mosaic.version = 20} {
 // -----
 
 // A version.
-// CHECK: site.py:1:1: error: this JAX writes Mosaic version 21, and Smalti reads versions 8 to 20
+// CHECK: site.py:1:1: error: this JAX writes Mosaic version 24, and Smalti reads versions 8 to 23
 // call: {"site": [{"file": "site.py", "line": 1, "column": 1}]}
-module attributes {stable_mosaic.version = 21} {
+module attributes {stable_mosaic.version = 24} {
   "stable_mosaic.func.func"() ({
     "stable_mosaic.func.return"() : () -> ()
   }) {sym_name = "k"} : () -> ()

@@ -22,6 +22,11 @@
 // RUN: %{import} --check-prefixes=CHECK,NEWEST
 // RUN: %{round_trip}
 
+// REDEFINE: %{jax} = 0_12_2
+// REDEFINE: %{version} = 22
+// RUN: %{import} --check-prefixes=CHECK,NEWEST
+// RUN: %{round_trip}
+
 // All four loads come from one cached lowering, which carries the first one's line.
 // CHECK-LABEL: smalti.kernel @lines() {
 // NEWEST:      %x_ref = smalti.input

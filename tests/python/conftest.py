@@ -5,13 +5,18 @@ Each test starts with no findings, and fails if it leaves an error that it never
     with pytest.raises(jax.errors.JaxRuntimeError, match="out-of-bounds"):
         jax.block_until_ready(kernel(x))
     (finding,) = smalti.findings()
+
+jaxlib's verifier checks the export of every kernel that is lowered, here and in child processes.
 """
 
 import contextlib
+import os
+from pathlib import Path
 
 import hypothesis
 import pytest
 
+import mosaic_verifier
 from smalti import _native, _options, _session
 
 hypothesis.settings.register_profile(
@@ -25,6 +30,10 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("smalti")
 
 _session.start(_options.Options().updated(tpu="v6e", devices=4), report_at_exit=False)
+mosaic_verifier.install()
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [os.getenv("PYTHONPATH"), str(Path(mosaic_verifier.__file__).parent)])
+)
 
 
 @pytest.fixture(autouse=True)

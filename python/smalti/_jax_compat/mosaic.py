@@ -2,11 +2,18 @@
 
 import dataclasses
 import functools
+import re
+import sys
 from collections.abc import Sequence
 from typing import Any
 
+import jax
+
+from smalti import _native
 from smalti._jax_compat import names
 from smalti._jax_compat.stablehlo import ir
+
+_VERSION = "stable_mosaic.version"
 
 
 def mosaic_has_logistic() -> bool:
@@ -20,12 +27,24 @@ def _mosaic_context() -> Any:
     return context
 
 
+def _run_serde(module: Any, options: str) -> None:
+    with module.context:
+        passes = names.passes.PassManager.parse(f"builtin.module(mosaic-serde{{{options}}})")
+        passes.run(module.operation)
+
+
+def _version_of(module: Any) -> int:
+    """0 for a module that does not say, which the import refuses."""
+    attributes = module.operation.attributes
+    return int(attributes[_VERSION].value) if _VERSION in attributes else 0
+
+
 @functools.cache
 def _newest_mosaic_version() -> int:
     with _mosaic_context(), ir.Location.unknown():
-        module = ir.Module.create().operation
-        names.passes.PassManager.parse("builtin.module(mosaic-serde{serialize=true})").run(module)
-        return int(ir.IntegerAttr(module.attributes["stable_mosaic.version"]).value)
+        module = ir.Module.create()
+    _run_serde(module, "serialize=true")
+    return _version_of(module)
 
 
 def mosaic_version(ctx: Any | None) -> int:
@@ -37,14 +56,63 @@ def mosaic_module(config: Any) -> bytes:
     return bytes(config.lowered_module_asm)
 
 
-def mosaic_text(bytecode: bytes, *, locations: bool = True) -> str:
-    """The module as generic text. Our MLIR cannot read all of a newer one's bytecode."""
-    module = ir.Module.parse(bytecode, _mosaic_context())
+def _text(module: Any, *, locations: bool) -> str:
     return str(
         module.operation.get_asm(
             print_generic_op_form=True, enable_debug_info=locations, assume_verified=True
         )
     )
+
+
+def mosaic_text(bytecode: bytes, *, locations: bool = True) -> str:
+    """The module as generic text. Our MLIR cannot read all of a newer one's bytecode."""
+    return _text(ir.Module.parse(bytecode, _mosaic_context()), locations=locations)
+
+
+def deserialized(bytecode: bytes) -> Any:
+    """The module in this jaxlib's own ops."""
+    module = ir.Module.parse(bytecode, _mosaic_context())
+    _run_serde(module, "serialize=false")
+    return module
+
+
+def import_kernel(bytecode: bytes, call: _native.CustomCall) -> str | _native.Finding:
+    """The kernel in the dialect. jaxlib first downgrades a version that Smalti does not know."""
+    module = ir.Module.parse(bytecode, _mosaic_context())
+    version, known = _version_of(module), _native.NEWEST_MOSAIC_VERSION
+    if version > known:
+        _tell_of_downgrade(version, known)
+        try:
+            module = deserialized(bytecode)
+            _run_serde(module, f"serialize=true target-version={known}")
+        except ir.MLIRError as error:
+            return _not_downgraded(error, call, version)
+    return _native.import_mosaic(_text(module, locations=True), call)
+
+
+@functools.cache
+def _tell_of_downgrade(version: int, known: int) -> None:
+    print(
+        f"smalti: JAX {jax.__version__} writes Mosaic {version}, which is newer than this Smalti; "
+        f"jaxlib downgrades each kernel to {known}",
+        file=sys.stderr,
+    )
+
+
+def _not_downgraded(error: Any, call: _native.CustomCall, version: int) -> _native.Finding:
+    first = error.error_diagnostics[0]
+    about = [first.message, *(note.message for note in first.notes)]
+    op = re.search(r"""['"](?:stable_mosaic\.)?([a-z]+\.[\w.]+)['"]""", " ".join(about))
+    reason = re.sub(r"^'[\w.]+' op ", "", first.message)
+    what = f"this use of {op[1]}" if op else "this kernel"
+    message = f"Smalti does not support {what}, which needs Mosaic {version}: {reason}"
+    labels = [_native.Label(site, "the kernel is called here") for site in call.call_site[:1]]
+    if at := re.search(r'"([^"]+)":(\d+):(\d+)', str(first.location)):
+        labels.insert(
+            0, _native.Label(_native.Frame(at[1], int(at[2]), int(at[3]) + 1, 0, 0), "here")
+        )
+    advice = f"upgrade Smalti, or install JAX {names.TESTED[-1]}"
+    return _native.make_finding("unsupported", True, call.kernel_name, message, labels, advice)
 
 
 def mosaic_name(bytecode: bytes) -> str:

@@ -80,3 +80,22 @@ def test_steps_out_of_order(steps, says):
     _, (finding,) = attempt(lambda: build(kernel, like(LHS.shape))(LHS, RHS))
     assert (finding.kind, finding.severity) == ("false-assumption", "error")
     assert says in finding.message
+
+
+@pytest.mark.parametrize("tpu", ["7x", "8t"])
+@pytest.mark.parametrize("rows", [16, 32, 64])
+def test_neighbouring_accumulators_do_not_overlap(tpu, rows, emulate):
+    def kernel(a_ref, w_ref, o_ref):
+        def scoped(*accumulators):
+            pltpu.matmul_push_rhs(w_ref[...], 0, 0)
+            for i, accumulator in enumerate(accumulators):
+                pltpu.matmul_acc_lhs(accumulator, a_ref[i], load_staged_rhs=None if i else 0)
+            for i, accumulator in enumerate(accumulators):
+                o_ref[i] = pltpu.matmul_pop(accumulator)
+
+        pl.run_scoped(scoped, *[pltpu.ACC(0)((rows, 256), np.float32)] * 3)
+
+    a = np.random.default_rng(0).integers(-9, 9, (3, rows, 256)).astype("f4")
+    with emulate(tpu):
+        got = pl.pallas_call(kernel, a)(a, np.eye(256, dtype="f4"))
+    np.testing.assert_array_equal(got, a)
