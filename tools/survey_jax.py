@@ -1,6 +1,6 @@
 """Lists what Smalti lacks for the JAX that Python finds, and freezes that JAX's test modules.
 
-`./dev jax VERSION` runs this. The exit status is 1 if a private name or a Mosaic version is lacking.
+`./dev jax VERSION` runs this. It exits with 1 if a private name or a Mosaic version is lacking.
 """
 
 import enum

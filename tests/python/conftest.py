@@ -30,7 +30,7 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("smalti")
 
 _session.start(_options.Options().updated(tpu="v6e", devices=4), report_at_exit=False)
-mosaic_verifier.install()
+
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [os.getenv("PYTHONPATH"), str(Path(mosaic_verifier.__file__).parent)])
 )

@@ -18,7 +18,8 @@ newest = pytest.mark.skipif(jax.__version_info__ < (0, 12, 2), reason="needs JAX
 NAMES = {"float32": "f32", "int32": "i32", "bfloat16": "bf16"}
 VMEM, HBM = "#tpu.memory_space<vmem>", "#tpu.memory_space<hbm>"
 SUBCORE = """attributes {tpu.core_type = #tpu.core_type<sc_vector_subcore>,
-    dimension_semantics = [#tpu.dimension_semantics<core_parallel>], iteration_bounds = array<i64: 1>}"""
+    dimension_semantics = [#tpu.dimension_semantics<core_parallel>],
+    iteration_bounds = array<i64: 1>}"""
 
 
 def spelled(array):
@@ -227,7 +228,8 @@ def test_each_lane_of_an_indexed_add_sees_those_before_it():
         %at = arith.constant dense<[3, 3, 0, 3, 7, 0, 1, 3]> : {vector}
         %by = arith.constant dense<[1, 2, 3, 4, 5, 6, 7, 8]> : {vector}
         %before = "tpu.vector_load_store_idx_add"(%by, %held, %at)
-            {{operandSegmentSizes = array<i32: 1, 1, 1, 0>}} : ({vector}, {near}, {vector}) -> {vector}
+            {{operandSegmentSizes = array<i32: 1, 1, 1, 0>}}
+            : ({vector}, {near}, {vector}) -> {vector}
         %after = vector.load %held[%c0] : {near}, {vector}
         %both = arith.muli %before, %after : {vector}
         vector.store %both, %held[%c0] : {near}, {vector}
@@ -296,7 +298,8 @@ def test_a_register_of_an_untiled_ref_has_a_row_for_each_half_of_a_word():
         %spread = vector.broadcast %one : f32 to $wide
         %new = "tpu.pack_subelements"(%spread, %low) {positions = array<i32: 0, 1>, $format}
             : ($wide, $wide) -> $pair
-        "tpu.store"(%new, %held_view, %c1, %c0) {$all, operandSegmentSizes = array<i32: 1, 1, 2, 0>}
+        "tpu.store"(%new, %held_view, %c1, %c0)
+            {$all, operandSegmentSizes = array<i32: 1, 1, 2, 0>}
             : ($pair, $ref, index, index) -> ()""").substitute(
         ref=vmem, pair="vector<2x8xbf16>", wide="vector<8xf32>",
         all=f"sublane_mask = array<i1: {', '.join(['true'] * 8)}>",

@@ -113,7 +113,7 @@ def test_a_union_takes_as_much_vmem_as_its_largest_group(mebibytes, fits):
 
 
 def across_cores(x, *, waits=True):
-    """Each of eight subcores sends a row to the TensorCore, once that has told the scalar subcore."""
+    """Eight subcores each send a row to the TensorCore, once it has told the scalar subcore."""
     tensor = pltpu.TensorCoreMesh(axis_name="tensor", num_cores=1)
     scalar = plsc.ScalarSubcoreMesh(axis_name="core", num_cores=1)
     vector = vector_mesh(subcores=8)

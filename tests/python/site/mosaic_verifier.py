@@ -1,4 +1,7 @@
-"""jaxlib's own verifier, as a judge of what Smalti exports. It knows no layouts and no chips."""
+"""jaxlib's own verifier, as a judge of what Smalti exports. It knows no layouts and no chips.
+
+Importing this has it judge every kernel that is lowered.
+"""
 
 import functools
 
@@ -29,5 +32,4 @@ def _watch(_, kernel):
         assert not is_imported, f"a kernel that came from Mosaic cannot go back: {refusal}"
 
 
-def install():
-    _lowering.after_each_kernel(_watch)
+_lowering.after_each_kernel(_watch)

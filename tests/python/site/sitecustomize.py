@@ -3,13 +3,6 @@
 import runpy
 from pathlib import Path
 
-
-def install():
-    import mosaic_verifier
-
-    mosaic_verifier.install()
-
-
 # By its path, since some tests watch when Smalti is imported.
 _hooks = runpy.run_path(str(Path(__file__).parents[3] / "python/smalti/_on_import.py"))
-_hooks["after_import"]("smalti._lowering", install)
+_hooks["after_import"]("smalti._lowering", lambda: __import__("mosaic_verifier"))
