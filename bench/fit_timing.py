@@ -25,7 +25,10 @@ import numpy as np
 import scipy.optimize
 
 import smalti
-from smalti import _chips, _compiled_cycles, _options, _session
+from smalti._base import chips
+from smalti._base.options import Options, current_options
+from smalti._libtpu import compiled_cycles
+from smalti._session import session
 
 Row = dict[str, Any]
 
@@ -64,7 +67,7 @@ def rebuild(row: Row) -> tuple[Callable[..., Any], Any]:
 
 
 def emulate(chip: str) -> None:
-    _session.start(_options.Options().updated(tpu=chip), report_at_exit=False)
+    session.start(Options().updated(tpu=chip), report_at_exit=False)
     importlib.import_module("absl.flags").FLAGS(["fit"])
 
 
@@ -81,26 +84,26 @@ def summary(ratios: Sequence[float]) -> str:
 
 def fit(chip_name: str, rows: Sequence[Row]) -> str:
     emulate(chip_name)
-    from smalti import _predict
+    from smalti._timing import predictor
 
-    options = _options.current()
-    figures = _chips.figures_of(options.chip)
+    options = current_options()
+    figures = chips.figures_of(options.chip)
     rows = first_of_each_op(rows, ROWS_OF_EACH_OP)
     outlines = {}
     for row in rows:
         function, argument = rebuild(row)
-        outlines[row["id"]] = _predict.outline(function, [argument])
+        outlines[row["id"]] = predictor.outline(function, [argument])
 
     @functools.cache
     def schedule_of(kernel: Any) -> Sequence[int]:
-        return _compiled_cycles.schedule_of(kernel.source, kernel.origin, options, kernel.devices)
+        return compiled_cycles.schedule_of(kernel.source, kernel.origin, options, kernel.devices)
 
     def ratios(logs: Any) -> tuple[list[float], list[float]]:
         for (name, guess), log in zip(GUESSES.items(), logs, strict=True):
             setattr(figures.fitted, name, guess * math.exp(log))
 
         def ratio(row: Row, cycles: Callable[[Any], Sequence[int]]) -> float:
-            predicted = _predict.add_up(outlines[row["id"]], options.chip, figures, cycles)
+            predicted = predictor.add_up(outlines[row["id"]], options.chip, figures, cycles)
             return float(1e3 * predicted.seconds / row["ms"])
 
         scheduled = first_of_each_op(rows, SCHEDULED_OF_EACH_OP)

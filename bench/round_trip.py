@@ -25,9 +25,14 @@ import jax
 import numpy as np
 
 import smalti
-from smalti import _compiler, _lowering, _native, _options, _program, _session
+from smalti import _native
+from smalti._base.options import Options, process_options
+from smalti._base.tpu_call import TpuCall
+from smalti._cli.program import Program
+from smalti._emulation import lowering
 from smalti._jax_compat import execution, mosaic
-from smalti._tpu_call import TpuCall
+from smalti._libtpu import tpu_compiler
+from smalti._session import session
 
 SCHEDULE_SLACK = 1.02
 COMPILE_SECONDS = 3600
@@ -40,10 +45,10 @@ class Kernel:
     operands: list[np.ndarray] | None = None
 
 
-def collect(program: _program.Program) -> list[Kernel]:
+def collect(program: Program) -> list[Kernel]:
     """Runs the program, and keeps each kernel with the operands of its first call."""
     kernels: dict[str, Kernel] = {}
-    emit = _lowering.emit_kernel
+    emit = lowering.emit_kernel
 
     def emit_and_keep(
         ctx: Any, source: str, name: str, operands: Any, *args: Any, **kw: Any
@@ -52,12 +57,12 @@ def collect(program: _program.Program) -> list[Kernel]:
         keep_operands(ctx, kernel, operands)
         return emit(ctx, source, name, operands, *args, **kw)
 
-    _lowering.emit_kernel = emit_and_keep
+    lowering.emit_kernel = emit_and_keep
     with contextlib.suppress(SystemExit), contextlib.redirect_stdout(sys.stderr):
         program.run()
-    _session.settle()
-    _session.forget()
-    _lowering.emit_kernel = emit
+    session.settle()
+    session.forget()
+    lowering.emit_kernel = emit
     return list(kernels.values())
 
 
@@ -87,14 +92,14 @@ def outcome(source: str, operands: Sequence[np.ndarray]) -> Any:
     with contextlib.suppress(jax.errors.JaxRuntimeError):
         results = [np.asarray(x).tobytes() for x in jax.tree.leaves(smalti.load(source)(*operands))]
     kinds = {(finding.kind, finding.severity) for finding in smalti.findings()}
-    _session.forget()
+    session.forget()
     return results, kinds
 
 
 def compile_with_libtpu(call: TpuCall, *, schedule: bool) -> tuple[int | None, int]:
     """The VMEM that it uses, or None if it is refused; and the bundles in its schedule."""
-    question = _compiler.Question(call, _options.process_wide().chip.name, wants_schedule=schedule)
-    answer = _compiler.ask(question, COMPILE_SECONDS)
+    question = tpu_compiler.Question(call, process_options().chip.name, wants_schedule=schedule)
+    answer = tpu_compiler.ask(question, COMPILE_SECONDS)
     if answer.outcome == "unavailable":
         raise RuntimeError(answer.text)
     if schedule and answer.outcome == "accepted" and not any(answer.schedule):
@@ -139,16 +144,16 @@ def main() -> int:
     parser.add_argument("args", nargs=argparse.REMAINDER)
     args = parser.parse_args()
     try:
-        options = _options.Options().updated(tpu=args.tpu, devices=1)
+        options = Options().updated(tpu=args.tpu, devices=1)
         if not args.no_compiler:
-            _compiler.check_available(options.chip.name)
+            tpu_compiler.check_available(options.chip.name)
     except ValueError as error:
         parser.error(str(error))
 
     # Only with `compile` does the lowering keep the call that a TPU would get.
-    _session.start(dataclasses.replace(options, compile=True), report_at_exit=False)
-    kernels = collect(_program.Program(args.script, args.args, is_module=False))
-    _session.start(options)
+    session.start(dataclasses.replace(options, compile=True), report_at_exit=False)
+    kernels = collect(Program(args.script, args.args, is_module=False))
+    session.start(options)
     failures = 0
     for kernel in kernels:
         cells, is_good = examine(kernel, use_compiler=not args.no_compiler, schedule=args.schedule)

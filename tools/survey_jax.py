@@ -18,8 +18,10 @@ from unittest import mock
 import jax
 import jax.numpy as jnp
 
-from smalti import _native, _options, _session
+from smalti import _native
+from smalti._base.options import Options
 from smalti._jax_compat import names
+from smalti._session import session
 
 ROOT = Path(__file__).resolve().parents[1]
 FROZEN = ROOT / "tests" / "lowering" / "frozen"
@@ -148,7 +150,7 @@ def main() -> int:
         lacking.setdefault(heading, set()).add(item)
     for heading, items in sorted(lacking.items()):
         print(f"lacking {heading}:", *sorted(items), sep="\n  ")
-    _session.start(_options.Options(), report_at_exit=False)
+    session.start(Options(), report_at_exit=False)
     frames.hide_frames_in(Path(__file__).parent, but=FROZEN)
     freeze()
     return int(version > known)

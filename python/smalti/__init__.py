@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from smalti._api import enable, findings, load, options, predict, tune
-from smalti._report import Finding, Location
+from smalti._report.report import Finding, Location
 from smalti._results import Candidate, Prediction, Tuning
 
 __all__ = [

@@ -5,10 +5,11 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from smalti import _arguments, _options, _session
-from smalti._mlir_file import MlirKernel
-from smalti._report import Finding, Report
+from smalti._base.mlir_file import MlirKernel
+from smalti._base.options import DEFAULT_TOLERANCE, process_options
+from smalti._report.report import Finding, Report
 from smalti._results import Prediction, Tuning
+from smalti._session import session
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -36,7 +37,7 @@ def enable(
     Smalti is already enabled. Call this before JAX first uses a device, unless JAX already has the
     right number of CPU devices.
     """
-    changed = _options.process_wide().updated(
+    changed = process_options().updated(
         tpu=tpu,
         devices=devices,
         checks=checks,
@@ -51,7 +52,7 @@ def enable(
         report=report,
         dump=dump,
     )
-    _session.start(changed)
+    session.start(changed)
 
 
 def options(
@@ -67,7 +68,7 @@ def options(
     dump: str | os.PathLike[str] | None = None,
 ) -> contextlib.AbstractContextManager[None]:
     """Changes options for this thread within a `with` block, also for functions already jitted."""
-    return _session.scoped(
+    return session.scoped(
         checks=checks,
         accept=accept,
         break_at=break_at,
@@ -92,10 +93,10 @@ def load(path_or_text: str | os.PathLike[str]) -> Callable[..., Any]:
         kernel = MlirKernel.parse(path_or_text, "<string>")
     else:
         kernel = MlirKernel.read(path_or_text)
-    from smalti import _load
+    from smalti._emulation import loaded_kernel
 
-    _session.expect_loaded_kernel()
-    return _load.as_function(kernel)
+    session.expect_loaded_kernel()
+    return loaded_kernel.as_function(kernel)
 
 
 def _is_text(string: str) -> bool:
@@ -107,7 +108,7 @@ def findings() -> list[Finding]:
 
     Under `pytest --smalti`, those are the present test's.
     """
-    _session.settle()
+    session.settle()
     return Report.so_far().findings
 
 
@@ -118,10 +119,10 @@ def predict(function: Callable[..., Any], /, *args: Any, compiler: bool = False)
     branch or a loop: then this raises ValueError, which names it. With `compiler`, the cycles of
     compute are those of libtpu's schedule.
     """
-    _session.expect_prediction("predict")
-    from smalti import _predict
+    session.expect_prediction("predict")
+    from smalti._timing import predictor
 
-    return _predict.predict(function, args, compiler=compiler)
+    return predictor.predict(function, args, compiler=compiler)
 
 
 def tune(
@@ -130,7 +131,7 @@ def tune(
     /,
     *args: Any,
     reference: Callable[..., Any] | None = None,
-    tolerance: float = _arguments.DEFAULT_TOLERANCE,
+    tolerance: float = DEFAULT_TOLERANCE,
     compiler: bool = False,
     executor: "Executor | None" = None,
     progress: bool = True,
@@ -141,10 +142,10 @@ def tune(
     error, and agree with `reference(*args)`, or else with the slowest candidate. The work goes to
     `executor`, or to local processes. Raises RuntimeError if no candidate works.
     """
-    _session.expect_prediction("tune")
-    from smalti import _tune
+    session.expect_prediction("tune")
+    from smalti._timing import tuner
 
-    return _tune.tune(
+    return tuner.tune(
         factory,
         space,
         args,

@@ -8,25 +8,28 @@ from typing import Any
 
 import pytest
 
-from smalti import _native, _options, _session
-from smalti._report import Finding, Report, finding_of
+from smalti import _native
+from smalti._base.flags import COMPILE_FLAGS, FLAGS, flag_of
+from smalti._base.options import process_options
+from smalti._report.report import Finding, Report, finding_of
+from smalti._session import session as smalti_session
 
 _NAME = "smalti-session"
 _FLAGS = {
-    **_options.FLAGS,
+    **FLAGS,
     "compile": {
         "action": "store_true",
         "default": None,
         "help": "also ask the real TPU compiler about each kernel",
     },
-    **_options.COMPILE_FLAGS,
+    **COMPILE_FLAGS,
 }
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("smalti", "running Pallas TPU kernels on a CPU")
     for name, keywords in _FLAGS.items():
-        flag = "--smalti" if name == "tpu" else _options.flag_of(name, "--smalti-")
+        flag = "--smalti" if name == "tpu" else flag_of(name, "--smalti-")
         if name == "tpu":
             keywords = keywords | {"help": "run on emulated TPUs: v4, v5e, v5p, v6e, 7x, v6e-8..."}
         group.addoption(flag, dest=f"smalti_{name}", **keywords)
@@ -46,7 +49,7 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
     # No error: a project's `addopts` may hold these, and serve on a real TPU too.
     given = [name for name, value in _given(config.option).items() if value is not None]
     if given and not config.pluginmanager.has_plugin(_NAME):
-        flags = ", ".join(_options.flag_of(name, "--smalti-") for name in given)
+        flags = ", ".join(flag_of(name, "--smalti-") for name in given)
         terminalreporter.line(f"smalti: off, so {flags} did nothing; --smalti=CHIP turns it on")
 
 
@@ -59,14 +62,14 @@ def _activate(config: pytest.Config, arguments: Any) -> None:
     if (given["tpu"] is None and not given["compile"]) or config.pluginmanager.has_plugin(_NAME):
         return
     try:
-        options = _options.process_wide().updated(**given)
+        options = process_options().updated(**given)
         if options.break_at and getattr(arguments, "capture", "no") != "no":
             raise ValueError("--smalti-break needs the terminal: add -s")
         if options.compile:
-            from smalti import _compiler
+            from smalti._libtpu import tpu_compiler
 
-            _compiler.check_available(options.chip.name)
-        _session.start(options, report_at_exit=False)
+            tpu_compiler.check_available(options.chip.name)
+        smalti_session.start(options, report_at_exit=False)
     except (OSError, RuntimeError, ValueError) as error:
         raise pytest.UsageError(f"--smalti: {error}") from None
     config.pluginmanager.register(_Session(), _NAME)
@@ -87,8 +90,8 @@ class _Session:
         self._blamed: set[Finding] = set()
 
     def _new_failures(self) -> list[Finding]:
-        _session.settle()
-        strict = _options.process_wide().strict
+        smalti_session.settle()
+        strict = process_options().strict
         failing = (e for e in _native.entries() if e.unseen or (strict and not e.finding.is_error))
         failures = [finding for finding in map(finding_of, failing) if finding not in self._blamed]
         self._blamed.update(failures)
@@ -98,7 +101,7 @@ class _Session:
         self._outcome.strays += self._new_failures()
         self._outcome.report.merge(Report.so_far())
         self._blamed.clear()
-        _session.forget()
+        smalti_session.forget()
 
     @contextlib.contextmanager
     def _blaming(self, item: pytest.Item, phase: str) -> Iterator[None]:
@@ -155,11 +158,11 @@ class _Session:
             return
         if session.exitstatus == pytest.ExitCode.OK and not session.config.option.collectonly:
             with contextlib.redirect_stderr(None):  # The summary shows it.
-                _session.warn_if_no_kernels(self._outcome.report)
+                smalti_session.warn_if_no_kernels(self._outcome.report)
             self._start_afresh()
             if self._outcome.strays:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
-        if path := _options.process_wide().report:
+        if path := process_options().report:
             self._outcome.report.write(path)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
@@ -167,6 +170,6 @@ class _Session:
         terminalreporter.section("smalti")
         for finding in dict.fromkeys([*report.of_severity("warning"), *self._outcome.strays]):
             terminalreporter.line(f"{finding}\n")
-        for place in _session.missed_breakpoints():
+        for place in smalti_session.missed_breakpoints():
             terminalreporter.line(f"smalti: no kernel had an op at {place}")
-        terminalreporter.line(_session.last_lines(report, [_options.process_wide()]))
+        terminalreporter.line(smalti_session.last_lines(report, [process_options()]))

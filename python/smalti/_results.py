@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from smalti import _wording
+from smalti._base import wording
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Prediction:
     tpu: str
 
     def __str__(self) -> str:
-        whole, part = map(_wording.seconds, (self.seconds, self.kernel_seconds))
+        whole, part = map(wording.seconds, (self.seconds, self.kernel_seconds))
         return f"{whole} predicted on {self.tpu}, of which {part} in kernels"
 
 
@@ -41,6 +41,6 @@ class Tuning:
         rows = [["candidate", f"predicted on {self.tpu}", ""]]
         for each in self.candidates:
             verdict = "best, and checked" if each.config is self.best else each.problem or ""
-            seconds = "-" if each.seconds is None else _wording.seconds(each.seconds)
-            rows.append([_wording.settings(each.config), seconds, verdict])
-        return _wording.columns(rows)
+            seconds = "-" if each.seconds is None else wording.seconds(each.seconds)
+            rows.append([wording.settings(each.config), seconds, verdict])
+        return wording.columns(rows)

@@ -18,7 +18,8 @@ from pathlib import Path
 
 import pytest
 
-from smalti import _native, _session
+from smalti import _native
+from smalti._session import session
 
 
 def pytest_addoption(parser):
@@ -69,7 +70,7 @@ def pytest_runtest_call(item):
     try:
         return (yield)
     finally:
-        _session.settle()
+        session.settle()
         timer.cancel()
         item.user_properties.append(("kernels", sum(k.calls for k in _native.kernels())))
 

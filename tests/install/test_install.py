@@ -86,7 +86,7 @@ def test_wheel_is_small_and_whole(wheel):
         "smalti/_native.abi3.so"
     ]
     assert sum("/_bin/smalti" in name or "_test" in name for name in names) == 2
-    assert not [name for name in names if "libtpu" in name]
+    assert not [name for name in names if "libtpu" in name.removeprefix("smalti/_libtpu/")]
     for holder in ("LLVM", "Abseil", "Highway", "ZeroMQ", "cereal", "nanobind", "keyutils"):
         assert holder.lower() in notices.lower()
 

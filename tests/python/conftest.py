@@ -17,7 +17,9 @@ import hypothesis
 import pytest
 
 import mosaic_verifier
-from smalti import _native, _options, _session
+from smalti import _native
+from smalti._base.options import Options, current_options, override_options
+from smalti._session import session
 
 hypothesis.settings.register_profile(
     "smalti",
@@ -29,7 +31,7 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("smalti")
 
-_session.start(_options.Options().updated(tpu="v6e", devices=4), report_at_exit=False)
+session.start(Options().updated(tpu="v6e", devices=4), report_at_exit=False)
 
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [os.getenv("PYTHONPATH"), str(Path(mosaic_verifier.__file__).parent)])
@@ -39,9 +41,9 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 @pytest.fixture(autouse=True)
 def _no_findings_carry_over():
     yield
-    _session.settle()
+    session.settle()
     unseen = [entry.finding.render(False) for entry in _native.entries() if entry.unseen]
-    _session.forget()
+    session.forget()
     if unseen:
         pytest.fail("\n".join(unseen), pytrace=False)
 
@@ -52,7 +54,7 @@ def emulate():
 
     @contextlib.contextmanager
     def as_chip(tpu):
-        with _options.overridden(_options.current().updated(tpu=tpu)):
+        with override_options(current_options().updated(tpu=tpu)):
             yield
 
     return as_chip

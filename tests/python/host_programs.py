@@ -17,7 +17,7 @@ import random_traffic as traffic
 import smalti
 from kernel_support import DMA, TILE, like
 from pod_support import barrier_id, beside, meet, on_each, ring, send, tiles
-from smalti import _session
+from smalti._session import session
 
 
 def say(*words):
@@ -64,7 +64,7 @@ def random_programs():
                 number,
                 sorted(str(found) for found in smalti.findings() if found.severity == "error"),
             )
-        _session.forget()
+        session.forget()
     shift()
 
 

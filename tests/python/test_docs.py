@@ -17,7 +17,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from markdown_it import MarkdownIt
 
-from smalti import _compiler
+from smalti._libtpu import tpu_compiler
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -91,7 +91,7 @@ def shell(tmp_path):
 
     def run(command):
         uses_libtpu = re.search(r"smalti[ -]compile|--compiler", command)
-        if uses_libtpu and _compiler.libtpu_version() is None:
+        if uses_libtpu and tpu_compiler.libtpu_version() is None:
             pytest.skip("libtpu is not installed")
         return subprocess.run(
             [*(without_network() if uses_libtpu else []), "bash", "-c", command],

@@ -8,7 +8,7 @@ import pytest
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import LocalEntryNotFoundError
 
-from smalti import _compiler
+from smalti._libtpu import tpu_compiler
 from test_docs import without_network
 
 ROOT = Path(__file__).parents[2]
@@ -74,7 +74,7 @@ def test_gpt2_from_a_folder_with_a_prompt_of_several_blocks(gpt2_folder):
     assert done.stdout.splitlines()[0] == f"{LONG_PROMPT} limited to software source code"
 
 
-@pytest.mark.skipif(not _compiler.libtpu_version(), reason="libtpu is not installed")
+@pytest.mark.skipif(not tpu_compiler.libtpu_version(), reason="libtpu is not installed")
 def test_the_tpu_compiler_accepts_gpt2s_kernels(gpt2_folder, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv("TPU_SKIP_MDS_QUERY", "1")

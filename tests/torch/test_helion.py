@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import smalti
-from smalti._report import Report
+from smalti._report.report import Report
 from torch_kernels import assert_near, normal
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from smalti import _on_import
+from smalti._base import on_import
 from smalti._jax_compat import names
 
 _XLA_ID = vars(jax.Device)["id"]
@@ -60,7 +60,7 @@ def tell_test_harness_of_tpu() -> None:
     def tell() -> None:
         names.test_util.device_under_test = lambda: "tpu"
 
-    _on_import.after_import("jax._src.test_util", tell)
+    on_import.after_import("jax._src.test_util", tell)
 
 
 @functools.cache

@@ -9,8 +9,8 @@ from typing import Any
 
 import jax
 
+from smalti._base.tpu_call import DTYPES
 from smalti._jax_compat import names
-from smalti._tpu_call import DTYPES
 
 # Of PyTypeObject in Python 3.11.
 _FLAGS_OFFSET = 21 * ctypes.sizeof(ctypes.c_void_p)

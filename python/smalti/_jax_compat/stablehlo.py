@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from smalti._base.tpu_call import TpuCall
 from smalti._jax_compat import names
 from smalti._jax_compat.lowering_rules import Rule
 
@@ -105,26 +106,21 @@ def _row_major_call(
 
 
 def tpu_custom_call(
-    name: str,
-    config: str,
-    operands: Sequence[Any],
-    result_types: Sequence[Any],
-    *,
-    aliases: Mapping[int, int],
-    has_side_effect: bool,
-    frontend_attributes: Mapping[str, str],
+    call: TpuCall, operands: Sequence[Any], result_types: Sequence[Any]
 ) -> list[Any]:
     """Emits the op that ends JAX's own TPU rules."""
-    attributes = {"kernel_name": ir.StringAttr.get(name), **_for_frontend(frontend_attributes)}
+    frontend = {"kernel_metadata": call.metadata} if call.metadata else {}
+    if call.side_effects == "DATAFLOW_SIDE_EFFECTING":
+        frontend["xla_allow_dce_side_effecting_op"] = "true"
     return _row_major_call(
         "tpu_custom_call",
         operands,
         result_types,
-        backend_config=config,
+        backend_config=call.backend_config,
         api_version=1,
-        has_side_effect=has_side_effect,
-        operand_output_aliases=dict(aliases),
-        extra_attributes=attributes,
+        has_side_effect=call.side_effects != "PURE",
+        operand_output_aliases=dict(call.aliases),
+        extra_attributes={"kernel_name": ir.StringAttr.get(call.name), **_for_frontend(frontend)},
     )
 
 

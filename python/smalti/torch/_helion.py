@@ -9,7 +9,8 @@ import jax
 import torch
 from helion.runtime.pallas import launcher
 
-from smalti import _lowering, _on_import
+from smalti._base import on_import
+from smalti._emulation import lowering
 from smalti._jax_compat import frames
 
 
@@ -20,7 +21,7 @@ def install() -> None:
     launcher._ensure_torch_tpu_cpu_export_info = lambda: None
     launcher._pallas_build_callable = functools.partial(_build, launcher._pallas_build_callable)
     # Helion's examples take their device from this module.
-    _on_import.around_import("helion._testing", _CpuForTpu)
+    on_import.around_import("helion._testing", _CpuForTpu)
 
 
 class _CpuForTpu(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
@@ -34,7 +35,7 @@ def _build(
 ) -> Any:
     """Here `interpret` chooses only how tensors reach JAX: by DLPack, and not by torch_tpu."""
     if kwargs.get("uses_distributed"):
-        _lowering.refuse(
+        lowering.refuse(
             kernel.__name__,
             "a Helion kernel that deals with other devices needs torch_tpu",
             "export it as a JAX function, and call that in jax.shard_map",

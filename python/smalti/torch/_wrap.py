@@ -11,7 +11,8 @@ import jax
 import numpy as np
 import torch
 
-from smalti import _api, _session
+from smalti import _api
+from smalti._session import session
 from smalti.torch import _schema, _tensors
 
 
@@ -24,7 +25,7 @@ def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
     """
     if not callable(function):
         raise TypeError(f"wrap takes a JAX function, not {type(function).__name__}")
-    if not _session.is_enabled():
+    if not session.is_enabled():
         _api.enable()
     return _Op(_Function(function))
 

@@ -15,8 +15,9 @@ import torch
 import torch_xla
 from torch_xla.core.xla_builder import JaxCallable
 
-from smalti import _launcher, _on_import, _options, _payload
-from smalti.torch import _tensors, _xla_launch, _xla_replay
+from smalti._base import launch, on_import
+from smalti._base.options import Options, current_options, override_options, process_options
+from smalti.torch import _payload, _tensors, _xla_launch, _xla_replay
 
 
 def install() -> None:
@@ -26,11 +27,11 @@ def install() -> None:
     _xla_replay.install()
     # Dynamo cannot see into the original either.
     torch_xla._XLAC._xla_tpu_custom_call = torch.compiler.disable(_tpu_custom_call)
-    _on_import.after_import("torch_xla.experimental.custom_kernel", _serve_payloads)
+    on_import.after_import("torch_xla.experimental.custom_kernel", _serve_payloads)
     JaxCallable.specialize = functools.partialmethod(_specialize, JaxCallable.specialize)
 
 
-def check_possible(options: _options.Options) -> None:
+def check_possible(options: Options) -> None:
     """Raises RuntimeError if torch-xla's devices exist already, and are not what is needed."""
     if not torch_xla._XLAC._xla_runtime_is_initialized():
         return
@@ -44,9 +45,9 @@ def check_possible(options: _options.Options) -> None:
 
 def _start_cpu_client() -> None:
     """Now, so that a program which asks for the TPU's client later cannot load libtpu."""
-    if _launcher.own_seat():
+    if launch.host_config():
         raise RuntimeError("torch-xla's CPU client cannot span hosts: leave out --hosts")
-    devices = _options.process_wide().devices or 1
+    devices = process_options().devices or 1
     os.environ.update(PJRT_DEVICE="CPU", CPU_NUM_DEVICES=str(devices))
     torch_xla._XLAC._init_computation_client()
 
@@ -56,7 +57,7 @@ def _pose_as_tpu() -> None:
     torch_xla.runtime.device_type = lambda: "TPU"
     torch_xla.runtime.set_device_type = lambda pjrt_device: None
     model.xla_device_hw = lambda device: "TPU"
-    model.xla_device_kind = lambda device=None: _options.process_wide().chip.device_kind
+    model.xla_device_kind = lambda device=None: process_options().chip.device_kind
 
 
 def _serve_payloads() -> None:
@@ -88,7 +89,7 @@ def _specialize(self: Any, original: Callable[..., Any], samples: Sequence[torch
     if _payload.has_kernels(function.lower(*_abstract(samples)).compiler_ir()):
         return run
     # The calls that give JAX's own ops a TPU's rounding would be unknown to that client too.
-    with _options.overridden(_options.current().updated(numerics="exact")):
+    with override_options(current_options().updated(numerics="exact")):
         return original(self, samples)
 
 

@@ -13,7 +13,8 @@ from typing import Any, NoReturn
 import torch
 import torch_xla
 
-from smalti import _lowering, _on_import
+from smalti._base import on_import
+from smalti._emulation import lowering
 from smalti._jax_compat import frames
 
 _is_recording = contextvars.ContextVar("is_recording", default=False)
@@ -62,7 +63,7 @@ def read(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
 
 
 def refuse(problem: str, advice: str) -> NoReturn:
-    _lowering.refuse("", problem, advice, frames.call_site())
+    lowering.refuse("", problem, advice, frames.call_site())
 
 
 def _replace(module: str, name: str, edit: Callable[[Any], Any]) -> None:
@@ -70,7 +71,7 @@ def _replace(module: str, name: str, edit: Callable[[Any], Any]) -> None:
         found = sys.modules[f"torch_xla.{module}"]
         setattr(found, name, edit(getattr(found, name)))
 
-    _on_import.after_import(f"torch_xla.{module}", replace)
+    on_import.after_import(f"torch_xla.{module}", replace)
 
 
 def _recording(record: Callable[..., Any], instead: Callable[..., Any]) -> Callable[..., Any]:

@@ -9,7 +9,7 @@ from jax.experimental.pallas import tpu as pltpu
 
 import smalti
 from kernel_support import DMA, I32, SMEM, TILE, VMEM, assert_same, ints, like
-from smalti import _session
+from smalti._session import session
 
 
 def stray_store(n_ref, x_ref, o_ref, buf, sem):
@@ -130,7 +130,7 @@ def test_threads_change_no_finding(kind):
     call = build(kernel, like(x.shape), **specs, compiler_params=params)
     texts = set()
     for threads in (1, 5):
-        _session.forget()
+        session.forget()
         with smalti.options(threads=threads):
             _, (finding,) = attempt(lambda: call(x))
         assert finding.kind == kind

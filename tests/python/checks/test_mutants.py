@@ -19,7 +19,7 @@ from mutant_model import COLUMNS, Model
 from mutant_programs import MUTATIONS, SEMAPHORES, WIDTH, Start, Wait, correct_program
 
 from kernel_support import DMA, HBM, assert_same, like, ramp
-from smalti import _session
+from smalti._session import session
 
 MUTANTS = int(os.environ.get("SMALTI_MUTANTS", "80"))
 VERDICTS = {
@@ -90,7 +90,7 @@ def agreed_verdict(program, name):
     model = Model(program, *operands(program))
     verdict = model.verdict()
     results, findings = attempt(lambda: as_pallas(program)(*operands(program)))
-    _session.forget()
+    session.forget()
     errors = [finding for finding in findings if finding.severity == "error"]
     assert {finding.kind for finding in errors or findings} == verdict, (name, program)
     if not errors:

@@ -8,7 +8,7 @@ from check_support import attempt
 import random_traffic as traffic
 import smalti
 from kernel_support import assert_same
-from smalti import _session
+from smalti._session import session
 
 PROGRAMS = int(os.environ.get("SMALTI_RANDOM_PROGRAMS", 40))
 
@@ -20,7 +20,7 @@ def test_races_and_results_agree_with_the_model(seed):
         ops = traffic.generate(number)
         with smalti.options(seed=seed):
             result, findings = attempt(lambda: run(traffic.table(ops)))  # noqa: B023
-        _session.forget()
+        session.forget()
         assert {found.kind for found in findings} == (
             {"race"} if traffic.has_race(ops) else set()
         ), number
@@ -39,7 +39,7 @@ def test_a_dropped_signal_is_a_deadlock(seed):
             ops.remove(signal)
             with smalti.options(seed=seed, checks="none", timeout=10**5):
                 _, findings = attempt(lambda: run(traffic.table(ops)))  # noqa: B023
-            _session.forget()
+            session.forget()
             assert [(found.kind, found.device) for found in findings] == [
                 ("deadlock", signal.peer)
             ], number

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from smalti import _compiler, _options
+from smalti._base.options import current_options, override_options
+from smalti._libtpu import tpu_compiler
 
-HAS_LIBTPU = _compiler.libtpu_version() is not None
+HAS_LIBTPU = tpu_compiler.libtpu_version() is not None
 
 
 @pytest.fixture(autouse=True)
@@ -42,7 +43,7 @@ def compiler(request, monkeypatch, _metadata, _last_compiler):
         for folder in (_metadata, Path(__file__).with_name("stand_in")):
             monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
     if _last_compiler.get("name") != name:
-        _compiler.stop()
+        tpu_compiler.stop()
     _last_compiler["name"] = name
     return name
 
@@ -52,6 +53,6 @@ def compiling(compiler):
     """`with compiling("v4"):` is as under `smalti compile --tpu v4`."""
 
     def for_chip(tpu="v6e", **more):
-        return _options.overridden(_options.current().updated(tpu=tpu, compile=True, **more))
+        return override_options(current_options().updated(tpu=tpu, compile=True, **more))
 
     return for_chip

@@ -15,9 +15,10 @@ from compiler_support import with_stand_in
 import smalti
 from kernel_support import ints, ramp
 from sample_kernels import X, double
-from smalti import _compiler, _session, _verdict_cache
-from smalti._compiler import Answer
-from smalti._report import Report
+from smalti._libtpu import tpu_compiler, verdict_cache
+from smalti._libtpu.tpu_compiler import Answer
+from smalti._report.report import Report
+from smalti._session import session
 
 SAMPLE = Path(__file__).parents[1] / "data" / "verdict_v1.json"
 
@@ -38,8 +39,8 @@ ALIGNED = COLUMNS.replace("%x[%c0, %at]", "%x[%c0, %c0]")
 @pytest.fixture
 def questions(monkeypatch):
     """Those that have reached the compiler."""
-    asked, ask = [], _compiler.ask
-    monkeypatch.setattr(_compiler, "ask", lambda *args: [asked.append(args), ask(*args)][1])
+    asked, ask = [], tpu_compiler.ask
+    monkeypatch.setattr(tpu_compiler, "ask", lambda *args: [asked.append(args), ask(*args)][1])
     return asked
 
 
@@ -62,7 +63,7 @@ def test_an_acceptance_is_kept_for_that_kernel_chip_and_libtpu(compiling, questi
             )
         )
         assert len(questions) == 2
-        monkeypatch.setattr(_compiler, "libtpu_version", lambda: "99")
+        monkeypatch.setattr(tpu_compiler, "libtpu_version", lambda: "99")
         run(ALIGNED)
         assert len(questions) == 3
     with compiling("v5e"):
@@ -76,7 +77,7 @@ def test_a_refusal_is_kept_and_its_lines_are_never_stale(compiling, questions):
             run("\n" * blank_lines + COLUMNS)
         at = smalti.findings()[0].locations[0]
         assert (at.line, at.column, len(questions)) == (7 + blank_lines, 11, asked)
-        _session.forget()
+        session.forget()
 
 
 def test_a_damaged_or_unwritable_cache_is_only_slow(compiling, questions, monkeypatch):
@@ -97,24 +98,24 @@ def test_a_damaged_or_unwritable_cache_is_only_slow(compiling, questions, monkey
 
 def test_version_1_is_frozen():
     answer = Answer("accepted", "", 8192, None)
-    _verdict_cache.write("sample", answer)
+    verdict_cache.write("sample", answer)
     (entry,) = entries()
     assert entry.read_text() == SAMPLE.read_text()
-    assert _verdict_cache.read("sample") == answer
+    assert verdict_cache.read("sample") == answer
 
 
 def test_a_schedule_is_cached_too():
     answer = Answer("accepted", schedule=(5, 0, 310))
-    _verdict_cache.write("key", answer)
-    assert _verdict_cache.read("key") == answer
+    verdict_cache.write("key", answer)
+    assert verdict_cache.read("key") == answer
 
 
 def test_a_reader_sees_one_whole_entry_while_others_write():
     answers = [Answer("refused", letter * 200_000) for letter in "abcd"]
 
     def write_and_read(answer):
-        _verdict_cache.write("key", answer)
-        return _verdict_cache.read("key")
+        verdict_cache.write("key", answer)
+        return verdict_cache.read("key")
 
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         assert set(pool.map(write_and_read, answers * 25)) <= set(answers)
@@ -124,9 +125,9 @@ def test_a_reader_sees_one_whole_entry_while_others_write():
 def test_libtpu_is_in_one_confined_child(compiler, compiling):
     with compiling():
         double(X)
-        child = Path("/proc", str(_compiler._child.process.pid))
+        child = Path("/proc", str(tpu_compiler._child.process.pid))
         run(ALIGNED)
-    assert child.name == str(_compiler._child.process.pid)
+    assert child.name == str(tpu_compiler._child.process.pid)
     assert ("libtpu.so" in (child / "maps").read_text()) == (compiler == "libtpu")
     assert "libtpu.so" not in Path("/proc/self/maps").read_text()
     assert "TPU_SKIP_MDS_QUERY=1" in (child / "environ").read_text().split("\0")
@@ -138,8 +139,8 @@ def test_a_hang_or_a_crash_ends_only_the_child_and_is_not_kept(compiling):
     def stall_the_child(rows):
         with compiling():
             double(ramp(rows, 128))
-        _compiler._child.process.send_signal(signal.SIGSTOP)
-        return _compiler._child.process
+        tpu_compiler._child.process.send_signal(signal.SIGSTOP)
+        return tpu_compiler._child.process
 
     hung = stall_the_child(16)
     with (
@@ -150,21 +151,21 @@ def test_a_hang_or_a_crash_ends_only_the_child_and_is_not_kept(compiling):
     assert hung.returncode == -signal.SIGKILL
 
     doomed = stall_the_child(24)
-    send = _compiler._child._pipe.send
+    send = tpu_compiler._child._pipe.send
 
     def send_and_crash(question):
         send(question)
         doomed.send_signal(signal.SIGSEGV)
         doomed.send_signal(signal.SIGCONT)
 
-    _compiler._child._pipe.send = send_and_crash
+    tpu_compiler._child._pipe.send = send_and_crash
     with compiling(), pytest.raises(jax.errors.JaxRuntimeError, match=r"crashed.*Segmentation"):
         run(ALIGNED)
     # The next child outlasts the thread that asked for it.
     thread = threading.Thread(target=compiling()(run), args=[ALIGNED])
     thread.start()
     thread.join()
-    assert _compiler._child.process.poll() is None
+    assert tpu_compiler._child.process.poll() is None
     outcomes = [v.verdict for v in Report.so_far().verdicts if v.kernel == "columns"]
     assert outcomes == ["timed-out", "crashed", "accepted"]
 
@@ -194,16 +195,16 @@ def test_a_mishap_is_told_and_not_kept(compiling, name, verdict, kind, message):
     [("v", "libtpu did not start: .*no topology v4"), ("tpu7x", "cannot compile for TPU tpu7x:")],
 )
 def test_a_libtpu_that_cannot_serve_gives_no_verdict(compiling, monkeypatch, lacks, message):
-    _compiler.stop()
+    tpu_compiler.stop()
     monkeypatch.setenv("FAKE_LIBTPU_LACKS", lacks)
     with compiling("7x"), pytest.raises(jax.errors.JaxRuntimeError, match=message):
         run(ALIGNED)
     assert [each.verdict for each in Report.so_far().verdicts] == ["not-asked"]
-    assert (_compiler._child, entries()) == (None, [])
+    assert (tpu_compiler._child, entries()) == (None, [])
 
 
 def test_nor_does_a_child_that_cannot_be_started(compiling, monkeypatch):
-    _compiler.stop()
+    tpu_compiler.stop()
     monkeypatch.setattr("sys.executable", "/no/such/python")
     with compiling(), pytest.raises(jax.errors.JaxRuntimeError, match="process did not start"):
         run(ALIGNED)

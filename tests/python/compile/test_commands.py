@@ -17,8 +17,9 @@ from test_cache_and_child import ALIGNED, COLUMNS
 
 import smalti
 from kernel_support import like
-from smalti import _cli, _compiler
-from smalti._report import Report
+from smalti import _cli
+from smalti._libtpu import tpu_compiler
+from smalti._report.report import Report
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[2]
@@ -120,7 +121,7 @@ def test_wrong_usage(compiler, capsys, arguments, message):
 
 
 def test_without_libtpu_it_says_how_to_get_it(capsys, monkeypatch):
-    monkeypatch.setattr(_compiler, "libtpu_version", lambda: None)
+    monkeypatch.setattr(tpu_compiler, "libtpu_version", lambda: None)
     with pytest.raises(SystemExit, match="2"):
         _cli.main(["compile", write("k.mlir", ALIGNED)])
     assert "pip install 'jax[tpu]'" in capsys.readouterr().err
@@ -130,11 +131,11 @@ def test_no_child_outlives_a_killed_command(compiler):
     program = """
         import os, signal, time
         from sample_kernels import X, double
-        from smalti import _compiler
+        from smalti._libtpu import tpu_compiler
 
         double(X)
-        _compiler._child.process.send_signal(signal.SIGSTOP)  # So it cannot notice by itself.
-        print(os.getpid(), _compiler._child.process.pid, flush=True)
+        tpu_compiler._child.process.send_signal(signal.SIGSTOP)  # So it cannot notice by itself.
+        print(os.getpid(), tpu_compiler._child.process.pid, flush=True)
         time.sleep(300)
     """
     command = [sys.executable, *COMPILE, "--tpu", "v6e,v5e", write("program.py", program)]
@@ -166,9 +167,9 @@ def test_an_export_compiles_where_there_is_no_smalti(compiler):
         shapes = [jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=there) for a in exported.in_avals]
         assert "used_scoped_memory" in jax.jit(exported.call).lower(*shapes).compile().as_text()
     """
-    confinement = Path(smalti.__file__).with_name("_linux.py")
+    confinement = Path(smalti.__file__).parent / "_base" / "linux.py"
     command = [sys.executable, write("program.py", program), confinement]
-    subprocess.run(command, env=_compiler._environment(), check=True, timeout=300)
+    subprocess.run(command, env=tpu_compiler._environment(), check=True, timeout=300)
 
 
 REAL_KERNELS = """

@@ -15,7 +15,7 @@ from test_cache_and_child import ALIGNED, COLUMNS
 import smalti
 from kernel_support import BF16, F32, SMEM, ints, like
 from sample_kernels import double
-from smalti import _compiler, _schedule
+from smalti._libtpu import schedule_dump, tpu_compiler
 
 
 def seconds_for_each_trip():
@@ -43,9 +43,9 @@ def test_a_loops_cycles_count_once_for_each_trip(compiler, emulate):
     with emulate("v5e"):
         # The stand-in's bundles for a matmul, at 1.5 GHz.
         assert seconds_for_each_trip() == pytest.approx(100_000 / 1.5e9, rel=0.01)
-    dumps = Path(_compiler._child.dumps)
+    dumps = Path(tpu_compiler._child.dumps)
     assert list(dumps.iterdir()) == []
-    _compiler.stop()
+    tpu_compiler.stop()
     assert not dumps.exists()
 
 
@@ -100,4 +100,4 @@ def test_bundles_go_to_the_segments_of_their_block():
         "  LE:  { %s = end }",
     ]
     text = "\n".join(f"{i:#6x} {line.lstrip()}" for i, line in enumerate(bundles))
-    assert _schedule.cycles(text) == [2, 8, 2, 2, 2]
+    assert schedule_dump.cycles(text) == [2, 8, 2, 2, 2]

@@ -21,9 +21,10 @@ import smalti
 from kernel_support import DMA, HBM, SMEM, VMEM, assert_same, like
 from pod_support import barrier_id, beside, meet, on_each, passed_on, tiles
 from sample_kernels import X, double, line_of, unsupported
-from smalti import _compiler, _compiler_errors, _native
+from smalti import _native
 from smalti._jax_compat import mosaic
-from smalti._report import Report
+from smalti._libtpu import compiler_errors, tpu_compiler
+from smalti._report.report import Report
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 MIB = 2**20
@@ -85,7 +86,7 @@ def test_the_verdict_is_the_chips(compiling):
 
 @pytest.mark.parametrize(
     ("compiler", "tpu"),
-    [("stand-in", "v6e"), *(("libtpu", tpu) for tpu in _compiler.FAMILIES)],
+    [("stand-in", "v6e"), *(("libtpu", tpu) for tpu in tpu_compiler.FAMILIES)],
     indirect=["compiler"],
 )
 def test_each_chip_has_the_limit_that_smalti_states(compiling, tpu):
@@ -218,7 +219,7 @@ def test_the_compiler_is_told_the_slice_and_its_own_options(compiling, tpu, comm
     ],
 )
 def test_the_slice_is_the_smallest_that_has_the_devices(tpu, devices, name):
-    assert _compiler.topology(tpu, devices)[0] == name
+    assert tpu_compiler.topology(tpu, devices)[0] == name
 
 
 @with_both
@@ -288,7 +289,7 @@ def test_odd_signatures_are_accepted(compiling):
 
 
 def test_a_libtpu_older_than_the_module_gives_no_verdict(compiling, monkeypatch):
-    ask = _compiler.ask
+    ask = tpu_compiler.ask
 
     def ask_with_a_later_version(question, seconds):
         config = question.call.config()
@@ -298,7 +299,7 @@ def test_a_libtpu_older_than_the_module_gives_no_verdict(compiling, monkeypatch)
         call = dataclasses.replace(question.call, backend_config=json.dumps(config))
         return ask(dataclasses.replace(question, call=call), seconds)
 
-    monkeypatch.setattr(_compiler, "ask", ask_with_a_later_version)
+    monkeypatch.setattr(tpu_compiler, "ask", ask_with_a_later_version)
     with compiling(), pytest.raises(jax.errors.JaxRuntimeError, match="too old for JAX"):
         double(X)
     assert [verdict.verdict for verdict in verdicts()] == ["not-asked"]
@@ -306,5 +307,5 @@ def test_a_libtpu_older_than_the_module_gives_no_verdict(compiling, monkeypatch)
 
 def test_an_odd_file_name_survives_the_compilers_quoting():
     location = r'loc("neg:"("neg"("f"("/a \22b\22 (at )\\/caf\C3\A9.py":3:4 to 5:6))))'
-    refusal = _compiler_errors.read(f"INTERNAL: no\n\nat location: {location}\n\nThe MLIR op")
+    refusal = compiler_errors.read(f"INTERNAL: no\n\nat location: {location}\n\nThe MLIR op")
     assert (refusal.reason, refusal.places) == ("no", (('/a "b" (at )\\/café.py', 3, 5, 5, 7),))

@@ -5,9 +5,10 @@ Importing this has it judge every kernel that is lowered.
 
 import functools
 
-from smalti import _lowering, _native
+from smalti import _native
+from smalti._base.tpu_call import module_in
+from smalti._emulation import lowering
 from smalti._jax_compat import mosaic
-from smalti._tpu_call import module_in
 
 
 def verify(bytecode):
@@ -32,4 +33,4 @@ def _watch(_, kernel):
         assert not is_imported, f"a kernel that came from Mosaic cannot go back: {refusal}"
 
 
-_lowering.after_each_kernel(_watch)
+lowering.after_each_kernel(_watch)

@@ -14,9 +14,9 @@ import pytest
 from timing_support import smalti_command
 
 from kernel_support import BF16, ramp
-from smalti import _difference, _record, _replay
-from smalti._hardware import Machine
-from smalti._recording import Recording
+from smalti._base.hardware import Machine
+from smalti._report.recording import Recording
+from smalti._timing import comparison, recorder, replay
 
 FROZEN = Path(__file__).parents[1] / "data" / "recording_v1.zip"
 PROGRAM = """
@@ -157,7 +157,7 @@ def test_damage_that_has_a_right_checksum_gives_a_message(tmp_path, capsys, suff
         try:
             recording = Recording.read(rewritten(tmp_path / "r.zip", change))
             del recording.calls[1:]
-            complaints += _replay.run(recording, tolerance=0, compiler=False)
+            complaints += replay.run(recording, tolerance=0, compiler=False)
         except ValueError as error:
             assert re.match("cannot read|there is no TPU called", str(error))
             complaints += 1
@@ -196,8 +196,8 @@ def test_only_a_tpus_own_clock_counts():
         plane("/device:TPU:1", "XLA Modules", 2 * 10**6, 2 * 10**6),
     )
     profile = jax.profiler.ProfileData.from_text_proto(" ".join(planes))
-    assert _record.device_seconds(profile) == pytest.approx([2e-6, 3e-6])
-    assert _record.measure(Recording.read(FROZEN).calls[0]) == []
+    assert recorder.device_seconds(profile) == pytest.approx([2e-6, 3e-6])
+    assert recorder.measure(Recording.read(FROZEN).calls[0]) == []
 
 
 def test_undefined_elements_are_left_out_and_nans_are_not():
@@ -206,12 +206,12 @@ def test_undefined_elements_are_left_out_and_nans_are_not():
         np.array([3, undefined, np.nan, 1], np.float32),
         np.array([3, 8, np.nan, 4], np.float32),
     )
-    assert _difference.between(emulated, recorded)[:5] == (4, 1, 1, 3, 3 / 5)
-    assert not _difference.between(np.float32([np.nan]), np.float32([1])).is_within(1e9)
+    assert comparison.between(emulated, recorded)[:5] == (4, 1, 1, 3, 3 / 5)
+    assert not comparison.between(np.float32([np.nan]), np.float32([1])).is_within(1e9)
 
 
 def test_imaginary_parts_are_compared():
-    difference = _difference.between(np.complex64([3 + 5j]), np.complex64([3 + 4j]))
+    difference = comparison.between(np.complex64([3 + 5j]), np.complex64([3 + 4j]))
     assert difference.relative == 1 / 5
     assert [difference.is_within(tolerance) for tolerance in (0.1, 0.3)] == [False, True]
 
@@ -219,7 +219,7 @@ def test_imaginary_parts_are_compared():
 FOR_A_TPU = """
 import jax
 from jax.experimental import pallas as pl
-from smalti import _record
+from smalti._timing import recorder
 from smalti._jax_compat import execution
 
 def double(x_ref, o_ref):
@@ -227,11 +227,11 @@ def double(x_ref, o_ref):
 
 # JAX cannot lower a callback for a TPU that is not there.
 execution.call_back = lambda ctx, keep, values: print(*(value.type for value in values))
-_record.start(on_hardware=True)
+recorder.start(on_hardware=True)
 x = jax.ShapeDtypeStruct((8, 128), "float32")
 traced = jax.jit(pl.pallas_call(double, x)).trace(x)
 text = traced.lower(lowering_platforms=("tpu",)).as_text()
-(source,) = _record._seen
+(source,) = recorder._seen
 print("@tpu_custom_call(" in text, "smalti.kernel @double" in source)
 """
 

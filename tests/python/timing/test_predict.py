@@ -14,7 +14,7 @@ from timing_support import V5E_BYTES, V5E_FLOPS, V5E_LINK_BYTES, doubling, make_
 import smalti
 from kernel_support import BF16, DMA, F32, HBM, I32, SMEM, ints, like
 from pod_support import beside, on_each, send
-from smalti import _options
+from smalti._base.options import current_options, override_options
 
 BIG = like((65536, 1024))
 BIG_BYTES = 4 * 65536 * 1024
@@ -258,7 +258,7 @@ def test_a_dry_run_takes_the_time_of_a_whole_one(count, overlaps, tpu):
 
 def assert_dry_as_whole(function, args, tpu):
     whole = profile_of(function, *args, tpu=tpu)
-    with _options.overridden(_options.current().updated(tpu=tpu)):
+    with override_options(current_options().updated(tpu=tpu)):
         assert smalti.predict(function, *args).kernel_seconds == pytest.approx(
             whole.seconds, rel=1e-9
         )

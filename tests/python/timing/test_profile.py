@@ -15,7 +15,7 @@ from timing_support import MATMUL_FILE, doubling, make_matmul, profile_of, smalt
 
 from kernel_support import BF16, DMA, F32, HBM, like
 from pod_support import beside, on_each, send
-from smalti._report import Report
+from smalti._report.report import Report
 
 MIB = 2**20
 

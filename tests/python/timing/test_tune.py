@@ -9,7 +9,7 @@ from timing_support import MATMUL_FILE, make_matmul, plain_matmul, smalti_comman
 
 import smalti
 from kernel_support import BF16, like
-from smalti import _tune_command
+from smalti._cli import tune_command
 
 X = like((1024, 1024), BF16)
 
@@ -127,7 +127,7 @@ def test_wrong_usage(words, cause, tmp_path):
     ],
 )
 def test_a_settings_values(text, values):
-    assert repr(_tune_command._space([f"a={text}"])) == repr({"a": values})  # As 1 == True.
+    assert repr(tune_command._space([f"a={text}"])) == repr({"a": values})  # As 1 == True.
 
 
 @pytest.mark.filterwarnings("ignore")  # NumPy's, and those of Python's parser.
@@ -135,7 +135,7 @@ def test_a_damaged_array_is_named(tmp_path):
     file = tmp_path / "x.npy"
     np.save(file, np.ones((2, 3), np.float32))
     whole, rng = file.read_bytes(), random.Random(0)
-    assert _tune_command._argument(str(file)).shape == (2, 3)
+    assert tune_command._argument(str(file)).shape == (2, 3)
     refused = [whole[:size] for size in range(len(whole))]
     refused += [whole.replace(*pair) for pair in [(b"}", b"\x16"), (b"<f4", b"<U1")]]
     refused += [whole.replace(b"(2, 3), }" + b" " * 16, b"(2, 3" + b"0" * 16 + b"), }"), b"PK\3\4"]
@@ -143,7 +143,7 @@ def test_a_damaged_array_is_named(tmp_path):
     for data in refused + flipped:
         file.write_bytes(data)
         try:
-            _tune_command._argument(str(file))
+            tune_command._argument(str(file))
         except ValueError as error:
             assert str(error).startswith(f"cannot read {file}: ")
         else:

@@ -12,7 +12,9 @@ import jax
 from jax.experimental import pallas as pl
 
 from kernel_support import F32, like
-from smalti import _options, _profile, _session
+from smalti._base.options import Profiling, current_options, override_options
+from smalti._report import kernel_profile
+from smalti._session import session
 
 V5E_FLOPS, V5E_BYTES, V5E_LINK_BYTES = 197e12, 820e9, 45e9
 MATMUL_FILE = str(Path(__file__).parents[3] / "examples" / "blocked_matmul.py")
@@ -32,17 +34,17 @@ def doubling(rows, block=512, **spec):
 
 @contextlib.contextmanager
 def profiling(tpu="v5e"):
-    options = _options.current().updated(tpu=tpu)
-    with _options.overridden(dataclasses.replace(options, profile=_options.Profiling())):
+    options = current_options().updated(tpu=tpu)
+    with override_options(dataclasses.replace(options, profile=Profiling())):
         yield
 
 
 def profile_of(function, *args, tpu="v5e"):
     with profiling(tpu):
         jax.block_until_ready(jax.jit(function)(*args))
-    _session.settle()
-    (kernel,) = _profile.kernels()
-    _profile.forget()
+    session.settle()
+    (kernel,) = kernel_profile.kernels()
+    kernel_profile.forget()
     return kernel
 
 

@@ -1,4 +1,4 @@
-"""Takes the place of libtpu behind the two calls by which smalti._compiler_child reaches it.
+"""Takes the place of libtpu behind the two calls by which Smalti's compiler_child.py reaches it.
 
 The rest of that process is real, and JAX lowers each kernel's computation for a TPU. This reads the
 lowered call, and answers in the forms that Smalti parses. Its few rules are there to drive Smalti's

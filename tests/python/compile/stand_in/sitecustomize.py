@@ -10,8 +10,8 @@ _others = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
 if _next := importlib.machinery.PathFinder.find_spec("sitecustomize", _others):
     runpy.run_path(_next.origin, run_name="sitecustomize")
 
-if "smalti._compiler_child" in sys.orig_argv:
-    from smalti import _on_import
+if "smalti._libtpu.compiler_child" in sys.orig_argv:
+    from smalti._base import on_import
 
     # Not yet: the child confines itself before it imports JAX.
-    _on_import.after_import("jax.experimental.topologies", lambda: __import__("fake_libtpu"))
+    on_import.after_import("jax.experimental.topologies", lambda: __import__("fake_libtpu"))

@@ -1,0 +1,38 @@
+"""`smalti compile kernel.mlir`. There are no operands, so the kernel is compiled and not run."""
+
+import sys
+from collections.abc import Sequence
+
+from smalti._base.mlir_file import MlirKernel
+from smalti._base.options import Options
+from smalti._jax_compat import mosaic
+from smalti._jax_compat.frames import Frame
+from smalti._libtpu import verdicts
+from smalti._report.report import Report
+from smalti._session import session
+
+
+def run(paths: Sequence[str], chips: Sequence[Options]) -> int:
+    """Returns the exit status."""
+    status = 0
+    for path in paths:
+        try:
+            kernel = MlirKernel.read(path)
+            call = kernel.export(mosaic.mosaic_version(None))
+        except (OSError, ValueError) as error:
+            print(f"error: {error}", file=sys.stderr)
+            status = session.EXIT_FINDING
+            continue
+        place = Frame(*kernel.place) if kernel.place else None
+        for options in chips:
+            verdicts.judge(verdicts.Kernel(call, options, place, None, options.devices or 1), {})
+            if options.report:
+                session.save_draft(Report.so_far(), options.report)
+    report = Report.so_far()
+    for finding in report.findings:
+        print(finding, file=sys.stderr)
+    session.conclude_runs(report, chips)
+    kinds = {finding.kind for finding in report.findings}
+    if status or kinds - {"unsupported"}:
+        return session.EXIT_FINDING
+    return session.EXIT_UNSUPPORTED if kinds else 0

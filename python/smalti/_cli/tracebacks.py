@@ -1,0 +1,69 @@
+"""Trims the traceback of an exception that ends the program."""
+
+import os
+import types
+from collections.abc import Iterator
+
+from smalti import _native
+from smalti._session import frameworks
+
+_RUNNERS = ("smalti", "runpy")
+_INSIDES = (*_RUNNERS, "jax", "jaxlib", *frameworks.LIBRARIES)
+
+
+def kinds_in(error: BaseException | None) -> set[str]:
+    """The kinds of the findings that an exception carries."""
+    if error is None:
+        return set()
+    words = (word for word in error.args if isinstance(word, str))
+    text = "\n".join(words).encode(errors="replace").decode()
+    kinds = {entry.finding.kind for entry in _native.mark_seen(text)}
+    if any(note.startswith("error[target-refusal]") for note in _notes(error)):
+        kinds.add("target-refusal")
+    return kinds
+
+
+def tidy(error: BaseException) -> None:
+    """Leaves the program's own exceptions as Python would show them, and findings bare."""
+    while error.__traceback__ and _package(error.__traceback__) in _RUNNERS:
+        error.__traceback__ = error.__traceback__.tb_next
+    if os.environ.get("JAX_TRACEBACK_FILTERING") == "off":
+        return
+    for link in _chain(error):
+        if kinds_in(link) or isinstance(link, KeyboardInterrupt):
+            _hide_insides(link)
+
+
+def _notes(error: BaseException) -> list[str]:
+    return [str(note) for note in getattr(error, "__notes__", ())]
+
+
+def _package(entry: types.TracebackType) -> str:
+    return str(entry.tb_frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _hide_insides(error: BaseException) -> None:
+    kept = []
+    trace = error.__traceback__
+    while trace is not None:
+        if _package(trace) not in _INSIDES:
+            kept.append(trace)
+        trace = trace.tb_next
+    for entry in reversed(kept):
+        trace = types.TracebackType(trace, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    error.__traceback__ = trace
+
+    # JAX repeats an exception from lowering as its own cause, to show where the op was traced.
+    if (cause := error.__cause__) and type(cause).__module__.startswith("jax."):
+        error.__cause__ = cause.__cause__
+    # These notes of JAX's and Python's are about how the exception came to be raised.
+    noise = ("JAX_TRACEBACK_FILTERING", "Normalization failed")
+    error.__notes__ = [note for note in _notes(error) if not any(n in note for n in noise)]

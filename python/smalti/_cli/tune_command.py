@@ -1,0 +1,154 @@
+"""`smalti tune`: a search whose factory, space and arguments are given on the command line."""
+
+import argparse
+import ast
+import os
+import re
+import runpy
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from smalti._base import chips, wording
+from smalti._base.flags import FLAGS, flag_of
+from smalti._base.options import Options
+from smalti._cli import parsing
+from smalti._session import session
+
+_CONSTANTS: dict[str, Any] = {"true": True, "false": False, "none": None}
+
+
+def add_to(commands: Any) -> None:
+    forms = "FILE.py:FACTORY NAME=VALUE,VALUE... [--arg ARRAY]..."
+    parser = parsing.add_command(
+        commands, "tune", "rank block sizes by predicted time", forms, _main
+    )
+    parser.add_argument(
+        "factory",
+        metavar="FILE.py:FACTORY",
+        help="it takes the settings by name, and returns a function",
+    )
+    parser.add_argument(
+        "space", nargs="+", metavar="NAME=VALUES", help="a setting's values, with commas"
+    )
+    parser.add_argument(
+        "--arg",
+        action="append",
+        default=[],
+        metavar="ARRAY",
+        help="the function's next argument: like 'bf16[1024,512]', or a .npy file",
+    )
+    parser.add_argument(
+        "--reference", metavar="NAME", help="the file's function that gives the right result"
+    )
+    for name in ("tpu", "devices", "numerics"):
+        parser.add_argument(flag_of(name), **FLAGS[name])
+    parsing.add_tolerance(parser)
+    parsing.add_compiler(parser)
+
+
+class _WordsAsConstants(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.Constant:
+        return ast.Constant(_CONSTANTS.get(node.id.lower(), node.id))
+
+
+def _value(text: str) -> Any:
+    """A Python literal, in which words need no quotes, or else the text itself."""
+    try:
+        return ast.literal_eval(_WordsAsConstants().visit(ast.parse(text, mode="eval")))
+    except (SyntaxError, TypeError, ValueError):
+        return text
+
+
+def _values(text: str) -> list[Any]:
+    # A comma within brackets or quotes belongs to its value.
+    values, depth = [""], 0
+    for token in re.findall(r"""'[^']*'|"[^"]*"|.""", text, re.DOTALL):
+        depth += (token in "([{") - (token in ")]}")
+        if token == "," and depth <= 0:
+            values.append("")
+        else:
+            values[-1] += token
+    return [_value(value.strip()) for value in values if value.strip()]
+
+
+def _space(words: list[str]) -> dict[str, list[Any]]:
+    space = {}
+    for word in words:
+        name, _, values = word.partition("=")
+        if not name.isidentifier() or not _values(values):
+            raise ValueError(f"{word!r} is not a setting with its values, such as block=128,256")
+        if name in space:
+            raise ValueError(f"the setting {name} is given twice")
+        space[name] = _values(values)
+    return space
+
+
+def _argument(text: str) -> Any:
+    import jax
+
+    from smalti._report.recording import read_array
+
+    if text.lower().endswith(".npy"):
+        with open(text, "rb") as file:
+            try:
+                return read_array(file)
+            except ValueError as error:
+                raise ValueError(f"cannot read {text}: {error}") from error
+    match = re.fullmatch(r"\s*(\w+)\s*\[([\d,\s]*)\]\s*", text)
+    if not match:
+        raise ValueError(
+            f"{text!r} is neither an array's type, such as bf16[8,128], nor a .npy file"
+        )
+    kinds = {"bf": "bfloat", "f": "float", "i": "int", "u": "uint"}
+    name = re.sub(r"^(bf|f|i|u)(?=\d)", lambda short: kinds[short[0]], match[1].lower())
+    try:
+        dtype = jax.numpy.dtype(name)
+    except TypeError:
+        raise ValueError(f"there is no element type called {match[1]!r}") from None
+    return jax.ShapeDtypeStruct(tuple(map(int, re.findall(r"\d+", match[2]))), dtype)
+
+
+def _function(names: dict[str, Any], name: str, file: str) -> Callable[..., Any]:
+    if not callable(names.get(name)):
+        raise ValueError(f"{file} has no function called {name!r}")
+    return names[name]  # type: ignore[no-any-return]
+
+
+def _main(args: argparse.Namespace) -> int:
+    file, _, name = args.factory.rpartition(":")
+    with parsing.refusing(args):
+        if not file:
+            raise ValueError(
+                f"{args.factory!r} does not name a file and its factory, as kernels.py:make does"
+            )
+        if not os.access(file, os.R_OK):
+            raise ValueError(f"cannot open {file!r}")
+        space = _space(args.space)
+        options = Options().updated(tpu=args.tpu, devices=args.devices, numerics=args.numerics)
+        chips.figures_of(options.chip)
+        session.start(options, report_at_exit=False)
+        arguments = [_argument(text) for text in args.arg]
+    sys.path.insert(0, os.path.dirname(os.path.realpath(file)))
+    names = runpy.run_path(os.path.abspath(file), run_name="__smalti_tune__")
+    from smalti._timing import tuner
+
+    try:
+        with parsing.refusing(args):
+            tuning = tuner.tune(
+                _function(names, name, file),
+                space,
+                arguments,
+                reference=_function(names, args.reference, file) if args.reference else None,
+                tolerance=parsing.tolerance(args),
+                compiler=args.compiler,
+                executor=None,
+                progress=sys.stderr.isatty(),
+            )
+    except RuntimeError as error:
+        print(f"smalti: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return session.EXIT_INTERRUPTED
+    print(f"{tuning}\n\nbest: {wording.printable(wording.settings(tuning.best))}")
+    return 0

@@ -1,0 +1,429 @@
+"""Lowers TPU kernels for the CPU: JAX's own TPU lowering, then a call of the interpreter."""
+
+import contextlib
+import contextvars
+import dataclasses
+import functools
+import hashlib
+import json
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
+
+import jax
+from jax.experimental import pallas as pl
+
+from smalti import _native
+from smalti._base import chips
+from smalti._base.hardware import usable_cores
+from smalti._base.options import Options, current_options
+from smalti._base.tpu_call import TpuCall, cost_estimate_in
+from smalti._emulation import async_dispatch, hbm, interpret_params, multihost, refusals
+from smalti._emulation.xla_ops import cost_analysis
+from smalti._jax_compat import (
+    backends,
+    compilation,
+    frames,
+    lowering_rules,
+    mosaic,
+    stablehlo,
+    value_numbering,
+)
+from smalti._jax_compat.frames import Frame
+from smalti._jax_compat.lowering_rules import Rule
+from smalti._jax_compat.stablehlo import hlo, ir
+from smalti._libtpu import compiled_cycles, verdicts
+
+# Programs look for "tpu_custom_call" in a lowered module, to see that it has a kernel.
+TARGET = "tpu_custom_call_emulated"
+CONFIG = "tpu_config"  # The frontend attribute that holds what a TPU's call would be given.
+_DEFAULT_TIMEOUT = 60
+# As on a TPU. XLA's CPU would start independent kernels in different orders on different devices.
+_ONE_OP_AT_A_TIME = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+
+
+@dataclasses.dataclass
+class _Call:
+    site: Frame | None
+    definition: Frame | None
+    has_semaphores: bool  # Among its operands and results.
+    interpret: Any
+    accepted: bool = False  # By JAX. Any later exception is Smalti's.
+
+
+@dataclasses.dataclass
+class _Emitted:
+    digest: str
+    chip: _native.Chip
+    needs_pod: bool
+    too_large: _native.CustomCall | None  # For HBM, unless some of its operands are one array.
+
+
+@dataclasses.dataclass(frozen=True)
+class _Setup:
+    """What a process must do before it runs an executable with kernels. Unpickling does it too."""
+
+    devices: Sequence[Any]
+    needs_pod: bool
+    scoped_vmem_bytes: Mapping[str, int]  # By each kernel's digest.
+
+    def apply(self) -> "_Setup":
+        async_dispatch.expect_kernel(has_peers=len(self.devices) > 1)
+        async_dispatch.note_devices(self.devices)
+        _number_devices(self.devices[0].client)
+        if self.needs_pod and len({device.process_index for device in self.devices}) > 1:
+            multihost.join()
+        for digest, size in self.scoped_vmem_bytes.items():
+            _native.allow_scoped_vmem(digest, size)
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _load_setup, (self.devices, self.needs_pod, self.scoped_vmem_bytes)
+
+
+def _load_setup(*fields: Any) -> _Setup:
+    return _Setup(*fields).apply()
+
+
+class Lowered(NamedTuple):
+    name: str
+    source: str | _native.Finding
+    operands: Sequence[Any]
+    results: Sequence[Any]
+
+
+_watchers: list[Callable[[Any, Lowered], None]] = []
+_keeps_whole_configs = False
+
+# The kernel that is being lowered for the interpreter, rather than for a real TPU.
+_call: contextvars.ContextVar[_Call | None] = contextvars.ContextVar("call", default=None)
+
+
+def register_handler() -> None:
+    jax.ffi.register_ffi_target(TARGET, _native.kernel_handler(), platform="cpu")
+    _native.set_usable_cores(usable_cores())
+    compilation.edit_computations(_prepare_kernels)
+
+
+def _prepare_kernels(computation: compilation.Computation) -> compilation.Computation:
+    """Does for the kernels what needs the finished module, its devices or its options."""
+    emitted = [kernel for kernel in computation.attached if isinstance(kernel, _Emitted)]
+    if not emitted:
+        return computation
+    _check_hbm(computation.module, emitted)
+    options = computation.options.items()
+    limits = {kernel.digest: chips.scoped_vmem_bytes(kernel.chip, options) for kernel in emitted}
+    setup = _Setup(computation.devices, any(kernel.needs_pod for kernel in emitted), limits).apply()
+    ours = (_Emitted, verdicts.Kernel)  # These cannot be pickled, and have done their work.
+    others = [each for each in computation.attached if not isinstance(each, ours)]
+    computation = computation._replace(attached=[*others, setup])
+    return _assign_devices(computation) if setup.needs_pod else computation
+
+
+def _check_hbm(module: Any, emitted: Sequence[_Emitted]) -> None:
+    large = {each.digest: (each.too_large, each.chip) for each in emitted if each.too_large}
+    for op, numbers in value_numbering.numbered_calls(module, TARGET) if large else ():
+        if found := large.get(stablehlo.ffi_text(op, "digest")):
+            call, chip = found
+            # The first operand is the logical device.
+            if refusal := hbm.refusal(call, numbers[1:], chip):
+                _native.record(refusal, chip.name)
+                verdicts.raise_errors([refusal])
+
+
+def _assign_devices(computation: compilation.Computation) -> compilation.Computation:
+    """Tells the kernels that communicate which devices they run on."""
+    numbers = _number_devices(computation.devices[0].client)
+    seats = {
+        "devices": [numbers[backends.xla_id(device)] for device in computation.devices],
+        "hosts": [device.process_index for device in computation.devices],
+    }
+    module = stablehlo.with_ffi_attributes(computation.module, TARGET, seats)
+    return computation._replace(module=module, options=computation.options | _ONE_OP_AT_A_TIME)
+
+
+@functools.lru_cache(maxsize=1)
+def _number_devices(client: Any) -> dict[int, int]:
+    """By XLA's ids, which on several hosts have gaps."""
+    numbers = {id_: i for i, id_ in enumerate(sorted(map(backends.xla_id, client.devices())))}
+    first = min(map(backends.xla_id, client.local_devices()))
+    _native.number_devices_from(first, numbers[first])
+    return numbers
+
+
+def install() -> None:
+    frames.hide_our_frames()
+    frames.cite_library_kernels()
+    frames.cite_lines_within_rules()
+    frames.keep_authors_names(lambda: _call.get() is not None)
+    verdicts.install()
+    lowering_rules.intercept_tpu_custom_call(_lower_custom_call)
+    lowering_rules.drop_interpreter_effects(lambda mode: not _is_left_to_jax({"interpret": mode}))
+    for primitive, tpu_rule in lowering_rules.KERNEL_PRIMITIVES.items():
+        lowering_rules.override_cpu_lowering(primitive, functools.partial(_lower_kernel, tpu_rule))
+
+
+def after_each_kernel(watcher: Callable[[Any, Lowered], None]) -> None:
+    """`watcher` also takes the lowering's context, and may emit ops of its own."""
+    _watchers.append(watcher)
+
+
+def keep_whole_configs() -> None:
+    """Otherwise `CONFIG` lacks the Mosaic module, which is large."""
+    global _keeps_whole_configs
+    _keeps_whole_configs = True
+
+
+def watch_real_kernels() -> None:
+    """Tells the watchers of the kernels that go to a real TPU, in a process with no emulation."""
+
+    def lower(tpu_rule: Rule, ctx: Any, *operands: Any, **params: Any) -> Any:
+        results = tpu_rule(ctx, *operands, **params)
+        described, source = _import(params, operands, [r.type for r in results], frames.call_site())
+        for watcher in _watchers:
+            watcher(ctx, Lowered(described.kernel_name, source, operands, results))
+        return results
+
+    lowering_rules.intercept_tpu_custom_call(lower)
+
+
+def _import(
+    params: Mapping[str, Any], operands: Sequence[Any], results: Sequence[Any], site: Frame | None
+) -> tuple[_native.CustomCall, str | _native.Finding]:
+    described = _describe(params, [operand.type for operand in operands], results, site)
+    return described, mosaic.import_kernel(mosaic.mosaic_module(params["config"]), described)
+
+
+def _is_left_to_jax(params: Mapping[str, Any]) -> bool:
+    if params.get("interpret") and current_options().keep_interpret:
+        return True
+    settings = (params.get(name) for name in ("interpret", "compiler_params", "mesh"))
+    return any(map(lowering_rules.is_for_gpu, (*settings, *params.get("meshes", ()))))
+
+
+def _lower_kernel(tpu_rule: Rule, cpu_rule: Rule, ctx: Any, *args: Any, **params: Any) -> Any:
+    if _is_left_to_jax(params):
+        return cpu_rule(ctx, *args, **params)
+    call = _Call(
+        site=frames.call_site(),
+        definition=refusals.definition(params),
+        has_semaphores=any(map(lowering_rules.holds_semaphores, (*ctx.avals_in, *ctx.avals_out))),
+        interpret=params.get("interpret"),
+    )
+    token = _call.set(call)
+    try:
+        with frames.keeping_source_lines(), _debug_checks():
+            results = tpu_rule(ctx, *args, **params)
+    except Exception as error:
+        if not call.accepted:
+            refusals.record(error, params, call.site)
+        raise
+    finally:
+        _call.reset(token)
+    lowering_rules.pass_tokens_through(ctx)
+    return results
+
+
+def _debug_checks() -> contextlib.AbstractContextManager[Any]:
+    """JAX drops pl.debug_check by default. The TPU compiler must see what it would really get."""
+    options = current_options()
+    forced = options.has_check("assertion") and not options.compile
+    forced = forced and not lowering_rules.has_turned_off_debug_checks()
+    return pl.enable_debug_checks(True) if forced else contextlib.nullcontext()
+
+
+def _lower_custom_call(tpu_rule: Rule, ctx: Any, *operands: Any, **params: Any) -> Any:
+    call = _call.get()
+    if call is None:
+        return tpu_rule(ctx, *operands, **params)
+    result_types, config, frontend = stablehlo.try_tpu_custom_call(
+        tpu_rule, ctx, *operands, **params
+    )
+    call.accepted = True
+    described, source = _import(params, operands, result_types, call.site)
+    for_compiler = _for_compiler(ctx, call, described, config, source)
+    if isinstance(source, _native.Finding):
+        fail(source, for_compiler)
+    if problem := interpret_params.problem_with(call.interpret):
+        advice = "use --keep-interpret to leave this call to JAX's interpreter"
+        refuse(described.kernel_name, problem, advice, call.site)
+    return emit_kernel(
+        ctx,
+        source,
+        described.kernel_name,
+        operands,
+        result_types,
+        aliases=dict(described.aliases),
+        has_side_effect=described.side_effects != _native.SideEffects.PURE,
+        for_compiler=for_compiler,
+        settings=interpret_params.adopt(call.interpret),
+        # For programs that read a call's settings out of its module.
+        frontend=frontend
+        | {CONFIG: config if _keeps_whole_configs else described.backend_config}
+        | cost_analysis.annotation(ctx, **cost_estimate_in(described.backend_config)),
+    )
+
+
+def _for_compiler(
+    ctx: Any, call: _Call, described: _native.CustomCall, config: str, source: str | _native.Finding
+) -> verdicts.Kernel | None:
+    options = current_options()
+    if not options.compile:
+        return None
+    plain = TpuCall.of(described)
+    operands, results = list(plain.operands), list(plain.results)
+    # A call's config says neither which operands are on the host, nor which arrays are semaphores.
+    for i, aval in enumerate(ctx.avals_in):
+        if lowering_rules.is_on_host(aval):
+            operands[i] = operands[i]._replace(memory_space="host")
+    declared = _native.describe_kernel(source, plain.name) if isinstance(source, str) else None
+    if isinstance(declared, _native.CustomCall):
+        for ours, theirs in ((operands, declared.operands), (results, declared.results)):
+            ours[:] = (
+                a._replace(semaphores=b.semaphores) for a, b in zip(ours, theirs, strict=True)
+            )
+    elif call.has_semaphores:
+        return None
+    complete = dataclasses.replace(
+        plain, backend_config=config, operands=tuple(operands), results=tuple(results)
+    )
+    devices = lowering_rules.device_count(ctx)
+    return verdicts.Kernel(complete, options, call.definition, call.site, devices)
+
+
+def emit_kernel(
+    ctx: Any,
+    source: str,
+    name: str,
+    operands: Sequence[Any],
+    result_types: Sequence[Any],
+    *,
+    aliases: Mapping[int, int],
+    has_side_effect: bool,
+    origin: str | None = None,
+    for_compiler: verdicts.Kernel | None = None,
+    settings: interpret_params.Settings = interpret_params.NO_SETTINGS,
+    frontend: Mapping[str, str] | None = None,
+) -> list[Any]:
+    """Emits a call of a kernel of the dialect. Plans it now, to raise `unsupported` at once.
+
+    `origin` is the file to cite for ops that have no location of their own.
+    """
+    options = current_options()
+    origin = origin or name
+    digest = hashlib.sha256(f"{origin}\0{source}".encode()).hexdigest()
+    if options.dump:
+        stem = re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:100]
+        _dump(options.dump, f"{stem}-{digest[:8]}.mlir", source)
+    needs_pod = _native.plan(digest, source, origin)
+    if isinstance(needs_pod, _native.Finding):
+        fail(needs_pod, for_compiler)
+    if for_compiler:
+        compilation.attach_to_computation(ctx, for_compiler)
+        options = options.without_check("memory-limit")  # The compiler knows better.
+    too_large = None
+    if options.has_check("memory-limit"):
+        types = [*(operand.type for operand in operands), *result_types]
+        too_large = hbm.may_not_fit(ctx, types, source, origin, options.chip)
+    compilation.attach_to_computation(ctx, _Emitted(digest, options.chip, needs_pod, too_large))
+
+    devices = lowering_rules.device_count(ctx)
+    async_dispatch.expect_kernel(has_peers=devices > 1)
+    attributes: dict[str, stablehlo.FfiValue] = {
+        "kernel": source,
+        "digest": digest,
+        "name": origin,
+        "tpu": options.chip.name,
+        "checks": options.checks,
+        "exact": options.numerics == "exact",
+        "threads": options.threads or 0,
+        "device_count": devices,
+        "accepted": "\n".join(options.accept),
+        "breakpoints": "\n".join(options.break_at),
+        "seed": options.seed,
+        "timeout_ms": math.ceil(1000 * (options.timeout or _DEFAULT_TIMEOUT)),
+        "devices": [],
+        "hosts": [],
+        "profiled": options.profile is not None,
+        "schedule": _schedule_for(source, origin, options, devices),
+        **dataclasses.asdict(settings),
+    }
+    results = stablehlo.ffi_call(
+        TARGET,
+        [logical_device(devices), *operands],
+        result_types,
+        attributes,
+        aliases={operand + 1: result for operand, result in aliases.items()},
+        has_side_effect=has_side_effect,
+        frontend_attributes=frontend,
+    )
+    for watcher in _watchers:
+        watcher(ctx, Lowered(name, source, operands, results))
+    return results
+
+
+def _dump(folder: Path, name: str, source: str) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(source, encoding="utf-8")
+    except OSError as error:
+        message = f"Smalti cannot write a kernel to the dump folder {folder}: {error.strerror}"
+        raise type(error)(message) from None
+
+
+def _schedule_for(source: str, origin: str, options: Options, devices: int) -> list[int]:
+    if options.profile is None or not options.profile.uses_compiler:
+        return []
+    return compiled_cycles.schedule_of(source, origin, options, devices)
+
+
+def logical_device(devices: int) -> Any:
+    """The device's place in the mesh, from which a kernel works out its axis indices."""
+    if devices > 1:
+        return hlo.partition_id()
+    u32 = ir.IntegerType.get_unsigned(32)
+    scalar = ir.RankedTensorType.get([], u32)
+    return hlo.constant(ir.DenseElementsAttr.get_splat(scalar, ir.IntegerAttr.get(u32, 0)))
+
+
+def _describe(
+    params: Mapping[str, Any], operands: Sequence[Any], results: Sequence[Any], site: Frame | None
+) -> _native.CustomCall:
+    operand_spaces, result_spaces = mosaic.memory_spaces(params["config"])
+    effects = params["has_side_effects"]
+    if isinstance(effects, bool):
+        effects = _native.SideEffects["SIDE_EFFECTING" if effects else "PURE"]
+    call = _native.CustomCall()
+    call.kernel_name = params["kernel_name"] or "kernel"
+    call.backend_config = mosaic.backend_config(params["config"])
+    call.side_effects = _native.SideEffects[effects.name]
+    call.metadata = json.dumps(dict(params["metadata"])) if params["metadata"] else ""
+    call.operands = _arrays(operands, operand_spaces)
+    call.results = _arrays(results, result_spaces)
+    call.aliases = list(params["input_output_aliases"])
+    call.call_site = [_native.Frame(*site)] if site else []
+    return call
+
+
+def _arrays(types: Sequence[Any], spaces: Mapping[int, str]) -> list[_native.CallArray]:
+    return [
+        _native.CallArray(array.shape, str(array.element_type).removeprefix("u"), spaces.get(i, ""))
+        for i, array in enumerate(map(ir.RankedTensorType, types))
+    ]
+
+
+def refuse(kernel: str, problem: str, advice: str, site: Frame | None) -> NoReturn:
+    """Raises `unsupported` for a call as a whole."""
+    places = [_native.Label(_native.Frame(*site), "the kernel is called here")] if site else []
+    fail(_native.make_finding("unsupported", True, kernel, problem, places, advice))
+
+
+def fail(finding: _native.Finding, for_compiler: verdicts.Kernel | None = None) -> NoReturn:
+    # If a TPU would refuse the kernel too, that is the news.
+    if for_compiler and (refusal := verdicts.judge(for_compiler, {})):
+        verdicts.raise_errors([refusal])
+    _native.record(finding, current_options().chip.name)
+    status = "UNIMPLEMENTED" if finding.kind == "unsupported" else "INVALID_ARGUMENT"
+    raise jax.errors.JaxRuntimeError(f"{status}: {finding.render(False).rstrip()}")

@@ -1,0 +1,73 @@
+"""Gives plain JAX's transcendentals a kernel's last bits, since on a TPU one unit computes both."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from smalti import _native
+from smalti._base.options import current_options
+from smalti._emulation.xla_ops import cost_analysis
+from smalti._jax_compat import lowering_rules, mosaic, stablehlo
+from smalti._jax_compat.lowering_rules import Rule
+from smalti._jax_compat.stablehlo import ir
+
+TARGET = "smalti_math"
+
+_NAMES = ("cos", "erf", "exp", "exp2", "log", "log1p", "log2", "rsqrt", "sin", "tan", "tanh")
+
+
+def install() -> None:
+    jax.ffi.register_ffi_target(TARGET, _native.math_handler(), platform="cpu")
+    # Otherwise both sides write it with exp.
+    names = (*_NAMES, "logistic") if mosaic.mosaic_has_logistic() else _NAMES
+    for name in names:
+        if primitive := getattr(lax, f"{name}_p", None):
+            lowering_rules.override_cpu_lowering(primitive, functools.partial(_lower, name))
+    lowering_rules.override_cpu_lowering(lax.pow_p, _lower_pow)
+
+
+def _is_ours(ctx: Any) -> bool:
+    (result,) = ctx.avals_out
+    return (
+        current_options().numerics == "tpu"
+        and result.dtype in (jnp.float32, jnp.bfloat16, jnp.float16)
+        and all(isinstance(size, int) and size > 0 for size in result.shape)
+        and lowering_rules.may_call_handlers(ctx)
+    )
+
+
+def _call(name: str, ctx: Any, operand: Any) -> Any:
+    (result,) = ctx.avals_out
+    wide = stablehlo.convert(operand, ir.F32Type.get())
+    attributes: dict[str, stablehlo.FfiValue] = {
+        "function": name,
+        "threads": current_options().threads or 0,
+        "device_count": lowering_rules.device_count(ctx),
+    }
+    cost = cost_analysis.annotation(ctx, transcendentals=math.prod(result.shape))
+    (computed,) = stablehlo.ffi_call(
+        TARGET, [wide], [wide.type], attributes, aliases={0: 0}, frontend_attributes=cost
+    )
+    return stablehlo.convert(computed, stablehlo.element_type(result.dtype))
+
+
+def _lower(name: str, cpu_rule: Rule, ctx: Any, operand: Any, **params: Any) -> Any:
+    if params.get("accuracy") is not None or not _is_ours(ctx):
+        return cpu_rule(ctx, operand, **params)
+    return [_call(name, ctx, operand)]
+
+
+def _lower_pow(cpu_rule: Rule, ctx: Any, base: Any, exponent: Any) -> Any:
+    """In a kernel, JAX writes a power of the scalar 2 as exp2."""
+    base_aval, exponent_aval = ctx.avals_in
+    (power,) = cpu_rule(ctx, base, exponent)
+    if base_aval.shape or base_aval.dtype != exponent_aval.dtype or not _is_ours(ctx):
+        return [power]
+    (result,) = ctx.avals_out
+    choose = lowering_rules.lowered(lambda base, of_two, other: jnp.where(base == 2, of_two, other))
+    chooser = ctx.replace(avals_in=[base_aval, result, result])
+    return choose(chooser, base, _call("exp2", ctx, exponent), power)

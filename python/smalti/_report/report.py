@@ -1,0 +1,227 @@
+"""Findings and kernel counts as plain data, and the report file that holds them."""
+
+import collections
+import dataclasses
+import json
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Self
+
+from smalti import _native
+from smalti._base import outputs, wording
+from smalti._report import kernel_profile
+
+VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Location:
+    """A place in a source file. Lines and columns count from 1, and 0 is unknown."""
+
+    file: str
+    line: int
+    column: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Finding:
+    """What Smalti has to say about a kernel. `str` gives it in full, with its source lines."""
+
+    kind: str
+    severity: str
+    kernel: str
+    tpu: str
+    device: int
+    message: str
+    locations: tuple[Location, ...]
+    _text: str = dataclasses.field(default="", repr=False, compare=False)
+
+    def __str__(self) -> str:
+        return self._text or f"{self.severity}[{self.kind}]: {self.message}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Accepted:
+    finding: Finding
+    reason: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Verdict:
+    """What became of one kernel in one chip's compiler."""
+
+    kernel: str
+    tpu: str
+    verdict: str  # accepted, refused, crashed, timed-out or not-asked
+    operands: str
+    location: Location | None  # The call site.
+    vmem_bytes: int | None
+    vmem_limit_bytes: int | None
+
+
+_verdicts: dict[Verdict, None] = {}  # This process's, in order.
+
+
+def add_verdict(verdict: Verdict) -> None:
+    _verdicts[verdict] = None
+
+
+def forget_verdicts() -> None:
+    _verdicts.clear()
+
+
+def finding_of(entry: _native.Entry) -> Finding:
+    found = entry.finding
+    places = (Location(label.file, label.line, label.column) for label in found.labels)
+    return Finding(
+        kind=found.kind,
+        severity="error" if found.is_error else "warning",
+        kernel=found.kernel,
+        tpu=entry.tpu,
+        device=entry.device,
+        message=found.message,
+        locations=tuple(dict.fromkeys(place for place in places if place.file)),
+        _text=found.render(False).rstrip(),
+    )
+
+
+def _identity(finding: Finding) -> Finding:
+    """What the repeats of a finding have in common."""
+    return dataclasses.replace(finding, device=0, message=re.sub(r"-?\b\d+", "", finding.message))
+
+
+@dataclasses.dataclass
+class Report:
+    findings: list[Finding] = dataclasses.field(default_factory=list)
+    # By the kernel's name and chip.
+    calls: collections.Counter[tuple[str, str]] = dataclasses.field(
+        default_factory=collections.Counter
+    )
+    verdicts: list[Verdict] = dataclasses.field(default_factory=list)
+    accepted: list[Accepted] = dataclasses.field(default_factory=list)
+    predicted_seconds: dict[tuple[str, str], float] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def so_far(cls) -> Self:
+        """What this process has recorded."""
+        calls = {(kernel.name, kernel.tpu): kernel.calls for kernel in _native.kernels()}
+        return cls(
+            [finding_of(entry) for entry in _native.entries()],
+            collections.Counter(calls),
+            list(_verdicts),
+            [Accepted(finding_of(e), e.finding.accepted_because) for e in _native.accepted()],
+            kernel_profile.seconds_by_name(),
+        )
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        data = json.loads(path.read_text(encoding="utf-8"))
+        if data["version"] != VERSION:
+            raise ValueError(f"{path} is a report of version {data['version']}, not {VERSION}")
+        calls = {(kernel["name"], kernel["tpu"]): kernel["calls"] for kernel in data["kernels"]}
+        return cls(
+            [_from_json(finding) for finding in data["findings"]],
+            collections.Counter(calls),
+            [_verdict_from_json(verdict) for verdict in data.get("verdicts", ())],
+            [Accepted(_from_json(each), each["reason"]) for each in data.get("accepted", ())],
+            {
+                (k["name"], k["tpu"]): k["predicted_seconds"]
+                for k in data["kernels"]
+                if "predicted_seconds" in k
+            },
+        )
+
+    def write(self, path: Path) -> None:
+        kernels: list[dict[str, Any]] = []
+        for (name, tpu), calls in sorted(self.calls.items()):
+            kernels.append({"name": name, "tpu": tpu, "calls": calls})
+            if (name, tpu) in self.predicted_seconds:
+                kernels[-1]["predicted_seconds"] = self.predicted_seconds[name, tpu]
+        data = {
+            "version": VERSION,
+            "findings": [_to_json(finding) for finding in self.findings],
+            "kernels": kernels,
+        }
+        if self.verdicts:
+            data["verdicts"] = [dataclasses.asdict(verdict) for verdict in self.verdicts]
+        if self.accepted:
+            data["accepted"] = [_to_json(a.finding) | {"reason": a.reason} for a in self.accepted]
+        text = json.dumps(data, indent=2) + "\n"
+        if outputs.is_stream(path):
+            with path.open("a", encoding="utf-8") as stream:
+                stream.write(text)
+            return
+        # Renamed into place, so that a process that is killed leaves a whole report.
+        path = path.resolve()
+        draft = path.with_name(f".{path.name}.{os.getpid()}")
+        try:
+            draft.write_text(text, encoding="utf-8")
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def merge(self, other: "Report") -> None:
+        places = {_identity(finding): at for at, finding in enumerate(self.findings)}
+        for finding in other.findings:
+            at = places.get(_identity(finding))
+            if at is None:
+                self.findings.append(finding)
+            elif finding.device < self.findings[at].device:
+                self.findings[at] = finding
+        known = {_identity(each.finding) for each in self.accepted}
+        self.accepted += [each for each in other.accepted if _identity(each.finding) not in known]
+        for kernel, theirs in other.predicted_seconds.items():
+            ours = self.predicted_seconds.get(kernel, theirs)
+            share = other.calls[kernel] / max(1, self.calls[kernel] + other.calls[kernel])
+            self.predicted_seconds[kernel] = ours + (theirs - ours) * share
+        self.calls += other.calls
+        self.verdicts = list(dict.fromkeys([*self.verdicts, *other.verdicts]))
+
+    def of_severity(self, severity: str) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity == severity]
+
+    def summary(self, tpu: str, *, asked: bool = False) -> str:
+        """`asked` is whether the run would ask the TPU compiler about its kernels."""
+        names = {name for name, _ in self.calls} | {verdict.kernel for verdict in self.verdicts}
+        counts = (
+            wording.count(len(names), "kernel"),
+            wording.count(self.calls.total(), "call"),
+            wording.count(len(self.of_severity("error")), "error"),
+            wording.count(len(self.of_severity("warning")), "warning"),
+            *([f"{len(self.accepted)} accepted"] if self.accepted else []),
+        )
+        compiler = self._tally() if asked else "the TPU compiler was not asked"
+        return f"smalti: emulated TPU {tpu}: {', '.join(counts)}; {compiler}"
+
+    def _tally(self) -> str:
+        tally = collections.Counter(verdict.verdict for verdict in self.verdicts)
+        words = {"not-asked": "left out", "timed-out": "timed out"}
+        counts = [f"{n} {words.get(verdict, verdict)}" for verdict, n in sorted(tally.items())]
+        return f"TPU compiler: {', '.join(counts) or 'no kernel to compile'}"
+
+
+def _public_fields(record: type) -> Iterable[str]:
+    return (field.name for field in dataclasses.fields(record) if not field.name.startswith("_"))
+
+
+def _to_json(finding: Finding) -> dict[str, Any]:
+    data = dataclasses.asdict(finding)
+    return {name: data[name] for name in _public_fields(Finding)}
+
+
+def _location_from_json(at: dict[str, Any]) -> Location:
+    return Location(at["file"], at["line"], at["column"])
+
+
+def _verdict_from_json(data: dict[str, Any]) -> Verdict:
+    fields = {name: data[name] for name in _public_fields(Verdict)}
+    fields["location"] = data["location"] and _location_from_json(data["location"])
+    return Verdict(**fields)
+
+
+def _from_json(data: dict[str, Any]) -> Finding:
+    fields = {name: data[name] for name in _public_fields(Finding)}
+    fields["locations"] = tuple(map(_location_from_json, data["locations"]))
+    return Finding(**fields)

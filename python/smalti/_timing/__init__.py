@@ -1,0 +1,1 @@
+"""Predicts, tunes, records and replays kernels' times."""

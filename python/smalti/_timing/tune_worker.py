@@ -1,0 +1,107 @@
+"""The tasks of a search. Each may be the first thing that its process does with Smalti."""
+
+import contextlib
+import functools
+import pickle
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, Self
+
+from smalti._base.options import Options, override_options
+from smalti._session import session
+
+_start_lock = threading.Lock()
+
+
+class Job(NamedTuple):
+    tpu: str
+    devices: int | None
+    numerics: str
+    compiler: bool
+    tolerance: float
+    payload: bytes  # The factory, the reference and the arguments. Loading it may start JAX.
+
+
+class Failure(NamedTuple):
+    """Not every exception can be sent back."""
+
+    why: str
+
+    @classmethod
+    def of(cls, error: BaseException) -> Self:
+        line = str(error).strip().partition("\n")[0]
+        _, marker, finding = line.partition(": error[")
+        return cls(f"error[{finding}" if marker else f"{type(error).__name__}: {line}"[:300])
+
+
+@contextlib.contextmanager
+def _emulating(job: Job) -> Iterator[tuple[Any, Any, tuple[Any, ...]]]:
+    options = Options().updated(tpu=job.tpu, devices=job.devices, numerics=job.numerics)
+    with _start_lock:
+        if not session.is_enabled():
+            session.start(options, report_at_exit=False)
+        import jax  # noqa: F401 (Smalti attaches itself now)
+    with override_options(options):
+        yield pickle.loads(job.payload)
+
+
+def _task(function: Callable[..., Any]) -> Callable[[Job, bytes], Any]:
+    @functools.wraps(function)
+    def task(job: Job, packed: bytes) -> Any:
+        try:
+            with _emulating(job) as parts:
+                return function(job, *parts, *pickle.loads(packed))
+        except (Exception, SystemExit) as error:
+            return Failure.of(error)
+
+    return task
+
+
+@_task
+def predict(job: Job, factory: Any, _: Any, args: Any, config: Mapping[str, Any]) -> float:
+    from smalti._timing import predictor
+
+    return predictor.predict(factory(**config), args, compiler=job.compiler, must_fit=True).seconds
+
+
+def _results(function: Callable[..., Any], args: Any) -> list[Any]:
+    import jax
+    import numpy as np
+
+    random = np.random.default_rng(0)
+
+    def filled(leaf: Any) -> Any:
+        if not isinstance(leaf, jax.ShapeDtypeStruct):
+            return leaf
+        # Integers may be indices, for which only the smallest are sure to be in range.
+        is_float = jax.numpy.issubdtype(leaf.dtype, np.floating)
+        values = (
+            random.standard_normal(leaf.shape, np.float32)
+            if is_float
+            else random.integers(2, size=leaf.shape)
+        )
+        return jax.device_put(values.astype(leaf.dtype), leaf.sharding)
+
+    concrete = jax.tree.map(filled, args)
+    return [np.asarray(result) for result in jax.tree.leaves(function(*concrete))]
+
+
+@_task
+def evaluate(_: Job, factory: Any, reference: Any, args: Any, config: Any) -> list[Any]:
+    """The reference's results, if there is no config."""
+    return _results(reference if config is None else factory(**config), args)
+
+
+@_task
+def compare(job: Job, factory: Any, reference: Any, args: Any, config: Any, expected: Any) -> Any:
+    from smalti._timing import comparison
+
+    results = _results(factory(**config), args)
+    whose = "the slowest candidate's" if reference is None else "the reference's"
+    if [each.shape for each in results] != [each.shape for each in expected]:
+        return Failure(f"its results have other shapes than {whose}")
+    for got, want in zip(results, expected, strict=True):
+        difference = comparison.between(got, want)
+        if difference.undefined or not difference.is_within(job.tolerance):
+            return Failure(f"its result is not {whose}: {difference}")
+    return None

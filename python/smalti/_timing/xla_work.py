@@ -1,0 +1,283 @@
+"""Estimates what XLA's own ops cost on a TPU, from a block of StableHLO.
+
+Elementwise ops and moves of data are taken to fuse into whatever uses them. A fusion then reads its
+inputs and writes its result once, at the bandwidth of HBM.
+"""
+
+import dataclasses
+import enum
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from smalti import _native
+from smalti._timing import xla_layout
+from smalti._timing.xla_layout import Layout, size_of
+
+# These take a pass of their own, into which only the ops before them fuse.
+_OWN_PASS = ("custom_call", "fft", "reduce_window", "scatter", "select_and_scatter", "sort")
+_HEAVY = ("convolution", "dot_general", "gather", "reduce")  # One op after these fuses too.
+_READS_A_PART = ("dynamic_slice", "gather", "slice")
+# How often the larger of operand and result crosses a link.
+_COLLECTIVES = {
+    "all_gather": 0.5,
+    "all_reduce": 1,
+    "all_to_all": 0.5,
+    "collective_broadcast": 1,
+    "collective_permute": 1,
+    "reduce_scatter": 0.5,
+}
+_MAY_BE_VIEWS = ("bitcast_convert", "broadcast_in_dim", "reshape", "transpose")
+_ONLY_HINTS = ("optimization_barrier", "reshard", "sharding_constraint")
+_HINT_CALLS = ("LayoutConstraint", "Sharding", "annotate_device_placement")
+
+
+class Fusion(NamedTuple):
+    hbm_bytes: float
+    flops: float = 0
+    link_bytes: float = 0
+
+    def seconds(self, figures: _native.Figures, cores: int) -> float:
+        fitted = figures.fitted
+        moving = self.hbm_bytes / (figures.hbm_bytes_per_second * fitted.xla_hbm_share)
+        multiplying = self.flops / (figures.flops_per_second * cores)
+        sending = (
+            self.link_bytes
+            and _native.LINK_SECONDS + self.link_bytes / figures.link_bytes_per_second
+        )
+        return fitted.xla_op_seconds + max(moving, multiplying, sending)
+
+
+class Role(enum.Enum):
+    """Of an op that is not XLA's own work in this block."""
+
+    ARGUMENT = enum.auto()
+    RESULT = enum.auto()
+    REF = enum.auto()  # What a ref ends up holding. Unlike a result, it needs no new buffer.
+    KERNEL = enum.auto()
+    CONTROL_FLOW = enum.auto()
+
+
+@dataclasses.dataclass(eq=False)
+class _Value:
+    size: float  # In bytes, on one device.
+    inputs: Sequence["_Value"] = ()
+    layout: Layout | None = None  # None until it is stored, or if any will do.
+    is_stored: bool = False
+    is_view: bool = False  # It has its input's very bytes.
+    is_taken: bool = False  # It is the function's argument, or already one of its results.
+    is_heavy: bool = False
+    follows_heavy: bool = False  # A fusion has only one such op.
+    most_read: float = math.inf  # Of each input.
+    flops: float = 0
+    users: int = 0
+
+    def base(self) -> "_Value":
+        value = self
+        while value.is_view:
+            value = value.inputs[0]
+        return value
+
+
+class _Demand(NamedTuple):
+    value: _Value
+    size: float
+    layout: Layout | None = None
+    is_result: bool = False
+
+
+def _view(name: str, op: Any, source: _Value) -> _Value | None:
+    """The op's result, if it moves no byte."""
+    before, after = op.operands[0].type, op.results[0].type
+    if name == "transpose":
+        order = list(op.attributes["permutation"])
+        layout = source.layout and xla_layout.transposed(source.layout, before, order)
+    elif xla_layout.long_axes(before) == xla_layout.long_axes(after):
+        layout = source.layout
+    elif (
+        name == "reshape" and xla_layout.long_axes(before)[-1:] == xla_layout.long_axes(after)[-1:]
+    ):
+        if source.layout not in (None, xla_layout.row_major(before)):
+            return None
+        layout = source.layout and xla_layout.row_major(after)
+    else:
+        return None
+    return _Value(source.size, [source], layout, is_view=True, follows_heavy=source.follows_heavy)
+
+
+def _flops(name: str, op: Any) -> float:
+    if name not in ("convolution", "dot_general"):
+        return 0
+    lhs, rhs, result = (value.type.shape for value in (*op.operands, *op.results))
+    if name == "convolution":
+        kernel_axes = re.search(r"x\[(.*?)\]", str(op.attributes["dimension_numbers"]))
+        outputs = rhs[kernel_axes[1].split(", ").index("o")] if kernel_axes else 1
+        depth = math.prod(rhs) / max(outputs, 1)
+    else:
+        numbers = str(op.attributes["dot_dimension_numbers"])
+        axes = re.search(r"lhs_contracting_dimensions = \[(.*?)\]", numbers)
+        depth = math.prod(lhs[int(axis)] for axis in axes[1].split(",")) if axes else 1
+    precision = (
+        str(op.attributes["precision_config"]) if "precision_config" in op.attributes else ""
+    )
+    is_f32 = str(op.operands[0].type.element_type) == "f32"
+    passes = 6 if "HIGHEST" in precision else 3 if "HIGH" in precision else 1
+    return float(2 * math.prod(result) * depth * (passes if is_f32 else 1))
+
+
+class Walk:
+    """One block, with the functions that it calls.
+
+    `role_of` sees each op, with the number of devices that share its arrays.
+    """
+
+    def __init__(
+        self, functions: Mapping[str, Any], role_of: Callable[[Any, int], Role | None]
+    ) -> None:
+        self._functions = functions
+        self._role_of = role_of
+        self._demands: list[_Demand] = []
+        self._fusions: list[Fusion] = []
+
+    def fusions(self, block: Any, sharers: int, *, is_main: bool = False) -> list[Fusion]:
+        make = _argument if is_main else _stored
+        self._demand(self._follow(block, [make(x, sharers) for x in block.arguments], sharers))
+        for demand in self._demands:
+            self._meet(demand)
+        return self._fusions
+
+    def _demand(self, values: Iterable[_Value]) -> None:
+        self._demands += [_Demand(value, value.size) for value in values]
+
+    def _follow(self, block: Any, arguments: Sequence[_Value], sharers: int) -> list[_Value]:
+        known = dict(zip(block.arguments, arguments, strict=True))
+
+        def value_of(operand: Any) -> _Value:
+            return known.get(operand) or _stored(operand, sharers)
+
+        *ops, last = (each.operation for each in block.operations)
+        for op in ops:
+            inputs = list(map(value_of, op.operands))
+            known.update(zip(op.results, self._results(op, inputs, sharers), strict=True))
+        return list(map(value_of, last.operands))
+
+    def _results(self, op: Any, inputs: list[_Value], sharers: int) -> list[_Value]:
+        name = op.name.partition(".")[2]
+        if name in ("call", "composite"):
+            callee = op.attributes["callee" if name == "call" else "decomposition"].value
+            return self._follow(self._functions[callee], inputs, sharers)
+        if name == "manual_computation":
+            block = op.regions[0].blocks[0]
+            parts = self._follow(
+                block,
+                [
+                    _part(x, size_of(own.type))
+                    for x, own in zip(inputs, block.arguments, strict=True)
+                ],
+                1,
+            )
+            return [_part(value, value.size) for value in parts]
+        target = op.attributes["call_target_name"].value if name == "custom_call" else None
+        role = self._role_of(op, sharers)
+        if name in _ONLY_HINTS or target in _HINT_CALLS:
+            return inputs
+        if name in _MAY_BE_VIEWS and (view := _view(name, op, inputs[0])):
+            return [view]
+        for value in inputs:
+            value.base().users += 1
+        if role:
+            return self._results_in_role(role, op, inputs, sharers)
+        if name in _COLLECTIVES or name == "dynamic_update_slice":
+            self._demand(inputs[:1] if name == "dynamic_update_slice" else inputs)
+            size = (
+                max(sum(size_of(x.type) for x in side) for side in (op.operands, op.results))
+                / sharers
+            )
+            moved = inputs[1].size if name == "dynamic_update_slice" else size
+            self._fusions.append(Fusion(2 * moved, link_bytes=size * _COLLECTIVES.get(name, 0)))
+        elif name not in ("constant", "partition_id", "replica_id"):
+            return [self._fused(name, op, inputs, sharers)] * len(op.results)
+        return [_stored(result, sharers) for result in op.results]
+
+    def _results_in_role(
+        self, role: Role, op: Any, inputs: list[_Value], sharers: int
+    ) -> list[_Value]:
+        for value, type_ in zip(inputs, (operand.type for operand in op.operands), strict=True):
+            demand = _Demand(value, value.size)
+            if role is Role.KERNEL:
+                size = size_of(type_, in_whole_rows=True) / sharers
+                demand = _Demand(value, size, xla_layout.row_major(type_))
+            elif role is Role.RESULT:
+                demand = _Demand(value, size_of(type_) / sharers, xla_layout.default(type_), True)
+            self._demands.append(demand)
+        if role is Role.KERNEL:
+            sizes = (size_of(result.type, in_whole_rows=True) / sharers for result in op.results)
+            layouts = (xla_layout.row_major(result.type) for result in op.results)
+            return [
+                _Value(size, (), layout, is_stored=True)
+                for size, layout in zip(sizes, layouts, strict=True)
+            ]
+        return [(_argument if role is Role.ARGUMENT else _stored)(x, sharers) for x in op.results]
+
+    def _fused(self, name: str, op: Any, inputs: list[_Value], sharers: int) -> _Value:
+        size = sum(size_of(result.type) for result in op.results) / sharers
+        result = _Value(size, inputs, is_heavy=name in _HEAVY, flops=_flops(name, op) / sharers)
+        if name in _READS_A_PART:
+            result.most_read = size_of(op.results[0].type, in_whole_rows=True) / sharers
+        if name in _OWN_PASS:
+            self._demand([result])
+            return result
+        # What is broadcast is computed once, and not again for each element.
+        ends_fusion = result.is_heavy or name == "broadcast_in_dim"
+        if ends_fusion:
+            self._demand(value for value in inputs if value.follows_heavy)
+        result.follows_heavy = result.is_heavy or (
+            not ends_fusion and any(value.follows_heavy for value in inputs)
+        )
+        return result
+
+    def _meet(self, demand: _Demand) -> None:
+        value, base = demand.value, demand.value.base()
+        if base.is_stored:
+            has_layout = None in (demand.layout, value.layout) or demand.layout == value.layout
+            # Each result needs a buffer of its own.
+            if not has_layout or (demand.is_result and base.is_taken):
+                self._fusions.append(Fusion(base.size + demand.size))
+            elif demand.is_result:
+                base.is_taken = True
+            return
+        read, flops = self._inputs_of(base)
+        self._fusions.append(Fusion(read + demand.size, flops))
+        base.is_stored, base.is_taken, base.size = True, demand.is_result, demand.size
+
+    def _inputs_of(self, root: _Value) -> tuple[float, float]:
+        """The bytes that its fusion reads, and the flops that it does."""
+        read, flops = 0.0, 0.0
+        seen, pending = {root}, [(root, math.inf)]
+        while pending:
+            value, most = pending.pop()
+            if value is not root and value.is_heavy and value.users > 1:
+                self._meet(_Demand(value, value.size))  # Rather than compute it for each user.
+            if value.is_stored:
+                read += min(value.size, most)
+                continue
+            flops += value.flops
+            fresh = [each for each in dict.fromkeys(value.inputs) if each not in seen]
+            seen.update(fresh)
+            pending += [(each, min(most, value.most_read)) for each in fresh]
+        return read, flops
+
+
+def _stored(value: Any, sharers: int) -> _Value:
+    return _Value(size_of(value.type) / sharers, is_stored=True)
+
+
+def _argument(value: Any, sharers: int) -> _Value:
+    layout = xla_layout.default(value.type)
+    return _Value(size_of(value.type) / sharers, (), layout, is_stored=True, is_taken=True)
+
+
+def _part(value: _Value, size: float) -> _Value:
+    """An array and one device's part of it are the same bytes, in the layout that suits both."""
+    return _Value(size, [value], is_view=True, follows_heavy=value.follows_heavy)
