@@ -93,7 +93,8 @@ def listings() -> Iterator[str]:
     from smalti._jax_compat import mosaic
 
     kernels = runpy.run_path(str(FROZEN / "kernels.py"))
-    tile, like = kernels["TILE"], jax.ShapeDtypeStruct
+    tile = kernels["TILE"]
+    like: Any = jax.ShapeDtypeStruct
     make_mesh = getattr(pltpu, "create_tensorcore_mesh", None)
     mesh = make_mesh("core") if make_mesh else pltpu.TensorCoreMesh(axis_name="core", num_cores=1)
     calls = [

@@ -309,7 +309,8 @@ def test_a_register_of_an_untiled_ref_has_a_row_for_each_half_of_a_word():
         f"%x: {far}, %o: {far}",
         lambda copy: (
             f"""%held = memref.alloca() : {near} {source} {target} {stage}
-        {copy("%x_view", "%held_view", hbm, vmem)} {ops} {copy("%held_view", "%o_view", vmem, hbm)}"""
+        {copy("%x_view", "%held_view", hbm, vmem)} {ops}
+        {copy("%held_view", "%o_view", vmem, hbm)}"""
         ),
     )
     want = x.copy()
