@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "interp/plan/plan.h"
-#include "interp/run.h"
+#include "interp/runtime/run.h"
 
 namespace smalti::interp {
 namespace {

@@ -18,23 +18,24 @@ endif()
 # nanobind offers the stable ABI of Python 3.11 only with its runtime in a package of its own.
 nanobind_add_module(_native ${keep_symbols} NB_SUPPRESS_WARNINGS NOMINSIZE
   BACKEND_MODULE nanobind_backend BACKEND_PYPI nanobind_backend STABLE_ABI_VERSION 3.11
-  native/activity.cc
-  native/buffers.cc
-  native/dot_handler.cc
-  native/math_handler.cc
-  native/job.cc
-  native/kernel_handler.cc
-  native/ledger.cc
-  native/listener.cc
-  native/module.cc
-  native/notes.cc
-  native/program_cache.cc
-  native/progress_bar.cc
-  native/run_settings.cc
-  native/timing.cc)
-compile_in_batches(_native 7)
+  native/binding/module.cc
+  native/binding/timing.cc
+  native/ffi/buffers.cc
+  native/ffi/dot_handler.cc
+  native/ffi/kernel_handler.cc
+  native/ffi/math_handler.cc
+  native/ffi/notes.cc
+  native/process/activity.cc
+  native/process/finding_store.cc
+  native/process/job.cc
+  native/process/listener.cc
+  native/process/profile_dict.cc
+  native/process/program_cache.cc
+  native/process/progress_bar.cc
+  native/process/run_settings.cc)
+compile_in_batches(_native 8)
 target_include_directories(_native SYSTEM PRIVATE "${SMALTI_XLA_INCLUDE_DIR}")
-target_link_libraries(_native PRIVATE smalti_chips smalti_interp smalti_lowering smalti_plan smalti_pod)
+target_link_libraries(_native PRIVATE smalti_chips smalti_runtime smalti_lowering smalti_plan smalti_pod)
 set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${SMALTI_EXTENSION_DIR}")
 # jaxlib has an MLIR of its own in the same process, so none of ours may be exported.
 if(APPLE)

@@ -2,7 +2,7 @@ add_executable(smalti-opt smalti_opt.cc)
 target_link_libraries(smalti-opt PRIVATE smalti_dialect smalti_lowering MLIRBytecodeWriter)
 
 add_library(smalti_npy STATIC npy.cc)
-target_link_libraries(smalti_npy PUBLIC smalti_interp)
+target_link_libraries(smalti_npy PUBLIC smalti_runtime)
 
 add_executable(smalti-interp smalti_interp.cc)
 target_link_libraries(smalti-interp PRIVATE smalti_npy smalti_plan smalti_mlir_headers LLVMSupport)

@@ -11,8 +11,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "interp/exec/wording.h"
-#include "interp/memory/dims.h"
+#include "interp/base/dims.h"
+#include "interp/machine/wording.h"
 #include "interp/memory/packing.h"
 #include "interp/memory/strided.h"
 

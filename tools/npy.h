@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "interp/run.h"
+#include "interp/runtime/run.h"
 
 namespace smalti::interp {
 

@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "dialect/chips.h"
-#include "interp/finding.h"
-#include "interp/footprint.h"
+#include "interp/diagnostics/finding.h"
 #include "interp/plan/plan.h"
-#include "interp/run.h"
+#include "interp/runtime/host_memory.h"
+#include "interp/runtime/run.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/Error.h"
@@ -57,17 +57,10 @@ std::unique_ptr<llvm::MemoryBuffer> ReadFile(const std::string& path) {
   return std::move(*file);
 }
 
-CheckSet ParseChecks() {
-  CheckSet checks;
-  for (const llvm::StringRef name : llvm::split(check_names, ',')) {
-    const std::string lower = name.trim().lower();
-    const std::optional<FindingKind> kind = FindingKindNamed(lower);
-    if (kind) checks.set(static_cast<size_t>(*kind));
-    if (lower == "all") checks |= DefaultChecks();
-    if (!kind && lower != "all" && lower != "none")
-      Refuse("there is no check named '" + name + "'");
-  }
-  return checks;
+CheckSet Checks() {
+  const absl::StatusOr<CheckSet> checks = ParseChecks(check_names);
+  if (!checks.ok()) Refuse(std::string(checks.status().message()));
+  return *checks;
 }
 
 Numerics ParseNumerics() {
@@ -81,7 +74,7 @@ RunOptions ParseOptions() {
   constexpr int kMostThreads = 1024;
   RunOptions options{.chip = findChip(chip_name),
                      .numerics = ParseNumerics(),
-                     .checks = ParseChecks(),
+                     .checks = Checks(),
                      .threads = threads};
   if (options.chip == nullptr) {
     std::string known;

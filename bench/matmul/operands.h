@@ -8,7 +8,7 @@
 #include <random>
 
 #include "hwy/aligned_allocator.h"
-#include "interp/element_type.h"
+#include "interp/base/element_type.h"
 #include "interp/simd/scalar.h"
 
 namespace smalti::bench {

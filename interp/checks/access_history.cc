@@ -15,9 +15,9 @@ int ReachClass(const Region& region) {
 }
 
 // The target of a DMA can vouch for its end, but not for the end of what it would replace.
-bool HaveOneWitness(const PastAccess& a, const PastAccess& b) {
-  if (a.access.writes || (a.crossing == nullptr && b.crossing == nullptr)) return true;
-  return a.crossing != nullptr && b.crossing != nullptr && a.crossing->peer == b.crossing->peer;
+bool HaveSamePeer(const PastAccess& a, const PastAccess& b) {
+  if (a.access.writes || (a.remote == nullptr && b.remote == nullptr)) return true;
+  return a.remote != nullptr && b.remote != nullptr && a.remote->peer == b.remote->peer;
 }
 
 }  // namespace
@@ -26,11 +26,11 @@ void AccessHistory::Record(PastAccess past) {
   past.order = ++recorded_;
   const Region& region = past.access.region;
   Track& track =
-      tracks_[past.access.buffer][{past.ended.agent, past.access.writes, past.access.manner}];
+      tracks_[past.access.buffer][{past.ended.agent, past.access.writes, past.access.write_kind}];
   track.latest_time = past.ended.time;
   auto [at, end] = track.by_reach[ReachClass(region)].equal_range(region.offset);
   for (; at != end; ++at) {
-    if (at->second.access.region != region || !HaveOneWitness(at->second, past)) continue;
+    if (at->second.access.region != region || !HaveSamePeer(at->second, past)) continue;
     at->second = past;
     return;
   }
@@ -49,7 +49,7 @@ void AccessHistory::Insert(Track& track, const PastAccess& past) {
 bool AccessHistory::Extend(Track& track, const PastAccess& past) {
   const Region& region = past.access.region;
   const auto last = track.last_of_site.find(past.at.site);
-  if (last == track.last_of_site.end() || !region.contiguous() || past.crossing != nullptr)
+  if (last == track.last_of_site.end() || !region.contiguous() || past.remote != nullptr)
     return false;
   const auto [reach, offset] = last->second;
   ByOffset& peers = track.by_reach[reach];
@@ -57,7 +57,7 @@ bool AccessHistory::Extend(Track& track, const PastAccess& past) {
     PastAccess merged = at->second;
     Region& whole = merged.access.region;
     if (merged.at.site != past.at.site || merged.ended.time != past.ended.time ||
-        merged.crossing != nullptr || !whole.contiguous() || region.offset < offset ||
+        merged.remote != nullptr || !whole.contiguous() || region.offset < offset ||
         region.offset > whole.last() + 1) {
       continue;
     }
@@ -74,20 +74,20 @@ bool AccessHistory::Extend(Track& track, const PastAccess& past) {
 }
 
 void AccessHistory::ForEachUnordered(
-    const Access& access, const Clock& clock, int32_t own_agent,
+    const Access& access, const VectorClock& clock, int32_t own_agent,
     absl::FunctionRef<void(const PastAccess&, const Overlap&)> visit) const {
   const auto tracks = tracks_.find(access.buffer);
   if (tracks == tracks_.end()) return;
   const int64_t last = access.region.last();
   for (const auto& [key, track] : tracks->second) {
-    const auto [agent, writes, manner] = key;
+    const auto [agent, writes, write_kind] = key;
     if (agent == own_agent || !(writes || access.writes) || clock.At(agent) >= track.latest_time) {
       continue;
     }
-    if (manner == Manner::kAdds && access.manner == Manner::kAdds) continue;
+    if (write_kind == WriteKind::kAdds && access.write_kind == WriteKind::kAdds) continue;
     ForEachNear(track, access.region.offset, last, [&](const PastAccess& past) {
       if (clock.Covers(past.ended) ||
-          (past.crossing != nullptr && clock.Covers(past.crossing->landed)))
+          (past.remote != nullptr && clock.Covers(past.remote->completed)))
         return;
       if (const auto overlap = FindOverlap(access.region, past.access.region))
         visit(past, *overlap);
@@ -105,7 +105,7 @@ void AccessHistory::ForEachNear(const Track& track, int64_t first, int64_t last,
   }
 }
 
-bool AccessHistory::IsRepetition(const Access& access, const Clock& clock,
+bool AccessHistory::IsRepetition(const Access& access, const VectorClock& clock,
                                  const PastAccess& earlier, const Overlap& overlap) const {
   const auto any_later_write = [&](bool repeats,
                                    absl::FunctionRef<bool(const PastAccess&)> matches) {
@@ -113,16 +113,16 @@ bool AccessHistory::IsRepetition(const Access& access, const Clock& clock,
     if (tracks == tracks_.end()) return false;
     bool found = false;
     for (const auto& [key, track] : tracks->second) {
-      const auto [agent, writes, manner] = key;
-      if (found || !writes || (manner == Manner::kRepeats) != repeats) continue;
+      const auto [agent, writes, write_kind] = key;
+      if (found || !writes || (write_kind == WriteKind::kRepeats) != repeats) continue;
       ForEachNear(track, overlap.first, overlap.last, [&](const PastAccess& past) {
         found = found || (past.order > earlier.order && matches(past));
       });
     }
     return found;
   };
-  if (earlier.access.manner == Manner::kAdds) return false;
-  if (access.manner == Manner::kRepeats) {
+  if (earlier.access.write_kind == WriteKind::kAdds) return false;
+  if (access.write_kind == WriteKind::kRepeats) {
     // A read would have seen the same, unless memory has changed since.
     return earlier.access.writes || !any_later_write(false, [&](const PastAccess& write) {
              return FindOverlap(write.access.region, earlier.access.region).has_value();
@@ -130,7 +130,7 @@ bool AccessHistory::IsRepetition(const Access& access, const Clock& clock,
   }
   if (access.writes) return false;
   // The reader may know of a write of the same data, so that this one does not matter to it.
-  return earlier.access.manner == Manner::kRepeats ||
+  return earlier.access.write_kind == WriteKind::kRepeats ||
          any_later_write(true, [&](const PastAccess& write) {
            const Region& region = write.access.region;
            const bool covers = region == earlier.access.region || region == access.region ||

@@ -12,19 +12,19 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/node_hash_map.h"
 #include "absl/functional/function_ref.h"
-#include "interp/checks/flights.h"
-#include "interp/exec/observer.h"
-#include "interp/memory/clock.h"
+#include "interp/checks/in_flight_dmas.h"
+#include "interp/machine/observer.h"
 #include "interp/memory/region.h"
+#include "interp/memory/vector_clock.h"
 
 namespace smalti::interp {
 
 struct PastAccess {
   Access access;
-  Moment at;
-  Stamp ended;
-  std::shared_ptr<const Crossing> crossing{};  // Of a DMA between cores, whose end both see.
-  int64_t order = 0;                           // Counts what has been recorded.
+  ProgramPoint at;
+  Epoch ended;
+  std::shared_ptr<const RemoteDma> remote{};  // Of a DMA between cores, whose end both see.
+  int64_t order = 0;                          // Counts what has been recorded.
 };
 
 class AccessHistory {
@@ -32,11 +32,11 @@ class AccessHistory {
   void Record(PastAccess past);
   // Those that overlap, where either writes, and that the clock has not heard of. It has heard of
   // all of `own_agent`'s.
-  void ForEachUnordered(const Access& access, const Clock& clock, int32_t own_agent,
+  void ForEachUnordered(const Access& access, const VectorClock& clock, int32_t own_agent,
                         absl::FunctionRef<void(const PastAccess&, const Overlap&)> visit) const;
   // Whether two cores' unordered accesses give the same result in either order, because one repeats
   // what memory holds. `earlier` ran first.
-  bool IsRepetition(const Access& access, const Clock& clock, const PastAccess& earlier,
+  bool IsRepetition(const Access& access, const VectorClock& clock, const PastAccess& earlier,
                     const Overlap& overlap) const;
 
  private:
@@ -57,7 +57,7 @@ class AccessHistory {
   static bool Extend(Track& track, const PastAccess& past);
   static void Insert(Track& track, const PastAccess& past);
 
-  absl::node_hash_map<const Buffer*, std::map<std::tuple<int32_t, bool, Manner>, Track>> tracks_;
+  absl::node_hash_map<const Buffer*, std::map<std::tuple<int32_t, bool, WriteKind>, Track>> tracks_;
   int64_t recorded_ = 0;
 };
 

@@ -3,7 +3,7 @@
 // Misses an index that passes the end of a view but stays inside the buffer; a TPU allows that too.
 #include "absl/strings/str_cat.h"
 #include "interp/checks/checks.h"
-#include "interp/exec/wording.h"
+#include "interp/machine/wording.h"
 
 namespace smalti::interp {
 
@@ -38,7 +38,7 @@ class BoundsCheck : public Check {
   using Check::Check;
 
   void OnOverrun(const Buffer& buffer, AccessKind kind, const Overrun& overrun) override {
-    const Moment now = core_.now();
+    const ProgramPoint now = core_.now();
     core_.log().AddFatal(
         {FindingKind::kOutOfBounds, now.site, kCallSite, buffer.spec}, [&](Finding& finding) {
           const Wording wording = WordingFor(kind);

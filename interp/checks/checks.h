@@ -4,9 +4,9 @@
 
 #include <memory>
 
-#include "interp/exec/core.h"
-#include "interp/exec/observer.h"
-#include "interp/run.h"
+#include "interp/base/options.h"
+#include "interp/machine/core.h"
+#include "interp/machine/observer.h"
 
 namespace smalti::interp {
 
@@ -24,9 +24,6 @@ std::unique_ptr<Observer> MakeRevisitCheck(Core& core);
 // These two follow the same undefined values: those from loads outside a buffer, and all others.
 std::unique_ptr<Observer> MakeStrayLoadCheck(Core& core);
 std::unique_ptr<Observer> MakeUninitializedCheck(Core& core);
-
-// What the kernel's buffers take of each core's VMEM, as the memory limit counts them.
-int64_t VmemBytesOf(Core& core);
 
 // For a core that deals with no other, and whose wait nothing can end.
 void ReportDeadlock(Core& core);

@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "interp/checks/checks.h"
-#include "interp/exec/wording.h"
+#include "interp/machine/wording.h"
 
 namespace smalti::interp {
 
@@ -46,7 +46,7 @@ class EarlyFetchCheck : public Check {
 
   struct Write {
     Access access;
-    Moment at;
+    ProgramPoint at;
   };
 
   const WindowPlan* InputOf(const Buffer* array) {

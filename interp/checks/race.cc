@@ -25,11 +25,11 @@
 #include "absl/container/node_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "interp/checks/access_history.h"
-#include "interp/checks/carried_flights.h"
 #include "interp/checks/checks.h"
-#include "interp/checks/flights.h"
+#include "interp/checks/cross_call_dmas.h"
+#include "interp/checks/in_flight_dmas.h"
 #include "interp/checks/race_wording.h"
-#include "interp/exec/wording.h"
+#include "interp/machine/wording.h"
 
 namespace smalti::interp {
 
@@ -44,14 +44,14 @@ struct Unfinished {
 // What has happened on one semaphore, since it was last zero.
 struct Waits {
   int64_t dmas = 0;
-  Moment partial_wait;
+  ProgramPoint partial_wait;
   std::vector<Unfinished> unfinished;
-  std::vector<std::shared_ptr<Crossing>> sends;
+  std::vector<std::shared_ptr<RemoteDma>> sends;
 };
 
 // One for all the cores of a device.
-struct Record {
-  Flights flights;
+struct DeviceRecord {
+  InFlightDmas dmas_in_flight;
   AccessHistory history;
   absl::node_hash_map<const Semaphore*, Waits> waits;
   absl::flat_hash_set<const Buffer*> shared;  // The buffers that have a history.
@@ -59,39 +59,42 @@ struct Record {
 };
 
 // An access, with what its core knew when it began.
-struct Attempt {
+struct TimedAccess {
   const Access& access;
-  Moment at;
-  const Clock& clock;
+  ProgramPoint at;
+  const VectorClock& clock;
   const Message* message = nullptr;  // If it is another core's DMA.
 };
 
 class RaceCheck : public Check {
  public:
-  explicit RaceCheck(Core& core) : Check(core), record_(core.team().Common<Record>()) {
+  explicit RaceCheck(Core& core)
+      : Check(core), record_(core.device_state().Common<DeviceRecord>()) {
     const Program& program = core.program();
-    const bool has_siblings = !core.speculative() && core.team().call().shares().size() > 1;
+    const bool has_siblings =
+        !core.speculative() && core.device_state().call().partitions().size() > 1;
     for (int i = 0; i < std::ssize(program.arrays) && core.index() == 0; ++i) {
       const ArrayPlan& array = program.arrays[i];
       // The windows themselves see to blocks that two cores write back.
       const bool only_written_back = !array.operand && program.IsWrittenByBlock(i);
-      if (array.spec.exposed || (has_siblings && array.spec.written && !only_written_back))
-        Share(core.array(i));
+      if (array.spec.remotely_accessible ||
+          (has_siblings && array.spec.written && !only_written_back))
+        KeepHistoryOf(core.array(i));
     }
     for (int i = 0; i < std::ssize(program.windows); ++i) {
-      if (program.windows[i].spec.exposed) Share(core.window(i).buffer());
+      if (program.windows[i].spec.remotely_accessible) KeepHistoryOf(core.window(i).buffer());
     }
     for (int i = 0; i < std::ssize(program.locals); ++i) {
-      if (program.locals[i].spec.exposed) Share(core.local(i));
+      if (program.locals[i].spec.remotely_accessible) KeepHistoryOf(core.local(i));
     }
   }
 
-  void OnStart() override { ResumeCarriedFlights(core_, record_.flights); }
-  void OnEnd() override { CarryFlights(core_, record_.flights); }
+  void OnStart() override { RestoreCrossCallDmas(core_, record_.dmas_in_flight); }
+  void OnEnd() override { SaveCrossCallDmas(core_, record_.dmas_in_flight); }
 
   void OnAccess(const Access& access) override {
     Compare({.access = access, .at = core_.now(), .clock = core_.clock});
-    Remember({.access = access, .at = core_.now(), .ended = core_.stamp()});
+    Remember({.access = access, .at = core_.now(), .ended = core_.epoch()});
   }
 
   void OnDmaStart(const Dma& dma) override {
@@ -105,42 +108,43 @@ class RaceCheck : public Check {
   }
 
   void OnArrival(const Message& message, const Access* target, SemaphoreRef semaphore) override {
-    if (message.kind == Message::Kind::kReceipt) return TakeReceipt(message);
+    if (message.kind == Message::Kind::kAck) return TakeAck(message);
     const bool early = IsEarly(message, target);
     if (early) ReportEarly(message, target != nullptr ? *target->buffer : *semaphore.buffer);
     if (target == nullptr) return;
     ++record_.dmas;
     ++WaitsOn(semaphore).dmas;
-    const Provenance& provenance = message.transfer->provenance;
+    const SenderInfo& sender = message.transfer->sender;
     Compare({.access = *target, .at = message.sent, .clock = *message.clock, .message = &message});
-    record_.flights.Add(*target->buffer,
-                        {.region = target->region,
-                         .writes = true,
-                         .started = message.sent,
-                         .semaphore = semaphore,
-                         .source = RefRange(provenance.source),
-                         .target = RefRange(*target),
-                         .number = record_.dmas,
-                         .crossing = std::make_shared<Crossing>(
-                             Crossing{message.from, message.call, provenance, message.amount}),
-                         .manner = target->manner},
-                        nullptr);
+    record_.dmas_in_flight.Add(*target->buffer,
+                               {.region = target->region,
+                                .writes = true,
+                                .started = message.sent,
+                                .semaphore = semaphore,
+                                .source = RefRange(sender.source),
+                                .target = RefRange(*target),
+                                .number = record_.dmas,
+                                .remote = std::make_shared<RemoteDma>(
+                                    RemoteDma{message.from, message.call, sender, message.amount}),
+                                .write_kind = target->write_kind},
+                               nullptr);
   }
 
   void OnWait(SemaphoreRef semaphore, int64_t amount) override {
-    if (semaphore->count <= 0) return Land(semaphore, "wait");
+    if (semaphore->count <= 0) return CompleteDmas(semaphore, "wait");
     if (amount == 0) return;
     WaitsOn(semaphore).partial_wait = core_.now();
-    record_.flights.NotePartialWait(semaphore, amount, core_.stamp());
+    record_.dmas_in_flight.NotePartialWait(semaphore, amount, core_.epoch());
   }
 
   // The count that was read included every DMA so far.
-  void OnSemaphoreRead(SemaphoreRef semaphore) override { Land(semaphore, "read"); }
+  void OnSemaphoreRead(SemaphoreRef semaphore) override { CompleteDmas(semaphore, "read"); }
 
   void OnFree(Buffer& buffer) override {
     // What is still in flight on a semaphore that ends is a leak, which is reported as one.
     for (int64_t index = 0; index < std::ssize(buffer.semaphores); ++index) {
-      if (buffer.semaphores[index].count != 0) Land({.buffer = &buffer, .index = index}, nullptr);
+      if (buffer.semaphores[index].count != 0)
+        CompleteDmas({.buffer = &buffer, .index = index}, nullptr);
     }
     if (buffer.spec->role == Role::kScoped)
       core_.Announce(WholePlace(buffer), AccessKind::kFree, true);
@@ -151,7 +155,7 @@ class RaceCheck : public Check {
 
   Waits& WaitsOn(SemaphoreRef semaphore) { return record_.waits[&*semaphore]; }
 
-  void Share(Buffer& buffer) {
+  void KeepHistoryOf(Buffer& buffer) {
     if (buffer.spec->space == Space::kSemaphore || IsShared(&buffer)) return;
     record_.shared.insert(&buffer);
     ++buffer.watchers;
@@ -165,82 +169,85 @@ class RaceCheck : public Check {
 
   // Returns whether there is anything to keep track of.
   bool Begin(const Dma& dma, const Access& side, SemaphoreRef semaphore,
-             std::shared_ptr<Crossing> crossing = nullptr) {
+             std::shared_ptr<RemoteDma> remote = nullptr) {
     Buffer& buffer = *side.buffer;
     if (buffer.watchers > 0) Compare({.access = side, .at = core_.now(), .clock = core_.clock});
     const bool constant = buffer.spec->space == Space::kHbm && !buffer.spec->written;
     if (constant || !semaphore) return false;
     RefRange target(dma.target);
-    if (crossing != nullptr) {
-      const int core = core_.now().core < 0 ? -1 : crossing->peer.core;
-      target =
-          RefRange(absl::StrCat(target.Describe(), " of ",
-                                DescribeCore(core_.team().NumberOf(crossing->peer.device), core)));
+    if (remote != nullptr) {
+      const int core = core_.now().core < 0 ? -1 : remote->peer.core;
+      target = RefRange(
+          absl::StrCat(target.Describe(), " of ",
+                       DescribeCore(core_.device_state().NumberOf(remote->peer.device), core)));
     }
-    record_.flights.Add(buffer,
-                        {side.region, side.writes, core_.now(), semaphore, RefRange(dma.source),
-                         std::move(target), record_.dmas, false, std::move(crossing), side.manner},
-                        &dma);
+    record_.dmas_in_flight.Add(
+        buffer,
+        {side.region, side.writes, core_.now(), semaphore, RefRange(dma.source), std::move(target),
+         record_.dmas, false, std::move(remote), side.write_kind},
+        &dma);
     return true;
   }
 
   void BeginSend(const Dma& dma) {
-    Provenance& provenance = dma.message->transfer->provenance;
+    SenderInfo& sender = dma.message->transfer->sender;
     auto& unwaited = unwaited_sends_[dma.message->to];
-    provenance.number = record_.dmas;
-    provenance.source = RefRange(dma.source).Describe();
-    provenance.stray_signal = core_.stray_signal;
-    provenance.many_unwaited = unwaited.size() > kMostListedSends;
-    if (!provenance.many_unwaited) provenance.unwaited.assign(unwaited.begin(), unwaited.end());
-    const auto crossing = std::make_shared<Crossing>(Crossing{.peer = dma.message->to});
-    crossing->provenance.number = provenance.number;
-    provenance.wants_receipt = Begin(dma, dma.source, dma.source_semaphore, crossing);
-    if (provenance.wants_receipt) unconfirmed_sends_.emplace(provenance.number, crossing);
+    sender.number = record_.dmas;
+    sender.source = RefRange(dma.source).Describe();
+    sender.stray_signal = core_.stray_signal;
+    sender.many_unwaited = unwaited.size() > kMostListedSends;
+    if (!sender.many_unwaited) sender.unwaited.assign(unwaited.begin(), unwaited.end());
+    const auto remote = std::make_shared<RemoteDma>(RemoteDma{.peer = dma.message->to});
+    remote->sender.number = sender.number;
+    sender.wants_ack = Begin(dma, dma.source, dma.source_semaphore, remote);
+    if (sender.wants_ack) unconfirmed_sends_.emplace(sender.number, remote);
     if (!dma.source_semaphore) return;
-    unwaited.insert(provenance.number);
+    unwaited.insert(sender.number);
     Waits& waits = WaitsOn(dma.source_semaphore);
     ++waits.dmas;
-    waits.sends.push_back(crossing);
+    waits.sends.push_back(remote);
   }
 
   // Data that has arrived has been read, so a signal of its target's frees the source too.
-  void TakeReceipt(const Message& receipt) {
-    if (const auto send = unconfirmed_sends_.extract(receipt.amount))
-      send.mapped()->landed = receipt.landed;
+  void TakeAck(const Message& ack) {
+    if (const auto send = unconfirmed_sends_.extract(ack.amount))
+      send.mapped()->completed = ack.completed;
   }
 
-  void Land(SemaphoreRef semaphore, const char* how) {
+  void CompleteDmas(SemaphoreRef semaphore, const char* how) {
     if (!record_.shared.empty()) {
-      record_.flights.ForEachOn(
-          semaphore, [&](Buffer& buffer, const Flight& flight) { NoteLanding(buffer, flight); });
+      record_.dmas_in_flight.ForEachOn(semaphore,
+                                       [&](Buffer& buffer, const InFlightDma& in_flight) {
+                                         RecordCompletion(buffer, in_flight);
+                                       });
     }
-    record_.flights.Remove(semaphore);
+    record_.dmas_in_flight.Remove(semaphore);
     Waits& waits = WaitsOn(semaphore);
     for (const Unfinished& unfinished : waits.unfinished) {
       if (how != nullptr) AddLateWait(*unfinished.finding, core_, unfinished.race, how);
     }
-    for (const auto& send : waits.sends) unwaited_sends_[send->peer].erase(send->provenance.number);
+    for (const auto& send : waits.sends) unwaited_sends_[send->peer].erase(send->sender.number);
     waits = {};
   }
 
-  void NoteLanding(Buffer& buffer, const Flight& flight) {
-    const Crossing* crossing = flight.crossing.get();
-    const AccessKind kind = flight.writes ? AccessKind::kDmaTarget : AccessKind::kDmaSource;
-    Remember({.access = {&buffer, flight.region, kind, flight.writes, flight.manner},
-              .at = flight.started,
-              .ended = core_.stamp(),
-              .crossing = flight.crossing});
-    if (crossing == nullptr || !crossing->provenance.wants_receipt) return;
-    core_.team().outbox.push_back({.kind = Message::Kind::kReceipt,
-                                   .from = core_.id(),
-                                   .to = crossing->peer,
-                                   .call = crossing->sender_call,
-                                   .amount = crossing->provenance.number,
-                                   .landed = core_.stamp()});
+  void RecordCompletion(Buffer& buffer, const InFlightDma& in_flight) {
+    const RemoteDma* remote = in_flight.remote.get();
+    const AccessKind kind = in_flight.writes ? AccessKind::kDmaTarget : AccessKind::kDmaSource;
+    Remember({.access = {&buffer, in_flight.region, kind, in_flight.writes, in_flight.write_kind},
+              .at = in_flight.started,
+              .ended = core_.epoch(),
+              .remote = in_flight.remote});
+    if (remote == nullptr || !remote->sender.wants_ack) return;
+    core_.device_state().outbox.push_back({.kind = Message::Kind::kAck,
+                                           .from = core_.id(),
+                                           .to = remote->peer,
+                                           .call = remote->sender_call,
+                                           .amount = remote->sender.number,
+                                           .completed = core_.epoch()});
   }
 
   bool IsEarly(const Message& message, const Access* target) const {
-    const Stamp entry = core_.team().entry;
+    const Epoch entry = core_.device_state().entry;
     if (message.clock->Covers(entry)) return false;
     if (target == nullptr) return message.semaphore.key == 0;
     // An earlier kernel may have set the operand and the semaphore aside for just this.
@@ -249,71 +256,75 @@ class RaceCheck : public Check {
            !core_.program().arrays[address.index].operand || message.clock->At(entry.agent) == 0;
   }
 
-  void Compare(const Attempt& attempt) {
-    record_.flights.ForEachConflict(attempt.access,
-                                    [&](const Flight& flight, const Overlap& overlap) {
-                                      if (!IsHarmless(attempt, flight, overlap))
-                                        Report(attempt, flight, overlap);
-                                    });
+  void Compare(const TimedAccess& current) {
+    record_.dmas_in_flight.ForEachConflict(
+        current.access, [&](const InFlightDma& in_flight, const Overlap& overlap) {
+          if (!IsHarmless(current, in_flight, overlap)) Report(current, in_flight, overlap);
+        });
     if (record_.shared.empty()) return;
-    const int32_t agent = attempt.message != nullptr ? -1 : core_.stamp().agent;
+    const int32_t agent = current.message != nullptr ? -1 : core_.epoch().agent;
     record_.history.ForEachUnordered(
-        attempt.access, attempt.clock, agent, [&](const PastAccess& past, const Overlap& overlap) {
+        current.access, current.clock, agent, [&](const PastAccess& past, const Overlap& overlap) {
           if (!core_.program().is_sparse() ||
-              !record_.history.IsRepetition(attempt.access, attempt.clock, past, overlap))
-            Report(attempt, past, overlap);
+              !record_.history.IsRepetition(current.access, current.clock, past, overlap))
+            Report(current, past, overlap);
         });
   }
 
-  bool IsHarmless(const Attempt& attempt, const Flight& flight, const Overlap& overlap) const {
-    if (flight.crossing != nullptr && attempt.clock.Covers(flight.crossing->landed)) return true;
-    if (flight.manner == Manner::kAdds && attempt.access.manner == Manner::kAdds) return true;
-    const PastAccess other{
-        .access = {.region = flight.region, .writes = flight.writes, .manner = flight.manner},
-        .at = flight.started,
-        .ended = {}};
+  bool IsHarmless(const TimedAccess& current, const InFlightDma& in_flight,
+                  const Overlap& overlap) const {
+    if (in_flight.remote != nullptr && current.clock.Covers(in_flight.remote->completed))
+      return true;
+    if (in_flight.write_kind == WriteKind::kAdds && current.access.write_kind == WriteKind::kAdds)
+      return true;
+    const PastAccess other{.access = {.region = in_flight.region,
+                                      .writes = in_flight.writes,
+                                      .write_kind = in_flight.write_kind},
+                           .at = in_flight.started,
+                           .ended = {}};
     return core_.program().is_sparse() &&
-           (flight.started.core != attempt.at.core || flight.started.device != attempt.at.device) &&
-           record_.history.IsRepetition(attempt.access, attempt.clock, other, overlap);
+           (in_flight.started.core != current.at.core ||
+            in_flight.started.device != current.at.device) &&
+           record_.history.IsRepetition(current.access, current.clock, other, overlap);
   }
 
-  static bool NeedsOvertaking(const Attempt& attempt, const Flight& flight) {
-    const Crossing* crossing = flight.crossing.get();
-    if (crossing == nullptr || !flight.writes) return false;
-    const Message* message = attempt.message;
-    return attempt.clock.Covers(crossing->likely_landed) ||
-           (message != nullptr && message->from == crossing->peer &&
-            !message->transfer->provenance.LeftUnwaited(crossing->provenance.number));
+  static bool NeedsOvertaking(const TimedAccess& current, const InFlightDma& in_flight) {
+    const RemoteDma* remote = in_flight.remote.get();
+    if (remote == nullptr || !in_flight.writes) return false;
+    const Message* message = current.message;
+    return current.clock.Covers(remote->likely_completed) ||
+           (message != nullptr && message->from == remote->peer &&
+            !message->transfer->sender.LeftUnwaited(remote->sender.number));
   }
 
   // Returns a new finding that is an error.
-  Finding* Add(const Attempt& attempt, SiteId other, bool needs_overtaking,
+  Finding* Add(const TimedAccess& current, SiteId other, bool needs_overtaking,
                absl::FunctionRef<void(Finding&)> word) {
-    const BufferSpec* buffer = attempt.access.buffer->spec;
+    const BufferSpec* buffer = current.access.buffer->spec;
     // A warning must not hide an error at the same lines.
     const void* subject = needs_overtaking ? static_cast<const void*>(&buffer->shape) : buffer;
     Finding* added = core_.log().Add(
-        {FindingKind::kRace, FirstOnLine(attempt.at.site), FirstOnLine(other), subject},
+        {FindingKind::kRace, FirstOnLine(current.at.site), FirstOnLine(other), subject},
         [&](Finding& finding) {
           word(finding);
           if (needs_overtaking) AddOvertaking(finding);
-          if (attempt.message != nullptr)
-            AddStraySignal(finding, attempt.message->transfer->provenance);
+          if (current.message != nullptr)
+            AddStraySignal(finding, current.message->transfer->sender);
         });
     return needs_overtaking ? nullptr : added;
   }
 
-  void Report(const Attempt& attempt, const Flight& flight, const Overlap& overlap) {
-    const Access& access = attempt.access;
+  void Report(const TimedAccess& current, const InFlightDma& in_flight, const Overlap& overlap) {
+    const Access& access = current.access;
     const Race race{.access = access,
-                    .at = attempt.at,
-                    .flight = flight,
+                    .at = current.at,
+                    .in_flight = in_flight,
                     .overlap = overlap,
-                    .with_itself = IsDma(access) && flight.number == record_.dmas};
-    Finding* added = Add(attempt, flight.started.site, NeedsOvertaking(attempt, flight),
+                    .with_itself = IsDma(access) && in_flight.number == record_.dmas};
+    Finding* added = Add(current, in_flight.started.site, NeedsOvertaking(current, in_flight),
                          [&](Finding& finding) { WordRace(finding, core_, race); });
-    if (added == nullptr || race.with_itself || attempt.message != nullptr) return;
-    Waits& waits = WaitsOn(flight.semaphore);
+    if (added == nullptr || race.with_itself || current.message != nullptr) return;
+    Waits& waits = WaitsOn(in_flight.semaphore);
     if (waits.partial_wait.happened()) {
       AddPartialWait(*added, core_, race, waits.partial_wait, waits.dmas);
     } else {
@@ -321,17 +332,17 @@ class RaceCheck : public Check {
     }
   }
 
-  void Report(const Attempt& attempt, const PastAccess& past, const Overlap& overlap) {
-    const Access& access = attempt.access;
+  void Report(const TimedAccess& current, const PastAccess& past, const Overlap& overlap) {
+    const Access& access = current.access;
     const auto is_by_block = [&](const Access& one) {
       return one.kind == AccessKind::kWriteBack && one.writes &&
              core_.program().IsWrittenByBlock(core_.AddressOf(*one.buffer).index);
     };
     if (is_by_block(access) && is_by_block(past.access)) return;
     const bool likely_over =
-        past.crossing != nullptr && attempt.clock.Covers(past.crossing->likely_landed);
-    Add(attempt, past.at.site, likely_over, [&](Finding& finding) {
-      WordUnordered(finding, core_, access, attempt.at, attempt.message, past, overlap);
+        past.remote != nullptr && current.clock.Covers(past.remote->likely_completed);
+    Add(current, past.at.site, likely_over, [&](Finding& finding) {
+      WordUnordered(finding, core_, access, current.at, current.message, past, overlap);
     });
   }
 
@@ -340,7 +351,7 @@ class RaceCheck : public Check {
                     [&](Finding& finding) {
                       WordEarlyArrival(finding, core_, message, *reached.spec);
                       if (message.transfer != nullptr)
-                        AddStraySignal(finding, message.transfer->provenance);
+                        AddStraySignal(finding, message.transfer->sender);
                     });
   }
 
@@ -359,11 +370,11 @@ class RaceCheck : public Check {
     return site;
   }
 
-  Record& record_;
+  DeviceRecord& record_;
   std::map<SiteId, SiteId> first_on_line_;
   // By their numbers.
   std::map<CoreId, std::set<int64_t>> unwaited_sends_;
-  std::map<int64_t, std::shared_ptr<Crossing>> unconfirmed_sends_;
+  std::map<int64_t, std::shared_ptr<RemoteDma>> unconfirmed_sends_;
 };
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "interp/exec/wording.h"
+#include "interp/machine/wording.h"
 
 namespace smalti::interp {
 
@@ -35,12 +35,12 @@ RaceWording WordingFor(const Access& access) {
 }
 
 std::string Consequence(const Race& race) {
-  const std::string target = race.flight.target.Describe();
+  const std::string target = race.in_flight.target.Describe();
   if (race.access.kind == AccessKind::kFree) {
-    return race.flight.writes ? "the DMA could overwrite whatever is allocated next"
-                              : target + " could receive whatever is allocated next";
+    return race.in_flight.writes ? "the DMA could overwrite whatever is allocated next"
+                                 : target + " could receive whatever is allocated next";
   }
-  if (!race.flight.writes) return target + " could receive the new data, or a mixture";
+  if (!race.in_flight.writes) return target + " could receive the new data, or a mixture";
   return race.access.writes ? "either write could land last"
                             : "the read could see the old data, the new, or a mixture";
 }
@@ -50,22 +50,24 @@ constexpr const char* kSignalFirst =
     "before it starts the DMA";
 
 std::string Help(const Core& core, const Race& race) {
-  const Moment now = core.now();
-  const auto is_foreign = [&](Moment at) { return at.device != now.device || at.core != now.core; };
+  const ProgramPoint now = core.now();
+  const auto is_foreign = [&](ProgramPoint at) {
+    return at.device != now.device || at.core != now.core;
+  };
   if (is_foreign(race.at)) return kSignalFirst;
   if (race.with_itself) return "copy through another buffer";
   if (race.access.kind == AccessKind::kFree) return "wait for the DMA inside the scope";
   const char* noun = WordingFor(race.access).noun;
   if (noun == nullptr) return "wait for the DMA in the grid step that starts it";
-  return absl::StrCat("wait on ", DescribeSemaphore(race.flight.semaphore), " before the ",
+  return absl::StrCat("wait on ", DescribeSemaphore(race.in_flight.semaphore), " before the ",
                       IsDma(race.access) ? "second DMA starts" : noun,
-                      race.flight.writes && race.flight.crossing != nullptr
+                      race.in_flight.writes && race.in_flight.remote != nullptr
                           ? absl::StrCat("; or, if the DMA must come later, ", kSignalFirst)
                           : ", or correct the indices if the two were not meant to overlap");
 }
 
 // Whether both are lines of the kernel itself, and `later` is the lower.
-bool IsBelow(const Core& core, Moment later, Moment earlier) {
+bool IsBelow(const Core& core, ProgramPoint later, ProgramPoint earlier) {
   const auto& frames = FramesOf(core, later.site);
   const auto& others = FramesOf(core, earlier.site);
   return later.step == earlier.step && later.device == earlier.device &&
@@ -78,10 +80,10 @@ bool IsBelow(const Core& core, Moment later, Moment earlier) {
 
 void WordRace(Finding& finding, const Core& core, const Race& race) {
   const BufferSpec& buffer = *race.access.buffer->spec;
-  const Flight& flight = race.flight;
+  const InFlightDma& in_flight = race.in_flight;
   const RaceWording wording = WordingFor(race.access);
   const std::string route =
-      absl::StrCat("from ", flight.source.Describe(), " to ", flight.target.Describe());
+      absl::StrCat("from ", in_flight.source.Describe(), " to ", in_flight.target.Describe());
   AddBuffer(finding, core, buffer);
   finding.context.push_back("both accesses cover " +
                             DescribeRange(buffer, race.overlap.first, race.overlap.last));
@@ -94,16 +96,16 @@ void WordRace(Finding& finding, const Core& core, const Race& race) {
   }
   finding.message = absl::StrCat(Quoted(buffer), " ", wording.happens, " while ",
                                  IsDma(race.access) ? "another" : "a DMA", " may still be ",
-                                 flight.writes ? "writing" : "reading", " it");
+                                 in_flight.writes ? "writing" : "reading", " it");
   AddLabel(finding, core, race.at, wording.label);
-  AddLabel(finding, core, flight.started,
-           absl::StrCat(flight.writes ? "write" : "read", ", by ",
-                        flight.merged ? "one of the DMAs " : "the DMA ", route, " that signals ",
-                        DescribeSemaphore(flight.semaphore),
-                        flight.merged ? ", first started here" : ""));
+  AddLabel(finding, core, in_flight.started,
+           absl::StrCat(in_flight.writes ? "write" : "read", ", by ",
+                        in_flight.merged ? "one of the DMAs " : "the DMA ", route, " that signals ",
+                        DescribeSemaphore(in_flight.semaphore),
+                        in_flight.merged ? ", first started here" : ""));
 }
 
-void WordUnordered(Finding& finding, const Core& core, const Access& access, Moment at,
+void WordUnordered(Finding& finding, const Core& core, const Access& access, ProgramPoint at,
                    const Message* message, const PastAccess& past, const Overlap& overlap) {
   const BufferSpec& buffer = *access.buffer->spec;
   const char* earlier = past.access.writes ? "write" : "read";
@@ -129,7 +131,7 @@ void WordUnordered(Finding& finding, const Core& core, const Access& access, Mom
     finding.help =
         "give each subcore its own part, or put a plsc.subcore_barrier between the two; different "
         "SparseCores need a semaphore";
-  } else if (core.team().call().steps() == std::ssize(core.team().cores)) {
+  } else if (core.device_state().call().steps() == std::ssize(core.device_state().cores)) {
     finding.help =
         "each point of the grid has its own core: give each its own part, or put a "
         "pltpu.core_barrier between the two";
@@ -165,18 +167,18 @@ void AddOvertaking(Finding& finding) {
   finding.help = "give DMAs that may be in flight together their own receive semaphores";
 }
 
-void AddStraySignal(Finding& finding, const Provenance& provenance) {
-  if (!provenance.stray_signal.happened()) return;
-  AddLabel(finding, provenance.stray_signal,
+void AddStraySignal(Finding& finding, const SenderInfo& sender) {
+  if (!sender.stray_signal.happened()) return;
+  AddLabel(finding, sender.stray_signal,
            "this signal, of another call, opened the sender's barrier");
   finding.help +=
       "; kernels that meet different peers need different collective_ids, and a kernel that is "
       "called again may need a second barrier";
 }
 
-void AddPartialWait(Finding& finding, const Core& core, const Race& race, Moment wait,
+void AddPartialWait(Finding& finding, const Core& core, const Race& race, ProgramPoint wait,
                     int64_t dmas) {
-  const std::string semaphore = DescribeSemaphore(race.flight.semaphore);
+  const std::string semaphore = DescribeSemaphore(race.in_flight.semaphore);
   AddLabel(finding, core, wait,
            absl::StrCat("this wait does not cover all that ", semaphore, " counts"));
   finding.help = dmas > 1 ? absl::StrCat(dmas, " DMAs share ", semaphore,
@@ -186,13 +188,13 @@ void AddPartialWait(Finding& finding, const Core& core, const Race& race, Moment
 }
 
 void AddLateWait(Finding& finding, const Core& core, const Race& race, const char* how) {
-  const Moment now = core.now();
+  const ProgramPoint now = core.now();
   AddLabel(finding, core, now,
-           absl::StrCat("too late: the ", how, " on ", DescribeSemaphore(race.flight.semaphore),
+           absl::StrCat("too late: the ", how, " on ", DescribeSemaphore(race.in_flight.semaphore),
                         " that completes this DMA"));
   const char* noun = WordingFor(race.access).noun;
   if (noun == nullptr || !IsBelow(core, now, race.at)) return;
-  if (race.flight.crossing != nullptr && race.flight.writes && race.access.writes) return;
+  if (race.in_flight.remote != nullptr && race.in_flight.writes && race.access.writes) return;
   finding.help =
       absl::StrCat("move the ", how, " on ", DescribeLine(core, now.site, race.at.site),
                    " above the ", noun, " on ", DescribeLine(core, race.at.site, race.at.site));

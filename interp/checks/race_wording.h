@@ -6,10 +6,10 @@
 #include <string>
 
 #include "interp/checks/access_history.h"
-#include "interp/checks/flights.h"
-#include "interp/exec/core.h"
-#include "interp/exec/observer.h"
-#include "interp/finding.h"
+#include "interp/checks/in_flight_dmas.h"
+#include "interp/diagnostics/finding.h"
+#include "interp/machine/core.h"
+#include "interp/machine/observer.h"
 #include "interp/memory/region.h"
 
 namespace smalti::interp {
@@ -20,24 +20,24 @@ inline bool IsDma(const Access& access) {
 
 struct Race {
   Access access;
-  Moment at;
-  Flight flight;
+  ProgramPoint at;
+  InFlightDma in_flight;
   Overlap overlap;
   bool with_itself;  // The access is the other side of the flight's own DMA.
 };
 
 void WordRace(Finding& finding, const Core& core, const Race& race);
 // For an access and another core's that is over. `message` is that of a DMA that has arrived.
-void WordUnordered(Finding& finding, const Core& core, const Access& access, Moment at,
+void WordUnordered(Finding& finding, const Core& core, const Access& access, ProgramPoint at,
                    const Message* message, const PastAccess& past, const Overlap& overlap);
 // For a DMA or signal that may come before its target has entered the kernel.
 void WordEarlyArrival(Finding& finding, const Core& core, const Message& message,
                       const BufferSpec& reached);
 // Makes a warning of a race that needs one sender's DMAs to overtake each other.
 void AddOvertaking(Finding& finding);
-void AddStraySignal(Finding& finding, const Provenance& provenance);
+void AddStraySignal(Finding& finding, const SenderInfo& sender);
 // For a wait before the access that left the semaphore above zero.
-void AddPartialWait(Finding& finding, const Core& core, const Race& race, Moment wait,
+void AddPartialWait(Finding& finding, const Core& core, const Race& race, ProgramPoint wait,
                     int64_t dmas);
 // For the "wait" or "read" of the semaphore that the core has just done.
 void AddLateWait(Finding& finding, const Core& core, const Race& race, const char* how);

@@ -3,7 +3,7 @@
 // Misses windows indexed by element, whose blocks may overlap on purpose.
 #include "absl/strings/str_cat.h"
 #include "interp/checks/checks.h"
-#include "interp/exec/wording.h"
+#include "interp/machine/wording.h"
 
 namespace smalti::interp {
 

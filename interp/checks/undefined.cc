@@ -9,7 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "interp/checks/checks.h"
-#include "interp/exec/wording.h"
+#include "interp/machine/wording.h"
 #include "interp/memory/strided.h"
 
 namespace smalti::interp {
@@ -124,7 +124,7 @@ struct Revisited {
 class UndefinedCheck : public Check {
  public:
   UndefinedCheck(Core& core, FindingKind kind)
-      : Check(core), kind_(kind), revisited_(core.team().Common<Revisited>()) {}
+      : Check(core), kind_(kind), revisited_(core.device_state().Common<Revisited>()) {}
 
   void OnUndefinedDecision(Taint taint, Decision decision) override {
     const Origin& origin = core_.origins().Of(taint);
@@ -169,7 +169,7 @@ class UndefinedCheck : public Check {
     std::string read_label = "undefined data is read here";
     if (origin.overrun) read_label = "loaded from " + DescribeOverrun(*origin.overrun);
     if (origin.kind == OriginKind::kContested) read_label = "the map gives both cores that block";
-    for (const Moment& read : origin.reads) AddLabel(finding, core_, read, read_label);
+    for (const ProgramPoint& read : origin.reads) AddLabel(finding, core_, read, read_label);
     if (origin.kind == OriginKind::kUnwritten && !origin.reads.empty() &&
         origin.reads[0].core > 0) {
       finding.notes.emplace_back(

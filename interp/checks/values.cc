@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "interp/checks/checks.h"
-#include "interp/exec/wording.h"
+#include "interp/machine/wording.h"
 
 namespace smalti::interp {
 
@@ -41,7 +41,7 @@ class AssumptionCheck : public Check {
   }
 
  private:
-  void ReportMisuse(const std::string& message, Moment at) {
+  void ReportMisuse(const std::string& message, ProgramPoint at) {
     core_.log().AddFatal({FindingKind::kFalseAssumption, at.site}, [&](Finding& finding) {
       finding.message = message;
       AddLabel(finding, core_, at, "the unit is used here");

@@ -9,7 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "interp/element_type.h"
+#include "interp/base/element_type.h"
 #include "interp/matmul/matmul.h"
 
 namespace smalti::interp::matmul {

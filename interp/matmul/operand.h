@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <span>
 
-#include "interp/element_type.h"
+#include "interp/base/element_type.h"
 #include "interp/matmul/kernels.h"
 
 namespace smalti::interp::matmul {

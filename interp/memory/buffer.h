@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "interp/element_type.h"
-#include "interp/memory/dims.h"
-#include "interp/memory/moment.h"
+#include "interp/base/dims.h"
+#include "interp/base/element_type.h"
+#include "interp/base/program_point.h"
 #include "interp/memory/semaphore.h"
 #include "interp/memory/shadow.h"
 #include "interp/memory/storage.h"
@@ -32,8 +32,9 @@ struct BufferSpec {
   bool read = false;          // The kernel has a load or DMA from it.
   bool viewed = false;        // Something other than a plain load or store uses it.
   bool kept = false;          // It is used in a way that a compiler cannot replace with registers.
-  bool exposed = false;       // Another core's DMAs or signals may reach it, throughout the call.
-  bool hollow = false;        // It has no memory: in a dry run, its contents decide nothing.
+  bool remotely_accessible =
+      false;                // Another core's DMAs or signals may reach it, throughout the call.
+  bool shape_only = false;  // It has no memory: in a dry run, its contents decide nothing.
 };
 
 struct Buffer {
@@ -47,14 +48,15 @@ struct Buffer {
   Dims padding;  // How far past each axis an access is harmless. Mostly empty.
   Shadow shadow;
   std::vector<Semaphore> semaphores;
-  std::vector<LastingSemaphores::iterator> lasting;  // In place of those, if they outlive the call.
+  std::vector<PersistentSemaphores::iterator>
+      persistent;                 // In place of those, if they outlive the call.
   std::vector<Buffer*> overlaid;  // The other groups of its union, which each write spoils.
-  Moment last_undefined_write;
+  ProgramPoint last_undefined_write;
   bool lent = false;  // Some loaded values may still point into `data`.
   int watchers = 0;   // Observers that want to hear of each access.
 
   Semaphore& semaphore(int64_t index) {
-    return lasting.empty() ? semaphores[index] : lasting[index]->second;
+    return persistent.empty() ? semaphores[index] : persistent[index]->second;
   }
   // It must be dense.
   void Zero() {

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "interp/element_type.h"
+#include "interp/base/element_type.h"
 
 namespace smalti::interp {
 

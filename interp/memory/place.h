@@ -5,9 +5,9 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "interp/element_type.h"
+#include "interp/base/dims.h"
+#include "interp/base/element_type.h"
 #include "interp/memory/buffer.h"
-#include "interp/memory/dims.h"
 #include "interp/memory/region.h"
 #include "interp/memory/taint.h"
 

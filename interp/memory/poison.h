@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "absl/functional/function_ref.h"
-#include "interp/element_type.h"
+#include "interp/base/element_type.h"
 #include "interp/memory/buffer.h"
 #include "interp/memory/taint.h"
 

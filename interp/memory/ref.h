@@ -7,9 +7,9 @@
 #include <memory>
 #include <optional>
 
-#include "interp/element_type.h"
+#include "interp/base/dims.h"
+#include "interp/base/element_type.h"
 #include "interp/memory/buffer.h"
-#include "interp/memory/dims.h"
 #include "interp/memory/place.h"
 #include "interp/memory/taint.h"
 

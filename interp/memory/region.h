@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "interp/memory/dims.h"
+#include "interp/base/dims.h"
 
 namespace smalti::interp {
 

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "interp/element_type.h"
+#include "interp/base/element_type.h"
 #include "interp/memory/taint.h"
 
 namespace smalti::interp {

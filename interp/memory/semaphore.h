@@ -10,16 +10,16 @@
 #include <utility>
 #include <vector>
 
-#include "interp/memory/clock.h"
-#include "interp/memory/moment.h"
+#include "interp/base/program_point.h"
+#include "interp/memory/vector_clock.h"
 
 namespace smalti::interp {
 
 // What one signal or DMA has added to a count.
 struct Credit {
   int64_t amount = 0;
-  std::shared_ptr<const Clock> clock{};  // Null if it is the semaphore's own core's.
-  Moment sent{};
+  std::shared_ptr<const VectorClock> clock{};  // Null if it is the semaphore's own core's.
+  ProgramPoint sent{};
   CallId call{};
 };
 
@@ -34,12 +34,12 @@ class Credits {
     }
   }
 
-  // Calls `learn` with each credit of another core that the amount draws on.
-  template <typename Learn>
-  void Take(int64_t amount, Learn learn) {
+  // Calls `acquire` with each credit of another core that the amount draws on.
+  template <typename Acquire>
+  void Take(int64_t amount, Acquire acquire) {
     while (amount > 0 && first_ < queue_.size()) {
       Credit& credit = queue_[first_];
-      if (credit.clock != nullptr) learn(credit);
+      if (credit.clock != nullptr) acquire(credit);
       const int64_t taken = std::min(amount, credit.amount);
       amount -= taken;
       credit.amount -= taken;
@@ -50,7 +50,7 @@ class Credits {
   }
 
   // For a read of the count, which has seen them all.
-  void JoinInto(Clock& clock) const {
+  void JoinInto(VectorClock& clock) const {
     for (size_t i = first_; i < queue_.size(); ++i) {
       if (queue_[i].clock != nullptr) clock.Join(*queue_[i].clock);
     }
@@ -63,8 +63,8 @@ class Credits {
 
 struct Semaphore {
   int64_t count = 0;
-  Moment last_signal;
-  Moment last_wait;
+  ProgramPoint last_signal;
+  ProgramPoint last_wait;
   // These two are kept only where another core may signal it.
   Credits credits;
   int64_t received = 0;
@@ -82,7 +82,7 @@ struct Semaphore {
 
 // A device's semaphores that outlive a call, by core and key. One that is absent is zero. A barrier
 // has a negative key. The key of one that a kernel returns follows from the number that XLA gets.
-using LastingSemaphores = std::map<std::pair<int, int64_t>, Semaphore>;
+using PersistentSemaphores = std::map<std::pair<int, int64_t>, Semaphore>;
 
 constexpr int64_t BarrierKey(int64_t collective_id) { return -1 - collective_id; }
 

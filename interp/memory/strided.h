@@ -8,7 +8,7 @@
 #include <optional>
 #include <span>
 
-#include "interp/memory/dims.h"
+#include "interp/base/dims.h"
 
 namespace smalti::interp {
 

@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "interp/element_type.h"
+#include "interp/base/element_type.h"
 
 namespace smalti::interp {
 

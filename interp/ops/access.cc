@@ -4,7 +4,7 @@
 #include <array>
 
 #include "absl/functional/function_ref.h"
-#include "interp/exec/core.h"
+#include "interp/machine/core.h"
 #include "interp/memory/poison.h"
 #include "interp/memory/strided.h"
 #include "interp/simd/scalar.h"
@@ -28,9 +28,9 @@ void ReadUndefined(Core& core, const Target& target, const Elements& to, int64_t
   const Place& place = target.place;
   const BufferSpec& buffer = *place.buffer->spec;
   Origins& origins = core.origins();
-  const Leniency& leniency = core.options().leniency;
-  const bool is_stray = target.overrun && !leniency.stray_reads;
-  if (!target.whole && !is_stray && leniency.zeroed) {
+  const InterpretParamsCompat& compat = core.options().compat;
+  const bool is_stray = target.overrun && !compat.stray_reads;
+  if (!target.whole && !is_stray && compat.zeroed) {
     std::fill_n(to.data, count * StoredBytes(place.type), std::byte{0});
     std::fill_n(to.taints, count, 0);
   } else if (!target.whole) {
@@ -129,18 +129,18 @@ void ForEachPiece(Core& core, const Address& address, const Dims& index, const B
   for (const Box& half : HalvesOf(box)) ForEachPiece(core, address, index, half, visit);
 }
 
-void LoadRagged(Core& core, const Address& address, const BlockType& type, Block& block) {
-  block.Allocate(type, true);
-  const Elements to{block.data, block.taints, DenseStrides(address.shape)};
+void LoadRagged(Core& core, const Address& address, const ValueType& type, VectorValue& vec) {
+  vec.Allocate(type, true);
+  const Elements to{vec.data, vec.taints, DenseStrides(address.shape)};
   ForEachPiece(core, address, address.Resolve(core), WholeBox(address),
                [&](const Box& box, const Target& target) {
                  core.Announce(target.place, AccessKind::kLoad, false);
                  ReadUndefined(core, target, From(to, box.first, type.bytes()), Product(box.shape));
                });
-  block.DropTaintsIfDefined();
+  vec.DropTaintsIfDefined();
 }
 
-void StoreRagged(Core& core, const Address& address, const Block& value) {
+void StoreRagged(Core& core, const Address& address, const VectorValue& value) {
   const int bytes = value.type->bytes();
   ForEachPiece(core, address, address.Resolve(core), WholeBox(address),
                [&](const Box& box, const Target& target) {
@@ -203,13 +203,13 @@ void Blend(const Dims& shape, int bytes, const Elements& to, const Elements& mas
   });
 }
 
-Block Owned(Block block) {
-  if (block.lender != nullptr) block.Detach();
-  return block.Densified();
+VectorValue Owned(VectorValue vec) {
+  if (vec.lender != nullptr) vec.Detach();
+  return vec.Densified();
 }
 
-void StoreMasked(Core& core, const Address& address, const Block& value, const Block& mask,
-                 const Box& within) {
+void StoreMasked(Core& core, const Address& address, const VectorValue& value,
+                 const VectorValue& mask, const Box& within) {
   const Dims index = address.Resolve(core);
   const Dims strides = DenseStrides(address.shape);
   std::optional<Box> box =
@@ -219,16 +219,16 @@ void StoreMasked(Core& core, const Address& address, const Block& value, const B
   const Target target = LocateBox(core, address, index, *box);
   if (target.ragged) {
     // The first half may overwrite what these point to.
-    const Block own_value = Owned(value);
-    const Block own_mask = Owned(mask);
+    const VectorValue own_value = Owned(value);
+    const VectorValue own_mask = Owned(mask);
     for (const Box& half : HalvesOf(*box)) StoreMasked(core, address, own_value, own_mask, half);
     return;
   }
   if (!BeginStore(core, target)) return;
 
   const Place& place = target.place;
-  const BlockType type(place.type, place.region.shape);
-  Block blend;
+  const ValueType type(place.type, place.region.shape);
+  VectorValue blend;
   blend.Allocate(type, value.taints != nullptr || mask.taints != nullptr || !IsDefined(place));
   Read(place, blend);
   const int64_t first = OffsetOf(box->first, strides) + OffsetOf(target.skipped, strides);
@@ -327,57 +327,57 @@ void Load::Run(Core& core) const {
   const Target target =
       core.ref(address.ref).Locate(address.Resolve(core), address.shape, address.steps);
   const Place& place = target.place;
-  Block& block = core.block(result);
-  if (target.ragged) return LoadRagged(core, address, *type, block);
+  VectorValue& vec = core.vector(result);
+  if (target.ragged) return LoadRagged(core, address, *type, vec);
   core.Announce(place, AccessKind::kLoad, false);
   const bool defined = target.whole && IsDefined(place);
   if (defined && !place.repacked()) {
-    block.Release();
-    static_cast<Elements&>(block) = As(Memory(place), address.shape, type->shape);
-    block.type = type;
-    block.lender = place.buffer;
+    vec.Release();
+    static_cast<Elements&>(vec) = As(Memory(place), address.shape, type->shape);
+    vec.type = type;
+    vec.lender = place.buffer;
     place.buffer->lent = true;
     return;
   }
   if (const Taint taint = TaintOfUnwritten(target); taint != 0) {
     core.origins().NoteRead(taint, *place.buffer->spec, core.now());
-    return block.Fill(*type, PoisonBits(type->element), taint);
+    return vec.Fill(*type, PoisonBits(type->element), taint);
   }
-  block.Allocate(*type, !defined);
-  const Elements to{block.data, block.taints, DenseStrides(address.shape)};
+  vec.Allocate(*type, !defined);
+  const Elements to{vec.data, vec.taints, DenseStrides(address.shape)};
   if (defined) return Read(place, to);
   ReadUndefined(core, target, to, type->count);
-  block.DropTaintsIfDefined();
+  vec.DropTaintsIfDefined();
 }
 
 void MaskLoaded::Run(Core& core) const {
-  const Block& loaded = core.block(value);
-  const Block selected = core.block(mask).Densified();
-  const BlockType& type = *loaded.type;
+  const VectorValue& loaded = core.vector(value);
+  const VectorValue selected = core.vector(mask).Densified();
+  const ValueType& type = *loaded.type;
   const Taint left_out =
       core.origins().TaintFor(OriginKind::kMaskedOff, *core.ref(ref).buffer->spec);
-  Block& block = core.block(result);
-  block.Allocate(type, true);
-  CopyElements(type.bytes(), type.shape, block, loaded);
+  VectorValue& vec = core.vector(result);
+  vec.Allocate(type, true);
+  CopyElements(type.bytes(), type.shape, vec, loaded);
   for (int64_t i = 0; i < type.count; ++i) {
-    if (selected.data[i] == std::byte{0}) block.taints[i] = left_out;
-    if (selected.taints != nullptr) block.taints[i] = Picked(selected.taints[i], block.taints[i]);
+    if (selected.data[i] == std::byte{0}) vec.taints[i] = left_out;
+    if (selected.taints != nullptr) vec.taints[i] = Picked(selected.taints[i], vec.taints[i]);
   }
-  PoisonTainted(type.element, block.data, block.taints, type.count);
-  block.DropTaintsIfDefined();
+  PoisonTainted(type.element, vec.data, vec.taints, type.count);
+  vec.DropTaintsIfDefined();
 }
 
 void Store::Run(Core& core) const {
-  const Block& block = core.block(value);
+  const VectorValue& vec = core.vector(value);
   if (mask)
-    return StoreMasked(core, address, block.Densified(), core.block(*mask).Densified(),
+    return StoreMasked(core, address, vec.Densified(), core.vector(*mask).Densified(),
                        WholeBox(address));
   const Target target =
       core.ref(address.ref).Locate(address.Resolve(core), address.shape, address.steps);
-  if (target.ragged) return StoreRagged(core, address, block);
+  if (target.ragged) return StoreRagged(core, address, vec);
   if (!BeginStore(core, target)) return;
-  const Elements all = As(block, block.type->shape, address.shape);
-  FinishStore(core, target.place, From(all, target.skipped, block.type->bytes()));
+  const Elements all = As(vec, vec.type->shape, address.shape);
+  FinishStore(core, target.place, From(all, target.skipped, vec.type->bytes()));
 }
 
 std::optional<Elements> Store::TakeOver(Core& core, const Dims& shape,

@@ -6,8 +6,8 @@
 #include <span>
 #include <vector>
 
-#include "interp/exec/program.h"
-#include "interp/memory/dims.h"
+#include "interp/base/dims.h"
+#include "interp/machine/program.h"
 #include "interp/memory/place.h"
 #include "interp/memory/ref.h"
 
@@ -44,7 +44,7 @@ struct ScalarStore {
 
 struct Load {
   Address address;
-  const BlockType* type;  // The address's shape, give or take axes of size 1.
+  const ValueType* type;  // The address's shape, give or take axes of size 1.
   Slot result;
   void Run(Core& core) const;
 };

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "absl/container/inlined_vector.h"
-#include "interp/exec/core.h"
+#include "interp/machine/core.h"
 #include "interp/memory/strided.h"
 #include "interp/ops/lane_taint.h"
 #include "interp/ops/non_finite.h"
@@ -277,9 +277,9 @@ class Evaluation {
 };
 
 // Whether the last axis that has several elements is dense or broadcast.
-bool ReadsByRows(const Block& block) {
-  for (int axis = block.strides.size() - 1; axis >= 0; --axis) {
-    if (block.type->shape[axis] != 1) return block.strides[axis] <= 1;
+bool ReadsByRows(const VectorValue& vec) {
+  for (int axis = vec.strides.size() - 1; axis >= 0; --axis) {
+    if (vec.type->shape[axis] != 1) return vec.strides[axis] <= 1;
   }
   return true;
 }
@@ -288,7 +288,7 @@ bool ReadsByRows(const Block& block) {
 
 void Chain::Run(Core& core) const {
   const bool tainted =
-      std::ranges::any_of(inputs, [&](Slot slot) { return core.block(slot).taints != nullptr; }) ||
+      std::ranges::any_of(inputs, [&](Slot slot) { return core.vector(slot).taints != nullptr; }) ||
       std::ranges::any_of(uniforms, [&](Uniform u) { return core.scalar(u.scalar).taint != 0; });
   std::optional<Elements> memory;
   if (sink && !tainted && !core.tracks_nans) {
@@ -298,19 +298,19 @@ void Chain::Run(Core& core) const {
 
   Evaluation evaluation(core, *this, tainted);
   for (Slot slot : inputs) {
-    Block& input = core.block(slot);
+    VectorValue& input = core.vector(slot);
     if (!ReadsByRows(input)) input = input.Densified();
     evaluation.AddPort(input, input.type->element);
   }
   for (const Output& output : outputs) {
     const bool in_memory = memory && &output == &outputs.back();
-    if (!in_memory) core.block(output.slot).Allocate(*output.type, tainted);
-    evaluation.AddPort(in_memory ? *memory : core.block(output.slot), output.type->element);
+    if (!in_memory) core.vector(output.slot).Allocate(*output.type, tainted);
+    evaluation.AddPort(in_memory ? *memory : core.vector(output.slot), output.type->element);
   }
   evaluation.Run();
   if (core.halted() || core.stop_requested()) return;
   if (tainted) {
-    for (const Output& output : outputs) core.block(output.slot).DropTaintsIfDefined();
+    for (const Output& output : outputs) core.vector(output.slot).DropTaintsIfDefined();
   }
   if (sink && !memory) {
     core.set_site(sink->site);

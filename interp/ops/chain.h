@@ -8,7 +8,7 @@
 #include <optional>
 #include <vector>
 
-#include "interp/exec/program.h"
+#include "interp/machine/program.h"
 #include "interp/ops/access.h"
 #include "interp/simd/kernels.h"
 
@@ -40,7 +40,7 @@ struct Chain {
 
   struct Output {
     Slot slot;
-    const BlockType* type;
+    const ValueType* type;
   };
 
   // A store of the last output, which nothing else uses.

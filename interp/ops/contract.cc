@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <atomic>
 
-#include "interp/exec/core.h"
-#include "interp/exec/parallel.h"
+#include "interp/machine/core.h"
+#include "interp/machine/thread_pool.h"
 #include "interp/memory/strided.h"
-#include "interp/ops/block_taint.h"
 #include "interp/ops/non_finite.h"
+#include "interp/ops/vector_taint.h"
 
 namespace smalti::interp::ops {
 
@@ -75,8 +75,8 @@ class Matrices {
 };
 
 // An undefined element spoils its own row or column of the result, and no more.
-void SpreadFactorTaints(const Block& factor, const ContractionAxes& axes, int first_free,
-                        Block& result) {
+void SpreadFactorTaints(const VectorValue& factor, const ContractionAxes& axes, int first_free,
+                        VectorValue& result) {
   if (factor.taints == nullptr) return;
   const Dims& shape = factor.type->shape;
   const Dims strides = ReducedStrides(shape, axes.contracting);
@@ -94,8 +94,8 @@ void SpreadFactorTaints(const Block& factor, const ContractionAxes& axes, int fi
   SpreadTaints(result.type->shape, result.taints, result.strides, lines.data<Taint>(), in_result);
 }
 
-Factor FactorOf(const Block& block, const ContractionAxes& axes) {
-  return {block.data, block.type->element, block.type->shape, block.strides, axes};
+Factor FactorOf(const VectorValue& vec, const ContractionAxes& axes) {
+  return {vec.data, vec.type->element, vec.type->shape, vec.strides, axes};
 }
 
 }  // namespace
@@ -145,14 +145,14 @@ void Contract(const Factor& lhs, const Factor& rhs, MatmulPrecision precision, b
 }
 
 void Contraction::Run(Core& core) const {
-  const Block& left = core.block(lhs);
-  const Block& right = core.block(rhs);
-  const Block* start = accumulator ? &core.block(*accumulator) : nullptr;
-  Block& block = core.block(result);
-  block.Allocate(*type, left.taints != nullptr || right.taints != nullptr ||
-                            (start != nullptr && start->taints != nullptr));
+  const VectorValue& left = core.vector(lhs);
+  const VectorValue& right = core.vector(rhs);
+  const VectorValue* start = accumulator ? &core.vector(*accumulator) : nullptr;
+  VectorValue& vec = core.vector(result);
+  vec.Allocate(*type, left.taints != nullptr || right.taints != nullptr ||
+                          (start != nullptr && start->taints != nullptr));
   const Storage sums =
-      type->bytes() == sizeof(Lane) ? block.own_data : Storage(type->count * sizeof(Lane));
+      type->bytes() == sizeof(Lane) ? vec.own_data : Storage(type->count * sizeof(Lane));
   if (start != nullptr) {
     std::copy_n(start->Widened().data, type->count * sizeof(Lane), sums.data());
   }
@@ -161,18 +161,18 @@ void Contraction::Run(Core& core) const {
            exact ? MatmulPrecision::kF32 : tpu_precision, start != nullptr, core.threads(),
            sums.data<Lane>(), [&] { return core.stop_requested(); });
   if (core.stop_requested()) return;
-  if (sums.data() != block.data) NarrowInto(block, sums.data<Lane>());
+  if (sums.data() != vec.data) NarrowInto(vec, sums.data<Lane>());
 
-  if (block.taints != nullptr) {
-    std::fill_n(block.taints, type->count, 0);
-    SpreadFactorTaints(left, lhs_axes, lhs_axes.batch.size(), block);
-    SpreadFactorTaints(right, rhs_axes, lhs_axes.batch.size() + lhs_axes.free.size(), block);
+  if (vec.taints != nullptr) {
+    std::fill_n(vec.taints, type->count, 0);
+    SpreadFactorTaints(left, lhs_axes, lhs_axes.batch.size(), vec);
+    SpreadFactorTaints(right, rhs_axes, lhs_axes.batch.size() + lhs_axes.free.size(), vec);
     if (start != nullptr && start->taints != nullptr) {
-      SpreadTaints(type->shape, block.taints, block.strides, start->taints, start->strides);
+      SpreadTaints(type->shape, vec.taints, vec.strides, start->taints, start->strides);
     }
-    block.DropTaintsIfDefined();
+    vec.DropTaintsIfDefined();
   }
-  LookForNans(core, block, {&left, &right, start != nullptr ? start : &left});
+  LookForNans(core, vec, {&left, &right, start != nullptr ? start : &left});
 }
 
 }  // namespace smalti::interp::ops

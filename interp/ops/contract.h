@@ -5,10 +5,10 @@
 #include <cstddef>
 
 #include "absl/functional/function_ref.h"
-#include "interp/element_type.h"
-#include "interp/exec/program.h"
+#include "interp/base/dims.h"
+#include "interp/base/element_type.h"
+#include "interp/machine/program.h"
 #include "interp/matmul/matmul.h"
-#include "interp/memory/dims.h"
 
 namespace smalti::interp::ops {
 
@@ -38,7 +38,7 @@ struct Contraction {
   ContractionAxes lhs_axes;
   ContractionAxes rhs_axes;
   MatmulPrecision tpu_precision;
-  const BlockType* type;
+  const ValueType* type;
   Slot result;
   void Run(Core& core) const;
 };

@@ -6,7 +6,7 @@
 #include <cstdio>
 
 #include "absl/strings/str_cat.h"
-#include "interp/exec/core.h"
+#include "interp/machine/core.h"
 #include "interp/memory/strided.h"
 #include "interp/simd/scalar.h"
 
@@ -28,7 +28,7 @@ std::string Text(ScalarValue value, ElementType type, bool is_unsigned) {
 }
 
 void Emit(Core& core, const std::string& line) {
-  if (core.rehearsing()) return;
+  if (core.ignores_waits()) return;
   if (core.options().print) return core.options().print(line);
   std::fwrite(line.data(), 1, line.size(), stdout);
   std::fputc('\n', stdout);
@@ -55,10 +55,10 @@ void Print::Run(Core& core) const {
 void PrintRef::Run(Core& core) const {
   const Place place = core.ref(ref).LocateAll().place;
   core.Announce(place, AccessKind::kLoad, false);
-  const BlockType type(place.type, place.region.shape);
-  Block block;
-  block.Allocate(type, true);
-  Read(place, block);
+  const ValueType type(place.type, place.region.shape);
+  VectorValue vec;
+  vec.Allocate(type, true);
+  Read(place, vec);
 
   const int rank = type.shape.size();
   std::string text = label + std::string(rank, '[');
@@ -70,8 +70,8 @@ void PrintRef::Run(Core& core) const {
                          : absl::StrCat(std::string(ended, ']'), ",\n",
                                         std::string(rank - ended, ' '), std::string(ended, '['));
     }
-    const Lane bits = WidenScalar(type.element, ReadWord(type.bytes(), block.data, i));
-    text += Text({.bits = bits, .taint = block.taints[i]}, type.element, false);
+    const Lane bits = WidenScalar(type.element, ReadWord(type.bytes(), vec.data, i));
+    text += Text({.bits = bits, .taint = vec.taints[i]}, type.element, false);
   }
   Emit(core, text + std::string(rank, ']'));
 }

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "interp/exec/program.h"
+#include "interp/machine/program.h"
 
 namespace smalti::interp::ops {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "interp/exec/core.h"
+#include "interp/machine/core.h"
 
 namespace smalti::interp::ops {
 
@@ -15,9 +15,9 @@ void ForEachSelected(Core& core, const Addresses& addresses, int64_t count, Visi
   const Ref& ref = core.ref(addresses.ref);
   std::vector<std::vector<ScalarValue>> indices;
   indices.reserve(addresses.indices.size());
-  for (const Slot slot : addresses.indices) indices.push_back(ScalarsOf(core.block(slot)));
+  for (const Slot slot : addresses.indices) indices.push_back(ScalarsOf(core.vector(slot)));
   const std::vector<ScalarValue> mask = addresses.mask
-                                            ? ScalarsOf(core.block(*addresses.mask))
+                                            ? ScalarsOf(core.vector(*addresses.mask))
                                             : std::vector<ScalarValue>(count, {.bits = 1});
   const Dims one = Dims::Filled(ref.rank, 1);
   for (int64_t i = 0; i < count && !core.halted(); ++i) {
@@ -53,11 +53,11 @@ void IndexedLoad::Run(Core& core) const {
                       loaded[i] = LoadOne(core, target);
                     loaded[i].taint = Picked(choice.taint, loaded[i].taint);
                   });
-  Assemble(core.block(result), *type, loaded);
+  Assemble(core.vector(result), *type, loaded);
 }
 
 void IndexedStore::Run(Core& core) const {
-  std::vector<ScalarValue> values = ScalarsOf(core.block(value));
+  std::vector<ScalarValue> values = ScalarsOf(core.vector(value));
   ForEachSelected(core, addresses, std::ssize(values),
                   [&](int64_t i, const Target& target, ScalarValue choice) {
                     if (choice.bits == 0 && IsGuess(choice.taint)) {
@@ -76,7 +76,7 @@ void FetchAndAdd::Run(Core& core) const {
   core.scalar(result) = {};
   CoreName name = core.name();
   name.subcore = chosen.AsInt();
-  const int32_t subcores = core.team().cores.back()->name().subcore + 1;
+  const int32_t subcores = core.device_state().cores.back()->name().subcore + 1;
   if (core.halted()) return;
   if (name.subcore < 0 || name.subcore >= subcores) {
     return core.Notify(&Observer::OnNoSuchPeer, "subcore", name.subcore, subcores);
@@ -87,10 +87,11 @@ void FetchAndAdd::Run(Core& core) const {
     core.Notify(&Observer::OnOverrun, *place.buffer, AccessKind::kStore, *target.overrun);
   }
   if (core.halted() || place.region.empty()) return;
-  place.buffer = core.team().Find(name.number())->ExposedAt(core.AddressOf(*place.buffer));
+  place.buffer =
+      core.device_state().Find(name.number())->RemoteBufferAt(core.AddressOf(*place.buffer));
   if (place.buffer->watchers > 0) {
     core.Notify(&Observer::OnAccess,
-                Access{place.buffer, Footprint(place), AccessKind::kStore, true, Manner::kAdds});
+                Access{place.buffer, Footprint(place), AccessKind::kStore, true, WriteKind::kAdds});
   }
   const ScalarValue before = ReadOne(place);
   if (before.taint != 0) core.origins().NoteRead(before.taint, *place.buffer->spec, core.now());

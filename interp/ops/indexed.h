@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "interp/exec/program.h"
+#include "interp/machine/program.h"
 #include "interp/ops/access.h"
 
 namespace smalti::interp::ops {
@@ -18,7 +18,7 @@ struct Addresses {
 
 struct IndexedLoad {
   Addresses addresses;
-  const BlockType* type;
+  const ValueType* type;
   Slot result;
   void Run(Core& core) const;
 };

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
-#include "interp/exec/core.h"
+#include "interp/machine/core.h"
 #include "interp/ops/sync.h"
 
 namespace smalti::interp::ops {
@@ -13,21 +13,21 @@ namespace smalti::interp::ops {
 namespace {
 
 std::vector<ScalarValue> ScalarsAt(const Place& place) {
-  const BlockType type(place.type, place.region.shape);
-  Block block;
-  block.Allocate(type, !IsDefined(place));
-  Read(place, block);
-  return ScalarsOf(block);
+  const ValueType type(place.type, place.region.shape);
+  VectorValue vec;
+  vec.Allocate(type, !IsDefined(place));
+  Read(place, vec);
+  return ScalarsOf(vec);
 }
 
 void AddTo(const Place& to, const Place& from) {
   std::vector<ScalarValue> sums = ScalarsAt(to);
   std::ranges::transform(sums, ScalarsAt(from), sums.begin(),
                          [&](ScalarValue a, ScalarValue b) { return Sum(to.type, a, b); });
-  const BlockType type(to.type, to.region.shape);
-  Block block;
-  Assemble(block, type, sums);
-  Write(to, block);
+  const ValueType type(to.type, to.region.shape);
+  VectorValue vec;
+  Assemble(vec, type, sums);
+  Write(to, vec);
 }
 
 // An offset must stay within the view itself, and not only within its buffer.
@@ -69,7 +69,7 @@ void IndirectDma::Run(Core& core) const {
 
   std::vector<ScalarValue> rows;
   Access list;
-  if (to.buffer->spec->hollow) {
+  if (to.buffer->spec->shape_only) {
     rows.resize(near.axes[0].size);  // One row takes as long as any other.
   } else if (offsets_are_ref) {
     const Ref& ref = core.ref(offsets);
@@ -80,7 +80,7 @@ void IndirectDma::Run(Core& core) const {
     list = {ref.buffer, Footprint(place), AccessKind::kDmaSource, false};
     if (!place.region.empty()) rows = ScalarsAt(place);
   } else {
-    rows = ScalarsOf(core.block(offsets));
+    rows = ScalarsOf(core.vector(offsets));
   }
 
   absl::flat_hash_set<int32_t> written_rows;
@@ -90,7 +90,7 @@ void IndirectDma::Run(Core& core) const {
     if (rows[i].taint != 0 && offsets_are_ref)
       core.origins().NoteRead(rows[i].taint, *list.buffer->spec, core.now());
     core.RequireDefined(rows[i].taint, Decision::kAddress);
-    if (skipped && !to.buffer->spec->hollow && row == core.scalar(*skipped).AsInt()) continue;
+    if (skipped && !to.buffer->spec->shape_only && row == core.scalar(*skipped).AsInt()) continue;
     const auto [read, written] =
         PairRows(core, RowOf(from, gathers ? row : i), RowOf(to, gathers ? i : row), adds);
     if (core.halted() || written.region.empty()) continue;
@@ -98,14 +98,14 @@ void IndirectDma::Run(Core& core) const {
     const bool is_repeated = !gathers && !adds && !written_rows.insert(row).second;
     Dma dma{.source = {from.buffer, Footprint(read), AccessKind::kDmaSource, false},
             .target = {to.buffer, Footprint(written), AccessKind::kDmaTarget, true,
-                       adds ? Manner::kAdds : MannerOfCopy(core, written, read)},
+                       adds ? WriteKind::kAdds : WriteKindOfCopy(core, written, read)},
             .source_semaphore = {},
             .target_semaphore = done,
             .is_later_row = std::exchange(is_later_row, true),
             .repeats_target = is_repeated};
     if (offsets_are_ref && !dma.is_later_row) dma.offsets = &list;
     core.Notify(&Observer::OnDmaStart, dma);
-    if (to.buffer->spec->hollow) continue;
+    if (to.buffer->spec->shape_only) continue;
     core.PrepareWrite(written);
     if (adds) {
       AddTo(written, read);

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "interp/exec/program.h"
+#include "interp/machine/program.h"
 
 namespace smalti::interp::ops {
 

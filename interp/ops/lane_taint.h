@@ -5,7 +5,7 @@
 #include <array>
 #include <cstdint>
 
-#include "interp/element_type.h"
+#include "interp/base/element_type.h"
 #include "interp/memory/taint.h"
 #include "interp/simd/lane_op.h"
 

@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "interp/exec/core.h"
-#include "interp/exec/wording.h"
+#include "interp/machine/core.h"
+#include "interp/machine/wording.h"
 #include "interp/ops/contract.h"
 
 namespace smalti::interp::ops {
@@ -23,7 +23,7 @@ std::optional<int64_t> FirstRow(const Core& core, std::optional<int64_t> accumul
 
 // Removes them. Those that the unit lacks are zero.
 std::vector<ScalarValue> TakeRows(Core& core, int unit, std::optional<int64_t> first,
-                                  const BlockType& type) {
+                                  const ValueType& type) {
   MatrixUnit& state = core.matrix_units[unit];
   if (!first && std::ssize(state.queue) < type.shape[0]) {
     Misuse(core, unit,
@@ -55,7 +55,7 @@ void MxuPush::Run(Core& core) const {
         core, unit,
         absl::StrCat("has not yet loaded what was pushed to staging register ", staging_register));
   }
-  Block& staged = state.staged[staging_register] = core.block(rhs);
+  VectorValue& staged = state.staged[staging_register] = core.vector(rhs);
   if (staged.lender != nullptr) staged.Detach();
   state.last_push = core.now();
 }
@@ -70,16 +70,16 @@ void MxuMultiply::Run(Core& core) const {
     state.loaded = std::move(staged.mapped());
   }
   if (!state.loaded) return Misuse(core, unit, "has not loaded a right operand");
-  const BlockType& left = *core.block(lhs).type;
-  const BlockType& right = *state.loaded->type;
+  const ValueType& left = *core.vector(lhs).type;
+  const ValueType& right = *state.loaded->type;
   if (left.shape[1] != right.shape[0] || IsFloat(left.element) != IsFloat(right.element)) {
     return Misuse(core, unit,
                   absl::StrCat("cannot multiply ", NameOf(left.element), Tuple(left.shape), " by ",
                                NameOf(right.element), Tuple(right.shape)));
   }
-  const BlockType type(IsFloat(left.element) ? ElementType::kF32 : ElementType::kI32,
+  const ValueType type(IsFloat(left.element) ? ElementType::kF32 : ElementType::kI32,
                        {left.shape[0], right.shape[1]});
-  core.block(rhs) = *state.loaded;
+  core.vector(rhs) = *state.loaded;
   Contraction{.lhs = lhs,
               .rhs = rhs,
               .accumulator = {},
@@ -91,7 +91,7 @@ void MxuMultiply::Run(Core& core) const {
       .Run(core);
   if (core.stop_requested()) return;
   const std::optional<int64_t> first_row = FirstRow(core, accumulator);
-  const std::vector<ScalarValue> product = ScalarsOf(core.block(sums));
+  const std::vector<ScalarValue> product = ScalarsOf(core.vector(sums));
   for (int64_t i = 0; i < type.shape[0]; ++i) {
     MatrixUnit::Row& row =
         first_row ? state.accumulators[*first_row + i] : state.queue.emplace_back();
@@ -103,7 +103,7 @@ void MxuMultiply::Run(Core& core) const {
 }
 
 void MxuPop::Run(Core& core) const {
-  Assemble(core.block(result), *type, TakeRows(core, unit, FirstRow(core, accumulator), *type));
+  Assemble(core.vector(result), *type, TakeRows(core, unit, FirstRow(core, accumulator), *type));
 }
 
 }  // namespace smalti::interp::ops

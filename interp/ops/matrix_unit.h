@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "interp/exec/program.h"
+#include "interp/machine/program.h"
 
 namespace smalti::interp::ops {
 
@@ -29,7 +29,7 @@ struct MxuMultiply {
 struct MxuPop {
   int unit;
   std::optional<int64_t> accumulator;
-  const BlockType* type;
+  const ValueType* type;
   Slot result;
   void Run(Core& core) const;
 };

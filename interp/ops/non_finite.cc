@@ -4,18 +4,18 @@
 #include <bit>
 #include <optional>
 
-#include "interp/exec/core.h"
+#include "interp/machine/core.h"
 
 namespace smalti::interp::ops {
 
 namespace {
 
-std::optional<float> FirstNonFinite(const Block& block) {
-  if (!IsFloat(block.type->element)) return std::nullopt;
-  const Block dense = block.Densified();
-  const Block wide = dense.Widened();
+std::optional<float> FirstNonFinite(const VectorValue& vec) {
+  if (!IsFloat(vec.type->element)) return std::nullopt;
+  const VectorValue dense = vec.Densified();
+  const VectorValue wide = dense.Widened();
   const auto* lanes = reinterpret_cast<const Lane*>(wide.data);
-  for (int64_t i = 0; i < block.type->count; ++i) {
+  for (int64_t i = 0; i < vec.type->count; ++i) {
     if (IsFinite(lanes[i]) || (dense.taints != nullptr && dense.taints[i] != 0)) continue;
     return std::bit_cast<float>(lanes[i]);
   }
@@ -24,7 +24,8 @@ std::optional<float> FirstNonFinite(const Block& block) {
 
 }  // namespace
 
-void LookForNans(Core& core, const Block& result, std::initializer_list<const Block*> operands) {
+void LookForNans(Core& core, const VectorValue& result,
+                 std::initializer_list<const VectorValue*> operands) {
   if (!core.tracks_nans) return;
   const std::optional<float> made = FirstNonFinite(result);
   if (made &&

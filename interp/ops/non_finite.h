@@ -4,8 +4,8 @@
 
 #include <initializer_list>
 
-#include "interp/element_type.h"
-#include "interp/exec/program.h"
+#include "interp/base/element_type.h"
+#include "interp/machine/program.h"
 #include "interp/simd/lane_op.h"
 
 namespace smalti::interp::ops {
@@ -18,7 +18,8 @@ constexpr bool CanOverflow(LaneOp op) {
 constexpr bool IsFinite(Lane lane) { return (lane & 0x7F800000) != 0x7F800000; }
 
 // Tells the observers if a defined result is not finite, though every defined operand is.
-void LookForNans(Core& core, const Block& result, std::initializer_list<const Block*> operands);
+void LookForNans(Core& core, const VectorValue& result,
+                 std::initializer_list<const VectorValue*> operands);
 
 }  // namespace smalti::interp::ops
 

@@ -4,10 +4,10 @@
 #include <bit>
 #include <cmath>
 
-#include "interp/exec/core.h"
-#include "interp/exec/mix.h"
+#include "interp/base/stable_hash.h"
+#include "interp/machine/core.h"
 #include "interp/memory/strided.h"
-#include "interp/ops/block_taint.h"
+#include "interp/ops/vector_taint.h"
 #include "interp/simd/scalar.h"
 
 namespace smalti::interp::ops {
@@ -53,30 +53,30 @@ void Seed::Run(Core& core) const {
 }
 
 void RandomBits::Run(Core& core) const {
-  Block& block = core.block(result);
-  block.Allocate(*type, core.random_taint != 0);
-  auto* lanes = reinterpret_cast<Lane*>(block.data);
+  VectorValue& vec = core.vector(result);
+  vec.Allocate(*type, core.random_taint != 0);
+  auto* lanes = reinterpret_cast<Lane*>(vec.data);
   const uint64_t state = core.random_state;
   for (int64_t i = 0; i < type->count; ++i) lanes[i] = Scramble(state + (i + 1) * kIncrement) >> 32;
   core.random_state += type->count * kIncrement;
-  if (block.taints != nullptr) std::fill_n(block.taints, type->count, core.random_taint);
+  if (vec.taints != nullptr) std::fill_n(vec.taints, type->count, core.random_taint);
 }
 
 void StochasticRound::Run(Core& core) const {
-  const Block values = core.block(source).Densified();
-  const Block random = core.block(bits).Densified();
-  Block& block = core.block(result);
-  block.Allocate(*type, values.taints != nullptr || random.taints != nullptr);
+  const VectorValue values = core.vector(source).Densified();
+  const VectorValue random = core.vector(bits).Densified();
+  VectorValue& vec = core.vector(result);
+  vec.Allocate(*type, values.taints != nullptr || random.taints != nullptr);
   const auto round = IsFloat(type->element) ? RoundToFloat : RoundToInteger;
   for (int64_t i = 0; i < type->count; ++i) {
-    WriteWord(type->bytes(), block.data, i,
+    WriteWord(type->bytes(), vec.data, i,
               round(type->element, reinterpret_cast<const float*>(values.data)[i],
                     reinterpret_cast<const Lane*>(random.data)[i]));
   }
-  if (block.taints == nullptr) return;
-  std::fill_n(block.taints, type->count, 0);
+  if (vec.taints == nullptr) return;
+  std::fill_n(vec.taints, type->count, 0);
   for (const Taint* taints : {values.taints, random.taints}) {
-    if (taints != nullptr) SpreadTaints({type->count}, block.taints, {1}, taints, {1});
+    if (taints != nullptr) SpreadTaints({type->count}, vec.taints, {1}, taints, {1});
   }
 }
 

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "interp/exec/program.h"
+#include "interp/machine/program.h"
 
 namespace smalti::interp::ops {
 
@@ -14,7 +14,7 @@ struct Seed {
 };
 
 struct RandomBits {
-  const BlockType* type;
+  const ValueType* type;
   Slot result;
   void Run(Core& core) const;
 };
@@ -22,7 +22,7 @@ struct RandomBits {
 struct StochasticRound {
   Slot source;
   Slot bits;
-  const BlockType* type;
+  const ValueType* type;
   Slot result;
   void Run(Core& core) const;
 };

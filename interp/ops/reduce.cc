@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "interp/exec/core.h"
-#include "interp/ops/block_taint.h"
+#include "interp/machine/core.h"
 #include "interp/ops/non_finite.h"
+#include "interp/ops/vector_taint.h"
 #include "interp/simd/kernels.h"
 
 namespace smalti::interp::ops {
@@ -33,7 +33,7 @@ void ReduceAxis(LaneOp op, const Around& at, Lane* out, const Lane* in) {
 }
 
 // Adds to the taints of `result` those that reducing `source` along `axes` brings.
-void ReduceTaints(const Block& source, const Dims& axes, Block& result) {
+void ReduceTaints(const VectorValue& source, const Dims& axes, VectorValue& result) {
   if (source.taints == nullptr) return;
   const Dims& shape = source.type->shape;
   SpreadTaints(shape, result.taints, ReducedStrides(shape, axes), source.taints, source.strides);
@@ -42,9 +42,9 @@ void ReduceTaints(const Block& source, const Dims& axes, Block& result) {
 }  // namespace
 
 void Reduce::Run(Core& core) const {
-  const Block& from = core.block(source);
-  const Block& start = core.block(accumulator);
-  const Block wide = from.Widened();
+  const VectorValue& from = core.vector(source);
+  const VectorValue& start = core.vector(accumulator);
+  const VectorValue wide = from.Widened();
   const auto* lanes = reinterpret_cast<const Lane*>(wide.data);
   Storage partial;
   Dims shape = from.type->shape;
@@ -56,26 +56,26 @@ void Reduce::Run(Core& core) const {
     partial = std::move(reduced);
     lanes = partial.data<Lane>();
   }
-  const BlockType& type = *start.type;
+  const ValueType& type = *start.type;
   const Storage total(type.count * sizeof(Lane));
   KernelFor(op)(total.data<Lane>(), reinterpret_cast<const Lane*>(start.Widened().data), lanes,
                 lanes, type.count);
 
-  Block& block = core.block(result);
-  block.Allocate(type, from.taints != nullptr || start.taints != nullptr);
-  NarrowInto(block, total.data<Lane>());
-  if (block.taints != nullptr) {
-    std::fill_n(block.taints, type.count, 0);
-    ReduceTaints(from, axes, block);
-    ReduceTaints(start, {}, block);
-    block.DropTaintsIfDefined();
+  VectorValue& vec = core.vector(result);
+  vec.Allocate(type, from.taints != nullptr || start.taints != nullptr);
+  NarrowInto(vec, total.data<Lane>());
+  if (vec.taints != nullptr) {
+    std::fill_n(vec.taints, type.count, 0);
+    ReduceTaints(from, axes, vec);
+    ReduceTaints(start, {}, vec);
+    vec.DropTaintsIfDefined();
   }
-  if (op == LaneOp::kAddF) LookForNans(core, block, {&from, &start});
+  if (op == LaneOp::kAddF) LookForNans(core, vec, {&from, &start});
 }
 
 void ArgReduce::Run(Core& core) const {
-  const Block& from = core.block(source);
-  const Block wide = from.Widened();
+  const VectorValue& from = core.vector(source);
+  const VectorValue wide = from.Widened();
   const Around at(from.type->shape, axis);
   const Storage winners(type->count * sizeof(Lane));
   for (int64_t i = 0; i < type->count; ++i) {
@@ -89,13 +89,13 @@ void ArgReduce::Run(Core& core) const {
     }
     winners.data<Lane>()[i] = static_cast<Lane>(best);
   }
-  Block& block = core.block(result);
-  block.Allocate(*type, from.taints != nullptr);
-  NarrowInto(block, winners.data<Lane>());
-  if (block.taints == nullptr) return;
-  std::fill_n(block.taints, type->count, 0);
-  ReduceTaints(from, {axis}, block);
-  block.DropTaintsIfDefined();
+  VectorValue& vec = core.vector(result);
+  vec.Allocate(*type, from.taints != nullptr);
+  NarrowInto(vec, winners.data<Lane>());
+  if (vec.taints == nullptr) return;
+  std::fill_n(vec.taints, type->count, 0);
+  ReduceTaints(from, {axis}, vec);
+  vec.DropTaintsIfDefined();
 }
 
 }  // namespace smalti::interp::ops

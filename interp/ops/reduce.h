@@ -4,8 +4,8 @@
 
 #include <cstdint>
 
-#include "interp/exec/program.h"
-#include "interp/memory/dims.h"
+#include "interp/base/dims.h"
+#include "interp/machine/program.h"
 #include "interp/simd/lane_op.h"
 
 namespace smalti::interp::ops {
@@ -25,7 +25,7 @@ struct ArgReduce {
   bool greatest;
   Slot source;
   int axis;
-  const BlockType* type;
+  const ValueType* type;
   Slot result;
   void Run(Core& core) const;
 };

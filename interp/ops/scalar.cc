@@ -4,7 +4,7 @@
 #include <bit>
 #include <utility>
 
-#include "interp/exec/core.h"
+#include "interp/machine/core.h"
 #include "interp/ops/lane_taint.h"
 #include "interp/ops/non_finite.h"
 #include "interp/simd/scalar.h"
@@ -60,13 +60,13 @@ const Instruction* MoveScalar(Core& core, const Instruction* instruction) {
   return instruction + 1;
 }
 
-const Instruction* MoveBlock(Core& core, const Instruction* instruction) {
-  core.block(instruction->result) = core.block(instruction->a);
+const Instruction* MoveVector(Core& core, const Instruction* instruction) {
+  core.vector(instruction->result) = core.vector(instruction->a);
   return instruction + 1;
 }
 
-const Instruction* ReleaseBlock(Core& core, const Instruction* instruction) {
-  core.block(instruction->a).Release();
+const Instruction* ReleaseVector(Core& core, const Instruction* instruction) {
+  core.vector(instruction->a).Release();
   return instruction + 1;
 }
 

@@ -2,7 +2,7 @@
 #ifndef SMALTI_INTERP_OPS_SCALAR_H_
 #define SMALTI_INTERP_OPS_SCALAR_H_
 
-#include "interp/exec/program.h"
+#include "interp/machine/program.h"
 #include "interp/simd/lane_op.h"
 
 namespace smalti::interp::ops {
@@ -12,9 +12,9 @@ Handler ScalarHandler(LaneOp op);
 
 // result = a
 const Instruction* MoveScalar(Core& core, const Instruction* instruction);
-const Instruction* MoveBlock(Core& core, const Instruction* instruction);
+const Instruction* MoveVector(Core& core, const Instruction* instruction);
 // Lets go of the block in a.
-const Instruction* ReleaseBlock(Core& core, const Instruction* instruction);
+const Instruction* ReleaseVector(Core& core, const Instruction* instruction);
 
 // result = the size of grid axis number a, or this device's id
 const Instruction* GridSize(Core& core, const Instruction* instruction);

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "interp/exec/core.h"
+#include "interp/machine/core.h"
 #include "interp/simd/kernels.h"
 #include "interp/simd/scalar.h"
 
@@ -16,7 +16,7 @@ namespace {
 using Scalars = std::vector<ScalarValue>;
 
 Scalars MaskOf(Core& core, std::optional<Slot> mask, int64_t count) {
-  return mask ? ScalarsOf(core.block(*mask)) : Scalars(count, {.bits = scalar::kTrue});
+  return mask ? ScalarsOf(core.vector(*mask)) : Scalars(count, {.bits = scalar::kTrue});
 }
 
 // What an element adds to the doubt about those that depend on it.
@@ -33,8 +33,8 @@ Lane SortKey(ElementType type, Lane bits) {
 }  // namespace
 
 void Scan::Run(Core& core) const {
-  const BlockType& type = *core.block(source).type;
-  Scalars values = ScalarsOf(core.block(source));
+  const ValueType& type = *core.vector(source).type;
+  Scalars values = ScalarsOf(core.vector(source));
   const Scalars counts = MaskOf(core, mask, type.count);
   const bool sums = op == LaneOp::kAddF || op == LaneOp::kAddI;
   const LaneKernel combine = KernelFor(op);
@@ -54,13 +54,13 @@ void Scan::Run(Core& core) const {
     if (running || sums) values[i] = {.bits = running.value_or(0)};
     values[i].taint = Merged(values[i].taint, doubt);
   }
-  Assemble(core.block(result), type, values);
+  Assemble(core.vector(result), type, values);
 }
 
 void ScanCount::Run(Core& core) const {
-  const BlockType& type = *core.block(source).type;
-  const Scalars values = ScalarsOf(core.block(source));
-  const Scalars counted = ScalarsOf(core.block(mask));
+  const ValueType& type = *core.vector(source).type;
+  const Scalars values = ScalarsOf(core.vector(source));
+  const Scalars counted = ScalarsOf(core.vector(mask));
   Scalars so_far(type.count, {.bits = 1});
   Scalars last(type.count);
   for (int64_t begin = 0; begin < type.count; begin += type.shape.back()) {
@@ -78,13 +78,13 @@ void ScanCount::Run(Core& core) const {
                  .taint = doubt};
     }
   }
-  Assemble(core.block(is_last), *core.block(mask).type, last);
-  Assemble(core.block(counts), *count_type, so_far);
+  Assemble(core.vector(is_last), *core.vector(mask).type, last);
+  Assemble(core.vector(counts), *count_type, so_far);
 }
 
 void Sort::Run(Core& core) const {
-  const BlockType& type = *core.block(keys).type;
-  const Scalars key = ScalarsOf(core.block(keys));
+  const ValueType& type = *core.vector(keys).type;
+  const Scalars key = ScalarsOf(core.vector(keys));
   const Scalars counts = MaskOf(core, mask, type.count);
   std::vector<int64_t> order(type.count);
   std::iota(order.begin(), order.end(), 0);
@@ -99,17 +99,17 @@ void Sort::Run(Core& core) const {
           counts[i].bits == 0 ? uint64_t{1} << 32 : uint64_t{descending ? ~rank : rank}, i);
     });
   }
-  const auto arrange = [&](Slot result, const BlockType& result_type, const Scalars& scalars) {
+  const auto arrange = [&](Slot result, const ValueType& result_type, const Scalars& scalars) {
     Scalars arranged(type.count);
     for (int64_t i = 0; i < type.count; ++i) {
       arranged[i] = scalars[order[i]];
       arranged[i].taint = Merged(arranged[i].taint, doubts[i / type.shape.back()]);
     }
-    Assemble(core.block(result), result_type, arranged);
+    Assemble(core.vector(result), result_type, arranged);
   };
   arrange(counted, *mask_type, counts);
   arrange(sorted_keys, type, key);
-  arrange(sorted_values, *core.block(values).type, ScalarsOf(core.block(values)));
+  arrange(sorted_values, *core.vector(values).type, ScalarsOf(core.vector(values)));
 }
 
 }  // namespace smalti::interp::ops

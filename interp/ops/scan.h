@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "interp/exec/program.h"
+#include "interp/machine/program.h"
 #include "interp/simd/lane_op.h"
 
 namespace smalti::interp::ops {
@@ -20,7 +20,7 @@ struct Scan {
 struct ScanCount {
   Slot source;
   Slot mask;
-  const BlockType* count_type;
+  const ValueType* count_type;
   Slot is_last;
   Slot counts;
   void Run(Core& core) const;
@@ -31,7 +31,7 @@ struct Sort {
   Slot values;
   std::optional<Slot> mask;
   bool descending;
-  const BlockType* mask_type;
+  const ValueType* mask_type;
   Slot counted;
   Slot sorted_keys;
   Slot sorted_values;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "interp/exec/core.h"
+#include "interp/machine/core.h"
 #include "interp/memory/repack.h"
 #include "interp/memory/strided.h"
 #include "interp/simd/scalar.h"
@@ -12,8 +12,9 @@ namespace smalti::interp::ops {
 namespace {
 
 // A block that shares the elements of `source` from `offset` on. The caller sets its strides.
-Block& ViewOf(Core& core, const Block& source, int64_t offset, const BlockType* type, Slot result) {
-  Block& view = core.block(result);
+VectorValue& ViewOf(Core& core, const VectorValue& source, int64_t offset, const ValueType* type,
+                    Slot result) {
+  VectorValue& view = core.vector(result);
   view = source;
   view.type = type;
   view.data += offset * type->bytes();
@@ -26,29 +27,29 @@ int64_t Modulo(int64_t value, int64_t size) { return (value % size + size) % siz
 }  // namespace
 
 void Literal::Run(Core& core) const {
-  Block& block = core.block(result);
-  block.Release();
-  block.type = type;
-  block.data = const_cast<std::byte*>(data.data());  // Blocks are written only as they are made.
-  block.taints = nullptr;
-  block.strides = strides;
+  VectorValue& vec = core.vector(result);
+  vec.Release();
+  vec.type = type;
+  vec.data = const_cast<std::byte*>(data.data());  // Blocks are written only as they are made.
+  vec.taints = nullptr;
+  vec.strides = strides;
 }
 
 void Splat::Run(Core& core) const {
   const ScalarValue value = core.scalar(scalar);
-  core.block(result).Fill(*type, NarrowScalar(type->element, value.bits),
-                          NarrowedTaint(type->element, value.taint));
+  core.vector(result).Fill(*type, NarrowScalar(type->element, value.bits),
+                           NarrowedTaint(type->element, value.taint));
 }
 
 void Restride::Run(Core& core) const {
-  const Block& from = core.block(source);
-  Block& view = ViewOf(core, from, OffsetOf(start, from.strides), type, result);
+  const VectorValue& from = core.vector(source);
+  VectorValue& view = ViewOf(core, from, OffsetOf(start, from.strides), type, result);
   view.strides.clear();
   for (const Axis& axis : axes) view.strides.push_back(from.strides[axis.source_axis] * axis.step);
 }
 
 void Reshape::Run(Core& core) const {
-  const Block& from = core.block(source);
+  const VectorValue& from = core.vector(source);
   if (const auto strides = ReshapedStrides(from.type->shape, from.strides, type->shape)) {
     ViewOf(core, from, 0, type, result).strides = *strides;
   } else {
@@ -57,7 +58,7 @@ void Reshape::Run(Core& core) const {
 }
 
 void Extract::Run(Core& core) const {
-  const Block& from = core.block(source);
+  const VectorValue& from = core.vector(source);
   const ElementType element = from.type->element;
   const int64_t offset = OffsetOf(index, from.strides);
   if (type != nullptr) {
@@ -71,26 +72,25 @@ void Extract::Run(Core& core) const {
 }
 
 void Concatenate::Run(Core& core) const {
-  Block& block = core.block(result);
-  block.Allocate(*type, std::ranges::any_of(sources, [&](Slot slot) {
-    return core.block(slot).taints != nullptr;
-  }));
+  VectorValue& vec = core.vector(result);
+  vec.Allocate(*type, std::ranges::any_of(
+                          sources, [&](Slot slot) { return core.vector(slot).taints != nullptr; }));
   int64_t position = 0;
   for (Slot slot : sources) {
-    const Block& part = core.block(slot);
+    const VectorValue& part = core.vector(slot);
     CopyElements(type->bytes(), part.type->shape,
-                 block.At(position * block.strides[axis], type->bytes()), part);
+                 vec.At(position * vec.strides[axis], type->bytes()), part);
     position += part.type->shape[axis];
   }
 }
 
 void Repack::Run(Core& core) const {
-  const Block from = core.block(source).Densified();
-  Block& to = core.block(result);
+  const VectorValue from = core.vector(source).Densified();
+  VectorValue& to = core.vector(result);
   to.Allocate(*type, from.taints != nullptr);
   const bool packs = BitsOf(type->element) > BitsOf(from.type->element);
-  const Block& wide = packs ? to : from;
-  const Block& narrow = packs ? from : to;
+  const VectorValue& wide = packs ? to : from;
+  const VectorValue& narrow = packs ? from : to;
   const int parts = BitsOf(wide.type->element) / BitsOf(narrow.type->element);
   const int64_t columns = type->shape.back();
   for (int64_t row = 0; row < narrow.type->count / columns; ++row) {
@@ -112,10 +112,10 @@ void Repack::Run(Core& core) const {
 }
 
 void Rotate::Run(Core& core) const {
-  const Block& from = core.block(source);
-  const BlockType& type = *from.type;
+  const VectorValue& from = core.vector(source);
+  const ValueType& type = *from.type;
   const ScalarValue by = core.scalar(amount);
-  Block& to = core.block(result);
+  VectorValue& to = core.vector(result);
   to.Allocate(type, from.taints != nullptr || by.taint != 0);
   const int64_t size = type.shape[axis];
   const int across = stride_axis.value_or(axis);
@@ -138,10 +138,10 @@ void Rotate::Run(Core& core) const {
 }
 
 void Gather::Run(Core& core) const {
-  const Block& from = core.block(source);
-  const Block picks = core.block(indices).Densified();
-  const Block lanes = picks.Widened();
-  Block& to = core.block(result);
+  const VectorValue& from = core.vector(source);
+  const VectorValue picks = core.vector(indices).Densified();
+  const VectorValue lanes = picks.Widened();
+  VectorValue& to = core.vector(result);
   to.Allocate(*type, from.taints != nullptr || picks.taints != nullptr);
   Dims strides = from.strides;
   const int64_t step = std::exchange(strides[axis], 0);

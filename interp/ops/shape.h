@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
-#include "interp/exec/program.h"
-#include "interp/memory/dims.h"
+#include "interp/base/dims.h"
+#include "interp/machine/program.h"
 
 namespace smalti::interp::ops {
 
@@ -15,14 +15,14 @@ namespace smalti::interp::ops {
 struct Literal {
   std::vector<std::byte> data;
   Dims strides;
-  const BlockType* type;
+  const ValueType* type;
   Slot result;
   void Run(Core& core) const;
 };
 
 struct Splat {
   Slot scalar;
-  const BlockType* type;
+  const ValueType* type;
   Slot result;
   void Run(Core& core) const;
 };
@@ -37,14 +37,14 @@ struct Restride {
   Slot source;
   Dims start;  // In the source.
   std::vector<Axis> axes;
-  const BlockType* type;
+  const ValueType* type;
   Slot result;
   void Run(Core& core) const;
 };
 
 struct Reshape {
   Slot source;
-  const BlockType* type;
+  const ValueType* type;
   Slot result;
   void Run(Core& core) const;
 };
@@ -53,7 +53,7 @@ struct Reshape {
 struct Extract {
   Slot source;
   Dims index;
-  const BlockType* type;  // Null for a scalar.
+  const ValueType* type;  // Null for a scalar.
   Slot result;
   void Run(Core& core) const;
 };
@@ -61,7 +61,7 @@ struct Extract {
 struct Concatenate {
   std::vector<Slot> sources;
   int axis;
-  const BlockType* type;
+  const ValueType* type;
   Slot result;
   void Run(Core& core) const;
 };
@@ -69,7 +69,7 @@ struct Concatenate {
 // A bitcast to another width.
 struct Repack {
   Slot source;
-  const BlockType* type;
+  const ValueType* type;
   Slot result;
   void Run(Core& core) const;
 };
@@ -88,7 +88,7 @@ struct Gather {
   Slot source;
   Slot indices;
   int axis;
-  const BlockType* type;
+  const ValueType* type;
   Slot result;
   void Run(Core& core) const;
 };

@@ -4,7 +4,7 @@
 #include <memory>
 #include <utility>
 
-#include "interp/exec/core.h"
+#include "interp/machine/core.h"
 #include "interp/memory/tiles.h"
 
 namespace smalti::interp::ops {
@@ -16,14 +16,15 @@ constexpr size_t kMostUnsent = 256;
 
 // Whether the core has made way, so that what it has sent can be delivered.
 bool YieldsToSend(Core& core, const Peer& peer) {
-  if ((!peer.device && !peer.core && !peer.subcore) || core.team().outbox.size() < kMostUnsent)
+  if ((!peer.device && !peer.core && !peer.subcore) ||
+      core.device_state().outbox.size() < kMostUnsent)
     return false;
   core.Suspend({});
   return true;
 }
 
 // Absent if there is no such core.
-std::optional<CoreId> Addressee(Core& core, const Peer& peer, SemaphoreRef semaphore) {
+std::optional<CoreId> TargetCore(Core& core, const Peer& peer, SemaphoreRef semaphore) {
   if (!peer.device && !peer.core && !peer.subcore && !peer.kind)
     return core.halted() ? std::nullopt : std::optional(core.id());
   const auto resolve = [&](std::optional<Slot> slot, int32_t& index, const char* what,
@@ -35,26 +36,27 @@ std::optional<CoreId> Addressee(Core& core, const Peer& peer, SemaphoreRef semap
     if (!core.halted()) core.Notify(&Observer::OnNoSuchPeer, what, index, count);
     return false;
   };
-  const Team& team = core.team();
+  const DeviceState& device_state = core.device_state();
   CoreId id = core.id();
   CoreName name = core.name();
   name.kind = peer.kind.value_or(name.kind);
   const bool is_running = core.program().RunsOn(name.kind);
   CoreName last = {.core = CoreName::kMost - 1, .subcore = CoreName::kMost - 1};
-  for (const Core* other : team.cores) {
+  for (const Core* other : device_state.cores) {
     if (other->name().kind == name.kind) last = other->name();
   }
   if (!is_running) name = {.kind = name.kind};
   name.core = std::min(name.core, last.core);
   if (name.kind != CoreKind::kVectorSubcore) name.subcore = last.subcore = 0;
-  const bool exists = resolve(peer.device, id.device, "device", team.seat().device_count()) &&
-                      resolve(peer.core, name.core, "core", last.core + 1) &&
-                      resolve(peer.subcore, name.subcore, "subcore", last.subcore + 1);
+  const bool exists =
+      resolve(peer.device, id.device, "device", device_state.context().device_count()) &&
+      resolve(peer.core, name.core, "core", last.core + 1) &&
+      resolve(peer.subcore, name.subcore, "subcore", last.subcore + 1);
   if (!exists || core.halted()) return std::nullopt;
   if (is_running) return CoreId{.device = id.device, .core = name.number()};
   // This core holds the semaphore for the first of that kind.
   if (id == core.id() && name.core == 0 && name.subcore == 0 && semaphore &&
-      !semaphore.buffer->lasting.empty())
+      !semaphore.buffer->persistent.empty())
     return id;
   core.log().Unsupported(
       "a DMA or signal to a kind of core that does not run the kernel, unless it goes to this "
@@ -63,21 +65,21 @@ std::optional<CoreId> Addressee(Core& core, const Peer& peer, SemaphoreRef semap
 }
 
 Message MessageTo(Core& core, CoreId to, SemaphoreRef semaphore, int64_t amount) {
-  Team& team = core.team();
+  DeviceState& device_state = core.device_state();
   return {.from = core.id(),
           .to = to,
-          .call = team.seat().call,
-          .sent = team.Portable(core.now()),
-          .clock = std::make_shared<const Clock>(core.clock),
-          .known_at_entry = team.seat().clock.At(team.AgentOf(to.device, 0)),
+          .call = device_state.context().call,
+          .sent = device_state.WithGlobalSite(core.now()),
+          .clock = std::make_shared<const VectorClock>(core.clock),
+          .known_at_entry = device_state.context().clock.At(device_state.AgentOf(to.device, 0)),
           .semaphore = core.AddressOf(semaphore),
           .amount = amount};
 }
 
 void Send(Core& core, Message message) {
-  core.clock.Tick(core.stamp().agent);
+  core.clock.Tick(core.epoch().agent);
   core.Notify(&Observer::OnSend, message);
-  core.team().outbox.push_back(std::move(message));
+  core.device_state().outbox.push_back(std::move(message));
 }
 
 int64_t AmountFor(SemaphoreRef semaphore, const Ref& moved) {
@@ -93,7 +95,7 @@ int64_t AmountFor(SemaphoreRef semaphore, const Ref& moved) {
 
 void Add(Core& core, SemaphoreRef semaphore, int64_t amount) {
   if (amount == 0) return;
-  if (semaphore.buffer->spec->exposed) {
+  if (semaphore.buffer->spec->remotely_accessible) {
     semaphore->Add({.amount = amount, .sent = core.now()});
   } else {
     semaphore->count += amount;
@@ -104,16 +106,16 @@ void Add(Core& core, SemaphoreRef semaphore, int64_t amount) {
 }
 
 void Take(Core& core, SemaphoreRef semaphore, int64_t amount) {
-  if (semaphore->count < amount && !core.rehearsing()) {
+  if (semaphore->count < amount && !core.ignores_waits()) {
     return core.Suspend({.semaphore = semaphore, .amount = amount});
   }
   semaphore->count -= amount;
   if (amount != 0) semaphore->last_wait = core.now();
-  if (semaphore.buffer->spec->exposed) {
+  if (semaphore.buffer->spec->remotely_accessible) {
     semaphore->credits.Take(amount, [&](const Credit& credit) {
       core.clock.Join(*credit.clock);
       if (semaphore.buffer->spec->role == Role::kBarrier &&
-          credit.call != core.team().seat().call) {
+          credit.call != core.device_state().context().call) {
         core.stray_signal = credit.sent;
       }
     });
@@ -162,9 +164,9 @@ struct Ends {
 void CopyHere(Core& core, Ends& ends, SemaphoreRef sent, SemaphoreRef arrived) {
   auto& [from, to, shape, read, written] = ends;
   Dma dma = ends.AsDma(sent, arrived);
-  if (ends.is_whole()) dma.target.manner = MannerOfCopy(core, written, read);
+  if (ends.is_whole()) dma.target.write_kind = WriteKindOfCopy(core, written, read);
   core.Notify(&Observer::OnDmaStart, dma);
-  if (to.buffer->spec->hollow) return;
+  if (to.buffer->spec->shape_only) return;
   core.PrepareWrite(written);
   if (!ends.is_whole()) {
     core.MakePadding(written);
@@ -176,7 +178,7 @@ void CopyHere(Core& core, Ends& ends, SemaphoreRef sent, SemaphoreRef arrived) {
   }
 }
 
-void Enclose(Core& core, const Ends& ends, Message& message) {
+void AttachPayload(Core& core, const Ends& ends, Message& message) {
   const auto [read, filled] = ends.is_whole() ? std::pair(ends.read, ends.written)
                                               : CommonPart(ends.from, ends.to, ends.shape);
   message.transfer = std::make_shared<Transfer>();
@@ -185,7 +187,8 @@ void Enclose(Core& core, const Ends& ends, Message& message) {
   transfer.written = ends.written;
   transfer.filled = filled;
   transfer.written.buffer = transfer.filled.buffer = nullptr;
-  core.team().Pack(message.transfer, read, /*may_lend=*/message.to.device != core.id().device);
+  core.device_state().Pack(message.transfer, read,
+                           /*may_lend=*/message.to.device != core.id().device);
 }
 
 }  // namespace
@@ -209,7 +212,7 @@ Place Reachable(Core& core, const Ref& ref, const Dims& shape, AccessKind kind) 
   if (target.overrun) {
     target = WithLastTiles(ref, shape, Tiling::Of(*core.options().chip)).Locate(first, shape, {});
   }
-  const bool is_allowed = kind == AccessKind::kDmaSource && core.options().leniency.stray_reads;
+  const bool is_allowed = kind == AccessKind::kDmaSource && core.options().compat.stray_reads;
   if (target.overrun && !is_allowed && !core.halted()) {
     core.Notify(&Observer::OnOverrun, *ref.buffer, kind, *target.overrun);
   }
@@ -234,10 +237,10 @@ std::pair<Place, Place> CommonPart(const Ref& source, const Ref& target, Dims sh
   return {source.Locate(first, shape, {}).place, target.Locate(first, shape, {}).place};
 }
 
-Manner MannerOfCopy(const Core& core, const Place& to, const Place& from) {
+WriteKind WriteKindOfCopy(const Core& core, const Place& to, const Place& from) {
   const bool may_matter = core.program().is_sparse() && to.buffer->watchers > 0 &&
                           to.buffer->spec->space != Space::kVmem;
-  return may_matter && HoldSame(to, from) ? Manner::kRepeats : Manner::kPlain;
+  return may_matter && HoldSame(to, from) ? WriteKind::kRepeats : WriteKind::kPlain;
 }
 
 void DmaStart::Run(Core& core) const {
@@ -262,11 +265,11 @@ void DmaStart::Run(Core& core) const {
   const SemaphoreRef sent =
       source_semaphore ? SemaphoreAt(core, *source_semaphore) : SemaphoreRef{};
   const SemaphoreRef arrived = SemaphoreAt(core, target_semaphore);
-  const std::optional<CoreId> addressee = Addressee(core, peer, arrived);
-  if (!addressee) return;
+  const std::optional<CoreId> target_core = TargetCore(core, peer, arrived);
+  if (!target_core) return;
 
   const bool moves_data = !ends.read.region.empty() && !ends.written.region.empty();
-  if (*addressee == core.id()) {
+  if (*target_core == core.id()) {
     if (moves_data) {
       CopyHere(core, ends, sent, arrived);
     } else if (!ends.written.region.empty()) {
@@ -275,9 +278,9 @@ void DmaStart::Run(Core& core) const {
     }
     CountMoved(core, arrived, to);
   } else if (arrived) {
-    Message message = MessageTo(core, *addressee, arrived, AmountFor(arrived, to));
-    if (moves_data && !core.rehearsing()) {
-      if (!to.buffer->spec->hollow) Enclose(core, ends, message);
+    Message message = MessageTo(core, *target_core, arrived, AmountFor(arrived, to));
+    if (moves_data && !core.ignores_waits()) {
+      if (!to.buffer->spec->shape_only) AttachPayload(core, ends, message);
       Dma dma = ends.AsDma(sent, arrived);
       dma.message = &message;
       core.Notify(&Observer::OnDmaStart, dma);
@@ -297,11 +300,11 @@ void Signal::Run(Core& core) const {
   if (YieldsToSend(core, peer)) return;
   core.RequireDefined(core.scalar(amount).taint, Decision::kSemaphoreCount);
   const SemaphoreRef at = SemaphoreAt(core, semaphore);
-  const std::optional<CoreId> addressee = at ? Addressee(core, peer, at) : std::nullopt;
+  const std::optional<CoreId> target_core = at ? TargetCore(core, peer, at) : std::nullopt;
   const int32_t added = core.scalar(amount).AsInt();
-  if (!addressee || added == 0) return;
-  if (*addressee == core.id()) return Add(core, at, added);
-  Send(core, MessageTo(core, *addressee, at, added));
+  if (!target_core || added == 0) return;
+  if (*target_core == core.id()) return Add(core, at, added);
+  Send(core, MessageTo(core, *target_core, at, added));
 }
 
 void Wait::Run(Core& core) const {
@@ -317,7 +320,8 @@ void ReadSemaphore::Run(Core& core) const {
   // A loop that may end by itself is never taken to be stuck, however long it is.
   if (++core.fruitless_polls > Core::kMostFruitlessPolls / 2 && !may_spin) core.fruitless_polls = 1;
   // A loop that waits for another core must let it run.
-  const bool makes_way = core.program().reaches_out && core.fruitless_polls == Core::kPollsPerTurn;
+  const bool makes_way =
+      core.program().has_remote_ops && core.fruitless_polls == Core::kPollsPerTurn;
   if (makes_way || core.fruitless_polls > Core::kMostFruitlessPolls) {
     return core.Suspend({.semaphore = at, .polling = true});
   }

@@ -7,8 +7,8 @@
 #include <optional>
 #include <utility>
 
-#include "interp/exec/observer.h"
-#include "interp/exec/program.h"
+#include "interp/machine/observer.h"
+#include "interp/machine/program.h"
 
 namespace smalti::interp::ops {
 
@@ -30,7 +30,7 @@ Place Reachable(Core& core, const Ref& ref, const Dims& shape, AccessKind kind);
 // The elements of a copy that are inside both buffers.
 std::pair<Place, Place> CommonPart(const Ref& source, const Ref& target, Dims shape);
 // How a copy writes, as far as other cores can tell.
-Manner MannerOfCopy(const Core& core, const Place& to, const Place& from);
+WriteKind WriteKindOfCopy(const Core& core, const Place& to, const Place& from);
 
 struct DmaStart {
   Slot source;

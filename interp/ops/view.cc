@@ -1,6 +1,6 @@
 #include "interp/ops/view.h"
 
-#include "interp/exec/core.h"
+#include "interp/machine/core.h"
 
 namespace smalti::interp::ops {
 
@@ -27,7 +27,7 @@ void Overlay::Run(Core& core) const {
     for (const std::vector<Slot>& other : groups) {
       for (const Slot slot : other) {
         Buffer* buffer = core.ref(slot).buffer;
-        if (&other != &group && !buffer->spec->hollow) others.push_back(buffer);
+        if (&other != &group && !buffer->spec->shape_only) others.push_back(buffer);
       }
     }
     for (const Slot slot : group) {

@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "interp/exec/program.h"
-#include "interp/memory/dims.h"
+#include "interp/base/dims.h"
+#include "interp/machine/program.h"
 
 namespace smalti::interp::ops {
 

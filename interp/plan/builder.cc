@@ -23,7 +23,7 @@ uint32_t StoredBits(mlir::Attribute number) {
   return mlir::cast<mlir::FloatAttr>(number).getValue().bitcastToAPInt().getZExtValue();
 }
 
-int64_t BytesOf(const BlockType& type) { return type.count * type.bytes(); }
+int64_t BytesOf(const ValueType& type) { return type.count * type.bytes(); }
 
 // The operand of an op that only rearranges or repeats it.
 mlir::Value Rearranged(mlir::Operation* op) {
@@ -107,15 +107,15 @@ void Builder::Fail(FindingKind kind, std::string message) {
   }
 }
 
-const BlockType* Builder::TypeOf(mlir::Type type) {
-  const BlockType*& known = types_[type];
+const ValueType* Builder::TypeOf(mlir::Type type) {
+  const ValueType*& known = types_[type];
   if (known != nullptr) return known;
   const auto vector = mlir::dyn_cast<mlir::VectorType>(type);
   return known = TypeOf(ElementTypeOf(type), vector ? DimsOf(vector.getShape()) : Dims());
 }
 
-const BlockType* Builder::TypeOf(ElementType element, const Dims& shape) {
-  return &program_.block_types.emplace_back(element, shape);
+const ValueType* Builder::TypeOf(ElementType element, const Dims& shape) {
+  return &program_.value_types.emplace_back(element, shape);
 }
 
 Slot Builder::NewScalar() {
@@ -156,7 +156,7 @@ std::optional<Slot> Builder::UniformOf(mlir::Value value) {
   return Constant(WidenScalar(ElementTypeOf(value.getType()), StoredBits(number)));
 }
 
-Slot Builder::Splat(Slot scalar, const BlockType* type) {
+Slot Builder::Splat(Slot scalar, const ValueType* type) {
   const Slot slot = NewTemporary();
   EmitOp(ops::Splat{.scalar = scalar, .type = type, .result = slot});
   return slot;
@@ -169,7 +169,7 @@ Slot Builder::Use(mlir::Value value) {
   }
   mlir::DenseElementsAttr elements;
   mlir::matchPattern(value, mlir::m_Constant(&elements));
-  const BlockType* type = TypeOf(value.getType());
+  const ValueType* type = TypeOf(value.getType());
   std::vector<std::byte> data(type->count * type->bytes());
   for (const auto [i, number] : llvm::enumerate(elements.getValues<mlir::Attribute>())) {
     WriteWord(type->bytes(), data.data(), static_cast<int64_t>(i), StoredBits(number));
@@ -195,14 +195,14 @@ void Builder::Release(mlir::Value value) {
   if (known == slots_.end()) return;
   if (IsBlock(value)) {
     vector_bytes_ -= BytesOf(*TypeOf(value.getType()));
-    ReleaseBlock(known->second);
+    ReleaseVector(known->second);
   }
   if (mlir::isa<RefType>(value.getType())) refs_.Give(known->second);
 }
 
-void Builder::ReleaseBlock(Slot slot) {
-  Emit({.run = ops::ReleaseBlock, .a = slot});
-  blocks_.Give(slot);
+void Builder::ReleaseVector(Slot slot) {
+  Emit({.run = ops::ReleaseVector, .a = slot});
+  vectors_.Give(slot);
 }
 
 int32_t Builder::Emit(Instruction instruction) {

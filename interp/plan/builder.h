@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "dialect/source_error.h"
-#include "interp/exec/core.h"
-#include "interp/exec/program.h"
-#include "interp/finding.h"
+#include "interp/diagnostics/finding.h"
+#include "interp/machine/core.h"
+#include "interp/machine/program.h"
 #include "llvm/ADT/DenseMap.h"
 #include "mlir/IR/BuiltinTypes.h"
 #include "mlir/IR/Operation.h"
@@ -42,12 +42,12 @@ class Builder {
   void Fail(FindingKind kind, std::string message);
   const std::optional<Finding>& failure() const { return failure_; }
 
-  const BlockType* TypeOf(mlir::Type type);  // A scalar is a block of rank 0.
-  const BlockType* TypeOf(ElementType element, const Dims& shape);
+  const ValueType* TypeOf(mlir::Type type);  // A scalar is a block of rank 0.
+  const ValueType* TypeOf(ElementType element, const Dims& shape);
 
   Slot Constant(Lane bits);
   Slot NewScalar();
-  Slot NewBlock() { return blocks_.Take(program_.block_slots); }
+  Slot NewBlock() { return vectors_.Take(program_.vector_slots); }
   // For a ref that is set once, before the grid starts.
   Slot NewLastingRef() { return program_.ref_slots++; }
   // A block that is released after the current op.
@@ -61,10 +61,10 @@ class Builder {
   std::optional<Slot> UseIfAny(mlir::Value value);
   // The scalar that a value is, or that fills it.
   std::optional<Slot> UniformOf(mlir::Value value);
-  Slot Splat(Slot scalar, const BlockType* type);
+  Slot Splat(Slot scalar, const ValueType* type);
   // After a value's last use. Its slot may be given out again.
   void Release(mlir::Value value);
-  void ReleaseBlock(Slot slot);
+  void ReleaseVector(Slot slot);
 
   void WriteTo(std::vector<Instruction>& code) { code_ = &code; }
   int32_t here() const { return static_cast<int32_t>(code_->size()); }
@@ -100,9 +100,9 @@ class Builder {
   std::optional<Finding> failure_;
   llvm::DenseMap<mlir::Value, Slot> slots_;
   llvm::DenseMap<mlir::Location, SiteId> sites_;
-  llvm::DenseMap<mlir::Type, const BlockType*> types_;
+  llvm::DenseMap<mlir::Type, const ValueType*> types_;
   llvm::DenseMap<uint64_t, Slot> constants_;
-  FreeSlots blocks_;
+  FreeSlots vectors_;
   FreeSlots refs_;
   std::vector<Slot> temporaries_;
   int64_t vector_bytes_ = 0;

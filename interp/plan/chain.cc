@@ -38,7 +38,7 @@ class ChainWriter : public LaneWriter {
 
   // The last output is written after every other step.
   void AddOutput(mlir::Value value, Slot slot, bool last) {
-    const BlockType* type = builder_.TypeOf(value.getType());
+    const ValueType* type = builder_.TypeOf(value.getType());
     const int index = static_cast<int>(chain_.outputs.size());
     const Id id = WithoutNarrowing(ids_.lookup(value), type->element);
     chain_.outputs.push_back({.slot = slot, .type = type});

@@ -17,7 +17,7 @@ namespace scf = mlir::scf;
 void EmitMoves(Builder& builder, mlir::ValueRange values, llvm::ArrayRef<Slot> targets) {
   const auto move = [&](bool block, Slot to, Slot from) {
     if (to != from)
-      builder.Emit({.run = block ? ops::MoveBlock : ops::MoveScalar, .result = to, .a = from});
+      builder.Emit({.run = block ? ops::MoveVector : ops::MoveScalar, .result = to, .a = from});
   };
   std::vector<Slot> sources = builder.Use(values);
   for (size_t i = 0; i < sources.size(); ++i) {
@@ -33,7 +33,7 @@ void EmitMoves(Builder& builder, mlir::ValueRange values, llvm::ArrayRef<Slot> t
 }
 
 void ReleaseTemporaries(Builder& builder) {
-  for (const Slot slot : builder.TakeTemporaries()) builder.ReleaseBlock(slot);
+  for (const Slot slot : builder.TakeTemporaries()) builder.ReleaseVector(slot);
 }
 
 std::vector<Slot> DefineAll(Builder& builder, mlir::ValueRange values) {

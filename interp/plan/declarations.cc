@@ -1,7 +1,7 @@
 // The kernel's grid, operands, results and scratch.
 #include "absl/strings/str_cat.h"
 #include "dialect/source.h"
-#include "interp/exec/wording.h"
+#include "interp/machine/wording.h"
 #include "interp/ops/scalar.h"
 #include "interp/plan/emit.h"
 #include "interp/plan/timed.h"
@@ -67,19 +67,19 @@ void NoteUses(const Program& program, mlir::Value root, BufferSpec& spec) {
       } else if (mlir::isa<IndexedLoadOp, IndexedStoreOp, FetchAndAddOp>(user)) {
         spec.read |= !mlir::isa<IndexedStoreOp>(user);
         spec.written |= !mlir::isa<IndexedLoadOp>(user);
-        spec.exposed |= mlir::isa<FetchAndAddOp>(user);
+        spec.remotely_accessible |= mlir::isa<FetchAndAddOp>(user);
         spec.viewed = dynamic = true;
       } else if (auto dma = mlir::dyn_cast<DmaStartOp>(user)) {
         spec.read |= dma.getSource() == ref;
         spec.written |= dma.getTarget() == ref;
-        (NamesPeer(dma) ? spec.exposed : filled_here) |= dma.getTarget() == ref;
+        (NamesPeer(dma) ? spec.remotely_accessible : filled_here) |= dma.getTarget() == ref;
         spec.viewed = true;
         // The compiler turns a copy within one memory into loads and stores.
         spec.kept |= dma.getSource().getType().getSpace() != dma.getTarget().getType().getSpace();
       } else if (auto wait = mlir::dyn_cast<DmaWaitOp>(user)) {
         spec.viewed = true;
         if (wait.getSide() == DmaSide::Target && wait.getTarget() == ref) {
-          (NamesPeer(wait) ? spec.exposed : awaited) = true;
+          (NamesPeer(wait) ? spec.remotely_accessible : awaited) = true;
         }
       } else {
         spec.viewed = true;
@@ -90,11 +90,12 @@ void NoteUses(const Program& program, mlir::Value root, BufferSpec& spec) {
     }
   }
   // The peer may run another kernel. Then only the wait tells which buffer it fills.
-  spec.exposed =
-      program.reaches_out && (spec.exposed || (awaited && !filled_here && program.communicates) ||
-                              spec.space == Space::kSemaphore);
-  spec.exposed |= spec.space == Space::kVmemShared;
-  spec.written |= spec.exposed && spec.space != Space::kSemaphore;
+  spec.remotely_accessible =
+      program.has_remote_ops &&
+      (spec.remotely_accessible || (awaited && !filled_here && program.communicates) ||
+       spec.space == Space::kSemaphore);
+  spec.remotely_accessible |= spec.space == Space::kVmemShared;
+  spec.written |= spec.remotely_accessible && spec.space != Space::kSemaphore;
   spec.kept |= dynamic && spec.read && spec.written;
 }
 
@@ -108,7 +109,7 @@ BufferSpec SpecOf(Builder& builder, mlir::Value ref, std::string name, Role role
                   .shape = DimsOf(type.getShape()),
                   .site = builder.site(),
                   .counts_bytes = mlir::isa<DmaSemaphoreType>(type.getElementType()),
-                  .hollow = IsHollow(ref)};
+                  .shape_only = IsShapeOnly(ref)};
   NoteUses(builder.program(), ref, spec);
   const int64_t bytes =
       Product(spec.shape) * (type.holdsSemaphores() ? sizeof(Semaphore) : StoredBytes(spec.type));
@@ -176,7 +177,7 @@ int AddArray(Program& program, const BufferSpec& ref, const Dims& shape) {
                                      .type = ref.type,
                                      .shape = shape,
                                      .site = ref.site,
-                                     .hollow = ref.hollow},
+                                     .shape_only = ref.shape_only},
                             .operand = {},
                             .result = {},
                             .refs = {}});
@@ -187,7 +188,7 @@ int AddOperand(Program& program, const BufferSpec& ref, const Dims& shape) {
   const int array = AddArray(program, ref, shape);
   program.arrays[array].operand = program.signature.operands.size();
   program.signature.operands.push_back(
-      {ref.name, ref.type, {shape.begin(), shape.end()}, ref.hollow});
+      {ref.name, ref.type, {shape.begin(), shape.end()}, ref.shape_only});
   program.steps_in_order |= ref.written;
   return array;
 }
@@ -202,7 +203,7 @@ int AddResult(Program& program, const BufferSpec& ref, const Dims& shape, Output
   plan.spec.role = Role::kOutput;
   plan.spec.written = true;
   program.signature.results.push_back(
-      {ref.name, ref.type, {shape.begin(), shape.end()}, ref.hollow});
+      {ref.name, ref.type, {shape.begin(), shape.end()}, ref.shape_only});
   program.steps_in_order |= op.getAliases() || op.isArrayItself() || op.getElementIndexed();
   return array;
 }
@@ -234,7 +235,7 @@ void PlanOperandOrResult(Builder& builder, WindowOpInterface op) {
     plan.tiled_shape = std::exchange(plan.spec.shape, DimsOf(view.getShape()));
   }
   plan.spec.written |= spec.written;
-  plan.spec.exposed |= spec.exposed;
+  plan.spec.remotely_accessible |= spec.remotely_accessible;
   builder.Bind(op.getRef(), plan.refs.emplace_back(builder.NewLastingRef()));
 }
 
@@ -279,11 +280,11 @@ void NoteDealings(Program& program, KernelOp kernel) {
     }
   });
   program.communicates = kernel.communicates() || has_barrier;
-  program.reaches_out = program.needs_pod() || names_peer;
+  program.has_remote_ops = program.needs_pod() || names_peer;
   program.starts_with_barrier =
       program.communicates && !has_barrier && !kernel.getSkipDeviceBarrier();
   program.collective_id = kernel.getCollectiveId().value_or(0);
-  program.steps_in_order |= program.reaches_out || program.is_sparse();
+  program.steps_in_order |= program.has_remote_ops || program.is_sparse();
 }
 
 }  // namespace

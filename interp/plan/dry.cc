@@ -13,7 +13,7 @@ using mlir::Operation;
 using mlir::OpOperand;
 using mlir::Value;
 
-constexpr llvm::StringLiteral kHollowAttrName = "smalti.hollow";
+constexpr llvm::StringLiteral kShapeOnlyAttrName = "smalti.hollow";
 
 bool IsRef(Value value) { return mlir::isa<RefType>(value.getType()); }
 bool HasHiddenState(Operation* op) {
@@ -63,7 +63,7 @@ class Slicer {
     llvm::SmallVector<Operation*> idle;
     kernel_.walk([&](Operation* op) {
       if (mlir::isa<DeclarationOpInterface, AllocOp>(op) && !HasContents(op->getResult(0)))
-        op->setAttr(kHollowAttrName, mlir::UnitAttr::get(op->getContext()));
+        op->setAttr(kShapeOnlyAttrName, mlir::UnitAttr::get(op->getContext()));
       // The others stay for their effect, or go once nothing uses them.
       const bool is_effect = mlir::isa<StoreOp, IndexedStoreOp, FetchAndAddOp, AssertOp, PrintOp,
                                        PrintRefOp, TraceValueOp, DelayOp>(op) ||
@@ -179,6 +179,6 @@ class Slicer {
 
 void StripForDryRun(KernelOp kernel) { Slicer(kernel).Strip(); }
 
-bool IsHollow(Value ref) { return ref.getDefiningOp()->hasAttr(kHollowAttrName); }
+bool IsShapeOnly(Value ref) { return ref.getDefiningOp()->hasAttr(kShapeOnlyAttrName); }
 
 }  // namespace smalti::interp

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "interp/element_type.h"
+#include "interp/base/element_type.h"
 #include "interp/simd/lane_op.h"
 #include "llvm/ADT/ArrayRef.h"
 #include "llvm/ADT/SmallVector.h"

@@ -157,12 +157,12 @@ class Expander {
     const VectorType type = op.getMask().getType().clone(b_.getI32Type());
     const bool counts = op.getKind() == MaskReduction::Count;
     const Value none = Int(counts ? 0 : type.getNumElements());
-    const Value terms = counts
-                            ? Ones(op.getMask())
-                            : arith::SelectOp::create(b_, op.getMask(), IotaOp::create(b_, type, 0),
-                                                      Spread(none, type));
+    const Value config =
+        counts ? Ones(op.getMask())
+               : arith::SelectOp::create(b_, op.getMask(), IotaOp::create(b_, type, 0),
+                                         Spread(none, type));
     const Value total = vector::MultiDimReductionOp::create(
-        b_, terms, none, llvm::ArrayRef<bool>{true},
+        b_, config, none, llvm::ArrayRef<bool>{true},
         counts ? vector::CombiningKind::ADD : vector::CombiningKind::MINSI);
     return With(op, Spread(total, op.getType()));
   }

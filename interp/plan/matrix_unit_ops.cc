@@ -10,7 +10,7 @@ namespace {
 void Emit(Builder& builder, MxuPushOp op) {
   Slot rhs = builder.Use(op.getRhs());
   if (op.getTranspose()) {
-    const BlockType* type = builder.TypeOf(op.getRhs().getType());
+    const ValueType* type = builder.TypeOf(op.getRhs().getType());
     const Slot source = std::exchange(rhs, builder.NewTemporary());
     builder.EmitOp(
         ops::Restride{.source = source,

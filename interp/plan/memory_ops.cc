@@ -114,7 +114,7 @@ void Emit(Builder& builder, InSpaceOp op) {
 void Emit(Builder& builder, LoadOp op) {
   const ops::Address address = AddressOf(builder, op, op.getType());
   if (!IsBlock(op)) return builder.EmitOp(ops::ScalarLoad{address, builder.Define(op)});
-  const BlockType* type = builder.TypeOf(op.getType());
+  const ValueType* type = builder.TypeOf(op.getType());
   const bool repeats = Product(address.shape) != type->count;
   const std::optional<Slot> mask = builder.UseIfAny(op.getMask());
   const auto next_slot = [&](bool last) {

@@ -8,8 +8,8 @@
 #include <string_view>
 #include <variant>
 
-#include "interp/finding.h"
-#include "interp/run.h"
+#include "interp/diagnostics/finding.h"
+#include "interp/runtime/run.h"
 
 namespace smalti::interp {
 

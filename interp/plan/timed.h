@@ -5,9 +5,9 @@
 #include <optional>
 
 #include "dialect/ops.h"
+#include "interp/machine/segment.h"
 #include "interp/plan/builder.h"
 #include "interp/timing/figures.h"
-#include "interp/timing/segment.h"
 
 namespace smalti::interp {
 
@@ -21,7 +21,7 @@ void LocateBySegment(KernelOp kernel);
 // Erases whatever decides no branch, loop, block index, size of a DMA, or semaphore.
 void StripForDryRun(KernelOp kernel);
 // Whether that has left no use for the contents of a declared or allocated ref.
-bool IsHollow(mlir::Value ref);
+bool IsShapeOnly(mlir::Value ref);
 
 // Counts what ops give a core to do. It must be shown them in order.
 class WorkCounter {

@@ -71,7 +71,7 @@ LaneOp LaneOpFor(vector::CombiningKind kind, bool is_float) {
 }
 
 void Emit(Builder& builder, vector::MultiDimReductionOp op) {
-  const BlockType* type = builder.TypeOf(op.getType());
+  const ValueType* type = builder.TypeOf(op.getType());
   llvm::SmallVector<int64_t> axes(op.getReductionDims());
   llvm::sort(axes);
   const Slot start = builder.Use(op.getAcc());
@@ -113,8 +113,8 @@ void Emit(Builder& builder, MatmulOp op) {
   const auto axes_of = [](const MatmulAxes& axes) {
     return ops::ContractionAxes{DimsOf(axes.batch), DimsOf(axes.free), DimsOf(axes.contracting)};
   };
-  const BlockType* lhs = builder.TypeOf(op.getLhs().getType());
-  const BlockType* type = builder.TypeOf(op.getType());
+  const ValueType* lhs = builder.TypeOf(op.getLhs().getType());
+  const ValueType* type = builder.TypeOf(op.getType());
   if (IsFloat(type->element) && !IsFloat(lhs->element) &&
       !IsFloat(ElementTypeOf(op.getRhs().getType()))) {
     return builder.Fail(FindingKind::kUnsupported,
@@ -136,7 +136,7 @@ void Emit(Builder& builder, MatmulOp op) {
 }
 
 void Emit(Builder& builder, IotaOp op) {
-  const BlockType* type = builder.TypeOf(op.getType());
+  const ValueType* type = builder.TypeOf(op.getType());
   const int axis = static_cast<int>(op.getAxis());
   ops::Literal iota{.data = std::vector<std::byte>(type->shape[axis] * type->bytes()),
                     .strides = Dims::Filled(type->shape.size(), 0),
@@ -155,7 +155,7 @@ void Emit(Builder& builder, ConcatenateOp op) {
 }
 
 void Emit(Builder& builder, BitcastOp op) {
-  const BlockType* type = builder.TypeOf(op.getType());
+  const ValueType* type = builder.TypeOf(op.getType());
   if (BitsOf(type->element) == BitsOf(ElementTypeOf(op.getSource().getType()))) {
     return builder.EmitOp(ViewFor(builder, op));
   }

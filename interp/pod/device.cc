@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "interp/exec/wording.h"
+#include "interp/machine/wording.h"
 
 namespace smalti::interp {
 
@@ -37,38 +37,39 @@ Finding WordUndelivered(const Message& message, int32_t target, bool too_late) {
 }  // namespace
 
 void Device::Inherit(Device& earlier) {
-  for (const auto& [key, semaphore] : earlier.lasting_) {
-    lasting_[key].Add({.amount = semaphore.count, .sent = semaphore.last_signal});
+  for (const auto& [key, semaphore] : earlier.persistent_) {
+    persistent_[key].Add({.amount = semaphore.count, .sent = semaphore.last_signal});
   }
-  earlier.lasting_.clear();
+  earlier.persistent_.clear();
 }
 
-void Device::Arrive(Guest& guest, const Terms& terms) {
-  Seat seat{.devices = terms.devices,
-            .call = {.kernel = guest.kernel, .count = ++calls_by_kernel_[guest.kernel]},
-            .execution = static_cast<uint64_t>(terms.run),
-            .lasting = &lasting_,
-            .clock = clock_};
+void Device::BeginCall(PendingCall& pending, const RunConfig& config) {
+  DeviceContext context{
+      .devices = config.devices,
+      .call = {.kernel = pending.kernel, .count = ++calls_by_kernel_[pending.kernel]},
+      .execution = static_cast<uint64_t>(config.run),
+      .persistent = &persistent_,
+      .clock = clock_};
   ++calls_;
-  call_ = std::make_unique<DeviceCall>(*guest.program, guest.operands, guest.results, guest.options,
-                                       std::move(seat));
-  guest_ = &guest;
-  at_entry_ = guest.program->starts_with_barrier;
-  closed_ = absent_ = false;
+  call_ = std::make_unique<DeviceCall>(*pending.program, pending.operands, pending.results,
+                                       pending.options, std::move(context));
+  pending_ = &pending;
+  at_entry_ = pending.program->starts_with_barrier;
+  closed_ = missing_ = false;
 }
 
-void Device::Enter(const Clock& all_at_entry) {
+void Device::Enter(const VectorClock& all_at_entry) {
   at_entry_ = false;
-  call_->Learn(all_at_entry);
+  call_->JoinClock(all_at_entry);
 }
 
 RunResult Device::Close(bool abandoned) {
   call_->Close(abandoned);
   closed_ = true;
-  clock_ = call_->Knowledge();
-  for (auto& [key, semaphore] : lasting_) {
-    semaphore.last_signal = call_->team().Portable(semaphore.last_signal);
-    semaphore.last_wait = call_->team().Portable(semaphore.last_wait);
+  clock_ = call_->JoinedClock();
+  for (auto& [key, semaphore] : persistent_) {
+    semaphore.last_signal = call_->device_state().WithGlobalSite(semaphore.last_signal);
+    semaphore.last_wait = call_->device_state().WithGlobalSite(semaphore.last_wait);
   }
   outcome_ = call_->TakeResult();
   return {.findings = std::move(outcome_.findings), .accepted = std::move(outcome_.accepted)};
@@ -76,54 +77,55 @@ RunResult Device::Close(bool abandoned) {
 
 void Device::Release(RunResult found) {
   call_.reset();
-  std::erase_if(lasting_, [](const auto& entry) { return entry.second.count == 0; });
+  std::erase_if(persistent_, [](const auto& entry) { return entry.second.count == 0; });
   outcome_.findings = std::move(found.findings);
   outcome_.accepted = std::move(found.accepted);
   // The guest's thread may destroy the promise as soon as it has the value.
-  std::promise<RunResult> promise = std::move(std::exchange(guest_, nullptr)->result);
+  std::promise<RunResult> promise = std::move(std::exchange(pending_, nullptr)->result);
   promise.set_value(std::exchange(outcome_, {}));
 }
 
 bool Device::HasFinished(CallId call) const {
   const auto made = calls_by_kernel_.find(call.kernel);
   return made != calls_by_kernel_.end() && made->second >= call.count &&
-         !(is_open() && call_->team().seat().call == call);
+         !(is_open() && call_->device_state().context().call == call);
 }
 
 // It is if it comes from the same call, or if its sender has heard of this one during its own.
 bool Device::IsMeantForThisCall(const Message& message) const {
-  const Team& team = call_->team();
-  return team.seat().call == message.call ||
-         (message.clock->Covers(team.entry) && message.known_at_entry < team.entry.time);
+  const DeviceState& device_state = call_->device_state();
+  return device_state.context().call == message.call ||
+         (message.clock->Covers(device_state.entry) &&
+          message.known_at_entry < device_state.entry.time);
 }
 
 bool Device::Route(Message& message, bool force, std::vector<Finding>& found) {
-  if (message.kind == Message::Kind::kReceipt) {
-    if (is_open()) call_->TakeReceipt(message);
+  if (message.kind == Message::Kind::kAck) {
+    if (is_open()) call_->TakeAck(message);
     return true;
   }
-  Core* core = is_open() ? call_->team().Find(message.to.core) : nullptr;
+  Core* core = is_open() ? call_->device_state().Find(message.to.core) : nullptr;
   const bool has_core = core != nullptr;
   const bool is_meant = has_core && (force || IsMeantForThisCall(message));
   if (message.transfer == nullptr && message.semaphore.key != 0 &&
       !(is_meant && SemaphoreAt(*core, message.semaphore))) {
-    lasting_[{message.to.core, message.semaphore.key}].Add(message.AsCredit());
+    persistent_[{message.to.core, message.semaphore.key}].Add(message.AsCredit());
     if (has_core) core->fruitless_polls = 0;
     return true;
   }
   if (is_meant) {
-    if (auto landing = Admit(*core, message)) landings_.push_back(*std::move(landing));
+    if (auto write = DeliverMessage(*core, message)) pending_writes_.push_back(*std::move(write));
     return true;
   }
   const bool too_late = HasFinished(message.call);
-  const bool too_early = force || (absent_ && message.semaphore.key == 0);
+  const bool too_early = force || (missing_ && message.semaphore.key == 0);
   if (too_late || (too_early && !std::exchange(message.is_reported, true))) {
     found.push_back(WordUndelivered(message, number_, too_late));
   }
   return too_late || force;
 }
 
-void Device::SortMail(bool force, std::vector<Finding>& found) {
+void Device::RouteInbox(bool force, std::vector<Finding>& found) {
   std::vector<Message> held;
   for (Message& message : inbox_) {
     if (!Route(message, force, found)) held.push_back(std::move(message));
@@ -131,27 +133,27 @@ void Device::SortMail(bool force, std::vector<Finding>& found) {
   inbox_ = std::move(held);
 }
 
-void Device::DropMail() {
+void Device::DropMessages() {
   inbox_.clear();
-  landings_.clear();
-  if (call_ != nullptr) call_->team().outbox.clear();
+  pending_writes_.clear();
+  if (call_ != nullptr) call_->device_state().outbox.clear();
 }
 
-int64_t Device::bytes_to_land() const {
+int64_t Device::pending_write_bytes() const {
   int64_t bytes = 0;
-  for (const Landing& landing : landings_) {
-    bytes += Product(landing.place.region.shape) * StoredBytes(landing.place.type);
+  for (const PendingWrite& write : pending_writes_) {
+    bytes += Product(write.place.region.shape) * StoredBytes(write.place.type);
   }
   return bytes;
 }
 
-void Device::Land() {
-  for (const Landing& landing : landings_) landing.Copy();
-  landings_.clear();
+void Device::ApplyPendingWrites() {
+  for (const PendingWrite& write : pending_writes_) write.Copy();
+  pending_writes_.clear();
 }
 
 Phase Device::phase() const {
-  if (call_ == nullptr) return absent_ ? Phase::kAbsent : Phase::kAway;
+  if (call_ == nullptr) return missing_ ? Phase::kMissing : Phase::kOutside;
   if (closed_) return Phase::kClosed;
   const DeviceCall::State state = call_->state();
   if (state == DeviceCall::State::kHalted) return Phase::kHalted;
@@ -168,26 +170,27 @@ Phase Device::phase() const {
   }
 }
 
-Standing Device::standing(std::span<const CallId> stuck) const {
-  Standing standing{.device = index_, .phase = phase(), .calls = calls_};
+DeviceStatus Device::status(std::span<const CallId> stuck) const {
+  DeviceStatus status{.device = index_, .phase = phase(), .calls = calls_};
   if (call_ == nullptr) {
-    standing.is_beckoned = !inbox_.empty() || std::ranges::any_of(lasting_, [](const auto& entry) {
-      return entry.first.second < 0 && entry.second.count > 0;
-    });
-    standing.has_been_there =
+    status.has_pending_message =
+        !inbox_.empty() || std::ranges::any_of(persistent_, [](const auto& entry) {
+          return entry.first.second < 0 && entry.second.count > 0;
+        });
+    status.has_finished_call =
         std::ranges::all_of(stuck, [&](CallId call) { return HasFinished(call); });
-    return standing;
+    return status;
   }
-  standing.call = call_->team().seat().call;
-  standing.awaits_other_calls =
-      at_entry_ || std::ranges::any_of(call_->team().cores, [](const Core* core) {
+  status.call = call_->device_state().context().call;
+  status.awaits_other_calls =
+      at_entry_ || std::ranges::any_of(call_->device_state().cores, [](const Core* core) {
         const SemaphoreRef semaphore = core->wait().semaphore;
         return core->state() == Core::State::kWaiting && semaphore &&
-               !semaphore.buffer->lasting.empty();
+               !semaphore.buffer->persistent.empty();
       });
-  standing.awaits_late_data = call_->program().passes_semaphores && call_->program().communicates;
-  standing.holds_mail = !inbox_.empty();
-  return standing;
+  status.awaits_late_data = call_->program().passes_semaphores && call_->program().communicates;
+  status.holds_messages = !inbox_.empty();
+  return status;
 }
 
 }  // namespace smalti::interp

@@ -11,21 +11,21 @@
 #include <string_view>
 #include <vector>
 
-#include "interp/pod/delivery.h"
-#include "interp/pod/device_call.h"
-#include "interp/pod/frame.h"
-#include "interp/run.h"
+#include "interp/pod/round_report.h"
+#include "interp/runtime/delivery.h"
+#include "interp/runtime/device_call.h"
+#include "interp/runtime/run.h"
 
 namespace smalti::interp {
 
 // A call whose thread waits for its result.
-struct Guest {
+struct PendingCall {
   const Program* program = nullptr;
   uint64_t kernel = 0;  // The same on every host.
   std::span<const void* const> operands{};
   std::span<void* const> results{};
   RunOptions options{};
-  Terms terms{};
+  RunConfig config{};
   std::function<void(std::string_view)> notice{};  // Takes a line about a long wait.
   std::promise<RunResult> result{};
 };
@@ -36,29 +36,29 @@ class Device {
 
   // Takes over the counts that an earlier run has left.
   void Inherit(Device& earlier);
-  void Arrive(Guest& guest, const Terms& terms);
-  void SetAbsent(bool absent) { absent_ = absent; }
-  void Enter(const Clock& all_at_entry);
+  void BeginCall(PendingCall& pending, const RunConfig& config);
+  void SetMissing(bool missing) { missing_ = missing; }
+  void Enter(const VectorClock& all_at_entry);
   // Returns the call's findings.
   RunResult Close(bool abandoned);
   // Lets the guest's thread go on, with the `findings` and `accepted` of `found`.
   void Release(RunResult found);
   // For when the run has failed.
-  void ForgetSemaphores() { lasting_.clear(); }
+  void ForgetSemaphores() { persistent_.clear(); }
 
   void Receive(Message message) { inbox_.push_back(std::move(message)); }
   // Delivers what is for the present call or outlasts calls; with `force`, whatever it holds. Adds
   // to `found` for what comes too late, or to a device that is absent.
-  void SortMail(bool force, std::vector<Finding>& found);
+  void RouteInbox(bool force, std::vector<Finding>& found);
   // For when the run has been broken off.
-  void DropMail();
-  int64_t bytes_to_land() const;
-  void Land();
+  void DropMessages();
+  int64_t pending_write_bytes() const;
+  void ApplyPendingWrites();
 
   Phase phase() const;
-  Standing standing(std::span<const CallId> stuck) const;
+  DeviceStatus status(std::span<const CallId> stuck) const;
   DeviceCall* call() const { return call_.get(); }
-  const Guest* guest() const { return guest_; }
+  const PendingCall* pending() const { return pending_; }
 
  private:
   bool is_open() const { return call_ != nullptr && !closed_; }
@@ -69,15 +69,15 @@ class Device {
 
   int32_t index_;
   int32_t number_;
-  LastingSemaphores lasting_;
-  Clock clock_;
+  PersistentSemaphores persistent_;
+  VectorClock clock_;
   std::map<uint64_t, int64_t> calls_by_kernel_;
   int64_t calls_ = 0;
-  bool absent_ = false;
+  bool missing_ = false;
   std::vector<Message> inbox_;
-  std::vector<Landing> landings_;
+  std::vector<PendingWrite> pending_writes_;
 
-  Guest* guest_ = nullptr;
+  PendingCall* pending_ = nullptr;
   std::unique_ptr<DeviceCall> call_;
   RunResult outcome_;
   bool at_entry_ = false;

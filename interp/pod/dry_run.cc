@@ -3,7 +3,7 @@
 #include <future>
 #include <numeric>
 
-#include "interp/exec/program.h"
+#include "interp/machine/program.h"
 #include "interp/pod/pod.h"
 
 namespace smalti::interp {
@@ -11,22 +11,22 @@ namespace smalti::interp {
 namespace {
 
 RunResult RunOne(const Program& program, DryDevice& device, RunOptions options, Pod* pod,
-                 const Terms& terms) {
+                 const RunConfig& config) {
   std::vector<Storage> kept;
   std::vector<void*> results;
   for (const ArraySpec& result : program.signature.results) {
     const int64_t bytes = Product(Dims(result.shape)) * StoredBytes(result.type);
-    results.push_back(result.hollow ? nullptr : kept.emplace_back(bytes).data());
+    results.push_back(result.shape_only ? nullptr : kept.emplace_back(bytes).data());
   }
   options.device_id = device.id;
   options.timing = &device.timing;
   if (pod == nullptr) return Run(program, device.operands, results, options);
-  Guest guest{.program = &program,
-              .operands = device.operands,
-              .results = results,
-              .options = std::move(options),
-              .terms = terms};
-  return pod->Run(guest);
+  PendingCall pending{.program = &program,
+                      .operands = device.operands,
+                      .results = results,
+                      .options = std::move(options),
+                      .config = config};
+  return pod->Run(pending);
 }
 
 }  // namespace
@@ -42,13 +42,13 @@ RunResult RunDry(const Program& program, std::span<DryDevice> devices, const Run
   std::vector<RunResult> outcomes(devices.size());
   if (program.needs_pod()) {
     Pod pod;
-    Terms terms{.devices = std::vector<int32_t>(devices.size()),
-                .hosts = std::vector<int32_t>(devices.size())};
-    std::iota(terms.devices.begin(), terms.devices.end(), 0);
+    RunConfig config{.devices = std::vector<int32_t>(devices.size()),
+                     .hosts = std::vector<int32_t>(devices.size())};
+    std::iota(config.devices.begin(), config.devices.end(), 0);
     std::vector<std::future<RunResult>> calls(devices.size());
     for (size_t i = 0; i < devices.size(); ++i) {
       calls[i] = std::async(std::launch::async,
-                            [&, i] { return RunOne(program, devices[i], options, &pod, terms); });
+                            [&, i] { return RunOne(program, devices[i], options, &pod, config); });
     }
     for (size_t i = 0; i < devices.size(); ++i) outcomes[i] = calls[i].get();
   } else {

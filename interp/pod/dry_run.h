@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "interp/run.h"
+#include "interp/runtime/run.h"
 #include "interp/timing/profile.h"
 
 namespace smalti::interp {

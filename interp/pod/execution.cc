@@ -6,15 +6,15 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "interp/acceptance.h"
-#include "interp/exec/parallel.h"
-#include "interp/exec/wording.h"
+#include "interp/diagnostics/acceptance.h"
+#include "interp/machine/thread_pool.h"
+#include "interp/machine/wording.h"
 
 namespace smalti::interp {
 
 namespace {
 
-using enum Move::Kind;
+using enum Action::Kind;
 
 constexpr double kSecondsBetweenStalledRounds = 0.02;
 constexpr double kSecondsBeforeNotice = 10;
@@ -45,53 +45,53 @@ void ForEach(std::span<Device* const> devices, int threads, absl::FunctionRef<vo
 
 }  // namespace
 
-Execution::Execution(Terms terms, int32_t host, Send send, std::function<void()> on_failure)
-    : terms_(std::move(terms)),
+Execution::Execution(RunConfig config, int32_t host, Send send, std::function<void()> on_failure)
+    : config_(std::move(config)),
       host_(host),
       send_(std::move(send)),
       on_failure_(std::move(on_failure)) {
-  for (int32_t index = 0; index < std::ssize(terms_.devices); ++index) {
-    standings_.push_back({.device = index});
-    if (terms_.hosts[index] == host) {
-      devices_[index] = std::make_shared<Device>(index, terms_.devices[index]);
+  for (int32_t index = 0; index < std::ssize(config_.devices); ++index) {
+    statuses_.push_back({.device = index});
+    if (config_.hosts[index] == host) {
+      devices_[index] = std::make_shared<Device>(index, config_.devices[index]);
     } else {
-      frames_[terms_.hosts[index]];
+      reports_[config_.hosts[index]];
     }
   }
-  patience_.Restart();
+  idle_detector_.Restart();
 }
 
-void Execution::Welcome(Guest& guest) {
-  options_ = guest.options;
-  Device& device = *devices_.at(guest.options.device_id);
-  if (device.call() != nullptr) return queued_.push_back(&guest);
+void Execution::Submit(PendingCall& pending) {
+  options_ = pending.options;
+  Device& device = *devices_.at(pending.options.device_id);
+  if (device.call() != nullptr) return queued_.push_back(&pending);
   try {
-    device.Arrive(guest, terms_);
+    device.BeginCall(pending, config_);
   } catch (const std::bad_alloc&) {
     NoteOutOfMemory();
     on_failure_();
-    found_.findings.push_back(WordOutOfMemory(guest.program->signature.name));
+    found_.findings.push_back(WordOutOfMemory(pending.program->signature.name));
     // The guest's thread may destroy the promise as soon as it has the value.
-    std::promise<RunResult> promise = std::move(guest.result);
+    std::promise<RunResult> promise = std::move(pending.result);
     return promise.set_value(std::exchange(found_, {}));
   }
   if (failed_) {
     device.Close(/*abandoned=*/true);
     return Release(device);
   }
-  has_news_ = true;
-  patience_.Restart();
+  has_new_call_ = true;
+  idle_detector_.Restart();
 }
 
-void Execution::Receive(int32_t host, Frame frame) {
-  if (!frame.broke_off.empty()) return NoteLost(host, frame.broke_off);
-  if (!broken_off_) frames_[host].push_back(std::move(frame));
+void Execution::Receive(int32_t host, RoundReport report) {
+  if (!report.abort_reason.empty()) return NoteHostLost(host, report.abort_reason);
+  if (!aborted_) reports_[host].push_back(std::move(report));
 }
 
 void Execution::ReportLost(int32_t host, const std::string& how) {
   Finding finding = WordHostLost(host, how);
-  if (const std::vector<Device*> inside = Inside(); !inside.empty()) {
-    const Core& core = *inside[0]->call()->team().cores[0];
+  if (const std::vector<Device*> in_kernel = InKernel(); !in_kernel.empty()) {
+    const Core& core = *in_kernel[0]->call()->device_state().cores[0];
     finding.kernel = core.program().signature.name;
     finding.context.push_back(DescribeKernel(core));
     AddCallSite(finding, core);
@@ -99,152 +99,154 @@ void Execution::ReportLost(int32_t host, const std::string& how) {
   found_.findings.push_back(std::move(finding));
 }
 
-bool Execution::is_resting() const {
-  return broken_off_ ||
-         (last_move_ == kRest && !has_sent_ && !has_news_ &&
-          std::ranges::all_of(frames_, [](const auto& host) { return host.second.empty(); }));
+bool Execution::is_idle() const {
+  return aborted_ ||
+         (last_action_ == kIdle && !has_sent_ && !has_new_call_ &&
+          std::ranges::all_of(reports_, [](const auto& host) { return host.second.empty(); }));
 }
 
 bool Execution::Step() {
-  if (is_resting()) return false;
+  if (is_idle()) return false;
   try {
     if (!out_of_memory_) return TryStep();
   } catch (const std::bad_alloc&) {
     NoteOutOfMemory();
   }
-  const std::vector<Device*> inside = Inside();
+  const std::vector<Device*> in_kernel = InKernel();
   found_.findings.push_back(
-      WordOutOfMemory(inside.empty() ? "" : inside[0]->call()->program().signature.name));
-  BreakOff("has run out of memory");
+      WordOutOfMemory(in_kernel.empty() ? "" : in_kernel[0]->call()->program().signature.name));
+  AbortLocally("has run out of memory");
   return true;
 }
 
 bool Execution::TryStep() {
-  if (options_.interrupt != nullptr && *options_.interrupt && !Inside().empty()) {
-    BreakOff("was interrupted");
+  if (options_.interrupt != nullptr && *options_.interrupt && !InKernel().empty()) {
+    AbortLocally("was interrupted");
     return true;
   }
   const bool sends = !has_sent_ && IsReadyToSend();
-  if (sends) SendFrames();
+  if (sends) SendReports();
   for (const auto& [host, how] : lost_) {
-    const auto frames = frames_.find(host);
-    if (frames == frames_.end() || !frames->second.empty()) continue;
+    const auto reports = reports_.find(host);
+    if (reports == reports_.end() || !reports->second.empty()) continue;
     if (!failed_) ReportLost(host, how);
-    BreakOff();
+    AbortLocally();
     return true;
   }
-  if (!has_sent_ || !HasAllFrames()) return sends;
+  if (!has_sent_ || !HasAllReports()) return sends;
   Exchange();
   return true;
 }
 
 bool Execution::IsReadyToSend() {
-  if (last_move_ != kAwait && last_move_ != kStall) return true;
-  patience_.Sample();
-  if (last_move_ == kStall)
-    return has_news_ || patience_.seconds() > last_sent_ + kSecondsBetweenStalledRounds;
-  const bool gives_up = patience_.is_spent() || patience_.seconds() > terms_.timeout_seconds;
+  if (last_action_ != kAwait && last_action_ != kStall) return true;
+  idle_detector_.Sample();
+  if (last_action_ == kStall)
+    return has_new_call_ || idle_detector_.seconds() > last_sent_ + kSecondsBetweenStalledRounds;
+  const bool gives_up =
+      idle_detector_.should_give_up() || idle_detector_.seconds() > config_.timeout_seconds;
   for (const auto& [index, device] : devices_) {
-    if (device->call() != nullptr || device->phase() != Phase::kAway) continue;
+    if (device->call() != nullptr || device->phase() != Phase::kOutside) continue;
     if (!gives_up) return false;
-    device->SetAbsent(true);
+    device->SetMissing(true);
   }
   return true;
 }
 
-void Execution::SendFrames() {
+void Execution::SendReports() {
   Deliver({});  // What has been held for a device that has just arrived.
   std::vector<CallId> stuck;
-  for (const Standing& one : standings_) {
-    if (last_move_ == kStall && IsInside(one.phase) && std::ranges::count(stuck, one.call) == 0)
+  for (const DeviceStatus& one : statuses_) {
+    if (last_action_ == kStall && IsInKernel(one.phase) && std::ranges::count(stuck, one.call) == 0)
       stuck.push_back(one.call);
   }
   std::map<int32_t, std::vector<Message>> by_host;
   for (const auto& [index, device] : devices_) {
-    own_.standings.push_back(device->standing(stuck));
+    own_.statuses.push_back(device->status(stuck));
     if (device->call() == nullptr) continue;
-    if (own_.standings.back().phase == Phase::kAtEntry)
-      own_.at_entry.Join(device->call()->Knowledge());
-    for (Message& message : std::exchange(device->call()->team().outbox, {})) {
-      if (message.kind != Message::Kind::kReceipt) own_.mailed.push_back(message.to.device);
-      by_host[terms_.hosts[message.to.device]].push_back(std::move(message));
+    if (own_.statuses.back().phase == Phase::kAtEntry)
+      own_.at_entry.Join(device->call()->JoinedClock());
+    for (Message& message : std::exchange(device->call()->device_state().outbox, {})) {
+      if (message.kind != Message::Kind::kAck) own_.recipients.push_back(message.to.device);
+      by_host[config_.hosts[message.to.device]].push_back(std::move(message));
     }
   }
-  last_sent_ = patience_.seconds();
-  own_.stalled_seconds = has_news_ ? 0 : last_sent_;
-  own_.idle_seconds = patience_.idle_seconds();
-  if (!frames_.empty()) own_.terms = terms_;
-  for (const auto& [host, frames] : frames_) {
+  last_sent_ = idle_detector_.seconds();
+  own_.stalled_seconds = has_new_call_ ? 0 : last_sent_;
+  own_.idle_seconds = idle_detector_.idle_seconds();
+  if (!reports_.empty()) own_.config = config_;
+  for (const auto& [host, reports] : reports_) {
     own_.messages = std::move(by_host[host]);
-    if (!gone_.contains(host)) send_(host, own_);
+    if (!exited_hosts_.contains(host)) send_(host, own_);
   }
   own_.messages = std::move(by_host[host_]);
   has_sent_ = true;
-  has_news_ = false;
+  has_new_call_ = false;
 }
 
-bool Execution::HasAllFrames() const {
-  return std::ranges::all_of(frames_, [&](const auto& host) {
-    return !host.second.empty() || gone_.contains(host.first);
+bool Execution::HasAllReports() const {
+  return std::ranges::all_of(reports_, [&](const auto& host) {
+    return !host.second.empty() || exited_hosts_.contains(host.first);
   });
 }
 
 void Execution::Exchange() {
-  Frame all = std::exchange(own_, {});
-  for (auto& [host, frames] : frames_) {
-    if (frames.empty()) {
-      for (Standing& one : standings_) {
-        if (terms_.hosts[one.device] == host) one = {.device = one.device, .phase = Phase::kGone};
+  RoundReport all = std::exchange(own_, {});
+  for (auto& [host, reports] : reports_) {
+    if (reports.empty()) {
+      for (DeviceStatus& one : statuses_) {
+        if (config_.hosts[one.device] == host)
+          one = {.device = one.device, .phase = Phase::kHostExited};
       }
       continue;
     }
-    Frame& frame = frames.front();
-    Append(all.standings, frame.standings);
-    Append(all.messages, frame.messages);
-    Append(all.mailed, frame.mailed);
-    Append(all.errors, frame.errors);
-    Append(all.testimony.waiters, frame.testimony.waiters);
-    Append(all.testimony.promises, frame.testimony.promises);
-    all.at_entry.Join(frame.at_entry);
+    RoundReport& report = reports.front();
+    Append(all.statuses, report.statuses);
+    Append(all.messages, report.messages);
+    Append(all.recipients, report.recipients);
+    Append(all.errors, report.errors);
+    Append(all.wait_for.waiters, report.wait_for.waiters);
+    Append(all.wait_for.pending_signals, report.wait_for.pending_signals);
+    all.at_entry.Join(report.at_entry);
     // An arrival on any host starts the time afresh.
-    all.stalled_seconds = std::min(all.stalled_seconds, frame.stalled_seconds);
-    all.idle_seconds = std::min(all.idle_seconds, frame.idle_seconds);
-    frames.pop_front();
+    all.stalled_seconds = std::min(all.stalled_seconds, report.stalled_seconds);
+    all.idle_seconds = std::min(all.idle_seconds, report.idle_seconds);
+    reports.pop_front();
   }
   has_sent_ = false;
   GroupBy(all.errors, &Finding::device);
   Append(found_.findings, all.errors);
-  std::ranges::sort(all.mailed);
-  if (!frames_.empty()) GroupBy(all.messages, [](const Message& one) { return one.from.device; });
+  std::ranges::sort(all.recipients);
+  if (!reports_.empty()) GroupBy(all.messages, [](const Message& one) { return one.from.device; });
   for (Message& message : all.messages) devices_.at(message.to.device)->Receive(std::move(message));
   Deliver({});
 
-  if (last_move_ == kDeadlock || last_move_ == kTimeout) {
-    Judge(last_move_, std::move(all.testimony));
-    return Make({kAbort});
+  if (last_action_ == kDeadlock || last_action_ == kTimeout) {
+    ReportStall(last_action_, std::move(all.wait_for));
+    return Perform({kAbort});
   }
-  for (const Standing& one : all.standings) standings_[one.device] = one;
-  const Move move = ChooseMove(
-      terms_, {standings_, all.mailed, stalled_rounds_, all.stalled_seconds, all.idle_seconds});
-  if (move.kind == kEnter) {
+  for (const DeviceStatus& one : all.statuses) statuses_[one.device] = one;
+  const Action action = ChooseAction(
+      config_, {statuses_, all.recipients, stalled_rounds_, all.stalled_seconds, all.idle_seconds});
+  if (action.kind == kEnter) {
     for (const auto& [index, device] : devices_) device->Enter(all.at_entry);
   }
-  Make(move);
+  Perform(action);
 }
 
 void Execution::Deliver(std::span<const int32_t> forced) {
   std::vector<Finding> undelivered;
-  std::vector<Device*> landing;
+  std::vector<Device*> receiving;
   int64_t bytes = 0;
   for (const auto& [index, device] : devices_) {
-    device->SortMail(std::ranges::count(forced, index) > 0, undelivered);
-    if (const int64_t more = device->bytes_to_land(); more > 0) {
-      landing.push_back(device.get());
+    device->RouteInbox(std::ranges::count(forced, index) > 0, undelivered);
+    if (const int64_t more = device->pending_write_bytes(); more > 0) {
+      receiving.push_back(device.get());
       bytes += more;
     }
   }
-  ForEach(landing, bytes < kLeastBytesForThreads ? 1 : options_.threads,
-          [](Device& device) { device.Land(); });
+  ForEach(receiving, bytes < kLeastBytesForThreads ? 1 : options_.threads,
+          [](Device& device) { device.ApplyPendingWrites(); });
   for (Finding& finding : undelivered) {
     if (finding.kind != FindingKind::kUnsupported &&
         !options_.checks.test(static_cast<size_t>(finding.kind)))
@@ -254,38 +256,38 @@ void Execution::Deliver(std::span<const int32_t> forced) {
   }
 }
 
-void Execution::Make(const Move& move) {
-  for (Device* device : Inside()) device->call()->team().EndLoans();
-  const bool stalls = move.kind == kStall;
+void Execution::Perform(const Action& action) {
+  for (Device* device : InKernel()) device->call()->device_state().EndLoans();
+  const bool stalls = action.kind == kStall;
   if (!stalls || stalled_rounds_ == 0) {
-    patience_.Restart();
+    idle_detector_.Restart();
     last_sent_ = -kSecondsBetweenStalledRounds;
   }
   stalled_rounds_ = stalls ? stalled_rounds_ + 1 : 0;
-  last_move_ = move.kind;
-  switch (move.kind) {
+  last_action_ = action.kind;
+  switch (action.kind) {
     case kRun:
     case kPoll:
-      return Run(move);
+      return Run(action);
     case kClose:
       // Whoever waited for these in a collective can now come.
-      for (const auto& [index, device] : devices_) device->SetAbsent(false);
+      for (const auto& [index, device] : devices_) device->SetMissing(false);
       [[fallthrough]];
     case kRunAhead:
-      for (Device* device : Local(move.devices)) Close(*device, /*abandoned=*/false);
+      for (Device* device : Local(action.devices)) Close(*device, /*abandoned=*/false);
       return;
     case kRelease:
-      for (Device* device : Local(move.devices)) Release(*device);
+      for (Device* device : Local(action.devices)) Release(*device);
       return;
-    case kForceMail:
-      return Deliver(move.devices);
+    case kForceDelivery:
+      return Deliver(action.devices);
     case kStall:
       return NoticeStall();
     case kDeadlock:
     case kTimeout: {
       std::vector<DeviceCall*> calls;
-      for (const Device* device : Inside()) calls.push_back(device->call());
-      own_.testimony = Testify(calls);
+      for (const Device* device : InKernel()) calls.push_back(device->call());
+      own_.wait_for = CollectWaiters(calls);
       return;
     }
     case kAbort:
@@ -295,52 +297,53 @@ void Execution::Make(const Move& move) {
   }
 }
 
-void Execution::Run(const Move& move) {
-  const std::vector<Device*> devices = Local(move.devices);
+void Execution::Run(const Action& action) {
+  const std::vector<Device*> devices = Local(action.devices);
   const bool talks = std::ranges::any_of(devices, [](const Device* device) {
     return device->call()->program().prints || !device->call()->options().breakpoints.empty();
   });
   ForEach(devices, talks ? 1 : options_.threads,
-          [&](Device& device) { device.call()->Advance(move.kind == kPoll); });
+          [&](Device& device) { device.call()->Advance(action.kind == kPoll); });
 }
 
-std::vector<Absentee> Execution::Absentees() const {
-  std::vector<Absentee> absentees;
-  for (const Standing& one : standings_) {
-    if (IsInside(one.phase)) continue;
-    absentees.push_back({.number = terms_.devices[one.device],
-                         .host = frames_.empty() ? -1 : terms_.hosts[one.device],
-                         .has_been_there = one.has_been_there,
-                         .is_gone = one.phase == Phase::kGone});
+std::vector<MissingDevice> Execution::MissingDevices() const {
+  std::vector<MissingDevice> missing_devices;
+  for (const DeviceStatus& one : statuses_) {
+    if (IsInKernel(one.phase)) continue;
+    missing_devices.push_back({.number = config_.devices[one.device],
+                               .host = reports_.empty() ? -1 : config_.hosts[one.device],
+                               .has_finished_call = one.has_finished_call,
+                               .has_host_exited = one.phase == Phase::kHostExited});
   }
-  return absentees;
+  return missing_devices;
 }
 
 // Every host has all the testimony, and so comes to the finding by itself.
-void Execution::Judge(Move::Kind verdict, Testimony testimony) {
-  if (testimony.waiters.empty()) return;
-  found_.findings.push_back(verdict == kDeadlock ? WordDeadlock(std::move(testimony), Absentees())
-                                                 : WordTimeout(std::move(testimony), Absentees(),
-                                                               terms_.timeout_seconds));
+void Execution::ReportStall(Action::Kind verdict, WaitForGraph wait_for) {
+  if (wait_for.waiters.empty()) return;
+  found_.findings.push_back(
+      verdict == kDeadlock
+          ? WordDeadlock(std::move(wait_for), MissingDevices())
+          : WordTimeout(std::move(wait_for), MissingDevices(), config_.timeout_seconds));
 }
 
 void Execution::NoticeStall() {
-  const std::vector<Device*> inside = Inside();
-  if (has_noticed_ || inside.empty() || patience_.seconds() < kSecondsBeforeNotice) return;
+  const std::vector<Device*> in_kernel = InKernel();
+  if (has_noticed_ || in_kernel.empty() || idle_detector_.seconds() < kSecondsBeforeNotice) return;
   has_noticed_ = true;
-  const Guest& guest = *inside[0]->guest();
-  const std::string missing = DescribeMissing(Absentees());
-  if (!guest.notice) return;
-  guest.notice(absl::StrCat("kernel `", guest.program->signature.name, "` has waited ",
-                            kSecondsBeforeNotice, " s for ",
-                            missing.empty() ? "a later call of another device" : missing,
-                            ", and gives up after ", terms_.timeout_seconds, " s"));
+  const PendingCall& pending = *in_kernel[0]->pending();
+  const std::string missing = DescribeMissing(MissingDevices());
+  if (!pending.notice) return;
+  pending.notice(absl::StrCat("kernel `", pending.program->signature.name, "` has waited ",
+                              kSecondsBeforeNotice, " s for ",
+                              missing.empty() ? "a later call of another device" : missing,
+                              ", and gives up after ", config_.timeout_seconds, " s"));
 }
 
 void Execution::Record(Finding finding) {
   // Every host must raise an error, since each has results that it may have spoiled.
   if (!finding.accepted_because.empty()) return found_.accepted.push_back(std::move(finding));
-  const bool is_for_all = finding.severity == Severity::kError && !broken_off_;
+  const bool is_for_all = finding.severity == Severity::kError && !aborted_;
   (is_for_all ? own_.errors : found_.findings).push_back(std::move(finding));
 }
 
@@ -353,7 +356,7 @@ void Execution::Close(Device& device, bool abandoned) {
 void Execution::Release(Device& device) {
   device.Release(std::exchange(found_, {}));
   if (failed_) device.ForgetSemaphores();
-  for (Guest* guest : std::exchange(queued_, {})) Welcome(*guest);
+  for (PendingCall* pending : std::exchange(queued_, {})) Submit(*pending);
 }
 
 void Execution::Fail() {
@@ -366,19 +369,20 @@ void Execution::Fail() {
   }
 }
 
-void Execution::BreakOff(const std::string& how) {
-  for (const auto& [host, frames] : frames_) send_(host, {.terms = terms_, .broke_off = how});
-  BreakOff();
+void Execution::AbortLocally(const std::string& how) {
+  for (const auto& [host, reports] : reports_)
+    send_(host, {.config = config_, .abort_reason = how});
+  AbortLocally();
 }
 
-void Execution::BreakOff() {
-  broken_off_ = true;
+void Execution::AbortLocally() {
+  aborted_ = true;
   Append(found_.findings, own_.errors);
   own_ = {};
-  for (const auto& [index, device] : devices_) device->DropMail();
-  for (Device* device : Inside()) device->call()->team().EndLoans();
+  for (const auto& [index, device] : devices_) device->DropMessages();
+  for (Device* device : InKernel()) device->call()->device_state().EndLoans();
   Fail();
-  for (Device* device : Inside()) Release(*device);
+  for (Device* device : InKernel()) Release(*device);
 }
 
 std::vector<Device*> Execution::Local(std::span<const int32_t> indices) const {
@@ -390,12 +394,12 @@ std::vector<Device*> Execution::Local(std::span<const int32_t> indices) const {
   return local;
 }
 
-std::vector<Device*> Execution::Inside() const {
-  std::vector<Device*> inside;
+std::vector<Device*> Execution::InKernel() const {
+  std::vector<Device*> in_kernel;
   for (const auto& [index, device] : devices_) {
-    if (device->call() != nullptr) inside.push_back(device.get());
+    if (device->call() != nullptr) in_kernel.push_back(device.get());
   }
-  return inside;
+  return in_kernel;
 }
 
 }  // namespace smalti::interp

@@ -12,46 +12,46 @@
 #include <set>
 #include <vector>
 
-#include "interp/pod/deadlock.h"
 #include "interp/pod/device.h"
-#include "interp/pod/frame.h"
-#include "interp/pod/patience.h"
-#include "interp/pod/schedule.h"
+#include "interp/pod/idle_detector.h"
+#include "interp/pod/round_report.h"
+#include "interp/pod/scheduler.h"
+#include "interp/runtime/deadlock.h"
 
 namespace smalti::interp {
 
 class Execution {
  public:
-  using Send = std::function<void(int32_t host, const Frame&)>;
+  using Send = std::function<void(int32_t host, const RoundReport&)>;
 
   // `on_failure` is called before any call that has failed returns.
-  Execution(Terms terms, int32_t host, Send send, std::function<void()> on_failure);
+  Execution(RunConfig config, int32_t host, Send send, std::function<void()> on_failure);
 
   // The device must be this host's.
   const std::shared_ptr<Device>& device(int32_t index) { return devices_.at(index); }
-  void Welcome(Guest& guest);
-  void Receive(int32_t host, Frame frame);
+  void Submit(PendingCall& pending);
+  void Receive(int32_t host, RoundReport report);
   // The host's program has ended, after the frames that have come.
-  void NoteGone(int32_t host) { gone_.insert(host); }
+  void NoteHostExited(int32_t host) { exited_hosts_.insert(host); }
   // Likewise, but the run then ends when it next needs the host.
-  void NoteLost(int32_t host, const std::string& how) { lost_.emplace(host, how); }
+  void NoteHostLost(int32_t host, const std::string& how) { lost_.emplace(host, how); }
   // The run ends at its next step.
-  void NoteOutOfMemory() { out_of_memory_ = has_news_ = true; }
+  void NoteOutOfMemory() { out_of_memory_ = has_new_call_ = true; }
 
   // Does what it can without waiting. Returns whether there was anything.
   bool Step();
-  bool is_resting() const;
+  bool is_idle() const;
 
  private:
   bool TryStep();
   bool IsReadyToSend();
-  void SendFrames();
-  bool HasAllFrames() const;
+  void SendReports();
+  bool HasAllReports() const;
   void Exchange();
   void Deliver(std::span<const int32_t> forced);
-  void Make(const Move& move);
-  void Run(const Move& move);
-  void Judge(Move::Kind verdict, Testimony testimony);
+  void Perform(const Action& action);
+  void Run(const Action& action);
+  void ReportStall(Action::Kind verdict, WaitForGraph wait_for);
   void NoticeStall();
   void ReportLost(int32_t host, const std::string& how);
 
@@ -59,39 +59,39 @@ class Execution {
   void Release(Device& device);
   void Fail();
   // Without the other hosts' agreement. `how` tells them what became of this one.
-  void BreakOff(const std::string& how);
-  void BreakOff();
+  void AbortLocally(const std::string& how);
+  void AbortLocally();
   void Record(Finding finding);
 
   std::vector<Device*> Local(std::span<const int32_t> indices) const;
-  std::vector<Device*> Inside() const;
-  std::vector<Absentee> Absentees() const;
+  std::vector<Device*> InKernel() const;
+  std::vector<MissingDevice> MissingDevices() const;
 
-  Terms terms_;
+  RunConfig config_;
   int32_t host_;
   Send send_;
   std::function<void()> on_failure_;
   std::map<int32_t, std::shared_ptr<Device>> devices_;
-  std::map<int32_t, std::deque<Frame>> frames_;  // By each other host.
-  std::set<int32_t> gone_;
+  std::map<int32_t, std::deque<RoundReport>> reports_;  // By each other host.
+  std::set<int32_t> exited_hosts_;
   std::map<int32_t, std::string> lost_;
-  std::vector<Guest*> queued_;  // For devices that are in another call.
-  RunOptions options_;          // The latest guest's.
+  std::vector<PendingCall*> queued_;  // For devices that are in another call.
+  RunOptions options_;                // The latest guest's.
 
-  std::vector<Standing> standings_;
-  Move::Kind last_move_ = Move::Kind::kRest;
-  Frame own_;
+  std::vector<DeviceStatus> statuses_;
+  Action::Kind last_action_ = Action::Kind::kIdle;
+  RoundReport own_;
   bool has_sent_ = false;
-  bool has_news_ = false;  // A device has arrived since the last frame.
+  bool has_new_call_ = false;  // A device has arrived since the last frame.
   int64_t stalled_rounds_ = 0;
-  Patience patience_;
+  IdleDetector idle_detector_;
   double last_sent_ = 0;
   bool has_noticed_ = false;
 
   RunResult found_;  // What the next call to end will return.
   bool failed_ = false;
   bool out_of_memory_ = false;
-  bool broken_off_ = false;
+  bool aborted_ = false;
 };
 
 }  // namespace smalti::interp

@@ -34,7 +34,7 @@ constexpr int kBacklog = 4096;
 constexpr int kLingerMs = 1000;
 constexpr auto kPollInterval = 50ms;
 // A host's farewell and the end of its connection come by different sockets.
-constexpr auto kWaitForFarewell = 300ms;
+constexpr auto kWaitForExitMessage = 300ms;
 
 enum class Kind : int32_t { kBytes, kEnded, kFailed };
 
@@ -146,7 +146,7 @@ struct Link::Sockets {
     peers.emplace(number, std::move(peer));
   }
 
-  void TakeMail() {
+  void ReceiveChunks() {
     for (std::vector<zmq::message_t> parts;
          zmq::recv_multipart(in, std::back_inserter(parts), zmq::recv_flags::dontwait);
          parts.clear()) {
@@ -157,7 +157,7 @@ struct Link::Sockets {
       if (peer == peers.end() || peer->second.is_over) continue;
       peer->second.is_over = envelope.kind != Kind::kBytes;
       if (envelope.kind == Kind::kBytes) TakeChunk(peer->second, envelope, parts[1]);
-      if (envelope.kind == Kind::kEnded) listener.on_gone(envelope.host);
+      if (envelope.kind == Kind::kEnded) listener.on_exited(envelope.host);
       if (envelope.kind == Kind::kFailed)
         listener.on_lost(envelope.host, "has ended with an error");
     }
@@ -171,7 +171,7 @@ struct Link::Sockets {
           zmq::recv_multipart(peer.events, std::back_inserter(event), zmq::recv_flags::dontwait)) {
         peer.cut_off = now;
       }
-      if (peer.is_over || !peer.cut_off || now < *peer.cut_off + kWaitForFarewell) continue;
+      if (peer.is_over || !peer.cut_off || now < *peer.cut_off + kWaitForExitMessage) continue;
       peer.is_over = true;
       listener.on_lost(number, "has died, or cannot be reached");
     }
@@ -182,7 +182,7 @@ struct Link::Sockets {
       try {
         zmq::pollitem_t item{in.handle(), 0, ZMQ_POLLIN, 0};
         zmq::poll(&item, 1, kPollInterval);
-        TakeMail();
+        ReceiveChunks();
         WatchPeers();
       } catch (const zmq::error_t& error) {
         if (error.num() != EINTR) throw;

@@ -23,7 +23,7 @@ class Link {
   // These are called on a thread of the link's own. For each host, one of the last two comes last.
   struct Listener {
     std::function<void(int32_t host, std::string bytes)> on_bytes;
-    std::function<void(int32_t host)> on_gone;
+    std::function<void(int32_t host)> on_exited;
     std::function<void(int32_t host, const std::string& how)> on_lost;
   };
 

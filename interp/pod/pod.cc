@@ -32,9 +32,9 @@ void Pod::Post(std::function<void()> task) {
   posted_.notify_one();
 }
 
-RunResult Pod::Run(Guest& guest) {
-  std::future<RunResult> result = guest.result.get_future();
-  Post([this, &guest] { Welcome(guest); });
+RunResult Pod::Run(PendingCall& pending) {
+  std::future<RunResult> result = pending.result.get_future();
+  Post([this, &pending] { Submit(pending); });
   return result.get();
 }
 
@@ -72,66 +72,66 @@ void Pod::Leave() {
 
 void Pod::Receive(int32_t host, std::string bytes) {
   Post([this, host, bytes = std::move(bytes)] {
-    std::optional<Frame> frame;
+    std::optional<RoundReport> report;
     try {
-      frame = Decode(bytes);
+      report = Decode(bytes);
     } catch (const std::bad_alloc&) {
-      if (const auto terms = DecodeTerms(bytes)) return ExecutionFor(*terms).NoteOutOfMemory();
+      if (const auto config = DecodeConfig(bytes)) return ExecutionFor(*config).NoteOutOfMemory();
     }
-    if (!frame) return NoteLost(host, "runs another version of Smalti");
-    ExecutionFor(frame->terms).Receive(host, *std::move(frame));
+    if (!report) return NoteHostLost(host, "runs another version of Smalti");
+    ExecutionFor(report->config).Receive(host, *std::move(report));
   });
 }
 
-void Pod::NoteGone(int32_t host) {
+void Pod::NoteHostExited(int32_t host) {
   Post([this, host] {
-    gone_.insert(host);
-    for (Entry& entry : executions_) entry.execution.NoteGone(host);
+    exited_hosts_.insert(host);
+    for (Entry& entry : executions_) entry.execution.NoteHostExited(host);
   });
 }
 
-void Pod::NoteLost(int32_t host, std::string how) {
+void Pod::NoteHostLost(int32_t host, std::string how) {
   Post([this, host, how = std::move(how)] {
     lost_.emplace(host, how);
-    for (Entry& entry : executions_) entry.execution.NoteLost(host, how);
+    for (Entry& entry : executions_) entry.execution.NoteHostLost(host, how);
   });
 }
 
-Execution& Pod::ExecutionFor(const Terms& terms) {
+Execution& Pod::ExecutionFor(const RunConfig& config) {
   for (Entry& entry : executions_) {
-    if (entry.run == terms.run && entry.devices == terms.devices) return entry.execution;
+    if (entry.run == config.run && entry.devices == config.devices) return entry.execution;
   }
   size_t alike = 0;
   executions_.remove_if([&](const Entry& entry) {
-    return entry.devices == terms.devices && ++alike >= kMostRemembered &&
-           entry.execution.is_resting();
+    return entry.devices == config.devices && ++alike >= kMostRemembered &&
+           entry.execution.is_idle();
   });
-  const auto send = [this](int32_t host, const Frame& frame) {
-    if (send_) send_(host, Encode(frame));
+  const auto send = [this](int32_t host, const RoundReport& report) {
+    if (send_) send_(host, Encode(report));
   };
   executions_.push_front(
-      {terms.run, terms.devices,
-       Execution(terms, host_, send, [this, run = terms.run] { NoteFailure(run); })});
+      {config.run, config.devices,
+       Execution(config, host_, send, [this, run = config.run] { NoteFailure(run); })});
   Execution& execution = executions_.front().execution;
-  for (const int32_t host : gone_) execution.NoteGone(host);
-  for (const auto& [host, how] : lost_) execution.NoteLost(host, how);
+  for (const int32_t host : exited_hosts_) execution.NoteHostExited(host);
+  for (const auto& [host, how] : lost_) execution.NoteHostLost(host, how);
   return execution;
 }
 
-void Pod::Welcome(Guest& guest) {
-  Execution& execution = ExecutionFor(guest.terms);
-  const std::shared_ptr<Device>& device = execution.device(guest.options.device_id);
-  std::shared_ptr<Device>& latest = latest_[guest.terms.devices][guest.options.device_id];
+void Pod::Submit(PendingCall& pending) {
+  Execution& execution = ExecutionFor(pending.config);
+  const std::shared_ptr<Device>& device = execution.device(pending.options.device_id);
+  std::shared_ptr<Device>& latest = latest_[pending.config.devices][pending.options.device_id];
   if (latest != nullptr && latest != device) device->Inherit(*latest);
   latest = device;
-  execution.Welcome(guest);
+  execution.Submit(pending);
 }
 
 void Pod::Serve() {
   bool stepped = false;
   while (!stopping_) {
     const bool resting = std::ranges::all_of(
-        executions_, [](const Entry& entry) { return entry.execution.is_resting(); });
+        executions_, [](const Entry& entry) { return entry.execution.is_idle(); });
     std::unique_lock lock(mutex_);
     const auto has_task = [&] { return !tasks_.empty(); };
     if (resting) posted_.wait(lock, has_task);

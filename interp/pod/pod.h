@@ -18,7 +18,7 @@
 
 #include "interp/pod/device.h"
 #include "interp/pod/execution.h"
-#include "interp/run.h"
+#include "interp/runtime/run.h"
 
 namespace smalti::interp {
 
@@ -32,7 +32,7 @@ class Pod {
 
   // Returns when the call has ended. It may bring other devices' findings, which then say whose
   // they are. A device makes its calls one at a time.
-  RunResult Run(Guest& guest);
+  RunResult Run(PendingCall& pending);
   // Whether a kernel of the run has ended early, so that its later results are worthless.
   bool HasFailed(int64_t run) const;
   // Zeroes the semaphores that earlier runs have left.
@@ -41,8 +41,8 @@ class Pod {
   // Makes this one of several hosts. The other three take what becomes known of the rest.
   void Join(int32_t host, Send send);
   void Receive(int32_t host, std::string bytes);
-  void NoteGone(int32_t host);
-  void NoteLost(int32_t host, std::string how);
+  void NoteHostExited(int32_t host);
+  void NoteHostLost(int32_t host, std::string how);
   // Sends nothing more once it has returned.
   void Leave();
 
@@ -55,8 +55,8 @@ class Pod {
 
   void Post(std::function<void()> task);
   void Serve();
-  Execution& ExecutionFor(const Terms& terms);
-  void Welcome(Guest& guest);
+  Execution& ExecutionFor(const RunConfig& config);
+  void Submit(PendingCall& pending);
   void NoteFailure(int64_t run);
 
   mutable std::mutex mutex_;
@@ -68,7 +68,7 @@ class Pod {
   bool stopping_ = false;
   int32_t host_ = 0;
   Send send_;
-  std::set<int32_t> gone_;
+  std::set<int32_t> exited_hosts_;
   std::map<int32_t, std::string> lost_;
   std::list<Entry> executions_;  // The newest first.
   // Each device's last run with the same peers.

@@ -7,7 +7,7 @@
 #include <sstream>
 #include <utility>
 
-#include "interp/exec/portable_site.h"
+#include "interp/base/global_site.h"
 
 namespace smalti::interp {
 
@@ -35,24 +35,24 @@ void load(In& in, Dims& dims) {
 void serialize(auto& ar, SourceLocation& v) { ar(v.file, v.line, v.column, v.end_column); }
 
 // A site's id means nothing in another process.
-void save(Out& out, const Moment& moment) {
-  out(moment.device, moment.core, moment.step, IsPortable(moment.site));
-  if (!IsPortable(moment.site)) return;
-  const PortableSite& site = PortableSiteWith(moment.site);
+void save(Out& out, const ProgramPoint& point) {
+  out(point.device, point.core, point.step, IsGlobalSite(point.site));
+  if (!IsGlobalSite(point.site)) return;
+  const GlobalSite& site = GlobalSiteWith(point.site);
   out(site.frames, site.grid);
 }
 
-void load(In& in, Moment& moment) {
+void load(In& in, ProgramPoint& point) {
   bool has_site = false;
-  in(moment.device, moment.core, moment.step, has_site);
+  in(point.device, point.core, point.step, has_site);
   if (!has_site) return;
-  PortableSite site;
+  GlobalSite site;
   in(site.frames, site.grid);
-  moment.site = IdOf(std::move(site));
+  point.site = IdOf(std::move(site));
 }
 
-void save(Out& out, const Parcel& parcel) {
-  Parcel dense = parcel;
+void save(Out& out, const DmaPayload& payload) {
+  DmaPayload dense = payload;
   dense.Detach();
   const int64_t count = Product(dense.shape);
   out(dense.element_bytes, dense.shape, dense.taints != nullptr,
@@ -60,13 +60,13 @@ void save(Out& out, const Parcel& parcel) {
   if (dense.taints != nullptr) out(cereal::binary_data(dense.taints, count * sizeof(Taint)));
 }
 
-void load(In& in, Parcel& parcel) {
+void load(In& in, DmaPayload& payload) {
   bool tainted = false;
-  in(parcel.element_bytes, parcel.shape, tainted);
-  parcel.Allocate(tainted);
-  const int64_t count = Product(parcel.shape);
-  in(cereal::binary_data(parcel.data, count * parcel.element_bytes));
-  if (tainted) in(cereal::binary_data(parcel.taints, count * sizeof(Taint)));
+  in(payload.element_bytes, payload.shape, tainted);
+  payload.Allocate(tainted);
+  const int64_t count = Product(payload.shape);
+  in(cereal::binary_data(payload.data, count * payload.element_bytes));
+  if (tainted) in(cereal::binary_data(payload.taints, count * sizeof(Taint)));
 }
 
 void serialize(auto& ar, Label& v) { ar(v.location, v.text); }
@@ -74,8 +74,8 @@ void serialize(auto& ar, Finding& v) {
   ar(v.kind, v.severity, v.kernel, v.message, v.context, v.labels, v.notes, v.help,
      v.accepted_because, v.device);
 }
-void serialize(auto& ar, Stamp& v) { ar(v.agent, v.time); }
-void serialize(auto& ar, Clock& v) { ar(v.times); }
+void serialize(auto& ar, Epoch& v) { ar(v.agent, v.time); }
+void serialize(auto& ar, VectorClock& v) { ar(v.times); }
 void serialize(auto& ar, CallId& v) { ar(v.kernel, v.count); }
 void serialize(auto& ar, CoreId& v) { ar(v.device, v.core); }
 void serialize(auto& ar, BufferAddress& v) { ar(v.kind, v.index, v.layout); }
@@ -83,34 +83,34 @@ void serialize(auto& ar, SemaphoreAddress& v) { ar(v.buffer, v.index, v.key); }
 void serialize(auto& ar, Place& v) {
   ar(v.type, v.region.offset, v.region.shape, v.region.strides, v.pitch);
 }
-void serialize(auto& ar, Provenance& v) {
-  ar(v.number, v.unwaited, v.many_unwaited, v.source, v.wants_receipt, v.stray_signal);
+void serialize(auto& ar, SenderInfo& v) {
+  ar(v.number, v.unwaited, v.many_unwaited, v.source, v.wants_ack, v.stray_signal);
 }
-void serialize(auto& ar, Transfer& v) { ar(v.buffer, v.written, v.filled, v.parcel, v.provenance); }
+void serialize(auto& ar, Transfer& v) { ar(v.buffer, v.written, v.filled, v.payload, v.sender); }
 void serialize(auto& ar, Message& v) {
   ar(v.kind, v.from, v.to, v.call, v.sent, v.clock, v.known_at_entry, v.semaphore, v.amount,
-     v.transfer, v.landed, v.arrives_at);
+     v.transfer, v.completed, v.arrives_at);
 }
 void serialize(auto& ar, Waiter& v) {
   ar(v.core, v.kernel, v.at, v.called_at, v.at_entry, v.semaphore, v.name, v.counts_bytes,
      v.polling, v.wants, v.holds, v.received, v.last_signal);
 }
-void serialize(auto& ar, Promise& v) { ar(v.from, v.to, v.semaphore, v.at); }
-void serialize(auto& ar, Terms& v) { ar(v.run, v.devices, v.hosts, v.seed, v.timeout_seconds); }
-void serialize(auto& ar, Standing& v) {
-  ar(v.device, v.phase, v.calls, v.call, v.awaits_other_calls, v.awaits_late_data, v.is_beckoned,
-     v.holds_mail, v.has_been_there);
+void serialize(auto& ar, PendingSignal& v) { ar(v.from, v.to, v.semaphore, v.at); }
+void serialize(auto& ar, RunConfig& v) { ar(v.run, v.devices, v.hosts, v.seed, v.timeout_seconds); }
+void serialize(auto& ar, DeviceStatus& v) {
+  ar(v.device, v.phase, v.calls, v.call, v.awaits_other_calls, v.awaits_late_data,
+     v.has_pending_message, v.holds_messages, v.has_finished_call);
 }
-void serialize(auto& ar, Frame& v) {
-  ar(v.terms, v.standings, v.messages, v.mailed, v.at_entry, v.errors, v.testimony.waiters,
-     v.testimony.promises, v.stalled_seconds, v.idle_seconds, v.broke_off);
+void serialize(auto& ar, RoundReport& v) {
+  ar(v.config, v.statuses, v.messages, v.recipients, v.at_entry, v.errors, v.wait_for.waiters,
+     v.wait_for.pending_signals, v.stalled_seconds, v.idle_seconds, v.abort_reason);
 }
 
 // NOLINTEND(readability-identifier-naming, misc-use-internal-linkage)
 
-std::string Encode(const Frame& frame) {
+std::string Encode(const RoundReport& report) {
   std::ostringstream stream;
-  Out{stream}(kWireVersion, frame);
+  Out{stream}(kWireVersion, report);
   return std::move(stream).str();
 }
 
@@ -134,11 +134,13 @@ std::optional<Item> DecodeFirst(const std::string& bytes) {
 
 }  // namespace
 
-std::optional<Frame> Decode(const std::string& bytes) { return DecodeFirst<Frame>(bytes); }
+std::optional<RoundReport> Decode(const std::string& bytes) {
+  return DecodeFirst<RoundReport>(bytes);
+}
 
-std::optional<Terms> DecodeTerms(const std::string& bytes) {
+std::optional<RunConfig> DecodeConfig(const std::string& bytes) {
   constexpr size_t kMostBytes = size_t{1} << 20;  // Enough for 100,000 devices.
-  return DecodeFirst<Terms>(bytes.substr(0, kMostBytes));
+  return DecodeFirst<RunConfig>(bytes.substr(0, kMostBytes));
 }
 
 }  // namespace smalti::interp

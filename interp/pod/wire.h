@@ -5,16 +5,16 @@
 #include <optional>
 #include <string>
 
-#include "interp/pod/frame.h"
+#include "interp/pod/round_report.h"
 
 namespace smalti::interp {
 
-std::string Encode(const Frame& frame);
+std::string Encode(const RoundReport& report);
 // Absent for what another release has encoded.
-std::optional<Frame> Decode(const std::string& bytes);
+std::optional<RoundReport> Decode(const std::string& bytes);
 
 // Just that part of a frame that there is no memory to decode.
-std::optional<Terms> DecodeTerms(const std::string& bytes);
+std::optional<RunConfig> DecodeConfig(const std::string& bytes);
 
 }  // namespace smalti::interp
 

@@ -7,7 +7,7 @@
 #define SMALTI_INTERP_SIMD_FORMATS_INL_H_
 #endif
 
-#include "interp/element_type.h"
+#include "interp/base/element_type.h"
 #include "interp/simd/scalar_formats.h"
 #include "interp/simd/vector_inl.h"
 

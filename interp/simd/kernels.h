@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "interp/element_type.h"
+#include "interp/base/element_type.h"
 #include "interp/simd/lane_op.h"
 
 namespace smalti::interp {

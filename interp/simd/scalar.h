@@ -9,7 +9,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "interp/element_type.h"
+#include "interp/base/element_type.h"
 #include "interp/simd/lane_op.h"
 #include "interp/simd/scalar_formats.h"  // IWYU pragma: export
 

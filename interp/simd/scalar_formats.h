@@ -7,7 +7,7 @@
 #include <bit>
 #include <cstdint>
 
-#include "interp/element_type.h"
+#include "interp/base/element_type.h"
 
 namespace smalti::interp {
 namespace scalar {

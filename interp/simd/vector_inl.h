@@ -13,7 +13,7 @@
 #include <cstdint>
 
 #include "hwy/highway.h"
-#include "interp/element_type.h"
+#include "interp/base/element_type.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace smalti::interp::HWY_NAMESPACE {

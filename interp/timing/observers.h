@@ -4,12 +4,12 @@
 
 #include <memory>
 
-#include "interp/exec/core.h"
-#include "interp/exec/observer.h"
+#include "interp/machine/core.h"
+#include "interp/machine/observer.h"
 
 namespace smalti::interp {
 
-std::unique_ptr<Observer> MakeStopwatch(Core& core);
+std::unique_ptr<Observer> MakeTimingObserver(Core& core);
 // Needs the kernel's loads, which a dry run lacks.
 std::unique_ptr<Observer> MakeTrafficCounter(Core& core);
 

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "interp/machine/segment.h"
 #include "interp/timing/figures.h"
-#include "interp/timing/segment.h"
 
 namespace smalti::interp {
 
@@ -63,7 +63,7 @@ struct Timing {
   Figures figures;
   // Empty, or libtpu's cycles: for the call, for each grid step, and then for the segments in
   // order. Those that it leaves out at the end have none.
-  std::vector<int64_t> schedule{};
+  std::vector<int64_t> compiled_cycles{};
   size_t most_spans = 0;
   Profile profile{};
 };

@@ -61,7 +61,8 @@ struct Fetched {
 
 class TrafficCounter : public Observer {
  public:
-  explicit TrafficCounter(Core& core) : core_(core), fetched_(core.team().Common<Fetched>()) {}
+  explicit TrafficCounter(Core& core)
+      : core_(core), fetched_(core.device_state().Common<Fetched>()) {}
 
   void OnWindowMove(const WindowPlan& window, const Place& block, bool fetches) override {
     int number = 0;

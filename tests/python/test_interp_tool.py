@@ -91,7 +91,7 @@ def test_a_bad_file_is_named_with_its_fault(run, tmp_path, operand, reason):
     ("flags", "reason"),
     [
         (["--tpu=v9"], "no chip named 'v9'"),
-        (["--checks=races"], "no check named 'races'"),
+        (["--checks=races"], "no check called 'races'"),
         (["--numerics=fast"], "no numerics named 'fast'"),
         (["--threads=0"], "--threads must be from 1"),
         (["x.npy"], "the kernel has 1 operands (x), but 2 files"),

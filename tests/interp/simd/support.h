@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "gtest/gtest.h"
-#include "interp/element_type.h"
+#include "interp/base/element_type.h"
 #include "interp/simd/float_mode.h"
 #include "interp/simd/lane_op.h"
 

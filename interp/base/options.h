@@ -1,0 +1,91 @@
+// The options of one run.
+#ifndef SMALTI_INTERP_BASE_OPTIONS_H_
+#define SMALTI_INTERP_BASE_OPTIONS_H_
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "dialect/chips.h"
+#include "interp/base/finding_kind.h"
+#include "interp/base/signature.h"
+#include "interp/base/source_location.h"
+
+namespace smalti::interp {
+
+struct Timing;
+
+// A finding that the user has accepted.
+struct Acceptance {
+  FindingKind kind;
+  std::string kernel{};  // Empty if there is a line.
+  LinePattern line{};
+  std::string reason{};
+};
+
+enum class Numerics : uint8_t { kTpu, kExact };
+
+struct Breakpoint {
+  LinePattern line;
+  std::vector<int64_t> grid_point;  // The leading coordinates at which to stop; empty for all.
+};
+
+// A copy in stored form, with poison for what is undefined. Semaphores are their counts.
+struct RefContents {
+  ArraySpec spec;
+  std::vector<std::byte> data;
+};
+
+// A kernel that has stopped before a line.
+struct Pause {
+  std::string kernel;
+  SourceLocation location;
+  std::vector<int64_t> grid_point;
+  std::vector<RefContents> refs;
+};
+
+// For another thread to watch.
+struct Progress {
+  std::atomic<int64_t> steps_begun = 0;
+  std::atomic<int64_t> steps = 0;
+};
+
+// Ways in which JAX's interpreter can be told to differ from a TPU.
+struct InterpretParamsCompat {
+  int cores = 0;               // How many split a `parallel` axis, if not the chip's number.
+  bool zeroed = false;         // Memory holds zeros where it would be undefined.
+  bool stray_reads = false;    // What is read outside a buffer is as if never written.
+  bool padded_bounds = false;  // Loads and stores may reach the padding of a buffer's last tiles.
+  bool races_warn = false;
+};
+
+struct RunOptions {
+  const Chip* chip = nullptr;  // Required.
+  Numerics numerics = Numerics::kTpu;
+  CheckSet checks = DefaultChecks();
+  int threads = 1;
+  int32_t device_id = 0;  // Its place in the mesh.
+  uint64_t seed = 0;      // Which of the legal orders the cores and devices run in.
+  // The VMEM of a kernel that sets no limit of its own, if the program has changed the chip's.
+  std::optional<int64_t> scoped_vmem_bytes{};
+  // The kernel stops soon after this turns true.
+  const std::atomic<bool>* interrupt = nullptr;
+  // Takes each line that the kernel prints. The default writes to standard output.
+  std::function<void(std::string_view)> print{};
+  std::vector<Acceptance> accepted{};
+  std::vector<Breakpoint> breakpoints{};
+  // Required with breakpoints. Returning false interrupts the kernel.
+  std::function<bool(const Pause&)> on_break{};
+  Progress* progress = nullptr;
+  InterpretParamsCompat compat{};
+  Timing* timing = nullptr;  // For a program that is planned for timing. It gets the profile.
+};
+
+}  // namespace smalti::interp
+
+#endif  // SMALTI_INTERP_BASE_OPTIONS_H_

@@ -1,0 +1,17 @@
+add_library(smalti_checks STATIC
+  access_history.cc
+  bounds.cc
+  checks.cc
+  cross_call_dmas.cc
+  early_fetch.cc
+  in_flight_dmas.cc
+  memory_limit.cc
+  race.cc
+  race_wording.cc
+  revisit.cc
+  semaphores.cc
+  undefined.cc
+  values.cc)
+compile_in_batches(smalti_checks 7)
+target_compile_options(smalti_checks PRIVATE -O2)
+target_link_libraries(smalti_checks PUBLIC smalti_machine)

@@ -1,0 +1,110 @@
+// The DMAs in flight on one device, by buffer and by the semaphore that will tell of their end.
+#ifndef SMALTI_INTERP_CHECKS_IN_FLIGHT_DMAS_H_
+#define SMALTI_INTERP_CHECKS_IN_FLIGHT_DMAS_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/node_hash_map.h"
+#include "absl/functional/function_ref.h"
+#include "interp/machine/message.h"
+#include "interp/machine/observer.h"
+#include "interp/memory/region.h"
+
+namespace smalti::interp {
+
+// A ref's elements, kept for the wording alone.
+class RefRange {
+ public:
+  explicit RefRange(const Access& access)
+      : buffer_(access.buffer->spec), first_(access.region.offset), last_(access.region.last()) {}
+  // Of another call's ref.
+  explicit RefRange(std::string text)
+      : text_(std::make_shared<const std::string>(std::move(text))) {}
+
+  void Include(const Access& access);
+  // Without the trailing axes that it covers wholly: stage[0]
+  std::string Describe() const;
+
+ private:
+  const BufferSpec* buffer_ = nullptr;
+  int64_t first_ = 0;
+  int64_t last_ = 0;
+  std::shared_ptr<const std::string> text_;
+};
+
+// What either side knows of a DMA between cores.
+struct RemoteDma {
+  CoreId peer{};
+  CallId sender_call{};
+  SenderInfo sender{};
+  int64_t amount = 0;
+  // On the target's side, a wait that has seen it end unless a later DMA has overtaken it.
+  Epoch likely_completed{};
+  // On the source's side, the target's wait that has seen it end.
+  Epoch completed{};
+};
+
+// One side of a DMA in flight.
+struct InFlightDma {
+  Region region;
+  bool writes;
+  ProgramPoint started;
+  SemaphoreRef semaphore;
+  RefRange source;
+  RefRange target;
+  int64_t number;                       // Counts the device's DMAs.
+  bool merged = false;                  // It stands for later DMAs of its line too.
+  std::shared_ptr<RemoteDma> remote{};  // Null within a core.
+  WriteKind write_kind = WriteKind::kPlain;
+};
+
+class InFlightDmas {
+ public:
+  // Unless it can be merged into one that `dma` repeats or continues.
+  void Add(Buffer& buffer, InFlightDma in_flight, const Dma* dma);
+  void ForEachConflict(const Access& access,
+                       absl::FunctionRef<void(const InFlightDma&, const Overlap&)> visit);
+  void ForEachOn(SemaphoreRef semaphore,
+                 absl::FunctionRef<void(Buffer&, const InFlightDma&)> visit);
+  void Remove(SemaphoreRef semaphore);
+  // For a wait that has left the semaphore above zero.
+  void NotePartialWait(SemaphoreRef semaphore, int64_t amount, Epoch now);
+
+ private:
+  // Those of one buffer and direction, by their first offset.
+  struct RegionIndex {
+    std::multimap<int64_t, InFlightDma> by_offset;
+    int64_t longest = 0;
+  };
+
+  struct Handle {
+    Buffer* buffer;
+    RegionIndex* index;
+    std::multimap<int64_t, InFlightDma>::iterator in_flight;
+  };
+
+  // What one semaphore stands for, since it was last zero.
+  struct SemaphoreGroup {
+    std::vector<Handle> handles;
+    bool has_one_sender = true;  // All are arrivals from one other core.
+    int64_t unexplained = 0;     // What the waits have taken, less the first `covered` tickets.
+    size_t covered = 0;
+    size_t likely_completed = 0;
+  };
+
+  static bool TryMerge(RegionIndex& index, const InFlightDma& in_flight, const Dma& dma);
+  static bool WaitedForEarlierSends(const SemaphoreGroup& group);
+
+  absl::node_hash_map<Buffer*, std::pair<RegionIndex, RegionIndex>>
+      indices_;  // Reads, then writes.
+  absl::node_hash_map<const Semaphore*, SemaphoreGroup> groups_;
+};
+
+}  // namespace smalti::interp
+
+#endif  // SMALTI_INTERP_CHECKS_IN_FLIGHT_DMAS_H_

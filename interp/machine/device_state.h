@@ -1,0 +1,101 @@
+// What the cores of one device share during one call.
+#ifndef SMALTI_INTERP_MACHINE_DEVICE_STATE_H_
+#define SMALTI_INTERP_MACHINE_DEVICE_STATE_H_
+
+#include <any>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "interp/machine/call.h"
+#include "interp/machine/message.h"
+#include "interp/machine/origins.h"
+#include "interp/memory/buffer.h"
+#include "interp/memory/place.h"
+#include "interp/memory/vector_clock.h"
+
+namespace smalti::interp {
+
+// A call's place among the devices of its computation, and among its device's calls.
+struct DeviceContext {
+  std::span<const int32_t> devices{};  // Their numbers, in the mesh's order. Empty for one alone.
+  CallId call{};
+  uint64_t execution = 0;
+  PersistentSemaphores* persistent = nullptr;  // Null if nothing is to outlive the call.
+  VectorClock clock{};                         // What the device knows as the call begins.
+
+  int32_t device_count() const {
+    return devices.empty() ? 1 : static_cast<int32_t>(devices.size());
+  }
+};
+
+class DeviceState {
+ public:
+  // Only for operands that are not `known_defined` are the reserved patterns looked for.
+  DeviceState(Call& call, DeviceContext context, bool known_defined);
+  DeviceState(const DeviceState&) = delete;
+  DeviceState& operator=(const DeviceState&) = delete;
+
+  Call& call() const { return call_; }
+  const DeviceContext& context() const { return context_; }
+  bool operands_defined() const { return operands_defined_; }
+  Buffer& array(int index) { return arrays_[index]; }
+  Origins& origins() { return origins_; }
+  PersistentSemaphores& persistent() {
+    return context_.persistent != nullptr ? *context_.persistent : own_persistent_;
+  }
+
+  // Of the core at `index` in a device's team. One call's cores are all done before the next's
+  // start, so they may share numbers.
+  int32_t AgentOf(int32_t device, int index) const {
+    return index * context_.device_count() + device;
+  }
+  // By a CoreName's number. Null if that core does not run the kernel.
+  Core* Find(int32_t number) const;
+  // As the user knows it; negative if there is no other.
+  int16_t NumberOf(int32_t device) const;
+  // The moment in terms that outlive the call.
+  ProgramPoint WithGlobalSite(ProgramPoint point);
+
+  // Gives every value and parcel that points into the place its own copy, except `spared`'s slots
+  // if they are exactly the place's elements.
+  void PrepareWrite(const Place& place, const Core* writer, std::span<const Slot> spared);
+  // Fills the transfer's parcel. An array lends its memory, until EndLoans.
+  void Pack(const std::shared_ptr<Transfer>& transfer, const Place& source, bool may_lend);
+  void EndLoans();
+
+  // Hands the results over, with the reserved pattern for what is undefined; or else for all.
+  void FinishResults(bool defined);
+
+  // For an observer whose instances on all the cores keep one record.
+  template <typename Record>
+  Record& Common() {
+    for (std::any& held : common_) {
+      if (auto* record = std::any_cast<std::shared_ptr<Record>>(&held)) return **record;
+    }
+    auto record = std::make_shared<Record>();
+    common_.emplace_back(record);
+    return *record;
+  }
+
+  std::vector<Core*> cores;
+  std::vector<Message> outbox;
+  Epoch entry;  // Whoever knows of this knows that the call has begun.
+
+ private:
+  Call& call_;
+  DeviceContext context_;
+  std::vector<Buffer> arrays_;
+  bool operands_defined_ = true;
+  Origins origins_;
+  PersistentSemaphores own_persistent_;
+  std::vector<std::shared_ptr<Transfer>> loans_;
+  absl::flat_hash_map<SiteId, SiteId> global_sites_;
+  std::vector<std::any> common_;
+};
+
+}  // namespace smalti::interp
+
+#endif  // SMALTI_INTERP_MACHINE_DEVICE_STATE_H_

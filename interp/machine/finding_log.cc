@@ -1,0 +1,72 @@
+#include "interp/machine/finding_log.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "interp/diagnostics/acceptance.h"
+#include "interp/machine/core.h"
+#include "interp/machine/wording.h"
+
+namespace smalti::interp {
+
+Finding* FindingLog::Add(const FindingKey& key, absl::FunctionRef<void(Finding&)> word) {
+  if (core_.ignores_waits()) return nullptr;
+  if (core_.speculative()) core_.Halt();
+  const int64_t step = core_.now().step;
+  Entry*& entry = index_[{key.kind, key.site, key.other_site, key.subject}];
+  if (entry != nullptr) {
+    if (step != entry->last_step && entry->repeats++ == 0) entry->first_repeat = step;
+    entry->last_step = step;
+    return nullptr;
+  }
+  entry = &entries_.emplace_back();
+  entry->last_step = step;
+  entry->finding.kind = key.kind;
+  entry->finding.kernel = core_.program().signature.name;
+  word(entry->finding);
+  if (key.kind == FindingKind::kRace && core_.options().compat.races_warn)
+    entry->finding.severity = Severity::kWarning;
+  if (!core_.speculative()) {
+    // The call site's label is added last, but a comment there counts too.
+    Finding whole = entry->finding;
+    AddCallSite(whole, core_);
+    entry->finding.accepted_because = ReasonToAccept(whole, core_.options().accepted).value_or("");
+    entry->finding.notes = std::move(whole.notes);
+  }
+  return &entry->finding;
+}
+
+void FindingLog::AddFatal(const FindingKey& key, absl::FunctionRef<void(Finding&)> word) {
+  const Finding* added = Add(key, word);
+  if (added != nullptr && added->accepted_because.empty()) core_.Halt();
+}
+
+void FindingLog::Unsupported(std::string_view what) {
+  Add({.kind = FindingKind::kUnsupported, .site = core_.now().site}, [&](Finding& finding) {
+    finding.message = absl::StrCat("Smalti cannot run ", std::string(what));
+    AddLabel(finding, core_, core_.now(), "here");
+  });
+  core_.Halt();
+}
+
+std::vector<Finding> FindingLog::Take() {
+  std::vector<Finding> findings;
+  for (Entry& entry : entries_) {
+    Finding& finding = findings.emplace_back(std::move(entry.finding));
+    finding.context.insert(finding.context.begin(), DescribeKernel(core_));
+    AddCallSite(finding, core_);
+    if (entry.repeats == 1) {
+      finding.notes.push_back(
+          absl::StrCat("this happens again at grid point ", GridPoint(core_, entry.last_step)));
+    } else if (entry.repeats > 1) {
+      finding.notes.push_back(absl::StrCat("this happens at ", entry.repeats, " more grid points, ",
+                                           GridPoint(core_, entry.first_repeat), " to ",
+                                           GridPoint(core_, entry.last_step)));
+    }
+  }
+  entries_.clear();
+  index_.clear();
+  return findings;
+}
+
+}  // namespace smalti::interp

@@ -1,0 +1,57 @@
+// One run's findings. Those of one kind at the same lines are merged, so its size is bounded by the
+// kernel's text, not by its running time.
+#ifndef SMALTI_INTERP_MACHINE_FINDING_LOG_H_
+#define SMALTI_INTERP_MACHINE_FINDING_LOG_H_
+
+#include <cstdint>
+#include <deque>
+#include <tuple>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
+#include "interp/diagnostics/finding.h"
+#include "interp/memory/buffer.h"
+
+namespace smalti::interp {
+
+class Core;
+
+// What makes two findings the same one.
+struct FindingKey {
+  FindingKind kind;
+  SiteId site;
+  SiteId other_site = kCallSite;
+  const void* subject = nullptr;
+};
+
+class FindingLog {
+ public:
+  explicit FindingLog(Core& core) : core_(core) {}
+
+  // `word` is called only the first time. Returns the new finding, which may still be added to.
+  Finding* Add(const FindingKey& key, absl::FunctionRef<void(Finding&)> word);
+  // Likewise for a fault that ends the kernel, unless the user has accepted it.
+  void AddFatal(const FindingKey& key, absl::FunctionRef<void(Finding&)> word);
+
+  // For what no check can be turned off for. Halts the core.
+  void Unsupported(std::string_view what);
+
+  std::vector<Finding> Take();
+
+ private:
+  struct Entry {
+    Finding finding;
+    int64_t last_step = 0;
+    int64_t first_repeat = 0;
+    int64_t repeats = 0;  // At other grid points.
+  };
+
+  Core& core_;
+  std::deque<Entry> entries_;
+  absl::flat_hash_map<std::tuple<FindingKind, SiteId, SiteId, const void*>, Entry*> index_;
+};
+
+}  // namespace smalti::interp
+
+#endif  // SMALTI_INTERP_MACHINE_FINDING_LOG_H_

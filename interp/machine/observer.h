@@ -1,0 +1,125 @@
+// What a core announces as it runs. Checks listen to these; the core is safe without any.
+#ifndef SMALTI_INTERP_MACHINE_OBSERVER_H_
+#define SMALTI_INTERP_MACHINE_OBSERVER_H_
+
+#include <cstdint>
+#include <string_view>
+
+#include "interp/base/dims.h"
+#include "interp/machine/message.h"
+#include "interp/memory/buffer.h"
+#include "interp/memory/ref.h"
+#include "interp/memory/region.h"
+#include "interp/memory/taint.h"
+
+namespace smalti::interp {
+
+struct WindowPlan;
+
+enum class AccessKind : uint8_t {
+  kLoad,
+  kStore,
+  kDmaSource,
+  kDmaTarget,
+  kFetch,      // A window is filled with another block.
+  kWriteBack,  // A window's block goes to its array.
+  kFree,
+  kSemaphore,
+};
+
+// Some writes give the same result in any order.
+enum class WriteKind : uint8_t {
+  kPlain,
+  kAdds,     // To each element in one step.
+  kRepeats,  // It writes what is there already. Only a SparseCore's DMAs are told apart so.
+};
+
+struct Access {
+  Buffer* buffer = nullptr;
+  Region region;
+  AccessKind kind = AccessKind::kLoad;
+  bool writes = false;
+  WriteKind write_kind = WriteKind::kPlain;
+};
+
+struct SemaphoreRef {
+  Buffer* buffer = nullptr;
+  int64_t index = 0;
+
+  explicit operator bool() const { return buffer != nullptr; }
+  Semaphore& operator*() const { return buffer->semaphore(index); }
+  Semaphore* operator->() const { return &**this; }
+};
+
+struct Dma {
+  Access source;
+  Access target;
+  SemaphoreRef source_semaphore;  // Only a remote DMA has one.
+  SemaphoreRef target_semaphore;
+  // Null for a copy within the core. Otherwise the target and its semaphore are this core's own
+  // counterparts of the ones that are meant.
+  Message* message = nullptr;
+  // An indirect DMA is announced row by row. Its first row has the offsets, if they are in a ref.
+  bool is_later_row = false;
+  bool repeats_target = false;  // An earlier row has had it.
+  const Access* offsets = nullptr;
+};
+
+// What an undefined value may not decide.
+enum class Decision : uint8_t {
+  kAddress,
+  kBlockIndex,
+  kBranch,
+  kLoopBound,
+  kSemaphoreCount,
+  kAssertion,
+};
+
+class Observer {
+ public:
+  virtual ~Observer() = default;
+
+  virtual void OnStart() {}
+  virtual void OnGridStep() {}
+  // Only in a program that is planned for timing, once the segment's work is done.
+  virtual void OnSegment(int32_t /*segment*/) {}
+  // A window is filled from `block` of its array, or written back to it.
+  virtual void OnWindowMove(const WindowPlan& /*window*/, const Place& /*block*/,
+                            bool /*fetches*/) {}
+  // After every core's last write-back, when the results are final. Not if one has halted.
+  virtual void OnEnd() {}
+
+  // Before the access, and only for a buffer that has watchers. DMAs are announced whole.
+  virtual void OnAccess(const Access& /*access*/) {}
+  virtual void OnDmaStart(const Dma& /*dma*/) {}
+  virtual void OnSend(Message& /*message*/) {}
+  // Before it takes effect. A signal has no target, and a receipt no semaphore either.
+  virtual void OnArrival(const Message& /*message*/, const Access* /*target*/,
+                         SemaphoreRef /*semaphore*/) {}
+  virtual void OnSignal(SemaphoreRef /*semaphore*/, int64_t /*amount*/) {}
+  // After the amount has been taken.
+  virtual void OnWait(SemaphoreRef /*semaphore*/, int64_t /*amount*/) {}
+  virtual void OnSemaphoreRead(SemaphoreRef /*semaphore*/) {}
+  // A scratch or scoped buffer's life ends.
+  virtual void OnFree(Buffer& /*buffer*/) {}
+
+  // The core leaves out whatever is outside the buffer. Stray loads are not announced: they taint.
+  virtual void OnOverrun(const Buffer& /*buffer*/, AccessKind /*kind*/,
+                         const Overrun& /*overrun*/) {}
+  // `what` is "device", "core" or "subcore", of which there are `count`.
+  virtual void OnNoSuchPeer(const char* /*what*/, int32_t /*index*/, int32_t /*count*/) {}
+  virtual void OnSizeMismatch(const Ref& /*source*/, const Ref& /*target*/) {}
+  virtual void OnBlockOverrun(const WindowPlan& /*window*/, const Dims& /*index*/) {}
+  virtual void OnRevisit(const WindowPlan& /*window*/, const Dims& /*index*/, int64_t /*left_at*/) {
+  }
+  virtual void OnUndefinedDecision(Taint /*taint*/, Decision /*decision*/) {}
+  virtual void OnFalseMultiple(int32_t /*value*/, int32_t /*multiple*/) {}
+  virtual void OnMatrixUnitMisuse(std::string_view /*what*/) {}
+  virtual void OnFailedAssertion(std::string_view /*message*/) {}
+  // Only while the core's `tracks_nans` is set.
+  virtual void OnNonFinite(float /*result*/) {}
+};
+
+}  // namespace smalti::interp
+
+#endif  // SMALTI_INTERP_MACHINE_OBSERVER_H_

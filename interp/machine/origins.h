@@ -1,0 +1,58 @@
+// Where undefined values come from.
+#ifndef SMALTI_INTERP_MACHINE_ORIGINS_H_
+#define SMALTI_INTERP_MACHINE_ORIGINS_H_
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "interp/memory/buffer.h"
+#include "interp/memory/ref.h"
+#include "interp/memory/taint.h"
+
+namespace smalti::interp {
+
+enum class OriginKind : uint8_t {
+  kUnwritten,    // Scratch, a scoped buffer or an output, before its first write.
+  kPadding,      // The overhang of an edge block.
+  kOperand,      // Poison from `lax.empty` or an earlier kernel.
+  kMaskedOff,    // Elements that a masked load leaves out.
+  kSent,         // What another device's DMA brought.
+  kContested,    // An output block that two cores write back.
+  kRepeatedRow,  // A row that a scatter writes twice.
+  kOverlaid,     // A ref of a union, after a write through another of its groups.
+  kStray,        // A load from outside a buffer.
+};
+
+struct Origin {
+  OriginKind kind = OriginKind::kUnwritten;
+  const BufferSpec* buffer = nullptr;  // Null for the one that stands for all that did not fit.
+  std::vector<ProgramPoint> reads{};   // The first few lines that loaded it.
+  std::optional<Overrun> overrun{};
+};
+
+class Origins {
+ public:
+  Taint TaintFor(OriginKind kind, const BufferSpec& buffer);
+  // For elements that may be defined after all: see IsGuess.
+  Taint GuessFor(OriginKind kind, const BufferSpec& buffer);
+  Taint TaintForStray(const BufferSpec& buffer, ProgramPoint load, const Overrun& overrun);
+  void NoteRead(Taint taint, const BufferSpec& buffer, ProgramPoint load);
+
+  const Origin& Of(Taint taint) const { return origins_[OriginOf(taint)]; }
+
+ private:
+  // Stray loads have the high numbers, so that they win when taints merge: they are errors.
+  static constexpr int kFirstStray = 192;
+
+  // Finds or adds an origin among the numbers from `first` to `last`.
+  template <typename Matches>
+  OriginId Find(int first, int last, const Origin& fresh, Matches matches);
+
+  std::array<Origin, 256> origins_;
+};
+
+}  // namespace smalti::interp
+
+#endif  // SMALTI_INTERP_MACHINE_ORIGINS_H_

@@ -1,0 +1,152 @@
+// A planned kernel: flat code over numbered slots, and the buffers that it runs on.
+#ifndef SMALTI_INTERP_MACHINE_PROGRAM_H_
+#define SMALTI_INTERP_MACHINE_PROGRAM_H_
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "interp/base/core_name.h"
+#include "interp/base/dims.h"
+#include "interp/base/options.h"
+#include "interp/base/signature.h"
+#include "interp/base/source_location.h"
+#include "interp/machine/segment.h"
+#include "interp/machine/values.h"
+#include "interp/memory/buffer.h"
+
+namespace smalti::interp {
+
+class Core;
+struct Instruction;
+
+// Returns the next instruction, or null if the code ends or the core has stopped.
+using Handler = const Instruction* (*)(Core&, const Instruction*);
+
+// Scalar and control instructions need only their slots; the others keep their details in `op`.
+struct Instruction {
+  Handler run = nullptr;
+  const void* op = nullptr;
+  Slot result = 0;
+  Slot a = kZeroSlot;
+  Slot b = kZeroSlot;
+  Slot c = kZeroSlot;
+  int32_t jump = 0;  // From this instruction.
+  SiteId site = kCallSite;
+};
+
+// The instructions that some ops of the source became, for breakpoints.
+struct Statement {
+  enum class Effect : uint8_t { kNone, kStore, kOther };
+
+  int32_t first_instruction;
+  Effect effect;
+  absl::InlinedVector<SiteId, 2> sites;
+};
+
+struct GridAxis {
+  std::optional<int64_t> size;  // Absent if an operand gives it.
+  bool parallel = false;
+  bool by_core = false;  // It has one point for each core.
+  bool by_subcore = false;
+  Slot position = 0;
+};
+
+// An operand, a result, or both if they are aliased.
+struct ArrayPlan {
+  BufferSpec spec;
+  std::optional<int> operand;
+  std::optional<int> result;
+  std::vector<Slot> refs;  // Those that are the array itself.
+  // The caller's shape, if the kernel sees the elements in the order of a TPU's tiles.
+  std::optional<Dims> tiled_shape{};
+};
+
+struct WindowPlan {
+  BufferSpec spec;
+  int array = 0;
+  Slot ref = 0;
+  std::vector<Slot> index;  // Where the index maps leave the block's index.
+  SiteId index_site = kCallSite;
+  bool by_element = false;  // The index counts elements of the padded array, not blocks.
+  Dims low_padding;
+  Dims high_padding;
+  bool refetched = false;  // An output that is fetched again when the grid returns to a block.
+  int copies = 1;          // How many a TPU keeps on chip.
+
+  bool output() const { return spec.role == Role::kOutput; }
+};
+
+// Scratch, a scoped allocation, or semaphores that outlive the call.
+struct LocalPlan {
+  BufferSpec spec;
+  std::optional<Slot> ref;  // Absent for one that an instruction hands out.
+  std::optional<CoreKind> owner{};
+  std::optional<int> keys{};   // The array that says which lasting semaphores these are.
+  bool shares_memory = false;  // It lies within a larger group of its union.
+};
+
+struct Program {
+  Signature signature;
+  // Each site's Python frames, innermost first.
+  std::vector<std::vector<SourceLocation>> sites;
+  std::vector<CoreKind> core_kinds;  // Those that run it.
+  std::vector<GridAxis> grid;
+  std::deque<ArrayPlan> arrays;
+  std::deque<WindowPlan> windows;
+  std::deque<LocalPlan> locals;
+  // The refs that the kernel takes, by name.
+  std::vector<std::pair<std::string, Slot>> declared;
+  // Sets of `locals` that are allocated at one time, besides the scratch.
+  std::vector<std::vector<int>> scoped_sets;
+  std::optional<int64_t> vmem_limit_bytes;
+
+  bool has_remote_ops = false;       // It may signal another core, or be signalled by one.
+  bool communicates = false;         // It may do so with another device.
+  bool starts_with_barrier = false;  // It first waits for every device of the computation.
+  bool passes_semaphores = false;    // It takes or returns some.
+  bool prints = false;
+  int64_t collective_id = 0;
+
+  std::vector<Instruction> index_maps;
+  std::vector<Instruction> body;
+  std::vector<Statement> statements;    // Of the body, in order.
+  std::vector<ScalarValue> scalars{1};  // With the constants in place.
+  int vector_slots = 0;
+  int ref_slots = 0;
+  std::deque<ValueType> value_types;
+  std::vector<std::shared_ptr<const void>> ops;
+
+  std::vector<Segment> segments;  // Only if it is planned for timing.
+  // For a dry run, the kernel with all its ops, whose buffers are those that a TPU would need.
+  std::shared_ptr<const Program> whole;
+
+  // Whether steps affect one another in ways that undefined values do not reveal.
+  bool steps_in_order = false;
+  int64_t most_vector_bytes = 0;  // At one time, were none of them a view.
+  double work_per_step = 0;       // Roughly, in elements.
+  // Set once running parts of the grid side by side has had to be undone.
+  mutable std::atomic<bool> speculation_failed = false;
+
+  bool RunsOn(CoreKind kind) const { return std::ranges::count(core_kinds, kind) > 0; }
+  bool is_sparse() const {
+    return RunsOn(CoreKind::kScalarSubcore) || RunsOn(CoreKind::kVectorSubcore);
+  }
+  bool needs_pod() const { return communicates || passes_semaphores; }
+  bool IsWrittenByBlock(int array) const {
+    return std::ranges::any_of(windows, [&](const WindowPlan& window) {
+      return window.array == array && window.output() && !window.by_element;
+    });
+  }
+};
+
+}  // namespace smalti::interp
+
+#endif  // SMALTI_INTERP_MACHINE_PROGRAM_H_

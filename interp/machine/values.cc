@@ -1,0 +1,114 @@
+#include "interp/machine/values.h"
+
+#include <algorithm>
+
+#include "interp/memory/poison.h"
+#include "interp/memory/strided.h"
+#include "interp/simd/kernels.h"
+#include "interp/simd/scalar.h"
+
+namespace smalti::interp {
+
+void VectorValue::Allocate(const ValueType& new_type, bool tainted) {
+  type = &new_type;
+  lender = nullptr;
+  strides = new_type.dense;
+  own_data = Storage(new_type.count * new_type.bytes());
+  own_taints = tainted ? Storage(new_type.count * sizeof(Taint)) : Storage();
+  data = own_data.data();
+  taints = tainted ? own_taints.data<Taint>() : nullptr;
+}
+
+void VectorValue::Fill(const ValueType& new_type, uint32_t bits, Taint taint) {
+  Allocate(ValueType(new_type.element, {}), taint != 0);
+  type = &new_type;
+  strides = Dims::Filled(new_type.shape.size(), 0);
+  WriteWord(new_type.bytes(), data, 0, bits);
+  if (taint != 0) *taints = taint;
+}
+
+void VectorValue::Release() {
+  own_data = {};
+  own_taints = {};
+  lender = nullptr;
+}
+
+bool VectorValue::dense() const {
+  for (int axis = 0; axis < strides.size(); ++axis) {
+    if (type->shape[axis] != 1 && strides[axis] != type->dense[axis]) return false;
+  }
+  return true;
+}
+
+VectorValue VectorValue::Densified() const {
+  if (dense()) return *this;
+  VectorValue copy;
+  copy.Allocate(*type, taints != nullptr);
+  CopyElements(type->bytes(), type->shape, copy, *this);
+  return copy;
+}
+
+VectorValue VectorValue::Widened() const {
+  VectorValue lanes = *this;
+  lanes.taints = nullptr;
+  lanes = lanes.Densified();
+  if (type->bytes() == sizeof(Lane)) return lanes;
+  const Storage wide(type->count * sizeof(Lane));
+  WidenKernelFor(type->element)(wide.data<Lane>(), lanes.data, type->count);
+  lanes.own_data = wide;
+  lanes.data = wide.data();
+  return lanes;
+}
+
+void VectorValue::Detach() {
+  Dims distinct = type->shape;
+  for (int axis = 0; axis < distinct.size(); ++axis) {
+    if (strides[axis] == 0) distinct[axis] = 1;
+  }
+  own_data = Storage(Product(distinct) * type->bytes());
+  const Elements copy{.data = own_data.data(), .strides = DenseStrides(distinct)};
+  CopyElements(type->bytes(), distinct, copy, *this);
+  data = copy.data;
+  for (int axis = 0; axis < distinct.size(); ++axis) {
+    if (strides[axis] != 0) strides[axis] = copy.strides[axis];
+  }
+  lender = nullptr;
+}
+
+void VectorValue::DropTaintsIfDefined() {
+  if (taints == nullptr || AnyTaint(taints, type->count)) return;
+  taints = nullptr;
+  own_taints = {};
+}
+
+std::vector<ScalarValue> ScalarsOf(const VectorValue& block) {
+  const VectorValue dense = block.Densified();
+  const ValueType& type = *block.type;
+  std::vector<ScalarValue> scalars(type.count);
+  for (int64_t i = 0; i < type.count; ++i) {
+    scalars[i].bits = WidenScalar(type.element, ReadWord(type.bytes(), dense.data, i));
+    if (dense.taints != nullptr) scalars[i].taint = WidenedTaint(type.element, dense.taints[i]);
+  }
+  return scalars;
+}
+
+void Assemble(VectorValue& block, const ValueType& type, std::span<const ScalarValue> scalars) {
+  block.Allocate(type, std::ranges::any_of(scalars, &ScalarValue::taint));
+  for (int64_t i = 0; i < type.count; ++i) {
+    WriteWord(type.bytes(), block.data, i, NarrowScalar(type.element, scalars[i].bits));
+    if (block.taints != nullptr) block.taints[i] = NarrowedTaint(type.element, scalars[i].taint);
+  }
+  if (block.taints != nullptr) PoisonTainted(type.element, block.data, block.taints, type.count);
+}
+
+ScalarValue Sum(ElementType type, ScalarValue a, ScalarValue b) {
+  const Lane sum = IsFloat(type) ? Scalar<LaneOp::kAddF>(a.bits, b.bits, 0) : a.bits + b.bits;
+  return {.bits = WidenScalar(type, NarrowScalar(type, sum)),
+          .taint = Smeared(Merged(a.taint, b.taint))};
+}
+
+void NarrowInto(VectorValue& block, const Lane* lanes) {
+  NarrowKernelFor(block.type->element)(block.data, lanes, block.type->count);
+}
+
+}  // namespace smalti::interp

@@ -1,0 +1,39 @@
+#include "interp/ops/vector_taint.h"
+
+#include <algorithm>
+
+#include "interp/memory/strided.h"
+
+namespace smalti::interp::ops {
+
+Dims ReducedStrides(const Dims& shape, const Dims& axes) {
+  Dims kept = shape;
+  for (int64_t axis : axes) kept[static_cast<int>(axis)] = 1;
+  Dims strides = DenseStrides(kept);
+  for (int64_t axis : axes) strides[static_cast<int>(axis)] = 0;
+  return strides;
+}
+
+void SpreadTaints(const Dims& shape, Taint* to, const Dims& to_strides, const Taint* from,
+                  const Dims& from_strides) {
+  ForEachRow(shape, to_strides, from_strides, [&](const RowPair& row) {
+    Taint* __restrict out = to + row.a;
+    const Taint* in = from + row.b;
+    if (row.a_step == 0 && row.b_step == 1) {
+      Taint gravest = 0;
+      for (int64_t i = 0; i < row.count; ++i) gravest = std::max(gravest, in[i]);
+      *out = std::max(*out, Smeared(gravest));
+    } else if (row.a_step == 1 && row.b_step == 1) {
+      for (int64_t i = 0; i < row.count; ++i) out[i] = std::max(out[i], Smeared(in[i]));
+    } else if (row.a_step == 1 && row.b_step == 0) {
+      const Taint taint = Smeared(*in);
+      for (int64_t i = 0; i < row.count && taint != 0; ++i) out[i] = std::max(out[i], taint);
+    } else {
+      for (int64_t i = 0; i < row.count; ++i) {
+        out[i * row.a_step] = std::max(out[i * row.a_step], Smeared(in[i * row.b_step]));
+      }
+    }
+  });
+}
+
+}  // namespace smalti::interp::ops

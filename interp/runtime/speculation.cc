@@ -1,0 +1,107 @@
+#include "interp/runtime/speculation.h"
+
+#include <algorithm>
+#include <atomic>
+#include <new>
+#include <vector>
+
+#include "interp/machine/thread_pool.h"
+
+namespace smalti::interp {
+
+namespace {
+
+// Below this many elements of work, waking a thread costs more than it saves.
+constexpr double kLeastWork = 1 << 19;
+// More parts than threads, because steps differ in cost.
+constexpr int64_t kPartsPerThread = 16;
+
+std::atomic<int64_t> parts_run_split = 0;
+
+// The number of steps that the leading parallel axes leave to each of their points; or 1 if the
+// kernel declares too little to go by.
+int64_t StepsPerParallelPoint(const Program& program, const GridPartition& partition) {
+  int64_t points = 1;
+  for (int axis = 0; axis < partition.shape.size(); ++axis) {
+    if (!program.grid[axis].parallel && partition.shape[axis] != 1) break;
+    points *= partition.shape[axis];
+  }
+  return points > 1 ? partition.steps / points : 1;
+}
+
+struct Part {
+  const GridPartition* partition;
+  int64_t begin;
+  int64_t end;
+};
+
+// A part begins where a share does, or where every output moves.
+void AddParts(Call& call, const GridPartition& partition, std::vector<Part>& parts) {
+  std::atomic<bool> failed = false;
+  DeviceState device_state(call, {}, /*known_defined=*/true);
+  Core probe(device_state, &failed);
+  const auto all_move = [&](int64_t step) {
+    return std::ranges::equal(probe.OutputIndicesAt(partition, step - 1),
+                              probe.OutputIndicesAt(partition, step), std::not_equal_to<>());
+  };
+  const int64_t unit = StepsPerParallelPoint(call.program(), partition);
+  const int64_t least_units =
+      std::max<int64_t>(call.steps() / unit / (call.options().threads * kPartsPerThread), 1);
+  constexpr int kMostProbes = 1 << 14;  // An output may never move, in a grid of millions.
+  parts.push_back({.partition = &partition, .begin = 0, .end = partition.steps});
+  int64_t step = least_units * unit;
+  for (int probes = 0; step < partition.steps && probes < kMostProbes; ++probes) {
+    const bool cut = all_move(step);
+    if (cut) {
+      parts.back().end = step;
+      parts.push_back({.partition = &partition, .begin = step, .end = partition.steps});
+    }
+    step += cut ? least_units * unit : unit;
+  }
+}
+
+}  // namespace
+
+bool TryRunSpeculatively(Call& call, absl::FunctionRef<void(Core&)> add_checks) {
+  const Program& program = call.program();
+  const double work = static_cast<double>(call.steps()) * program.work_per_step;
+  if (call.options().threads == 1 || call.steps() < 2 || work < kLeastWork ||
+      program.steps_in_order || program.speculation_failed) {
+    return false;
+  }
+  std::vector<Part> parts;
+  for (const GridPartition& partition : call.partitions()) AddParts(call, partition, parts);
+  const int count = static_cast<int>(parts.size());
+  if (count < 2) return false;
+
+  std::atomic<bool> abandon = false;
+  std::atomic<int> next_part = 0;
+  const auto run_parts = [&] {
+    DeviceState device_state(call, {}, /*known_defined=*/true);
+    Core core(device_state, &abandon);
+    add_checks(core);
+    for (int part = next_part++; part < count && !abandon; part = next_part++) {
+      core.Start(*parts[part].partition, parts[part].begin, parts[part].end);
+      const Core::State state = core.Resume();
+      if (state == Core::State::kDone) continue;
+      abandon = true;
+      // Ctrl-C says nothing about the kernel.
+      if (state != Core::State::kInterrupted) program.speculation_failed = true;
+    }
+  };
+  try {
+    RunTogether(std::min(call.options().threads, count), run_parts);
+  } catch (const std::bad_alloc&) {
+    abandon = true;  // One thread needs less.
+  }
+  if (abandon) {
+    call.Restart();
+    return false;
+  }
+  parts_run_split += count;
+  return true;
+}
+
+int64_t PartsRunSplit() { return parts_run_split; }
+
+}  // namespace smalti::interp

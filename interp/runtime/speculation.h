@@ -1,0 +1,27 @@
+// Runs parts of a grid side by side, with the results of running it in order.
+//
+// One core runs its steps in order even along a `parallel` axis, and kernels do carry scratch along
+// it. So each part starts with undefined scratch. If an undefined value then reaches an output or
+// decides anything, or there is any finding at all, the attempt is abandoned.
+#ifndef SMALTI_INTERP_RUNTIME_SPECULATION_H_
+#define SMALTI_INTERP_RUNTIME_SPECULATION_H_
+
+#include <cstdint>
+
+#include "absl/functional/function_ref.h"
+#include "interp/machine/call.h"
+#include "interp/machine/core.h"
+
+namespace smalti::interp {
+
+// The operands must be defined. Returns whether every step has run. If not, the call is ready to be
+// run in order. `add_checks` must give a core the checks that notice undefined decisions, overruns
+// and leftover semaphores.
+bool TryRunSpeculatively(Call& call, absl::FunctionRef<void(Core&)> add_checks);
+
+// How many parts the attempts that succeeded have had, in this process. For tests.
+int64_t PartsRunSplit();
+
+}  // namespace smalti::interp
+
+#endif  // SMALTI_INTERP_RUNTIME_SPECULATION_H_

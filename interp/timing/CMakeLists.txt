@@ -1,0 +1,8 @@
+add_library(smalti_timing STATIC
+  channel.cc
+  figures.cc
+  timing_observer.cc
+  traffic.cc)
+compile_in_batches(smalti_timing 4)
+target_compile_options(smalti_timing PRIVATE -O2)
+target_link_libraries(smalti_timing PUBLIC smalti_machine)

@@ -1,0 +1,336 @@
+// Keeps one core's time as it would pass on the chip. Segments advance it. A DMA books its channel
+// as it starts, and so knows when its semaphore will count it; a wait then skips ahead to that.
+// Misses a signal that the schedule delivers after a wait has ended, though it would come sooner.
+#include <algorithm>
+#include <deque>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "interp/machine/buffer_usage.h"
+#include "interp/timing/channel.h"
+#include "interp/timing/observers.h"
+#include "interp/timing/profile.h"
+
+namespace smalti::interp {
+
+namespace {
+
+// The pipeline's scalar code, as libtpu schedules it.
+constexpr double kCyclesPerStep = 25;
+constexpr double kCyclesPerMovingWindow = 25;
+constexpr double kSignalSeconds = 100e-9;  // Between two cores of a device.
+constexpr double kOnChipSpeedUp = 2;       // Of a copy that leaves HBM alone.
+constexpr double kSubcoreBytesPerCycle = 32;
+
+int64_t BytesOf(const BufferSpec& buffer, Dims shape, bool is_tiled) {
+  constexpr int64_t kLanes = 128;
+  if (is_tiled && shape.size() > 1) shape.back() = (shape.back() + kLanes - 1) / kLanes * kLanes;
+  return (Product(shape) * BitsOf(buffer.type) + 7) / 8;
+}
+
+class TimingObserver : public Observer {
+ public:
+  explicit TimingObserver(Core& core)
+      : core_(core),
+        timing_(*core.options().timing),
+        figures_(timing_.figures),
+        segments_(core.program().segments),
+        cores_(static_cast<double>(core.device_state().call().partitions().size())),
+        runs_(segments_.size()),
+        links_(figures_.links) {
+    SetComputeTimes();
+    const double share = std::min(figures_.fitted.hbm_share, kMostHbmShare / cores_);
+    hbm_rate_ = figures_.hbm_bytes_per_second * share;
+    if (core.name().kind != CoreKind::kTensorCore)
+      hbm_rate_ = std::min(hbm_rate_, kSubcoreBytesPerCycle * figures_.hertz);
+  }
+
+  void OnSegment(int32_t segment) override {
+    ++runs_[segment];
+    started_.reset();
+    const auto& lines = segments_[segment].lines;
+    Compute(seconds_[segment], lines.empty() ? kCallSite : lines[0].first);
+  }
+
+  void OnWindowMove(const WindowPlan& window, const Place& block, bool fetches) override {
+    const int64_t bytes = BytesOf(window.spec, block.region.shape, IsTiled(window.spec));
+    moves_.push_back({&window, bytes, fetches});
+  }
+
+  // With two copies of a window, a fetch starts a step early and a write-back may end a step late.
+  void OnGridStep() override {
+    const double last_began = step_began_;
+    FinishStep(last_began);
+    hbm_.ForgetBefore(last_began);
+    step_began_ = now_;
+    ++steps_;
+    Compute(step_seconds_, kCallSite);
+    for (const Pending& fetch : before_step_) AwaitWindow(fetch);
+    before_step_.clear();
+  }
+
+  void OnDmaStart(const Dma& dma) override {
+    const BufferSpec& source = *dma.source.buffer->spec;
+    const BufferSpec& target = *dma.target.buffer->spec;
+    const int64_t bytes =
+        BytesOf(target, dma.target.region.shape, IsTiled(source) || IsTiled(target));
+    const double earliest = now_ + figures_.fitted.dma_seconds;
+    const int hbm_ends =
+        (source.space == Space::kHbm ? 1 : 0) + (target.space == Space::kHbm ? 1 : 0);
+    const bool is_remote = dma.message != nullptr && dma.message->to.device != core_.id().device;
+    if (!has_moving_windows_) hbm_.ForgetBefore(now_);
+    double end = hbm_ends > 0 ? BookHbm(earliest, bytes * hbm_ends)
+                              : Book(on_chip_, earliest, bytes, kOnChipSpeedUp * hbm_rate_);
+    Span::Kind kind = target.space == Space::kHbm ? Span::Kind::kWrite : Span::Kind::kFetch;
+    if (is_remote) {
+      link_bytes_ += bytes;
+      const double rate = figures_.link_bytes_per_second / cores_;
+      end = std::max(end, Book(LinkTo(dma.message->to.device), earliest, bytes, rate));
+      kind = Span::Kind::kSend;
+    }
+    if (!dma.is_later_row)
+      Note(kind, core_.now().site, now_, end,
+           kind == Span::Kind::kFetch ? target.name : source.name);
+    started_ = {end, is_remote};
+  }
+
+  void OnSend(Message& message) override {
+    const bool is_remote = message.to.device != core_.id().device;
+    message.arrives_at =
+        (started_ ? started_->end : now_) + (is_remote ? kLinkSeconds : kSignalSeconds);
+  }
+
+  void OnArrival(const Message& message, const Access* /*target*/,
+                 SemaphoreRef semaphore) override {
+    if (semaphore) Expect(*semaphore, {message.arrives_at, message.amount, /*is_from_peer=*/true});
+  }
+
+  void OnSignal(SemaphoreRef semaphore, int64_t amount) override {
+    Expect(*semaphore, {started_ ? started_->end : now_, amount, started_ && started_->is_remote});
+  }
+
+  void OnWait(SemaphoreRef semaphore, int64_t amount) override {
+    std::deque<Due>& dues = dues_[&*semaphore];
+    while (amount > 0 && !dues.empty()) {
+      Due& due = dues.front();
+      StallUntil(due.time, due.is_from_peer, core_.now().site, semaphore.buffer->spec->name);
+      const int64_t taken = std::min(amount, due.amount);
+      amount -= taken;
+      if ((due.amount -= taken) == 0) dues.pop_front();
+    }
+  }
+
+  // The core has seen all that the semaphore holds.
+  void OnSemaphoreRead(SemaphoreRef semaphore) override {
+    const std::deque<Due>& dues = dues_[&*semaphore];
+    if (dues.empty()) return;
+    StallUntil(dues.back().time, dues.back().is_from_peer, core_.now().site,
+               semaphore.buffer->spec->name);
+  }
+
+  void OnEnd() override {
+    FinishStep(step_began_);
+    for (const auto* moves : {&before_step_, &after_step_}) {
+      for (const Pending& move : *moves) AwaitWindow(move);
+    }
+    Profile& profile = timing_.profile;
+    profile.seconds = std::max(profile.seconds, now_ + call_seconds_);
+    ++profile.cores;
+    profile.steps += steps_;
+    profile.step_seconds += static_cast<double>(steps_) * step_seconds_ / cores_;
+    profile.hbm_seconds += hbm_.busy_seconds() / cores_;
+    profile.link_seconds +=
+        std::ranges::max(links_, {}, &Channel::busy_seconds).busy_seconds() / cores_;
+    profile.hbm_bytes += hbm_bytes_;
+    profile.link_bytes += link_bytes_;
+    profile.vmem_bytes =
+        TotalBytes(BufferUses(core_.program(), *core_.options().chip, Product(core_.grid()),
+                              Space::kVmem, core_.name().kind != CoreKind::kTensorCore));
+    for (size_t i = 0; i < segments_.size(); ++i) {
+      if (runs_[i] > 0) AddUp(segments_[i], static_cast<double>(runs_[i]), seconds_[i]);
+    }
+  }
+
+ private:
+  struct Move {
+    const WindowPlan* window;
+    int64_t bytes;
+    bool fetches;
+  };
+  struct Pending {
+    const WindowPlan* window;
+    double end;
+  };
+  struct Started {
+    double end;
+    bool is_remote;
+  };
+  struct Due {
+    double time;
+    int64_t amount;
+    bool is_from_peer;
+  };
+
+  void SetComputeTimes() {
+    const Fitted& fitted = figures_.fitted;
+    double step_cycles = core_.program().grid.empty() ? 0 : kCyclesPerStep;
+    for (const WindowPlan& window : core_.program().windows) {
+      has_moving_windows_ |= window.copies > 1;
+      step_cycles += window.copies > 1 ? kCyclesPerMovingWindow : 0;
+    }
+    double cycle_seconds = fitted.model_scale / figures_.hertz;
+    call_seconds_ = kLaunchSeconds;
+    if (const std::vector<int64_t>& compiled_cycles = timing_.compiled_cycles;
+        compiled_cycles.size() >= 2) {
+      cycle_seconds = fitted.schedule_scale / figures_.hertz;
+      call_seconds_ += static_cast<double>(compiled_cycles[0]) * cycle_seconds;
+      step_cycles = static_cast<double>(compiled_cycles[1]);
+      seconds_.assign(compiled_cycles.begin() + 2, compiled_cycles.end());
+      seconds_.resize(segments_.size());
+      for (size_t i = 0; i < segments_.size(); ++i)
+        seconds_[i] /= static_cast<double>(segments_[i].copies);
+    } else {
+      seconds_ = CyclesOf(segments_, fitted.overlap);
+    }
+    for (double& cycles : seconds_) cycles *= cycle_seconds;
+    step_seconds_ = step_cycles * cycle_seconds;
+  }
+
+  bool IsTiled(const BufferSpec& buffer) const {
+    return buffer.space == Space::kVmem && core_.name().kind == CoreKind::kTensorCore;
+  }
+
+  double Book(Channel& channel, double earliest, int64_t bytes, double rate) {
+    channel.ForgetBefore(now_);
+    return channel.Book(earliest, static_cast<double>(bytes) / rate);
+  }
+
+  double BookHbm(double earliest, int64_t bytes) {
+    hbm_bytes_ += bytes;
+    return hbm_.Book(earliest, static_cast<double>(bytes) / hbm_rate_);
+  }
+
+  // Each device that the core sends to has a link to itself, as long as there are enough.
+  Channel& LinkTo(int32_t device) {
+    return links_[link_numbers_.try_emplace(device, link_numbers_.size()).first->second %
+                  links_.size()];
+  }
+
+  // Books the moves that lie between two steps, the earliest first.
+  void FinishStep(double began) {
+    const std::vector<Pending> earlier_writes = std::exchange(after_step_, {});
+    const auto book = [&](const Move& move, double start) {
+      const double end = BookHbm(start + figures_.fitted.dma_seconds, move.bytes);
+      Note(move.fetches ? Span::Kind::kFetch : Span::Kind::kWrite, move.window->index_site, start,
+           end, move.window->spec.name);
+      return Pending{move.window, end};
+    };
+    for (const Move& move : moves_) {
+      if (move.fetches && move.window->copies > 1) before_step_.push_back(book(move, began));
+    }
+    for (const Move& move : moves_) {
+      if (!move.fetches)
+        (move.window->copies > 1 ? after_step_ : before_step_).push_back(book(move, now_));
+    }
+    for (const Pending& write : earlier_writes) AwaitWindow(write);
+    for (const Move& move : moves_) {
+      if (move.fetches && move.window->copies == 1) before_step_.push_back(book(move, now_));
+    }
+    moves_.clear();
+  }
+
+  void Expect(const Semaphore& semaphore, Due due) {
+    if (due.amount <= 0) return;
+    std::deque<Due>& dues = dues_[&semaphore];
+    dues.insert(std::ranges::upper_bound(dues, due.time, {}, &Due::time), due);
+  }
+
+  void Compute(double seconds, SiteId site) {
+    Note(Span::Kind::kCompute, site, now_, now_ + seconds, {});
+    now_ += seconds;
+  }
+
+  void AwaitWindow(const Pending& move) {
+    StallUntil(move.end, /*is_for_peer=*/false, move.window->index_site, move.window->spec.name);
+  }
+
+  void StallUntil(double time, bool is_for_peer, SiteId site, const std::string& ref) {
+    if (time <= now_) return;
+    Profile& profile = timing_.profile;
+    const double share = (time - now_) / cores_;
+    (is_for_peer ? profile.peer_stall_seconds : profile.dma_stall_seconds) += share;
+    profile.lines[site].stalled += share;
+    Note(Span::Kind::kStall, site, now_, time, ref);
+    now_ = time;
+  }
+
+  void Note(Span::Kind kind, SiteId site, double begin, double end, const std::string& ref) {
+    if (timing_.most_spans == 0 || end <= begin) return;
+    Profile& profile = timing_.profile;
+    const int64_t step = core_.now().step;
+    // Short pieces of one step, such as those between its DMAs, would only be clutter.
+    constexpr double kLeastSeconds = 50e-9;
+    if (Span* last = last_compute_ ? &profile.spans[*last_compute_] : nullptr;
+        kind == Span::Kind::kCompute && last != nullptr && last->end == begin &&
+        last->step == step &&
+        (last->site == site || std::min(end - begin, last->end - last->begin) < kLeastSeconds)) {
+      if (end - begin > last->end - last->begin) last->site = site;
+      last->end = end;
+    } else if (static_cast<double>(++spans_) * cores_ > static_cast<double>(timing_.most_spans)) {
+      profile.has_all_spans = false;
+    } else {
+      if (kind == Span::Kind::kCompute) last_compute_ = profile.spans.size();
+      profile.spans.push_back({kind, core_.index(), site, step, begin, end, ref});
+    }
+  }
+
+  void AddUp(const Segment& segment, double runs, double seconds) {
+    Profile& profile = timing_.profile;
+    const double total = runs * seconds / cores_;
+    for (size_t i = 0; i < segment.work.cycles.size(); ++i)
+      profile.busy_seconds[i] += runs * segment.work.cycles[i] / figures_.hertz / cores_;
+    profile.bound_seconds[static_cast<size_t>(segment.work.busiest())] += total;
+    profile.flops += runs * segment.work.flops;
+    for (const auto& [site, share] : segment.lines) profile.lines[site].busy += total * share;
+  }
+
+  Core& core_;
+  Timing& timing_;
+  const Figures& figures_;
+  const std::vector<Segment>& segments_;
+  double cores_;
+  double hbm_rate_ = 0;
+  std::vector<double> seconds_;  // Of each segment.
+  double step_seconds_ = 0;
+  double call_seconds_ = 0;
+  bool has_moving_windows_ = false;
+
+  double now_ = 0;
+  double step_began_ = 0;
+  std::optional<Started> started_;  // By the present op.
+  std::vector<Move> moves_;
+  std::vector<Pending> before_step_;  // What must end before the body runs,
+  std::vector<Pending> after_step_;   // and before the step after that.
+  absl::flat_hash_map<const Semaphore*, std::deque<Due>> dues_;
+
+  std::vector<int64_t> runs_;
+  int64_t steps_ = 0;
+  int64_t hbm_bytes_ = 0;
+  int64_t link_bytes_ = 0;
+  int64_t spans_ = 0;
+  std::optional<size_t> last_compute_;
+  Channel hbm_;
+  Channel on_chip_;
+  std::vector<Channel> links_;
+  absl::flat_hash_map<int32_t, size_t> link_numbers_;
+};
+
+}  // namespace
+
+std::unique_ptr<Observer> MakeTimingObserver(Core& core) {
+  return std::make_unique<TimingObserver>(core);
+}
+
+}  // namespace smalti::interp

@@ -1,0 +1,23 @@
+// XLA's buffers in the interpreter's terms.
+#ifndef SMALTI_PYTHON_NATIVE_FFI_BUFFERS_H_
+#define SMALTI_PYTHON_NATIVE_FFI_BUFFERS_H_
+
+#include <optional>
+#include <string>
+
+#include "interp/base/element_type.h"
+#include "interp/runtime/run.h"
+#include "xla/ffi/api/ffi.h"
+
+namespace smalti::python {
+
+std::optional<interp::ElementType> ElementTypeOf(const xla::ffi::AnyBuffer& buffer);
+
+// Says how `buffer` differs from what the kernel expects, if it does. Axes of size 1 do not count,
+// since a TPU passes a scalar as an array of one.
+std::optional<std::string> Mismatch(const xla::ffi::AnyBuffer& buffer,
+                                    const interp::ArraySpec& spec);
+
+}  // namespace smalti::python
+
+#endif  // SMALTI_PYTHON_NATIVE_FFI_BUFFERS_H_

@@ -1,0 +1,16 @@
+// The XLA FFI handlers, as the addresses that jax.ffi.register_ffi_target takes in a capsule.
+// smalti/_lowering.py, _dots.py, _transcendentals.py and _dry_module.py write the calls that they
+// read.
+#ifndef SMALTI_PYTHON_NATIVE_FFI_HANDLERS_H_
+#define SMALTI_PYTHON_NATIVE_FFI_HANDLERS_H_
+
+namespace smalti::python {
+
+void* KernelHandler();
+void* DotHandler();
+void* MathHandler();
+void* NoteHandler();
+
+}  // namespace smalti::python
+
+#endif  // SMALTI_PYTHON_NATIVE_FFI_HANDLERS_H_

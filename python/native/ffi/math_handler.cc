@@ -1,0 +1,69 @@
+// Runs a plain JAX transcendental for XLA, with a kernel's own last bits.
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <string_view>
+#include <utility>
+
+#include "interp/machine/thread_pool.h"
+#include "interp/simd/float_mode.h"
+#include "interp/simd/kernels.h"
+#include "python/native/ffi/handlers.h"
+#include "python/native/process/run_settings.h"
+#include "xla/ffi/api/ffi.h"
+
+namespace smalti::python {
+namespace {
+
+namespace ffi = xla::ffi;
+using enum interp::LaneOp;
+using Function = std::pair<std::string_view, interp::LaneOp>;
+
+constexpr auto kFunctions = std::to_array<Function>({{"cos", kCos},
+                                                     {"erf", kErf},
+                                                     {"exp", kExp},
+                                                     {"exp2", kExp2},
+                                                     {"log", kLog},
+                                                     {"log1p", kLog1p},
+                                                     {"log2", kLog2},
+                                                     {"logistic", kLogistic},
+                                                     {"rsqrt", kRsqrt},
+                                                     {"sin", kSin},
+                                                     {"tan", kTan},
+                                                     {"tanh", kTanh}});
+
+ffi::Error HandleMath(ffi::Buffer<ffi::F32> operand, ffi::ResultBuffer<ffi::F32> result,
+                      std::string_view name, int64_t threads, int64_t device_count) {
+  const auto* function = std::ranges::find(kFunctions, name, &Function::first);
+  if (function == kFunctions.end() || operand.element_count() != result->element_count()) {
+    return ffi::Error::InvalidArgument("a Smalti function needs a known name, and one shape");
+  }
+  constexpr int64_t kChunk = int64_t{1} << 17;
+  const auto count = static_cast<int64_t>(operand.element_count());
+  const auto* in = static_cast<const interp::Lane*>(operand.untyped_data());
+  auto* out = static_cast<interp::Lane*>(result->untyped_data());
+  const interp::FloatMode mode(/*flush_subnormals=*/true);
+  std::atomic<int64_t> next = 0;
+  interp::RunTogether(count > kChunk ? ThreadsFor(threads, device_count) : 1, [&] {
+    for (int64_t at = next.fetch_add(kChunk); at < count; at = next.fetch_add(kChunk)) {
+      KernelFor(function->second)(out + at, in + at, in + at, in + at,
+                                  std::min(kChunk, count - at));
+    }
+  });
+  return ffi::Error::Success();
+}
+
+XLA_FFI_DEFINE_HANDLER(kMathHandler, HandleMath,
+                       ffi::Ffi::Bind()
+                           .Arg<ffi::Buffer<ffi::F32>>()
+                           .Ret<ffi::Buffer<ffi::F32>>()
+                           .Attr<std::string_view>("function")
+                           .Attr<int64_t>("threads")
+                           .Attr<int64_t>("device_count"));
+
+}  // namespace
+
+void* MathHandler() { return reinterpret_cast<void*>(kMathHandler); }
+
+}  // namespace smalti::python

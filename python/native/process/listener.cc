@@ -1,0 +1,93 @@
+#include "python/native/process/listener.h"
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <atomic>
+#include <csignal>
+
+#include "python/native/process/profile_dict.h"
+#include "python/native/process/progress_bar.h"
+#include "python/native/process/text.h"
+
+namespace nb = nanobind;
+
+namespace smalti::python {
+namespace {
+
+std::atomic<PyObject*> listener = nullptr;
+
+// A background job ignores SIGINT, and Python then drops a simulated one too.
+void InterruptMainThread() {
+  if (PyOS_getsig(SIGINT) != SIG_IGN) return PyErr_SetInterrupt();
+  Py_AddPendingCall([](void*) { return PyErr_SetNone(PyExc_KeyboardInterrupt), -1; }, nullptr);
+}
+
+template <typename Call>
+void Notify(Call call) {
+  PyObject* target = listener;
+  if (target == nullptr) return;
+  const nb::gil_scoped_acquire gil;
+  try {
+    call(nb::handle(target));
+  } catch (nb::python_error& error) {
+    // No exception can pass through XLA, so Ctrl-C is made pending again.
+    if (error.matches(PyExc_KeyboardInterrupt)) {
+      InterruptMainThread();
+    } else {
+      error.discard_as_unraisable(target);
+    }
+  }
+}
+
+}  // namespace
+
+void SetListener(void* object) { listener = static_cast<PyObject*>(object); }
+
+void NotifyPrint(std::string_view line) {
+  ProgressBar::Erase();
+  Notify([&](nb::handle target) { target.attr("on_print")(Text(line)); });
+}
+
+void NotifyFinding(const Entry& entry) {
+  Notify([&](nb::handle target) { target.attr("on_finding")(Entry(entry)); });
+}
+
+bool NotifyPause(const interp::Pause& pause) {
+  bool goes_on = false;
+  Notify([&](nb::handle target) {
+    nb::list refs;
+    for (const auto& [spec, data] : pause.refs) {
+      refs.append(nb::make_tuple(Text(spec.name), NameOf(spec.type), spec.shape,
+                                 nb::bytes(data.data(), data.size())));
+    }
+    target.attr("on_pause")(Text(pause.kernel), Text(pause.location.file), pause.location.line,
+                            pause.grid_point, refs);
+    goes_on = true;
+  });
+  return goes_on;
+}
+
+void NotifyBreakpointFound(const interp::LinePattern& line) {
+  Notify([&](nb::handle target) {
+    target.attr("on_breakpoint_found")(nb::make_tuple(Text(line.file), line.line));
+  });
+}
+
+void NotifyHostEnded(int32_t host, std::string_view how) {
+  Notify([&](nb::handle target) { target.attr("on_host_ended")(host, how); });
+}
+
+void NotifyProfile(std::string_view digest, std::string_view tpu, int32_t device,
+                   const interp::Program& program, const interp::Profile& profile) {
+  Notify([&](nb::handle target) {
+    target.attr("on_profile")(digest, tpu, device, Describe(program, profile));
+  });
+}
+
+void NotifyKernel() {
+  Notify([](nb::handle target) { target.attr("on_kernel")(); });
+}
+
+}  // namespace smalti::python

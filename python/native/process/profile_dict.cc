@@ -1,0 +1,68 @@
+#include "python/native/process/profile_dict.h"
+
+#include <array>
+
+#include "interp/machine/program.h"
+#include "python/native/process/text.h"
+
+namespace smalti::python {
+namespace {
+
+namespace nb = nanobind;
+
+constexpr std::array kResourceNames = {"matrix",     "vector",         "load",  "store",
+                                       "cross-lane", "transcendental", "scalar"};
+constexpr std::array kSpanKinds = {"compute", "stall", "fetch", "write", "send"};
+
+nb::dict ByName(const interp::ByResource& values) {
+  nb::dict named;
+  for (size_t i = 0; i < values.size(); ++i) named[kResourceNames[i]] = values[i];
+  return named;
+}
+
+}  // namespace
+
+nb::dict Describe(const interp::Program& program, const interp::Profile& profile) {
+  const auto place = [&](interp::SiteId site) {
+    const auto& frames = program.sites[program.sites[site].empty() ? interp::kCallSite : site];
+    return frames.empty() ? nb::make_tuple("", 0)
+                          : nb::make_tuple(Text(frames[0].file), frames[0].line);
+  };
+  nb::list lines;
+  for (const auto& [site, seconds] : profile.lines)
+    lines.append(nb::make_tuple(place(site), seconds.busy, seconds.stalled));
+  nb::dict traffic;
+  for (const auto& [ref, bytes] : profile.traffic)
+    traffic[Text(ref)] =
+        nb::make_tuple(bytes.fetched, bytes.fetched_again, bytes.never_read, bytes.written);
+  nb::list spans;
+  for (const interp::Span& span : profile.spans) {
+    spans.append(nb::make_tuple(kSpanKinds[static_cast<size_t>(span.kind)], span.core,
+                                place(span.site), span.step, span.begin, span.end, Text(span.ref)));
+  }
+  nb::dict described;
+  described["kernel"] = Text(program.signature.name);
+  described["site"] = place(interp::kCallSite);
+  described["is_sparse"] = program.is_sparse();
+  described["seconds"] = profile.seconds;
+  described["cores"] = profile.cores;
+  described["steps"] = profile.steps;
+  described["step_seconds"] = profile.step_seconds;
+  described["busy_seconds"] = ByName(profile.busy_seconds);
+  described["bound_seconds"] = ByName(profile.bound_seconds);
+  described["dma_stall_seconds"] = profile.dma_stall_seconds;
+  described["peer_stall_seconds"] = profile.peer_stall_seconds;
+  described["hbm_seconds"] = profile.hbm_seconds;
+  described["link_seconds"] = profile.link_seconds;
+  described["flops"] = profile.flops;
+  described["hbm_bytes"] = profile.hbm_bytes;
+  described["link_bytes"] = profile.link_bytes;
+  described["vmem_bytes"] = profile.vmem_bytes;
+  described["lines"] = lines;
+  described["traffic"] = traffic;
+  described["spans"] = spans;
+  described["has_all_spans"] = profile.has_all_spans;
+  return described;
+}
+
+}  // namespace smalti::python

@@ -1,0 +1,54 @@
+#include "python/native/process/program_cache.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "interp/timing/figures.h"
+
+namespace smalti::python {
+namespace {
+
+// More distinct kernels than one step of a large model runs.
+constexpr size_t kCapacity = 256;
+
+using Key = std::pair<std::string, const Chip*>;
+
+struct Slot {
+  std::shared_ptr<const interp::Program> program;
+  uint64_t last_use;
+};
+
+struct Cache {
+  std::mutex mutex;
+  std::map<Key, Slot> slots;
+  uint64_t clock = 0;
+};
+
+}  // namespace
+
+interp::Planned PlanCached(std::string_view digest, std::string_view source, std::string_view name,
+                           const Chip* timed_on) {
+  const Key key(digest, timed_on);
+  static Cache& cache = *new Cache;
+  // Held while planning, so that devices that miss together plan once.
+  const std::scoped_lock lock(cache.mutex);
+  if (const auto hit = cache.slots.find(key); hit != cache.slots.end()) {
+    hit->second.last_use = ++cache.clock;
+    return hit->second.program;
+  }
+  interp::Planned planned = interp::Plan(
+      source, name, {.figures = timed_on != nullptr ? interp::FiguresOf(*timed_on) : nullptr});
+  if (const auto* program = std::get_if<0>(&planned)) {
+    if (cache.slots.size() == kCapacity) {
+      cache.slots.erase(std::ranges::min_element(
+          cache.slots, {}, [](const auto& slot) { return slot.second.last_use; }));
+    }
+    cache.slots.emplace(key, Slot{.program = *program, .last_use = ++cache.clock});
+  }
+  return planned;
+}
+
+}  // namespace smalti::python

@@ -1,0 +1,19 @@
+// Plans each kernel once, however many executables and calls carry it.
+#ifndef SMALTI_PYTHON_NATIVE_PROCESS_PROGRAM_CACHE_H_
+#define SMALTI_PYTHON_NATIVE_PROCESS_PROGRAM_CACHE_H_
+
+#include <string_view>
+
+#include "dialect/chips.h"
+#include "interp/plan/plan.h"
+
+namespace smalti::python {
+
+// `digest` stands for the content of `source`, which is read only on a miss. The cache forgets the
+// programs that have gone unused the longest. Thread-safe.
+interp::Planned PlanCached(std::string_view digest, std::string_view source, std::string_view name,
+                           const Chip* timed_on = nullptr);
+
+}  // namespace smalti::python
+
+#endif  // SMALTI_PYTHON_NATIVE_PROCESS_PROGRAM_CACHE_H_

@@ -1,0 +1,89 @@
+#include "python/native/process/run_settings.h"
+
+#include <algorithm>
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "interp/diagnostics/acceptance.h"
+
+namespace smalti::python {
+
+namespace {
+
+std::atomic<int> usable_cores = 1;
+
+struct Allowances {
+  std::mutex mutex;
+  std::map<std::string, int64_t, std::less<>> by_digest;
+};
+
+Allowances& TheAllowances() {
+  static auto* const allowances = new Allowances;  // XLA's threads may outlive static destructors.
+  return *allowances;
+}
+
+template <typename Item>
+absl::Status ParseLines(std::string_view text, absl::StatusOr<Item> (*parse)(std::string_view),
+                        std::vector<Item>& items) {
+  for (const auto line : absl::StrSplit(std::string(text), '\n', absl::SkipEmpty())) {
+    absl::StatusOr<Item> item = parse({line.data(), line.size()});
+    if (!item.ok()) return item.status();
+    items.push_back(*std::move(item));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<interp::Breakpoint> ParseBreakpoint(std::string_view text) {
+  const auto refuse = [&] {
+    return absl::InvalidArgumentError(
+        absl::StrCat("cannot break at '", std::string(text),
+                     "': write FILE:LINE, or FILE:LINE@i,j for one grid point"));
+  };
+  const size_t at = text.find('@', text.rfind(':'));
+  const std::optional<interp::LinePattern> line = interp::LinePattern::Parse(text.substr(0, at));
+  if (!line) return refuse();
+  interp::Breakpoint breakpoint{.line = *line, .grid_point = {}};
+  if (at == std::string_view::npos) return breakpoint;
+  for (const auto number : absl::StrSplit(std::string(text.substr(at + 1)), ',')) {
+    int64_t& coordinate = breakpoint.grid_point.emplace_back();
+    if (!absl::SimpleAtoi(number, &coordinate) || coordinate < 0) return refuse();
+  }
+  return breakpoint;
+}
+
+absl::Status AddAcceptedAndBreakpoints(std::string_view accepted, std::string_view breakpoints,
+                                       interp::RunOptions& options) {
+  absl::Status status = ParseLines(accepted, interp::ParseAcceptance, options.accepted);
+  status.Update(ParseLines(breakpoints, ParseBreakpoint, options.breakpoints));
+  return status;
+}
+
+void AllowScopedVmem(std::string_view digest, int64_t bytes) {
+  Allowances& allowances = TheAllowances();
+  const std::scoped_lock lock(allowances.mutex);
+  int64_t& allowed = allowances.by_digest[std::string(digest)];
+  allowed = std::max(allowed, bytes);
+}
+
+std::optional<int64_t> AllowedScopedVmem(std::string_view digest) {
+  Allowances& allowances = TheAllowances();
+  const std::scoped_lock lock(allowances.mutex);
+  const auto allowed = allowances.by_digest.find(digest);
+  return allowed == allowances.by_digest.end() ? std::nullopt : std::optional(allowed->second);
+}
+
+void SetUsableCores(int cores) { usable_cores = cores; }
+
+int ThreadsFor(int64_t asked, int64_t devices) {
+  const int64_t all = asked > 0 ? asked : usable_cores.load();
+  return static_cast<int>(std::max<int64_t>(all / std::max<int64_t>(devices, 1), 1));
+}
+
+}  // namespace smalti::python
