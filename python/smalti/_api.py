@@ -68,7 +68,7 @@ def options(
     dump: str | os.PathLike[str] | None = None,
 ) -> contextlib.AbstractContextManager[None]:
     """Changes options for this thread within a `with` block, also for functions already jitted."""
-    return session.scoped(
+    return session.scoped_options(
         checks=checks,
         accept=accept,
         break_at=break_at,
@@ -95,7 +95,7 @@ def load(path_or_text: str | os.PathLike[str]) -> Callable[..., Any]:
         kernel = MlirKernel.read(path_or_text)
     from smalti._emulation import loaded_kernel
 
-    session.expect_loaded_kernel()
+    session.prepare_for_loaded_kernel()
     return loaded_kernel.as_function(kernel)
 
 
@@ -119,7 +119,7 @@ def predict(function: Callable[..., Any], /, *args: Any, compiler: bool = False)
     branch or a loop: then this raises ValueError, which names it. With `compiler`, the cycles of
     compute are those of libtpu's schedule.
     """
-    session.expect_prediction("predict")
+    session.prepare_for_prediction("predict")
     from smalti._timing import predictor
 
     return predictor.predict(function, args, compiler=compiler)
@@ -142,7 +142,7 @@ def tune(
     error, and agree with `reference(*args)`, or else with the slowest candidate. The work goes to
     `executor`, or to local processes. Raises RuntimeError if no candidate works.
     """
-    session.expect_prediction("tune")
+    session.prepare_for_prediction("tune")
     from smalti._timing import tuner
 
     return tuner.tune(

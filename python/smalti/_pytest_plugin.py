@@ -172,4 +172,4 @@ class _Session:
             terminalreporter.line(f"{finding}\n")
         for place in smalti_session.missed_breakpoints():
             terminalreporter.line(f"smalti: no kernel had an op at {place}")
-        terminalreporter.line(smalti_session.last_lines(report, [process_options()]))
+        terminalreporter.line(smalti_session.summary(report, [process_options()]))

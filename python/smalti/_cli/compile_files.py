@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 
+from smalti._base import exit_status
 from smalti._base.mlir_file import MlirKernel
 from smalti._base.options import Options
 from smalti._jax_compat import mosaic
@@ -21,18 +22,18 @@ def run(paths: Sequence[str], chips: Sequence[Options]) -> int:
             call = kernel.export(mosaic.mosaic_version(None))
         except (OSError, ValueError) as error:
             print(f"error: {error}", file=sys.stderr)
-            status = session.EXIT_FINDING
+            status = exit_status.FINDING
             continue
         place = Frame(*kernel.place) if kernel.place else None
         for options in chips:
             verdicts.judge(verdicts.Kernel(call, options, place, None, options.devices or 1), {})
             if options.report:
-                session.save_draft(Report.so_far(), options.report)
+                Report.so_far().write_draft(options.report)
     report = Report.so_far()
     for finding in report.findings:
         print(finding, file=sys.stderr)
-    session.conclude_runs(report, chips)
+    session.report_runs(report, chips)
     kinds = {finding.kind for finding in report.findings}
     if status or kinds - {"unsupported"}:
-        return session.EXIT_FINDING
-    return session.EXIT_UNSUPPORTED if kinds else 0
+        return exit_status.FINDING
+    return exit_status.UNSUPPORTED if kinds else 0

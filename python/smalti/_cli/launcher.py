@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from smalti import _native
-from smalti._base import launch, linux
+from smalti._base import exit_status, launch, linux
 from smalti._base.launch import HostConfig
 from smalti._base.options import Options
 from smalti._report.report import Report
@@ -110,4 +110,4 @@ def _interrupt(processes: Sequence[subprocess.Popen[bytes]]) -> int:
                 process.wait(max(deadline - time.monotonic(), 0))
         for process in processes:
             process.send_signal(signal.SIGINT)
-    return 128 + signal.SIGINT
+    return exit_status.INTERRUPTED

@@ -11,11 +11,9 @@ import sys
 import types
 from pathlib import Path
 
+from smalti._base import exit_status
 from smalti._cli import tracebacks
 from smalti._session import session
-
-_EXIT_EXCEPTION = 1
-_EXIT_USAGE = 2
 
 
 class _NotFoundError(Exception):
@@ -38,12 +36,12 @@ class Program:
                 _run_script(self.name)
         except SystemExit as request:
             code = request.code or 0
-            session.note_exit_status(code if isinstance(code, int) else _EXIT_EXCEPTION)
+            session.program_status = code if isinstance(code, int) else exit_status.EXCEPTION
             raise
         except _NotFoundError as error:
             print(f"smalti: error: {error}", file=sys.stderr)
-            session.keep_exit_status()
-            return _EXIT_USAGE
+            session.keeps_program_status = True
+            return exit_status.USAGE
         except BaseException as error:
             uncaught = error
         else:
@@ -99,15 +97,15 @@ def _run_module(name: str) -> None:
 
 def _die_of(error: BaseException) -> int:
     """Prints the traceback, and returns the exit status."""
-    status = _EXIT_EXCEPTION
+    status = exit_status.EXCEPTION
     if isinstance(error, KeyboardInterrupt):
-        status = session.EXIT_INTERRUPTED
+        status = exit_status.INTERRUPTED
     # An exception that the program raised while it handled ours is the program's own.
     elif "unsupported" in tracebacks.kinds_in(error) | tracebacks.kinds_in(error.__cause__):
-        status = session.EXIT_UNSUPPORTED
-        session.keep_exit_status()
+        status = exit_status.UNSUPPORTED
+        session.keeps_program_status = True
     tracebacks.tidy(error)
     sys.last_value = error
-    session.note_exit_status(status)
+    session.program_status = status
     sys.excepthook(type(error), error, error.__traceback__)
     return status

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from smalti._base import chips, launch, outputs
+from smalti._base import chips, exit_status, launch, outputs
 from smalti._base.flags import COMPILE_FLAGS, FLAGS, flag_of
 from smalti._base.options import Options, Profiling
 from smalti._cli import parsing, runs
@@ -139,11 +139,11 @@ def _main(args: argparse.Namespace) -> int:
         try:
             return compile_files.run(files, list(by_chip.values()))
         except KeyboardInterrupt:
-            return session.EXIT_INTERRUPTED
+            return exit_status.INTERRUPTED
     program = Program(words[0], words[1:], args.is_module)
     given["hosts"] = args.hosts
     if args.no_table:
-        session.leave_table_to_parent()
+        session.shows_verdict_table = False
     if args.schedules > 1 or len(by_chip) > 1:
         return runs.run(program, given, by_chip, args.schedules)
     if args.hosts not in (None, 1):

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from smalti._base import linux
+from smalti._base import exit_status, linux
 from smalti._base.flags import flag_of
 from smalti._base.options import Options
 from smalti._cli import launcher
@@ -39,8 +39,8 @@ def run(
             with contextlib.suppress(FileNotFoundError):
                 merged.merge(Report.read(path))
             if options.report:
-                session.save_draft(merged, options.report)
-            if result == session.EXIT_INTERRUPTED:
+                merged.write_draft(options.report)
+            if result == exit_status.INTERRUPTED:
                 status = result
                 break
             if result != 0:
@@ -48,7 +48,7 @@ def run(
                 flags += [f"--seed {seed}"] * (schedules > 1)
                 print(f"smalti: that run failed; {' '.join(flags)} repeats it", file=sys.stderr)
                 status = status or result
-    session.conclude_runs(merged, list(chips.values()))
+    session.report_runs(merged, list(chips.values()))
     return status
 
 
@@ -58,7 +58,7 @@ def run_on_hosts(program: Program, given: dict[str, Any], options: Options) -> i
         return _command(["compile" if options.compile else "run"], program, given | changes)
 
     status, merged = launcher.run(given["hosts"], options, command)
-    session.conclude_runs(merged, [options])
+    session.report_runs(merged, [options])
     return status
 
 
@@ -79,5 +79,5 @@ def _run_once(command: list[str]) -> int:
             command, preexec_fn=functools.partial(linux.die_with_parent, os.getpid())
         )
     except KeyboardInterrupt:
-        return session.EXIT_INTERRUPTED
+        return exit_status.INTERRUPTED
     return status if status >= 0 else 128 - status  # As a shell reports death by a signal.

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from smalti._base import chips, wording
+from smalti._base import chips, exit_status, wording
 from smalti._base.flags import FLAGS, flag_of
 from smalti._base.options import Options
 from smalti._cli import parsing
@@ -149,6 +149,6 @@ def _main(args: argparse.Namespace) -> int:
         print(f"smalti: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        return session.EXIT_INTERRUPTED
+        return exit_status.INTERRUPTED
     print(f"{tuning}\n\nbest: {wording.printable(wording.settings(tuning.best))}")
     return 0

@@ -135,7 +135,7 @@ def _address_towards(coordinator: str) -> str:
     return own
 
 
-def note_ending(host: int, how: str) -> None:
+def record_exit(host: int, how: str) -> None:
     with _news:
         _endings[host] = _Ending(how, time.monotonic())
         _news.notify_all()

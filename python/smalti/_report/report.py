@@ -162,6 +162,11 @@ class Report:
         finally:
             draft.unlink(missing_ok=True)
 
+    def write_draft(self, path: Path) -> None:
+        """Writes a report that a later one will replace, which a stream does not allow."""
+        if not outputs.is_stream(path):
+            self.write(path)
+
     def merge(self, other: "Report") -> None:
         places = {_identity(finding): at for at, finding in enumerate(self.findings)}
         for finding in other.findings:

@@ -38,7 +38,7 @@ class Failure(NamedTuple):
 def _emulating(job: Job) -> Iterator[tuple[Any, Any, tuple[Any, ...]]]:
     options = Options().updated(tpu=job.tpu, devices=job.devices, numerics=job.numerics)
     with _start_lock:
-        if not session.is_enabled():
+        if not session.is_enabled:
             session.start(options, report_at_exit=False)
         import jax  # noqa: F401 (Smalti attaches itself now)
     with override_options(options):

@@ -25,7 +25,7 @@ def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
     """
     if not callable(function):
         raise TypeError(f"wrap takes a JAX function, not {type(function).__name__}")
-    if not session.is_enabled():
+    if not session.is_enabled:
         _api.enable()
     return _Op(_Function(function))
 
