@@ -32,7 +32,7 @@ from smalti._session import session
 
 Row = dict[str, Any]
 
-# Each starts from a likely value, and is drawn to it where the rows say little.
+# Each constant starts from a prior, towards which the fit is regularised.
 GUESSES = {
     "hbm_share": 0.8,
     "dma_seconds": 450e-9,
@@ -89,10 +89,10 @@ def fit(chip_name: str, rows: Sequence[Row]) -> str:
     options = current_options()
     figures = chips.figures_of(options.chip)
     rows = first_of_each_op(rows, ROWS_OF_EACH_OP)
-    outlines = {}
+    workloads = {}
     for row in rows:
         function, argument = rebuild(row)
-        outlines[row["id"]] = predictor.outline(function, [argument])
+        workloads[row["id"]] = predictor.workload(function, [argument])
 
     @functools.cache
     def schedule_of(kernel: Any) -> Sequence[int]:
@@ -103,7 +103,7 @@ def fit(chip_name: str, rows: Sequence[Row]) -> str:
             setattr(figures.fitted, name, guess * math.exp(log))
 
         def ratio(row: Row, cycles: Callable[[Any], Sequence[int]]) -> float:
-            predicted = predictor.add_up(outlines[row["id"]], options.chip, figures, cycles)
+            predicted = predictor.add_up(workloads[row["id"]], options.chip, figures, cycles)
             return float(1e3 * predicted.seconds / row["ms"])
 
         scheduled = first_of_each_op(rows, SCHEDULED_OF_EACH_OP)

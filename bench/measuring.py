@@ -42,6 +42,6 @@ def peak_bytes() -> int:
 
 
 def forget_peak() -> None:
-    """Only Linux can. Elsewhere, an earlier peak hides a smaller one."""
+    """Only Linux can reset the peak. Elsewhere, an earlier peak hides a smaller one."""
     if sys.platform == "linux":
         Path("/proc/self/clear_refs").write_text("5")

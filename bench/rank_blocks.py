@@ -1,4 +1,4 @@
-"""Holds the predicted order of a matmul's block sizes against an order measured on a v5e.
+"""Compares the predicted order of a matmul's block sizes with an order measured on a v5e.
 
     python bench/rank_blocks.py SWEEP.csv
 

@@ -1,4 +1,4 @@
-"""Holds Smalti's export against JAX's own Mosaic, for every kernel that a program lowers.
+"""Compares Smalti's export with JAX's own Mosaic, for every kernel that a program lowers.
 
     python bench/round_trip.py [--tpu CHIP] [--schedule | --no-compiler] script.py [args...]
 

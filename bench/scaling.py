@@ -36,7 +36,7 @@ def compiled(name: str, scale: int, threads: int | None = None) -> tuple[Any, Se
 
 
 def ratio(slow: tuple[Callable[..., Any], Any], quick: tuple[Callable[..., Any], Any]) -> float:
-    """They take turns, since the machine's speed drifts."""
+    """The runs are interleaved, since the machine's speed drifts."""
     measuring.seconds(*slow), measuring.seconds(*quick)
     return statistics.median(
         measuring.seconds(*slow) / statistics.mean(measuring.seconds(*quick) for _ in range(3))

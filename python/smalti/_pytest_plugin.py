@@ -72,7 +72,7 @@ def _activate(config: pytest.Config, arguments: Any) -> None:
         smalti_session.start(options, report_at_exit=False)
     except (OSError, RuntimeError, ValueError) as error:
         raise pytest.UsageError(f"--smalti: {error}") from None
-    config.pluginmanager.register(_Session(), _NAME)
+    config.pluginmanager.register(_Hooks(), _NAME)
 
 
 @dataclasses.dataclass
@@ -81,30 +81,32 @@ class _Outcome:
 
     report: Report = dataclasses.field(default_factory=Report)
     # Findings that should fail the run, but arose outside any test.
-    strays: list[Finding] = dataclasses.field(default_factory=list)
+    outside_tests: list[Finding] = dataclasses.field(default_factory=list)
 
 
-class _Session:
+class _Hooks:
     def __init__(self) -> None:
         self._outcome = _Outcome()
-        self._blamed: set[Finding] = set()
+        self._reported: set[Finding] = set()
 
     def _new_failures(self) -> list[Finding]:
         smalti_session.settle()
         strict = process_options().strict
         failing = (e for e in _native.entries() if e.unseen or (strict and not e.finding.is_error))
-        failures = [finding for finding in map(finding_of, failing) if finding not in self._blamed]
-        self._blamed.update(failures)
+        failures = [
+            finding for finding in map(finding_of, failing) if finding not in self._reported
+        ]
+        self._reported.update(failures)
         return failures
 
-    def _start_afresh(self) -> None:
-        self._outcome.strays += self._new_failures()
+    def _collect_and_reset(self) -> None:
+        self._outcome.outside_tests += self._new_failures()
         self._outcome.report.merge(Report.so_far())
-        self._blamed.clear()
+        self._reported.clear()
         smalti_session.forget()
 
     @contextlib.contextmanager
-    def _blaming(self, item: pytest.Item, phase: str) -> Iterator[None]:
+    def _attributing_findings(self, item: pytest.Item, phase: str) -> Iterator[None]:
         try:
             yield
         except (Exception, pytest.fail.Exception):
@@ -121,46 +123,46 @@ class _Session:
             pytest.fail("\n\n".join(map(str, failures)), pytrace=False)
 
     def pytest_collection_finish(self) -> None:
-        self._start_afresh()
+        self._collect_and_reset()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
-        with self._blaming(item, "setup"):
+        with self._attributing_findings(item, "setup"):
             return (yield)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
-        with self._blaming(item, "call"):
+        with self._attributing_findings(item, "call"):
             return (yield)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, None, None]:
         try:
-            with self._blaming(item, "teardown"):
+            with self._attributing_findings(item, "teardown"):
                 return (yield)
         finally:
-            self._start_afresh()
+            self._collect_and_reset()
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
         if sent := getattr(node, "workeroutput", {}).get("smalti"):
             outcome = pickle.loads(sent)
             self._outcome.report.merge(outcome.report)
-            self._outcome.strays += outcome.strays
+            self._outcome.outside_tests += outcome.outside_tests
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if session.exitstatus == pytest.ExitCode.INTERRUPTED:
             self._outcome.report.merge(Report.so_far())
         else:
-            self._start_afresh()
+            self._collect_and_reset()
         if hasattr(session.config, "workeroutput"):
             session.config.workeroutput["smalti"] = pickle.dumps(self._outcome)
             return
         if session.exitstatus == pytest.ExitCode.OK and not session.config.option.collectonly:
             with contextlib.redirect_stderr(None):  # The summary shows it.
                 smalti_session.warn_if_no_kernels(self._outcome.report)
-            self._start_afresh()
-            if self._outcome.strays:
+            self._collect_and_reset()
+            if self._outcome.outside_tests:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
         if path := process_options().report:
             self._outcome.report.write(path)
@@ -168,7 +170,9 @@ class _Session:
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         report = self._outcome.report
         terminalreporter.section("smalti")
-        for finding in dict.fromkeys([*report.of_severity("warning"), *self._outcome.strays]):
+        for finding in dict.fromkeys(
+            [*report.of_severity("warning"), *self._outcome.outside_tests]
+        ):
             terminalreporter.line(f"{finding}\n")
         for place in smalti_session.missed_breakpoints():
             terminalreporter.line(f"smalti: no kernel had an op at {place}")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NoReturn
 
 
-def _become(name: str) -> NoReturn:
+def _exec(name: str) -> NoReturn:
     program = Path(__file__).with_name("_bin") / name
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and that is inherited.
     try:
@@ -20,8 +20,8 @@ def _become(name: str) -> NoReturn:
 
 
 def opt() -> NoReturn:
-    _become("smalti-opt")
+    _exec("smalti-opt")
 
 
 def interp() -> NoReturn:
-    _become("smalti-interp")
+    _exec("smalti-interp")

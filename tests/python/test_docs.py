@@ -1,4 +1,4 @@
-"""Holds the README and docs/ against the product. docs/contributing.md gives the conventions."""
+"""Checks the README and docs/ against the product. docs/contributing.md gives the conventions."""
 
 import ast
 import dataclasses

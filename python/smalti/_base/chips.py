@@ -91,7 +91,7 @@ def position(chip: Chip, devices: int, device_id: int) -> tuple[list[int], int]:
 
 
 def ids_by_host(chip: Chip, devices: int, hosts: int) -> list[int]:
-    """The devices' ids, host after host. Each host holds a compact block of chips, as 2 x 2 x 1."""
+    """The devices' ids, host after host. Each host has a compact block of chips, say 2 x 2 x 1."""
     chips_per_host, spare = divmod(devices, hosts * devices_per_chip(chip))
     if spare:
         return list(range(devices))

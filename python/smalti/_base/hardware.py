@@ -39,7 +39,7 @@ class Machine(NamedTuple):
     root: Path = Path("/")
 
     def _functions(self) -> dict[Path, str]:
-        """A chip is function 0 of a PCI device."""
+        """Each chip's name, by its folder in sysfs. A chip is function 0 of a PCI device."""
         found = {}
         for folder in sorted(self.root.glob("sys/bus/pci/devices/*.0")):
             with contextlib.suppress(OSError, KeyError):
@@ -59,7 +59,7 @@ class Machine(NamedTuple):
         return sorted(file for file in files if file.exists())
 
     def holders(self) -> list[Holder]:
-        """Only the processes that this user may look into."""
+        """The processes that have a TPU open, among those that this user may inspect."""
         files = {str(file) for file in self.device_files()}
         found = []
         for process in self.root.glob("proc/[0-9]*") if files else ():

@@ -28,6 +28,7 @@ class HostConfig:
         return Path(self.folder, f"{self.host}.joining")
 
     def mark_joining(self) -> None:
+        """Tells the launcher that this host has begun `jax.distributed.initialize`."""
         self._marker.touch()
 
     def is_joining(self) -> bool:

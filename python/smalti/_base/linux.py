@@ -12,7 +12,7 @@ _CLONE_NEWNET = 0x40000000
 _PR_SET_PDEATHSIG = 1
 
 
-def leave_the_network() -> None:
+def unshare_network() -> None:
     """Moves this process to an empty network namespace, if the user may make one."""
     if sys.platform != "linux":
         return
@@ -20,7 +20,7 @@ def leave_the_network() -> None:
     user, group = os.geteuid(), os.getegid()
     if unshare(_CLONE_NEWNET) == 0 or unshare(_CLONE_NEWUSER | _CLONE_NEWNET) != 0:
         return
-    # In the new user namespace, the process stays who it was.
+    # In the new user namespace, keep the same user and group ids.
     maps = {"uid_map": f"{user} {user} 1", "setgroups": "deny", "gid_map": f"{group} {group} 1"}
     for name, text in maps.items():
         with contextlib.suppress(OSError):

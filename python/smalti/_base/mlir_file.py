@@ -18,7 +18,7 @@ class MlirKernel:
     origin: str  # Its file, for messages.
     call: TpuCall = dataclasses.field(repr=False)  # With no module in its config.
     operand_names: tuple[str, ...] = dataclasses.field(repr=False)
-    place: tuple[str, int, int] | None = dataclasses.field(repr=False)
+    location: tuple[str, int, int] | None = dataclasses.field(repr=False)
 
     @classmethod
     def parse(cls, text: str, origin: str) -> Self:
@@ -29,8 +29,8 @@ class MlirKernel:
         if isinstance(call, _native.SourceError):
             raise _error(call, text, origin)
         names = tuple(operand.name for operand in call.operands)
-        place = next(((at.file, at.line, at.column) for at in call.call_site), None)
-        return cls(text, origin, TpuCall.of(call), names, place)
+        location = next(((at.file, at.line, at.column) for at in call.call_site), None)
+        return cls(text, origin, TpuCall.of(call), names, location)
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:

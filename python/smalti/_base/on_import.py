@@ -38,7 +38,7 @@ class _Watcher(importlib.abc.MetaPathFinder):
 
 
 class _Loader:
-    """Stands in for a loader until the module runs. A spec may be found and never loaded."""
+    """Wraps a loader. The hook waits for it, since a spec may be found and never loaded."""
 
     def __init__(self, loader: importlib.abc.Loader, context: _Context) -> None:
         self._loader = loader
@@ -55,7 +55,7 @@ class _Loader:
 
 
 def around_import(name: str, context: _Context) -> None:
-    """The module `name` will run in that context."""
+    """Enters `context` while the module `name` runs, when it is imported."""
     sys.meta_path.insert(0, _Watcher(name, context))
 
 

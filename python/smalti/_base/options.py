@@ -48,7 +48,7 @@ def _path(name: str, value: Any) -> Path:
 
 
 def _choice(word: Any, choices: Iterable[str]) -> str | None:
-    """The one that `word` spells, whatever its letter case, spaces, hyphens and underscores."""
+    """The choice that `word` names, ignoring case, spaces, hyphens and underscores."""
 
     def bare(text: str) -> str:
         return re.sub(r"[\s_-]", "", text).lower()
@@ -120,14 +120,14 @@ class Options:
 
     chip: _native.Chip = dataclasses.field(default_factory=lambda: chips.parse("v6e")[0])
     devices: int | None = None  # None leaves it to JAX's own settings, whose default is 1.
-    checks: int = dataclasses.field(default_factory=_native.default_checks)
+    checks: int = dataclasses.field(default_factory=_native.default_checks)  # A bit for each kind.
     accept: tuple[str, ...] = ()
     break_at: tuple[str, ...] = ()
     strict: bool = False
     seed: int = 0
     timeout: float | None = None  # Each kind of wait has its own default.
     numerics: str = "tpu"
-    threads: int | None = None  # The usable cores.
+    threads: int | None = None  # None means all usable cores.
     keep_interpret: bool = False
     report: Path | None = None
     dump: Path | None = None

@@ -1,4 +1,4 @@
-"""Checks a place for an output before the run: that it can be written, and that nothing is lost."""
+"""Checks before a run that an output can be written, and would not replace an unrelated file."""
 
 import contextlib
 import os
@@ -69,7 +69,7 @@ def _make_writable_folder(folder: Path) -> None:
 
 
 def _check_replaceable(path: Path, kind: Format, program: Iterable[str]) -> None:
-    """An option that is taken for a switch, as in `--report train.py data`, gets the program."""
+    """With its value forgotten, as in `--report train.py data`, an option names the program."""
     with path.open("rb") as file:
         header = file.read(_HEADER_BYTES)
     suffix = path.suffix.lower()
@@ -86,6 +86,6 @@ def _check_replaceable(path: Path, kind: Format, program: Iterable[str]) -> None
 
 
 def _names(word: str, path: Path) -> bool:
-    """Also as the value in `--config=FILE`."""
+    """Whether the argument names that file, also as the value in `--config=FILE`."""
     names = (word, word.partition("=")[2])
     return any(os.path.exists(name) and path.samefile(name) for name in names)

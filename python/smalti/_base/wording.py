@@ -1,4 +1,4 @@
-"""Figures, places and tables as a terminal shows them."""
+"""Formats times, sizes, source locations and tables for a terminal."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -28,7 +28,7 @@ def settings(config: Mapping[str, Any]) -> str:
     return " ".join(f"{name}={value!r}" for name, value in config.items())
 
 
-def place(file: str, line: int) -> str:
+def location(file: str, line: int) -> str:
     if not file:
         return "-"
     path, here = Path(file), Path(os.path.realpath("."))
@@ -36,7 +36,7 @@ def place(file: str, line: int) -> str:
 
 
 def printable(text: str) -> str:
-    """A name with a line end or an escape sequence in it stays within its place."""
+    """Escapes control characters, so that a name cannot break a table or drive the terminal."""
     return text if text.isprintable() else ascii(text)
 
 

@@ -1,4 +1,4 @@
-"""`smalti compare`: records a program's kernels, or holds the emulator against a recording."""
+"""`smalti compare`: records a program's kernels, or compares the emulator with a recording."""
 
 import argparse
 import os
@@ -52,7 +52,7 @@ def _record(args: argparse.Namespace) -> int:
     path, on_hardware = args.record.absolute(), args.emulate is None
     if args.compiler or args.tolerance is not None:
         args.parser.error("--compiler and --tolerance go with --against")
-    with parsing.refusing(args):
+    with parsing.as_usage_error(args):
         outputs.prepare_file(path, outputs.RECORDING, words)
         options = Options().updated(tpu=args.emulate)
     if on_hardware and (obstacle := doctor.why_jax_lacks_the_tpu(Machine(), os.environ)):
@@ -93,7 +93,7 @@ def _replay(args: argparse.Namespace) -> int:
             "--against takes the kernels and the chip from the recording, and no program"
         )
     tolerance = parsing.tolerance(args)
-    with parsing.refusing(args):
+    with parsing.as_usage_error(args):
         recording = Recording.read(args.against)
         devices = max((len(call.operands) for call in recording.calls), default=1)
         options = Options().updated(tpu=recording.tpu, devices=devices)

@@ -24,9 +24,11 @@ def run(paths: Sequence[str], chips: Sequence[Options]) -> int:
             print(f"error: {error}", file=sys.stderr)
             status = exit_status.FINDING
             continue
-        place = Frame(*kernel.place) if kernel.place else None
+        place = Frame(*kernel.location) if kernel.location else None
         for options in chips:
-            verdicts.judge(verdicts.Kernel(call, options, place, None, options.devices or 1), {})
+            verdicts.check(
+                verdicts.KernelToCompile(call, options, place, None, options.devices or 1), {}
+            )
             if options.report:
                 Report.so_far().write_draft(options.report)
     report = Report.so_far()

@@ -59,7 +59,7 @@ def _processor() -> Item:
 def _libtpu() -> Item:
     if version := tpu_compiler.libtpu_version():
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            # Its file may be named by a variable too.
+            # TPU_LIBRARY_PATH may name the installed package's own file.
             own = importlib.metadata.distribution("libtpu")
             version = own.version if version.startswith(str(own.locate_file("libtpu"))) else version
         return Item("libtpu", f"{version}, so `smalti compile` and --compiler are available")

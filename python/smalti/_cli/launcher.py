@@ -20,8 +20,8 @@ from smalti._base.launch import HostConfig
 from smalti._base.options import Options
 from smalti._report.report import Report
 
-_SECONDS_TO_FOLLOW = 9  # For the other hosts to end by themselves, once one has failed.
-_TICK = 0.02
+_GRACE_SECONDS = 9  # For the other hosts to end by themselves, once one has failed.
+_POLL_SECONDS = 0.02
 
 
 def run(
@@ -65,7 +65,7 @@ def _supervise(
     failed_at = joining_since = float("inf")
     while True:
         try:
-            time.sleep(_TICK)
+            time.sleep(_POLL_SECONDS)
             now = time.monotonic()
             ended = {s: code for s, each in processes.items() if (code := each.poll()) is not None}
             if first_failure is None and any(ended.values()):
@@ -73,7 +73,7 @@ def _supervise(
                 failed_at = now
             if len(ended) == len(processes):
                 return _outcome(first_failure, others_stuck=False)
-            if now > failed_at + _SECONDS_TO_FOLLOW:
+            if now > failed_at + _GRACE_SECONDS:
                 return _outcome(first_failure, others_stuck=True)
             late = [config for config in processes if not config.is_joining()]
             if not 0 < len(late) < len(processes):
@@ -102,8 +102,8 @@ def _outcome(
 
 
 def _interrupt(processes: Sequence[subprocess.Popen[bytes]]) -> int:
-    # A terminal has told them already, and a second signal would cut their exit short.
-    for seconds in (1, _SECONDS_TO_FOLLOW):
+    # Wait first: a terminal has sent them SIGINT already, and a second would cut their exit short.
+    for seconds in (1, _GRACE_SECONDS):
         deadline = time.monotonic() + seconds
         for process in processes:
             with contextlib.suppress(subprocess.TimeoutExpired):

@@ -61,7 +61,7 @@ def tolerance(args: argparse.Namespace) -> float:
 
 
 @contextlib.contextmanager
-def refusing(args: argparse.Namespace) -> Iterator[None]:
+def as_usage_error(args: argparse.Namespace) -> Iterator[None]:
     """Turns bad input into the command's usage error."""
     try:
         yield

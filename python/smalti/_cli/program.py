@@ -46,7 +46,7 @@ class Program:
             uncaught = error
         else:
             return 0
-        return _die_of(uncaught)
+        return _report_uncaught(uncaught)
 
 
 def _search_first(folder: str) -> None:
@@ -95,7 +95,7 @@ def _run_module(name: str) -> None:
     )
 
 
-def _die_of(error: BaseException) -> int:
+def _report_uncaught(error: BaseException) -> int:
     """Prints the traceback, and returns the exit status."""
     status = exit_status.EXCEPTION
     if isinstance(error, KeyboardInterrupt):

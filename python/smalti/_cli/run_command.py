@@ -124,7 +124,7 @@ def _main(args: argparse.Namespace) -> int:
     if args.schedules < 1:
         args.parser.error(f"schedules must be at least 1, not {args.schedules}")
     given = {name: getattr(args, name) for name in _FLAGS[args.command]}
-    with parsing.refusing(args):
+    with parsing.as_usage_error(args):
         by_chip = _options_by_chip(args.command, given)
         options = next(iter(by_chip.values()))
         for each in by_chip.values():

@@ -8,7 +8,7 @@ from smalti import _native
 from smalti._session import frameworks
 
 _RUNNERS = ("smalti", "runpy")
-_INSIDES = (*_RUNNERS, "jax", "jaxlib", *frameworks.LIBRARIES)
+_INTERNAL_PACKAGES = (*_RUNNERS, "jax", "jaxlib", *frameworks.LIBRARIES)
 
 
 def kinds_in(error: BaseException | None) -> set[str]:
@@ -24,14 +24,14 @@ def kinds_in(error: BaseException | None) -> set[str]:
 
 
 def tidy(error: BaseException) -> None:
-    """Leaves the program's own exceptions as Python would show them, and findings bare."""
+    """Removes the runner's frames, and from a finding or an interrupt all library frames."""
     while error.__traceback__ and _package(error.__traceback__) in _RUNNERS:
         error.__traceback__ = error.__traceback__.tb_next
     if os.environ.get("JAX_TRACEBACK_FILTERING") == "off":
         return
     for link in _chain(error):
         if kinds_in(link) or isinstance(link, KeyboardInterrupt):
-            _hide_insides(link)
+            _hide_internal_frames(link)
 
 
 def _notes(error: BaseException) -> list[str]:
@@ -50,11 +50,11 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
-def _hide_insides(error: BaseException) -> None:
+def _hide_internal_frames(error: BaseException) -> None:
     kept = []
     trace = error.__traceback__
     while trace is not None:
-        if _package(trace) not in _INSIDES:
+        if _package(trace) not in _INTERNAL_PACKAGES:
             kept.append(trace)
         trace = trace.tb_next
     for entry in reversed(kept):

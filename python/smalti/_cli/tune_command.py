@@ -117,7 +117,7 @@ def _function(names: dict[str, Any], name: str, file: str) -> Callable[..., Any]
 
 def _main(args: argparse.Namespace) -> int:
     file, _, name = args.factory.rpartition(":")
-    with parsing.refusing(args):
+    with parsing.as_usage_error(args):
         if not file:
             raise ValueError(
                 f"{args.factory!r} does not name a file and its factory, as kernels.py:make does"
@@ -134,7 +134,7 @@ def _main(args: argparse.Namespace) -> int:
     from smalti._timing import tuner
 
     try:
-        with parsing.refusing(args):
+        with parsing.as_usage_error(args):
             tuning = tuner.tune(
                 _function(names, name, file),
                 space,

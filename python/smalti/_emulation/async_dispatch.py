@@ -1,7 +1,8 @@
 """How errors reach the program from computations that run in the background.
 
-A kernel on one device fails its computation, and JAX raises when a result is read. A kernel with
-peers cannot fail, so reading any array that spans devices raises its error instead.
+A kernel on one device fails its computation, and JAX raises when a result is read. A computation
+on several devices must not fail on one of them, since the others would hang in a collective. So its
+error is deferred, and raised when the program reads any array that spans devices.
 """
 
 import contextlib
@@ -28,8 +29,8 @@ _OUR_ERROR = re.compile(r"[A-Z_]+: (error\[[a-z-]+\]|interrupted in |.*\bSmalti\
 _has_kernels = False
 _used_devices: set[tuple[int, ...]] = set()  # By XLA's ids.
 # Whether an array is being read by Smalti rather than by the program.
-_is_unwatched = contextvars.ContextVar("is_unwatched", default=False)
-# An exception in a host callback would fail one device alone.
+_is_internal_read = contextvars.ContextVar("is_internal_read", default=False)
+# No deferred error is raised in a host callback, where it would fail only one device.
 _is_in_callback = contextvars.ContextVar("is_in_callback", default=False)
 
 
@@ -40,18 +41,18 @@ def install() -> None:
 
 
 @contextlib.contextmanager
-def unwatched() -> Iterator[None]:
+def internal_reads() -> Iterator[None]:
     """Within it, reading an array raises no deferred error, and no error counts as seen."""
-    token = _is_unwatched.set(True)
+    token = _is_internal_read.set(True)
     try:
         yield
     finally:
-        _is_unwatched.reset(token)
+        _is_internal_read.reset(token)
 
 
 def _mark_seen(text: str) -> None:
-    """Whichever way a result is read, JAX makes an exception when the program sees the error."""
-    if not _is_unwatched.get():
+    """JAX makes an exception only when the program reads the result, so that counts as seen."""
+    if not _is_internal_read.get():
         _native.mark_seen(text.encode(errors="replace").decode())
 
 
@@ -88,7 +89,7 @@ def expect_kernel(*, has_peers: bool) -> None:
     _has_kernels = True
     if has_peers:
         _raise_deferred_errors_on_read()
-    # A program with a handler of its own may want the kernel to finish.
+    # A program with its own SIGINT handler may want the kernel to finish.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         _native.chain_interrupt_handler()
 
@@ -99,7 +100,7 @@ def settle() -> None:
         return
     # Each device runs its own computations in order, and so do all those that span devices.
     groups = {ids if len(ids) == 1 else () for ids in tuple(_used_devices)}
-    with unwatched(), execution.outside_any_trace(), jax.set_mesh(None):
+    with internal_reads(), execution.outside_any_trace(), jax.set_mesh(None):
         client = jax.devices("cpu")[0].client
         # Beside a real accelerator, some computations were not the CPU's.
         known = set(map(backends.xla_id, client.local_devices()))
@@ -114,7 +115,7 @@ def settle() -> None:
 
 @functools.cache
 def _marker(client: Any, ids: tuple[int, ...]) -> Callable[[], Any]:
-    """A small computation on those devices; on all of them if there is none."""
+    """A small computation that ends after all those queued on these devices, or on all."""
     devices = [d for d in client.local_devices() if backends.xla_id(d) in ids or not ids]
     sharding = jax.NamedSharding(jax.sharding.Mesh(np.array(devices), ("all",)), jax.P())
     data = jax.device_put(np.zeros(_MARKER_SIZE, np.int32), sharding)
@@ -130,7 +131,7 @@ def _raise_deferred_errors() -> None:
 
 
 def _may_raise() -> bool:
-    return not (_is_unwatched.get() or _is_in_callback.get())
+    return not (_is_internal_read.get() or _is_in_callback.get())
 
 
 def _check_array(array: Any) -> None:

@@ -1,4 +1,4 @@
-"""Refuses a call whose arrays pass the chip's HBM, as a TPU does: before XLA allocates them."""
+"""Refuses a call whose arrays exceed the chip's HBM, as a TPU does: before XLA allocates them."""
 
 import math
 from collections.abc import Sequence
@@ -25,7 +25,10 @@ def _quoted(name: str) -> str:
 def may_not_fit(
     ctx: Any, types: Sequence[Any], source: str, origin: str, chip: _native.Chip
 ) -> _native.CustomCall | None:
-    """The call, if it fits only where operands are one array. `types` include its results'."""
+    """The call, if its operands' and results' `types` add up to more than the chip's HBM.
+
+    It may still fit, if it is given the same array twice. `refusal` decides that.
+    """
     if sum(_bytes(each.shape, str(each.element_type)) for each in types) <= chip.hbm_bytes:
         return None
     call = _native.describe_kernel(source, origin)
@@ -38,7 +41,7 @@ def may_not_fit(
 def refusal(
     call: _native.CustomCall, numbers: Sequence[int], chip: _native.Chip
 ) -> _native.Finding | None:
-    """Operands with the same number are one array."""
+    """`numbers` are the operands' value numbers: equal ones are the same array."""
     aliased = {result for _, result in call.aliases}
     own_results = [array for i, array in enumerate(call.results) if i not in aliased]
     operands: dict[tuple[int, int], _native.CallArray] = {}

@@ -15,7 +15,7 @@ from smalti._jax_compat import backends, compilation, lowering_rules
 _TPU_COMPILER_OPTIONS = ("xla_tpu_", "xla_jf_", "xla_sc_", "xla_mosaic_", "xla_msa_", "megascale_")
 
 # XLA aborts the process when a device is 40 s late for a collective, as a slow kernel can be.
-_PATIENT_COLLECTIVES = {
+_COLLECTIVE_TIMEOUTS = {
     "xla_cpu_collective_call_warn_stuck_timeout_seconds": 3600,
     "xla_cpu_collective_call_terminate_timeout_seconds": 86400,
 }
@@ -41,7 +41,7 @@ def check_possible(options: Options, present: Options | None) -> None:
 
 
 def install() -> None:
-    # Now, since test harnesses object to later changes.
+    # Set now: JAX's test harness fails a test during which the config changes.
     jax.config.update("jax_platforms", "cpu")
     devices = process_options().devices
     if devices is not None and not backends.backend_has_started():
@@ -85,7 +85,7 @@ def _use_tpu_ids() -> None:
 
 @functools.lru_cache(maxsize=1)
 def _tpu_ids(client: Any) -> dict[int, int]:
-    """By XLA's ids, which rise from host to host."""
+    """The id that each device would have on a TPU, by XLA's id, which rises with the host."""
     devices = client.devices()
     hosts = len({device.process_index for device in devices})
     ids = chips.ids_by_host(process_options().chip, len(devices), hosts)
@@ -93,7 +93,7 @@ def _tpu_ids(client: Any) -> dict[int, int]:
 
 
 def _configure_backend() -> None:
-    """Runs at the last moment, when the program has made its own settings."""
+    """Runs just before JAX makes its devices, and so after the program's own settings."""
     options = process_options()
     flags = os.environ.get("XLA_FLAGS", "")
     jax.config.update("jax_platforms", "cpu")
@@ -108,7 +108,7 @@ def _configure_backend() -> None:
     chips.set_slice_variables(options.chip, devices)
     # XLA_FLAGS may also name a file of flags.
     if devices > 1 and flags.lstrip()[:1] in ("", "-"):
-        more = (f"--{name}={v}" for name, v in _PATIENT_COLLECTIVES.items() if name not in flags)
+        more = (f"--{name}={v}" for name, v in _COLLECTIVE_TIMEOUTS.items() if name not in flags)
         # Only for a moment: another XLA, such as torch-xla's, aborts on flags that it lacks.
         os.environ["XLA_FLAGS"] = " ".join([flags, *more])
         backends.read_xla_flags()
@@ -135,7 +135,7 @@ def _str(device: Any) -> str:
 
 
 def _memory_stats(device: Any) -> dict[str, int]:
-    with async_dispatch.unwatched():
+    with async_dispatch.internal_reads():
         sizes = {
             shard.data.unsafe_buffer_pointer(): shard.data.nbytes
             for array in device.client.live_arrays()

@@ -11,7 +11,7 @@ _MOST_CORES = 64
 
 
 @dataclasses.dataclass(frozen=True)
-class Settings:
+class InterpretParamsCompat:
     """Attributes of the kernel's call. See RunOptions in interp/run.h."""
 
     cores: int = 0
@@ -21,10 +21,10 @@ class Settings:
     races_warn: bool = False
 
 
-NO_SETTINGS = Settings()
+DEFAULTS = InterpretParamsCompat()
 
 
-class _Races:
+class _RaceDetectionState:
     """Stands for the state of JAX's race detector, which tests read after a call."""
 
     def __init__(self) -> None:
@@ -36,25 +36,25 @@ class _Races:
         return _native.races_found() > self._before
 
 
-def is_one(mode: Any) -> bool:
+def _is_params(mode: Any) -> bool:
     return execution.is_interpret_params(mode)
 
 
 def problem_with(mode: Any) -> str | None:
-    if is_one(mode) and mode.grid_point_recorder is not None:
+    if _is_params(mode) and mode.grid_point_recorder is not None:
         return "Smalti cannot call the grid_point_recorder of InterpretParams"
-    if is_one(mode) and not 1 <= mode.num_cores_or_threads <= _MOST_CORES:
+    if _is_params(mode) and not 1 <= mode.num_cores_or_threads <= _MOST_CORES:
         return f"Smalti runs a kernel on 1 to {_MOST_CORES} cores, not {mode.num_cores_or_threads}"
     return None
 
 
-def adopt(mode: Any) -> Settings:
+def translate(mode: Any) -> InterpretParamsCompat:
     """`mode` is the `interpret` of a call that is being lowered."""
-    if not is_one(mode):
-        return NO_SETTINGS
+    if not _is_params(mode):
+        return DEFAULTS
     if mode.detect_races:
-        execution.set_interpreter_races(_Races())
-    return Settings(
+        execution.set_interpreter_races(_RaceDetectionState())
+    return InterpretParamsCompat(
         cores=mode.num_cores_or_threads if mode.num_cores_or_threads > 1 else 0,
         zeroed=mode.uninitialized_memory == "zero",
         stray_reads=mode.out_of_bounds_reads == "uninitialized",

@@ -90,7 +90,7 @@ def _run_eagerly(*operands: Any, kernel: MlirKernel) -> Any:
         return _jitted(kernel)(*operands)
 
 
-def _map_in_turn(
+def _batch_as_loop(
     operands: Sequence[Any], axes: Sequence[int | None], *, kernel: MlirKernel
 ) -> tuple[list[Any], list[int]]:
     mapped = {i: jnp.moveaxis(operands[i], a, 0) for i, a in enumerate(axes) if a is not None}
@@ -102,7 +102,7 @@ def _map_in_turn(
     return results, [0] * len(results)
 
 
-def _refuse_derivative(*_: Any, kernel: MlirKernel) -> NoReturn:
+def _no_derivative(*_: Any, kernel: MlirKernel) -> NoReturn:
     raise NotImplementedError(
         f"JAX cannot differentiate kernel `{kernel.call.name}`, which is written in the Smalti "
         "dialect. Give it a derivative with jax.custom_vjp or jax.custom_jvp."
@@ -127,10 +127,10 @@ def _lower_for_cpu(ctx: Any, *operands: Any, kernel: MlirKernel) -> list[Any]:
     startup.start_interpreter()
     options, for_compiler = current_options(), None
     if options.compile:
-        for_compiler = verdicts.Kernel(
+        for_compiler = verdicts.KernelToCompile(
             kernel.export(mosaic.mosaic_version(ctx)),
             options,
-            Frame(*kernel.place) if kernel.place else None,
+            Frame(*kernel.location) if kernel.location else None,
             frames.call_site(),
             lowering_rules.device_count(ctx),
         )
@@ -149,7 +149,7 @@ def _lower_for_cpu(ctx: Any, *operands: Any, kernel: MlirKernel) -> list[Any]:
 
 _kernel_p.def_effectful_abstract_eval(_abstract_eval)
 _kernel_p.def_impl(_run_eagerly)
-batching.primitive_batchers[_kernel_p] = _map_in_turn
-ad.primitive_jvps[_kernel_p] = _refuse_derivative
+batching.primitive_batchers[_kernel_p] = _batch_as_loop
+ad.primitive_jvps[_kernel_p] = _no_derivative
 mlir.register_lowering(_kernel_p, _lower_for_cpu, platform="cpu")
 mlir.register_lowering(_kernel_p, _lower_for_tpu, platform="tpu")

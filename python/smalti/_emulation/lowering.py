@@ -45,31 +45,31 @@ _ONE_OP_AT_A_TIME = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMI
 
 
 @dataclasses.dataclass
-class _Call:
+class _KernelContext:
     site: Frame | None
     definition: Frame | None
-    has_semaphores: bool  # Among its operands and results.
+    has_semaphores: bool  # Among its operands or results.
     interpret: Any
-    accepted: bool = False  # By JAX. Any later exception is Smalti's.
+    jax_accepted: bool = False  # From then on an exception is no `target-refusal`.
 
 
 @dataclasses.dataclass
-class _Emitted:
+class _EmittedKernel:
     digest: str
     chip: _native.Chip
     needs_pod: bool
-    too_large: _native.CustomCall | None  # For HBM, unless some of its operands are one array.
+    too_large: _native.CustomCall | None  # Set if it may not fit in HBM: see hbm.may_not_fit.
 
 
 @dataclasses.dataclass(frozen=True)
-class _Setup:
+class _ExecutableSetup:
     """What a process must do before it runs an executable with kernels. Unpickling does it too."""
 
     devices: Sequence[Any]
     needs_pod: bool
     scoped_vmem_bytes: Mapping[str, int]  # By each kernel's digest.
 
-    def apply(self) -> "_Setup":
+    def apply(self) -> "_ExecutableSetup":
         async_dispatch.expect_kernel(has_peers=len(self.devices) > 1)
         async_dispatch.note_devices(self.devices)
         _number_devices(self.devices[0].client)
@@ -83,8 +83,8 @@ class _Setup:
         return _load_setup, (self.devices, self.needs_pod, self.scoped_vmem_bytes)
 
 
-def _load_setup(*fields: Any) -> _Setup:
-    return _Setup(*fields).apply()
+def _load_setup(*fields: Any) -> _ExecutableSetup:
+    return _ExecutableSetup(*fields).apply()
 
 
 class Lowered(NamedTuple):
@@ -98,7 +98,7 @@ _watchers: list[Callable[[Any, Lowered], None]] = []
 _keeps_whole_configs = False
 
 # The kernel that is being lowered for the interpreter, rather than for a real TPU.
-_call: contextvars.ContextVar[_Call | None] = contextvars.ContextVar("call", default=None)
+_call: contextvars.ContextVar[_KernelContext | None] = contextvars.ContextVar("call", default=None)
 
 
 def register_handler() -> None:
@@ -108,21 +108,26 @@ def register_handler() -> None:
 
 
 def _prepare_kernels(computation: compilation.Computation) -> compilation.Computation:
-    """Does for the kernels what needs the finished module, its devices or its options."""
-    emitted = [kernel for kernel in computation.attached if isinstance(kernel, _Emitted)]
+    """The steps of lowering that need the finished module, its devices or its options."""
+    emitted = [kernel for kernel in computation.attached if isinstance(kernel, _EmittedKernel)]
     if not emitted:
         return computation
     _check_hbm(computation.module, emitted)
     options = computation.options.items()
     limits = {kernel.digest: chips.scoped_vmem_bytes(kernel.chip, options) for kernel in emitted}
-    setup = _Setup(computation.devices, any(kernel.needs_pod for kernel in emitted), limits).apply()
-    ours = (_Emitted, verdicts.Kernel)  # These cannot be pickled, and have done their work.
+    setup = _ExecutableSetup(
+        computation.devices, any(kernel.needs_pod for kernel in emitted), limits
+    ).apply()
+    ours = (
+        _EmittedKernel,
+        verdicts.KernelToCompile,
+    )  # These cannot be pickled, and have done their work.
     others = [each for each in computation.attached if not isinstance(each, ours)]
     computation = computation._replace(attached=[*others, setup])
     return _assign_devices(computation) if setup.needs_pod else computation
 
 
-def _check_hbm(module: Any, emitted: Sequence[_Emitted]) -> None:
+def _check_hbm(module: Any, emitted: Sequence[_EmittedKernel]) -> None:
     large = {each.digest: (each.too_large, each.chip) for each in emitted if each.too_large}
     for op, numbers in value_numbering.numbered_calls(module, TARGET) if large else ():
         if found := large.get(stablehlo.ffi_text(op, "digest")):
@@ -136,17 +141,17 @@ def _check_hbm(module: Any, emitted: Sequence[_Emitted]) -> None:
 def _assign_devices(computation: compilation.Computation) -> compilation.Computation:
     """Tells the kernels that communicate which devices they run on."""
     numbers = _number_devices(computation.devices[0].client)
-    seats = {
+    assignment = {
         "devices": [numbers[backends.xla_id(device)] for device in computation.devices],
         "hosts": [device.process_index for device in computation.devices],
     }
-    module = stablehlo.with_ffi_attributes(computation.module, TARGET, seats)
+    module = stablehlo.with_ffi_attributes(computation.module, TARGET, assignment)
     return computation._replace(module=module, options=computation.options | _ONE_OP_AT_A_TIME)
 
 
 @functools.lru_cache(maxsize=1)
 def _number_devices(client: Any) -> dict[int, int]:
-    """By XLA's ids, which on several hosts have gaps."""
+    """Consecutive numbers for the devices, by XLA's ids, which on several hosts have gaps."""
     numbers = {id_: i for i, id_ in enumerate(sorted(map(backends.xla_id, client.devices())))}
     first = min(map(backends.xla_id, client.local_devices()))
     _native.number_devices_from(first, numbers[first])
@@ -157,7 +162,7 @@ def install() -> None:
     frames.hide_our_frames()
     frames.cite_library_kernels()
     frames.cite_lines_within_rules()
-    frames.keep_authors_names(lambda: _call.get() is not None)
+    frames.keep_source_names(lambda: _call.get() is not None)
     verdicts.install()
     lowering_rules.intercept_tpu_custom_call(_lower_custom_call)
     lowering_rules.drop_interpreter_effects(lambda mode: not _is_left_to_jax({"interpret": mode}))
@@ -206,7 +211,7 @@ def _is_left_to_jax(params: Mapping[str, Any]) -> bool:
 def _lower_kernel(tpu_rule: Rule, cpu_rule: Rule, ctx: Any, *args: Any, **params: Any) -> Any:
     if _is_left_to_jax(params):
         return cpu_rule(ctx, *args, **params)
-    call = _Call(
+    call = _KernelContext(
         site=frames.call_site(),
         definition=refusals.definition(params),
         has_semaphores=any(map(lowering_rules.holds_semaphores, (*ctx.avals_in, *ctx.avals_out))),
@@ -217,7 +222,7 @@ def _lower_kernel(tpu_rule: Rule, cpu_rule: Rule, ctx: Any, *args: Any, **params
         with frames.keeping_source_lines(), _debug_checks():
             results = tpu_rule(ctx, *args, **params)
     except Exception as error:
-        if not call.accepted:
+        if not call.jax_accepted:
             refusals.record(error, params, call.site)
         raise
     finally:
@@ -241,14 +246,14 @@ def _lower_custom_call(tpu_rule: Rule, ctx: Any, *operands: Any, **params: Any) 
     result_types, config, frontend = stablehlo.try_tpu_custom_call(
         tpu_rule, ctx, *operands, **params
     )
-    call.accepted = True
+    call.jax_accepted = True
     described, source = _import(params, operands, result_types, call.site)
     for_compiler = _for_compiler(ctx, call, described, config, source)
     if isinstance(source, _native.Finding):
         fail(source, for_compiler)
     if problem := interpret_params.problem_with(call.interpret):
         advice = "use --keep-interpret to leave this call to JAX's interpreter"
-        refuse(described.kernel_name, problem, advice, call.site)
+        raise_unsupported(described.kernel_name, problem, advice, call.site)
     return emit_kernel(
         ctx,
         source,
@@ -258,7 +263,7 @@ def _lower_custom_call(tpu_rule: Rule, ctx: Any, *operands: Any, **params: Any) 
         aliases=dict(described.aliases),
         has_side_effect=described.side_effects != _native.SideEffects.PURE,
         for_compiler=for_compiler,
-        settings=interpret_params.adopt(call.interpret),
+        settings=interpret_params.translate(call.interpret),
         # For programs that read a call's settings out of its module.
         frontend=frontend
         | {CONFIG: config if _keeps_whole_configs else described.backend_config}
@@ -267,8 +272,12 @@ def _lower_custom_call(tpu_rule: Rule, ctx: Any, *operands: Any, **params: Any) 
 
 
 def _for_compiler(
-    ctx: Any, call: _Call, described: _native.CustomCall, config: str, source: str | _native.Finding
-) -> verdicts.Kernel | None:
+    ctx: Any,
+    call: _KernelContext,
+    described: _native.CustomCall,
+    config: str,
+    source: str | _native.Finding,
+) -> verdicts.KernelToCompile | None:
     options = current_options()
     if not options.compile:
         return None
@@ -290,7 +299,7 @@ def _for_compiler(
         plain, backend_config=config, operands=tuple(operands), results=tuple(results)
     )
     devices = lowering_rules.device_count(ctx)
-    return verdicts.Kernel(complete, options, call.definition, call.site, devices)
+    return verdicts.KernelToCompile(complete, options, call.definition, call.site, devices)
 
 
 def emit_kernel(
@@ -303,8 +312,8 @@ def emit_kernel(
     aliases: Mapping[int, int],
     has_side_effect: bool,
     origin: str | None = None,
-    for_compiler: verdicts.Kernel | None = None,
-    settings: interpret_params.Settings = interpret_params.NO_SETTINGS,
+    for_compiler: verdicts.KernelToCompile | None = None,
+    settings: interpret_params.InterpretParamsCompat = interpret_params.DEFAULTS,
     frontend: Mapping[str, str] | None = None,
 ) -> list[Any]:
     """Emits a call of a kernel of the dialect. Plans it now, to raise `unsupported` at once.
@@ -322,12 +331,14 @@ def emit_kernel(
         fail(needs_pod, for_compiler)
     if for_compiler:
         compilation.attach_to_computation(ctx, for_compiler)
-        options = options.without_check("memory-limit")  # The compiler knows better.
+        options = options.without_check("memory-limit")  # The compiler's own figure is exact.
     too_large = None
     if options.has_check("memory-limit"):
         types = [*(operand.type for operand in operands), *result_types]
         too_large = hbm.may_not_fit(ctx, types, source, origin, options.chip)
-    compilation.attach_to_computation(ctx, _Emitted(digest, options.chip, needs_pod, too_large))
+    compilation.attach_to_computation(
+        ctx, _EmittedKernel(digest, options.chip, needs_pod, too_large)
+    )
 
     devices = lowering_rules.device_count(ctx)
     async_dispatch.expect_kernel(has_peers=devices > 1)
@@ -380,7 +391,7 @@ def _schedule_for(source: str, origin: str, options: Options, devices: int) -> l
 
 
 def logical_device(devices: int) -> Any:
-    """The device's place in the mesh, from which a kernel works out its axis indices."""
+    """The device's index in the mesh, from which a kernel works out its axis indices."""
     if devices > 1:
         return hlo.partition_id()
     u32 = ir.IntegerType.get_unsigned(32)
@@ -414,15 +425,17 @@ def _arrays(types: Sequence[Any], spaces: Mapping[int, str]) -> list[_native.Cal
     ]
 
 
-def refuse(kernel: str, problem: str, advice: str, site: Frame | None) -> NoReturn:
+def raise_unsupported(kernel: str, problem: str, advice: str, site: Frame | None) -> NoReturn:
     """Raises `unsupported` for a call as a whole."""
     places = [_native.Label(_native.Frame(*site), "the kernel is called here")] if site else []
     fail(_native.make_finding("unsupported", True, kernel, problem, places, advice))
 
 
-def fail(finding: _native.Finding, for_compiler: verdicts.Kernel | None = None) -> NoReturn:
-    # If a TPU would refuse the kernel too, that is the news.
-    if for_compiler and (refusal := verdicts.judge(for_compiler, {})):
+def fail(
+    finding: _native.Finding, for_compiler: verdicts.KernelToCompile | None = None
+) -> NoReturn:
+    # If a TPU would refuse the kernel too, that matters more than what Smalti lacks.
+    if for_compiler and (refusal := verdicts.check(for_compiler, {})):
         verdicts.raise_errors([refusal])
     _native.record(finding, current_options().chip.name)
     status = "UNIMPLEMENTED" if finding.kind == "unsupported" else "INVALID_ARGUMENT"

@@ -21,20 +21,20 @@ from smalti._jax_compat import backends
 
 _LOOPBACK = "127.0.0.1"
 _SECONDS_BEFORE_NOTICE = 10
-# Time for a host's own end to follow from what ends another, or for news of the cause to come.
-_SECONDS_TO_SETTLE = 1
+# Hosts that fail within this time of each other are taken to have one cause.
+_SECONDS_TO_PROPAGATE = 1
 
 
-class _Ending(NamedTuple):
+class _Exit(NamedTuple):
     how: str  # Empty if it ended well.
-    heard_at: float
+    received_at: float
 
 
 _host, _hosts = 0, 1
-_is_linked = False
+_is_connected = False
 _has_failed = False
-_endings: dict[int, _Ending] = {}
-_news = threading.Condition()
+_exits: dict[int, _Exit] = {}
+_exits_changed = threading.Condition()
 _leaving = threading.Lock()
 
 
@@ -43,10 +43,10 @@ def install() -> None:
 
 
 def join() -> int:
-    """For when JAX's devices are about to be made. Returns the number of hosts."""
+    """Call it just before JAX makes its devices. Returns the number of hosts."""
     if launch.host_config() and not backends.job():
         backends.initialize_job()
-    _link()
+    _connect()
     return _hosts
 
 
@@ -73,11 +73,11 @@ def _initialize(initialize: Callable[..., None], **given: Any) -> None:
         # On a TPU of one host, the call needs no arguments.
         if given.get("num_processes") or "coordinator_address should be defined" not in str(error):
             raise
-    _link()
+    _connect()
 
 
-def _link() -> None:
-    global _host, _hosts, _is_linked
+def _connect() -> None:
+    global _host, _hosts, _is_connected
     job = backends.job()
     if job is None or job.hosts == 1 or _hosts > 1:
         return
@@ -88,12 +88,12 @@ def _link() -> None:
         own = _native.listen(_address_towards(job.coordinator))
     contacts = map(json.loads, _exchange(job, "contact", json.dumps([own.endpoint, own.key])))
     _native.connect(job.host, [_native.Contact(*contact) for contact in contacts])
-    _host, _hosts, _is_linked = job.host, job.hosts, True
+    _host, _hosts, _is_connected = job.host, job.hosts, True
     os.environ["TPU_WORKER_ID"] = str(job.host)
 
 
 def _exchange(job: backends.Job, topic: str, own: str) -> list[str]:
-    """Returns every host's text."""
+    """An all-gather of strings, through the coordination service."""
     job.client.key_value_set(f"smalti/{topic}/{job.host}", own)
     deadline = time.monotonic() + _timeout()
 
@@ -112,7 +112,7 @@ def _exchange(job: backends.Job, topic: str, own: str) -> list[str]:
 
 
 def _machine() -> str:
-    """The same for processes that share a loopback interface."""
+    """An identifier that is equal for processes that share a loopback interface."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text()
         return boot + os.readlink("/proc/self/ns/net")
@@ -121,7 +121,7 @@ def _machine() -> str:
 
 
 def _address_towards(coordinator: str) -> str:
-    """This machine's address on the way to the coordinator. Nothing is sent."""
+    """The local address that routes to the coordinator. Nothing is sent."""
     name, _, port = coordinator.rpartition(":")
     family, *_, address = socket.getaddrinfo(name.strip("[]"), port, type=socket.SOCK_DGRAM)[0]
     with socket.socket(family, socket.SOCK_DGRAM) as probe:
@@ -136,9 +136,9 @@ def _address_towards(coordinator: str) -> str:
 
 
 def record_exit(host: int, how: str) -> None:
-    with _news:
-        _endings[host] = _Ending(how, time.monotonic())
-        _news.notify_all()
+    with _exits_changed:
+        _exits[host] = _Exit(how, time.monotonic())
+        _exits_changed.notify_all()
 
 
 def has_peers() -> bool:
@@ -146,38 +146,38 @@ def has_peers() -> bool:
 
 
 def is_any_lost() -> bool:
-    return any(ending.how for ending in dict(_endings).values())
+    return any(each.how for each in dict(_exits).values())
 
 
 def leave(*, failed: bool) -> bool:
-    """Says farewell, and waits for the others' if all is well. Returns whether it stays so."""
-    global _is_linked, _has_failed
+    """Announces this host's exit, and waits for the others'. Returns whether none has failed."""
+    global _is_connected, _has_failed
     with _leaving:
-        if _is_linked:
-            _is_linked, began = False, time.monotonic()
+        if _is_connected:
+            _is_connected, began = False, time.monotonic()
             _native.leave(failed or is_any_lost())
-            all_ended = _wait_for_endings(_SECONDS_TO_SETTLE) if failed else _wait_for_the_rest()
+            all_ended = _wait_for_exits(_SECONDS_TO_PROPAGATE) if failed else _wait_for_the_rest()
             _has_failed = failed or is_any_lost() or not all_ended
             _native.disconnect()
             _record_losses(failed_at=began if failed else math.inf)
     return not _has_failed
 
 
-def _wait_for_endings(seconds: float) -> bool:
-    with _news:
-        return _news.wait_for(lambda: len(_endings) == _hosts - 1 or is_any_lost(), seconds)
+def _wait_for_exits(seconds: float) -> bool:
+    with _exits_changed:
+        return _exits_changed.wait_for(lambda: len(_exits) == _hosts - 1 or is_any_lost(), seconds)
 
 
 def _wait_for_the_rest() -> bool:
     first = min(_SECONDS_BEFORE_NOTICE, _timeout())
-    if _wait_for_endings(first):
+    if _wait_for_exits(first):
         return True
-    late = [host for host in range(_hosts) if host != _host and host not in _endings]
+    late = [host for host in range(_hosts) if host != _host and host not in _exits]
     print(
         f"smalti: host {_host} has finished, and waits for {launch.name_hosts(late)}",
         file=sys.stderr,
     )
-    if _wait_for_endings(_timeout() - first):
+    if _wait_for_exits(_timeout() - first):
         return True
     _record_unseen(launch.timeout_finding(late, _timeout(), "finish"))
     return False
@@ -188,12 +188,12 @@ def _record_unseen(finding: _native.Finding) -> None:
 
 
 def _record_losses(failed_at: float) -> None:
-    """Names the hosts that are lost, unless a kernel has."""
+    """Records a finding for each lost host, unless a kernel has already reported one."""
     errors = [entry.finding for entry in _native.entries() if entry.finding.is_error]
     if any(error.kind == "host-lost" for error in errors):
         return
-    for host, (how, heard_at) in dict(_endings).items():
-        # Hosts that run one program often fail of one cause.
-        failed_alike = errors or heard_at > failed_at - _SECONDS_TO_SETTLE / 2
+    for host, (how, received_at) in dict(_exits).items():
+        # Hosts that run one program often fail for the same reason.
+        failed_alike = errors or received_at > failed_at - _SECONDS_TO_PROPAGATE / 2
         if how and not ("error" in how and failed_alike):
             _record_unseen(_native.host_lost(host, how))

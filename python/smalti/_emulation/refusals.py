@@ -28,7 +28,7 @@ def record(error: Exception, params: Mapping[str, Any], call_site: Frame | None)
     """Records the finding, and adds its lines to `error`, whose traceback does not show them."""
     name = params.get("name") or params.get("kernel_name")
     name = name or "_".join(map(frames.name_of, _bodies(params)))
-    places = [_culprit(error, params), (call_site, "the kernel is called here")]
+    places = [_refused_location(error, params), (call_site, "the kernel is called here")]
     labels = [_native.Label(_native.Frame(*frame), text) for frame, text in places if frame]
     help_text = _INTERPRET_HELP if params.get("interpret") else ""
 
@@ -45,7 +45,7 @@ def record(error: Exception, params: Mapping[str, Any], call_site: Frame | None)
     error.add_note(finding(headline).render(False).rstrip())
 
 
-def _culprit(error: Exception, params: Mapping[str, Any]) -> tuple[Frame | None, str]:
+def _refused_location(error: Exception, params: Mapping[str, Any]) -> tuple[Frame | None, str]:
     if line := frames.refused_line(error):
         return line, "refused here"
     if block := frames.refused_block(error):

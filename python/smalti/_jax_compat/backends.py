@@ -50,7 +50,7 @@ def use_cpu_for_tpu(before_start: Callable[[], None]) -> None:
 
 
 def read_xla_flags() -> None:
-    """XLA keeps what XLA_FLAGS says when it first needs a default."""
+    """Makes XLA parse XLA_FLAGS now. It does so once, when it first needs a default."""
     _ = names.lib.xla_client.CompileOptions().executable_build_options.debug_options
 
 

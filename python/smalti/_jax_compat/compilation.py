@@ -23,7 +23,7 @@ def edit_compiler_options(edit: Callable[[dict[str, Any]], dict[str, Any]]) -> N
 
 
 def assign_devices_by_xla_id() -> None:
-    """JAX would give XLA what `device.id` says."""
+    """JAX would pass XLA `device.id`, which Smalti patches on several hosts."""
     original = names.compiler.get_compile_options
     signature = inspect.signature(original)
 
@@ -41,6 +41,7 @@ def assign_devices_by_xla_id() -> None:
 
 
 def attach_to_computation(ctx: Any, thing: Any) -> None:
+    """Puts an object in JAX's `keepalive` list, from which the hooks below get it."""
     ctx.module_context.add_keepalive(thing)
 
 

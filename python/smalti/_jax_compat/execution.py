@@ -12,7 +12,7 @@ import jax
 from smalti._base.tpu_call import DTYPES
 from smalti._jax_compat import names
 
-# Of PyTypeObject in Python 3.11.
+# The offset of tp_flags in PyTypeObject, in Python 3.11.
 _FLAGS_OFFSET = 21 * ctypes.sizeof(ctypes.c_void_p)
 _HAVE_VECTORCALL = 1 << 11
 
@@ -48,7 +48,7 @@ def after_reading(check: Callable[[Any], None]) -> None:
 def before_taking_shard(check: Callable[[Sequence[Any]], None]) -> None:
     """For an array that spans devices, calls `check` with the data of all its local shards.
 
-    NumPy reads a shard's data by the buffer protocol, so this is the last chance.
+    NumPy reads a shard's data by the buffer protocol, which cannot be patched.
     """
     array, shard = names.array.ArrayImpl, names.array.Shard
     data_of, data_at = shard.data.fget, array.addressable_data

@@ -54,7 +54,7 @@ def hide_frames_in(folder: Path, *, but: Path) -> None:
     _include(f"{but}/")
 
 
-class _Pinned(threading.local):
+class _ForcedTraceback(threading.local):
     """The traceback that JAX is giving to every new equation, and the frame that set it."""
 
     at: tuple[Any, FrameType | None] = (None, None)
@@ -71,20 +71,20 @@ def cite_lines_within_rules() -> None:
         and names.lib.has("xla_client.Traceback.get_traceback")
     ):
         return
-    current, is_users, pinned = sources.current, sources.is_user_filename, _Pinned()
+    current, is_users, forced = sources.current, sources.is_user_filename, _ForcedTraceback()
     running_traceback = names.lib.xla_client.Traceback.get_traceback
     base: Any = sources.user_context
 
     class UserContext(base):  # type: ignore[misc]
         def __enter__(self) -> None:
             super().__enter__()
-            self._outer, caller = pinned.at, sys._getframe(1)
-            # An interpreter of the user's own means the traceback that it sets.
+            self._outer, caller = forced.at, sys._getframe(1)
+            # A traceback that the user's own jaxpr interpreter sets is deliberate, and stays.
             if self.traceback is not None and not is_users(caller.f_code.co_filename):
-                pinned.at = (self.traceback, caller)
+                forced.at = (self.traceback, caller)
 
         def __exit__(self, *error: Any) -> None:
-            pinned.at = self._outer
+            forced.at = self._outer
             super().__exit__(*error)
 
     def has_entered_users_code(since: FrameType | None) -> bool:
@@ -97,7 +97,7 @@ def cite_lines_within_rules() -> None:
 
     @functools.wraps(current)
     def current_or_running() -> Any:
-        info, (given, since) = current(), pinned.at
+        info, (given, since) = current(), forced.at
         if given is not None and info.traceback is given and has_entered_users_code(since):
             return info.replace(traceback=running_traceback())
         return info
@@ -141,7 +141,7 @@ def definition_of(jaxpr: Any) -> Frame | None:
     return None
 
 
-def keep_authors_names(when: Callable[[], bool]) -> None:
+def keep_source_names(when: Callable[[], bool]) -> None:
     """Puts index maps' lines and scoped refs' names, which JAX leaves out, in the Mosaic module."""
     needed = ("_alloc_value", "_run_scoped_lowering_rule(jaxpr)", "lowering_rules")
     if not (

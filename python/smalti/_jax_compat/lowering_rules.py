@@ -14,7 +14,7 @@ Rule = Callable[..., Any]  # A lowering rule: (context, *operands, **parameters)
 
 
 def side_effects() -> frozenset[Any]:
-    """Keeps a call whose results are unused. A JAX without Smalti knows this effect too."""
+    """Keeps a call whose results are unused. It is JAX's own effect, so exports can load it."""
     return frozenset({names.ffi.FfiEffect()})
 
 

@@ -70,7 +70,7 @@ def mosaic_text(bytecode: bytes, *, locations: bool = True) -> str:
 
 
 def deserialized(bytecode: bytes) -> Any:
-    """The module in this jaxlib's own ops."""
+    """The module, upgraded from stable Mosaic to this jaxlib's ops."""
     module = ir.Module.parse(bytecode, _mosaic_context())
     _run_serde(module, "serialize=false")
     return module

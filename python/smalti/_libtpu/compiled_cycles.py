@@ -1,4 +1,4 @@
-"""Asks the TPU compiler how many cycles each segment of a kernel takes."""
+"""Asks the TPU compiler for the cycles of each segment of a kernel: see `label_segments`."""
 
 import dataclasses
 
@@ -14,7 +14,7 @@ from smalti._libtpu import tpu_compiler, verdicts
 def schedule_of(
     source: str, origin: str, options: Options, devices: int, *, must_fit: bool = False
 ) -> list[int]:
-    """As interp::Timing takes it. Raises JaxRuntimeError if the compiler refuses the kernel.
+    """As `schedule_dump.cycles`. Raises JaxRuntimeError if the compiler refuses the kernel.
 
     Unless it `must_fit`, a kernel with no VMEM limit of its own may use all that the chip has.
     """
@@ -38,7 +38,7 @@ def schedule_of(
         )
     if answer.outcome != "accepted":
         refusal = verdicts.explain(answer, options.chip.name)
-        advice = refusal.help or "`smalti compile` shows the line" * bool(refusal.places)
+        advice = refusal.help or "`smalti compile` shows the line" * bool(refusal.locations)
         name = exported.kernel_name
         finding = _native.make_finding(refusal.kind, True, name, refusal.reason, [], advice)
         raise verdicts.exception_for([finding])

@@ -16,7 +16,7 @@ from smalti._libtpu.tpu_compiler import Answer, Question
 
 _KERNEL = "smalti_kernel"
 _HELPER = "smalti_semaphores"
-_VMEM = 1  # XLA's number for it.
+_VMEM = 1  # XLA's number for that memory space.
 _FATAL_SIGNALS = ("SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGSEGV", "SIGTRAP", "SIGTERM")
 
 
@@ -34,7 +34,7 @@ def _sharding(chip: str, count: int) -> Any:
 
 
 def _semaphores(array: tpu_call.Array) -> Any:
-    """Only a kernel can make some."""
+    """An array of semaphores, which only a kernel can allocate."""
     from jax.experimental import pallas as pl
     from jax.experimental.pallas import tpu as pltpu
 
@@ -151,7 +151,7 @@ def _serve(pipe: Connection, dumps: str) -> None:
 
 if __name__ == "__main__":
     # Before JAX is imported: a process with threads cannot change its namespaces.
-    linux.leave_the_network()
+    linux.unshare_network()
     linux.die_with_parent(int(sys.argv[2]))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     _serve(Connection(int(sys.argv[1])), sys.argv[3])

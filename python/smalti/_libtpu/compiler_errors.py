@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from smalti._base import wording
 
 _STRING = r'"((?:[^"\\]|\\.)*)"'
-_PLACE = re.compile(_STRING + r"(?::(\d+)(?::(\d+)(?: to (\d*):(\d+))?)?)?")
+_LOCATION = re.compile(_STRING + r"(?::(\d+)(?::(\d+)(?: to (\d*):(\d+))?)?)?")
 _TOKEN = re.compile(_STRING + r"|[()]| at ")
 
-# What precedes or interrupts the reason.
+# Boilerplate before or within the reason.
 _NOISE = re.compile(
     r"^(?:[A-Z_]{4,}: )+"
     r"|Mosaic failed to compile TPU kernel(?: with MLIR module name `.*?` HLO name `.*?`)?: "
@@ -23,14 +23,14 @@ _NOISE = re.compile(
 _SPACES = {"sflag": "semaphore memory"}
 _UNITS = {"B": 1, "K": 2**10, "M": 2**20, "G": 2**30}
 
-Place = tuple[str, int, int, int, int]  # A file, and the line and column of the start and the end.
+SourceRange = tuple[str, int, int, int, int]  # The file, line, column, end line and end column.
 
 
 @dataclasses.dataclass(frozen=True)
 class Refusal:
     kind: str
     reason: str
-    places: tuple[Place, ...] = ()  # The innermost first.
+    locations: tuple[SourceRange, ...] = ()  # The innermost first.
     help: str = ""
     vmem_bytes: int | None = None
     vmem_limit_bytes: int | None = None
@@ -42,7 +42,7 @@ def is_about_versions(text: str) -> bool:
 
 
 def is_about_the_kernel(text: str) -> bool:
-    """Whether the same kernel would get this again; other errors may be the machine's."""
+    """Whether the error is deterministic, and so may be cached. Others may be the machine's."""
     return "Mosaic failed to compile" in text or _out_of_memory(text) is not None
 
 
@@ -54,7 +54,9 @@ def read(text: str) -> Refusal:
     reason = re.sub(r": %\w+(:\d+)? = \".*", "", reason)  # An op, in the compiler's own terms.
     reason = re.sub(r"#(?:xir|tpu)\.memory_space<(\w+)[^>]*>", r"\1", reason)
     kind = "memory-limit" if text.startswith("RESOURCE_EXHAUSTED") else "target-refusal"
-    return Refusal(kind, reason[:600] or "it gave no reason", tuple(dict.fromkeys(_places(text))))
+    return Refusal(
+        kind, reason[:600] or "it gave no reason", tuple(dict.fromkeys(_locations(text)))
+    )
 
 
 def _size(text: str) -> int:
@@ -86,9 +88,9 @@ def _out_of_memory(text: str) -> Refusal | None:
     return Refusal("memory-limit", reason, (), help_text, *vmem)
 
 
-def _places(text: str) -> Iterator[Place]:
+def _locations(text: str) -> Iterator[SourceRange]:
     location = re.search(r"\bloc\((.*)", text)
-    for found in _PLACE.finditer(_true_traceback(location[1]) if location else ""):
+    for found in _LOCATION.finditer(_true_traceback(location[1]) if location else ""):
         if found[2]:
             line, column, end_line, end_column = (int(n or 0) for n in found.groups()[1:])
             end = (end_line or line, end_column + 1) if end_column else (0, 0)

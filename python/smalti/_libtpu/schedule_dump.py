@@ -2,7 +2,8 @@
 
 The schedule is a list of bundles, one for each cycle. Its instructions carry the locations that
 `_native.label_segments` gave their ops, but a few carry that of an address which they share with
-another op. So a straight run of bundles votes for its stretch, then each bundle for its segment.
+another op. So majorities decide: first of each basic block, for its stretch of straight-line code
+in the kernel, and then of each bundle, for its segment within that stretch.
 """
 
 import collections
@@ -15,7 +16,7 @@ _BUNDLE = re.compile(r"^ *(?:0x[0-9a-f]+|0) +([A-Z]{2})?: *(>*) *\{", re.MULTILI
 _LOCATION = re.compile(r'loc\("segment":(\d+):(\d+)')
 _BRANCH = " = sbr.rel "
 _DELAY_SLOTS = 4  # Bundles that still run after a branch.
-_LEAST_LOCATED = 0.2  # Of a block's instructions, or else it is the pipeline's own code.
+_LEAST_LOCATED = 0.2  # A block with a smaller share of located instructions is the pipeline's.
 
 
 def flags(folder: str) -> str:
@@ -39,7 +40,7 @@ def take(folder: str, kernel: str) -> list[int]:
 
 
 @dataclasses.dataclass
-class _Block:
+class _BasicBlock:
     # For each bundle, the segment and stretch of each instruction that names them.
     bundles: list[list[tuple[str, str]]] = dataclasses.field(default_factory=list)
     instructions: int = 0
@@ -54,13 +55,13 @@ class _Block:
         )
 
 
-def _blocks(text: str) -> Iterator[_Block]:
-    block, left_after_branch = _Block(), -1
+def _blocks(text: str) -> Iterator[_BasicBlock]:
+    block, left_after_branch = _BasicBlock(), -1
     parts = _BUNDLE.split(text)
     for label, depth, body in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
         if label or left_after_branch == 0:
             yield block
-            block, left_after_branch = _Block(is_in_loop=block.is_in_loop), -1
+            block, left_after_branch = _BasicBlock(is_in_loop=block.is_in_loop), -1
         left_after_branch = _DELAY_SLOTS if _BRANCH in body else left_after_branch - 1
         if not body.startswith("}"):
             block.is_in_loop = bool(depth)
@@ -70,22 +71,22 @@ def _blocks(text: str) -> Iterator[_Block]:
 
 
 def cycles(text: str) -> list[int]:
-    """For the call as a whole, for each grid step, and then for each segment."""
+    """The cycles of overhead for a call, and for a grid step, and then those of each segment."""
     has_grid_loop = "iteration index" in text
     blocks = [
         (b, b.stretch() if b.is_in_loop or not has_grid_loop else None) for b in _blocks(text)
     ]
     last_of_body = max((i for i, (_, stretch) in enumerate(blocks) if stretch), default=-1)
     totals = collections.Counter({0: 0, 1: 0})
-    place = None  # A segment's line counts from 1, and its place in the result from 2.
+    index = None  # A segment's line counts from 1, and its index in the result from 2.
     for i, (block, stretch) in enumerate(blocks):
         if stretch is None:
             pipeline = int(block.is_in_loop)
-            totals[place if place and i < last_of_body else pipeline] += len(block.bundles)
+            totals[index if index and i < last_of_body else pipeline] += len(block.bundles)
             continue
         voters = [[line for line, its in bundle if its == stretch] for bundle in block.bundles]
-        place = int(next(filter(None, voters))[0]) + 1
+        index = int(next(filter(None, voters))[0]) + 1
         for lines in voters:
-            place = int(max(lines, key=lines.count)) + 1 if lines else place
-            totals[place] += 1
-    return [totals[place] for place in range(max(totals) + 1)]
+            index = int(max(lines, key=lines.count)) + 1 if lines else index
+            totals[index] += 1
+    return [totals[index] for index in range(max(totals) + 1)]

@@ -59,7 +59,7 @@ class Question:
 
 @dataclasses.dataclass(frozen=True)
 class Answer:
-    # `unavailable` is no fault of the kernel's: the compiler never came to see it.
+    # `unavailable` says nothing of the kernel: the compiler could not be run.
     outcome: Literal["accepted", "refused", "crashed", "timed-out", "unavailable"]
     text: str = ""
     vmem_bytes: int | None = None
@@ -68,7 +68,7 @@ class Answer:
 
 
 def libtpu_version() -> str | None:
-    """Tells one build from another without loading it. None if there is none."""
+    """Identifies the installed libtpu without loading it. None if there is none."""
     with contextlib.suppress(KeyError, OSError):
         path = os.environ["TPU_LIBRARY_PATH"]
         file = os.stat(path)
@@ -133,7 +133,7 @@ class _Child:
         self._pipe, far_end = multiprocessing.Pipe()
         started = concurrent.futures.Future[subprocess.Popen[bytes]]()
         with far_end:
-            # Linux kills the child when the thread that started it ends, so it has its own.
+            # Linux kills the child when the thread that started it ends, so it gets its own.
             threading.Thread(
                 target=self._run, args=(far_end.fileno(), started), daemon=True
             ).start()
@@ -166,9 +166,9 @@ class _Child:
 
     def ask(self, question: Question, seconds: float) -> Answer:
         if not self._is_ready:
-            greeting = self._exchange(None, _START_SECONDS)
-            if greeting.outcome != "accepted":
-                return Answer("unavailable", f"libtpu did not start: {greeting.text}")
+            handshake = self._exchange(None, _START_SECONDS)
+            if handshake.outcome != "accepted":
+                return Answer("unavailable", f"libtpu did not start: {handshake.text}")
             self._is_ready = True
         self._log.truncate(0)
         return self._exchange(question, seconds)
@@ -180,10 +180,10 @@ class _Child:
                 return Answer("timed-out", f"no answer within {seconds:g} s")
             answer: Answer = self._pipe.recv()
         except (EOFError, OSError):
-            return Answer("crashed", self._cause_of_death())
+            return Answer("crashed", self._describe_crash())
         return answer
 
-    def _cause_of_death(self) -> str:
+    def _describe_crash(self) -> str:
         # The pipe closes before Python has finished, and a kill would hide the true cause.
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(_EXIT_SECONDS)
@@ -243,9 +243,9 @@ def stop() -> None:
         child.stop()
 
 
-def _disown() -> None:
+def _reset_after_fork() -> None:
     global _child, _lock
     _child, _lock = None, threading.RLock()
 
 
-os.register_at_fork(after_in_child=_disown)
+os.register_at_fork(after_in_child=_reset_after_fork)

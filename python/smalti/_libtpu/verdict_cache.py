@@ -1,4 +1,4 @@
-"""Keeps the compiler's answers on disk, one file each. A cache that does not work is only slow."""
+"""Keeps the compiler's answers on disk, one file each. Any error is a cache miss."""
 
 import contextlib
 import dataclasses

@@ -21,7 +21,7 @@ from smalti._report.report import Location, Verdict, add_verdict
 _MAX_LINES = 4  # Of a refused op's traceback.
 
 
-class Kernel(NamedTuple):
+class KernelToCompile(NamedTuple):
     """A call as a TPU would get it."""
 
     call: TpuCall
@@ -32,13 +32,13 @@ class Kernel(NamedTuple):
 
 
 def install() -> None:
-    """A TPU refuses a kernel when its computation is compiled, with that one's options."""
-    compilation.before_compiling(_judge_all)
+    """As on a TPU, kernels are compiled with their computation, under its compiler options."""
+    compilation.before_compiling(_check_all)
 
 
-def _judge_all(attached: Sequence[Any], compiler_options: Mapping[str, Any]) -> None:
-    kernels = dict.fromkeys(kernel for kernel in attached if isinstance(kernel, Kernel))
-    raise_errors([error for kernel in kernels if (error := judge(kernel, compiler_options))])
+def _check_all(attached: Sequence[Any], compiler_options: Mapping[str, Any]) -> None:
+    kernels = dict.fromkeys(kernel for kernel in attached if isinstance(kernel, KernelToCompile))
+    raise_errors([error for kernel in kernels if (error := check(kernel, compiler_options))])
 
 
 def exception_for(errors: Sequence[_native.Finding]) -> Exception:
@@ -62,7 +62,7 @@ def question_about(
     return Question(call, chip.name, tuple(sorted(options)), devices if call.communicates() else 1)
 
 
-def judge(kernel: Kernel, compiler_options: Mapping[str, Any]) -> _native.Finding | None:
+def check(kernel: KernelToCompile, compiler_options: Mapping[str, Any]) -> _native.Finding | None:
     """Records the verdict and any finding. Returns an error, which the caller must show."""
     chip = kernel.options.chip
     for_tpu = [item for item in compiler_options.items() if not item[0].startswith("xla_cpu_")]
@@ -97,7 +97,7 @@ def explain(answer: Answer, chip: str) -> Refusal:
 
 
 def _record_verdict(
-    kernel: Kernel, verdict: str, vmem_bytes: int | None = None, limit: int | None = None
+    kernel: KernelToCompile, verdict: str, vmem_bytes: int | None = None, limit: int | None = None
 ) -> None:
     at = kernel.site or kernel.definition
     add_verdict(
@@ -113,8 +113,8 @@ def _record_verdict(
     )
 
 
-def _record_finding(kernel: Kernel, refusal: Refusal) -> _native.Finding:
-    lines = [Frame(*place) for place in refusal.places[:_MAX_LINES]]
+def _record_finding(kernel: KernelToCompile, refusal: Refusal) -> _native.Finding:
+    lines = [Frame(*place) for place in refusal.locations[:_MAX_LINES]]
     places = {line: "reached from here" if i else "refused here" for i, line in enumerate(lines)}
     if not places and kernel.definition:
         places[kernel.definition] = "the kernel is defined here"
@@ -130,7 +130,7 @@ def _record_finding(kernel: Kernel, refusal: Refusal) -> _native.Finding:
 
 
 def cached_answer(question: Question, seconds: float) -> Answer:
-    """An acceptance holds wherever the kernel moves in its file. A refusal cites its lines."""
+    """Acceptances are keyed without source locations. Refusals cite lines, so need them."""
     exact_key = _key(question, question.call.backend_config)
     if answer := verdict_cache.read(exact_key):
         return answer

@@ -81,9 +81,9 @@ def _timeline(spans: Sequence[Span]) -> str:
         x = left + width * tick / 5
         parts.append(f'<line x1="{x}" x2="{x}" y1="0" y2="{bottom + 3}"/>')
         parts.append(_text(x, bottom + 15, wording.seconds(until * tick / 5)))
-    for row, (name, lane) in enumerate(tracks[:_MOST_TRACKS]):
+    for row, (name, track) in enumerate(tracks[:_MOST_TRACKS]):
         parts.append(_text(left - 8, row * pitch + 12, name, "end"))
-        for span in lane:
+        for span in track:
             x, end = (left + width * min(time / until, 1) for time in (span.begin, span.end))
             tip = f"{trace_events.label(span)}: {wording.seconds(span.end - span.begin)} predicted"
             parts.append(

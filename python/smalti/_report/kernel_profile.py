@@ -1,4 +1,4 @@
-"""Gathers the timing model's account of each call, and sums it up for each kernel."""
+"""Collects the timing model's profile of each call, and sums them for each kernel."""
 
 import collections
 import dataclasses
@@ -13,7 +13,7 @@ from smalti._base import chips, wording
 Line = tuple[str, int]
 
 _MOST_LINES = 5
-_BUSY = 0.75  # A path that is in use for this share of the time is short of bandwidth.
+_BUSY = 0.75  # HBM or a link that is busy for this share of the time counts as saturated.
 _RESOURCES = {
     "matrix": "the matrix units",
     "vector": "vector arithmetic",
@@ -108,7 +108,7 @@ class KernelProfile:
         return self.mean("seconds")
 
     def peaks(self) -> tuple[float, float]:
-        """The device's bf16 flops, and its bytes of HBM, for each second."""
+        """The device's peak rates: FLOP/s in bf16, and bytes of HBM a second."""
         figures = chips.figures_of(self.chip)
         return figures.flops_per_second * self.chip.cores_per_device, figures.hbm_bytes_per_second
 
@@ -140,7 +140,9 @@ class KernelProfile:
 
     def title(self) -> str:
         calls = wording.count(self.calls, "call")
-        return f"kernel `{self.name}` at {wording.place(*self.site)}, {calls} on {self.chip.name}"
+        return (
+            f"kernel `{self.name}` at {wording.location(*self.site)}, {calls} on {self.chip.name}"
+        )
 
     def facts(self) -> Iterator[tuple[str, str]]:
         seconds = wording.seconds
@@ -178,7 +180,7 @@ class KernelProfile:
         rows = [["line", "predicted busy", "predicted stall", "source"]]
         for line, busy, stalled in self.costs()[:_MOST_LINES]:
             source = linecache.getline(*line).strip()[:70]
-            rows.append([wording.place(*line), *map(wording.seconds, (busy, stalled)), source])
+            rows.append([wording.location(*line), *map(wording.seconds, (busy, stalled)), source])
         return rows
 
     def traffic_rows(self) -> list[list[str]]:
@@ -216,7 +218,7 @@ def kernels() -> list[KernelProfile]:
 
 
 def seconds_by_name() -> dict[tuple[str, str], float]:
-    """The mean for each call, by the kernel's name and chip."""
+    """The mean time of a call, by the kernel's name and chip."""
     groups = collections.defaultdict[tuple[str, str], list[KernelProfile]](list)
     for kernel in kernels():
         groups[kernel.name, kernel.chip.name].append(kernel)

@@ -38,7 +38,7 @@ class Recording:
     calls: list[Call]
 
     def write(self, path: Path) -> None:
-        """Leaves the old file as it was, unless the new one is whole."""
+        """Replaces the file atomically."""
         if outputs.is_stream(path):
             with tempfile.TemporaryFile() as whole, path.open("ab") as stream:
                 self._write_archive(whole)

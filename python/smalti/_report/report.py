@@ -27,7 +27,7 @@ class Location:
 
 @dataclasses.dataclass(frozen=True)
 class Finding:
-    """What Smalti has to say about a kernel. `str` gives it in full, with its source lines."""
+    """An error or a warning about a kernel. `str` gives it in full, with its source lines."""
 
     kind: str
     severity: str
@@ -50,7 +50,7 @@ class Accepted:
 
 @dataclasses.dataclass(frozen=True)
 class Verdict:
-    """What became of one kernel in one chip's compiler."""
+    """Whether one chip's compiler accepted one kernel."""
 
     kernel: str
     tpu: str
@@ -88,7 +88,7 @@ def finding_of(entry: _native.Entry) -> Finding:
 
 
 def _identity(finding: Finding) -> Finding:
-    """What the repeats of a finding have in common."""
+    """The key under which repeats merge: they differ only in their device and their numbers."""
     return dataclasses.replace(finding, device=0, message=re.sub(r"-?\b\d+", "", finding.message))
 
 

@@ -13,24 +13,24 @@ _GAP = 1.05  # Kernels follow one another on the time axis, with a little room b
 
 def label(span: Span) -> str:
     if span.kind == "compute":
-        return wording.place(*span.line)
+        return wording.location(*span.line)
     return f"{'wait for' if span.kind == 'stall' else span.kind} {span.ref}"
 
 
 def tracks(spans: Sequence[Span]) -> dict[str, list[Span]]:
-    """A core's own track, and as many for its DMAs as it takes for none of them to overlap."""
-    lanes = collections.defaultdict[tuple[int, str], list[list[Span]]](list)
+    """A core's own track, and enough more for its DMAs that none overlap."""
+    groups = collections.defaultdict[tuple[int, str], list[list[Span]]](list)
     for span in sorted(spans, key=lambda span: span.begin):
-        group = lanes[span.core, "" if span.kind in ("compute", "stall") else span.kind]
-        free = next((lane for lane in group if lane[-1].end <= span.begin), None)
+        group = groups[span.core, "" if span.kind in ("compute", "stall") else span.kind]
+        free = next((row for row in group if row[-1].end <= span.begin), None)
         if free is None:
             group.append([span])
         else:
             free.append(span)
     return {
-        f"core {core}" + (f" {kind} {number + 1}" if kind else ""): lane
-        for (core, kind), group in sorted(lanes.items())
-        for number, lane in enumerate(group)
+        f"core {core}" + (f" {kind} {number + 1}" if kind else ""): row
+        for (core, kind), group in sorted(groups.items())
+        for number, row in enumerate(group)
     }
 
 
@@ -42,15 +42,15 @@ def _events(kernels: Sequence[KernelProfile]) -> Iterator[dict[str, Any]]:
             cut = "" if kernel.has_all_spans else ", its start only"
             name = f"{kernel.name} on {kernel.chip.name} device {device} (predicted{cut})"
             yield {"ph": "M", "name": "process_name", "pid": process, "args": {"name": name}}
-            for track, lane in tracks(spans).items():
+            for track, row in tracks(spans).items():
                 thread += 1
                 ids = {"pid": process, "tid": thread}
                 yield {"ph": "M", "name": "thread_name", **ids, "args": {"name": track}}
-                for span in lane:
-                    # Whole nanoseconds, lest rounding make neighbours overlap.
+                for span in row:
+                    # Whole nanoseconds, so that rounding cannot make neighbours overlap.
                     begin, end = (round((start + time) * 1e9) for time in (span.begin, span.end))
                     times = {"ts": begin / 1e3, "dur": (end - begin) / 1e3}
-                    details = {"grid step": span.step, "line": wording.place(*span.line)}
+                    details = {"grid step": span.step, "line": wording.location(*span.line)}
                     yield {
                         "ph": "X",
                         "name": label(span),

@@ -11,7 +11,7 @@ def render(verdicts: Sequence[Verdict], chips: Sequence[str]) -> str:
     rows = collections.defaultdict[tuple[str, str], list[Verdict]](list)
     for verdict in verdicts:
         at = verdict.location
-        rows[verdict.kernel, wording.place(at.file, at.line) if at else "-"].append(verdict)
+        rows[verdict.kernel, wording.location(at.file, at.line) if at else "-"].append(verdict)
     chips = list(dict.fromkeys([*chips, *(verdict.tpu for verdict in verdicts)]))
     lines = [["kernel", "at", *(f"{chip} (VMEM)" for chip in chips)]]
     for names, row in rows.items():

@@ -14,8 +14,8 @@ from smalti._base.tpu_call import DTYPES
 
 Ref = tuple[str, str, Sequence[int], bytes]  # Its name, element type, shape and contents.
 
-# Each device's kernel stops on its own thread, and there is one keyboard.
-_keyboard = threading.Lock()
+# Each device's kernel stops on its own thread, and they share one terminal.
+_terminal_lock = threading.Lock()
 
 
 class _Debugger(pdb.Pdb):
@@ -56,7 +56,7 @@ def pause(kernel: str, file: str, line: int, point: tuple[int, ...], refs: Seque
     variables = _variables(refs)
     # A statement of our own at the user's line gives pdb a frame from which to list their source.
     code = compile("\n" * (line - 1) + "pass", file, "exec").replace(co_name=kernel)
-    with _keyboard:
+    with _terminal_lock:
         where = f", grid point {point}" if point else ""
         print(f"smalti: stopped in kernel `{kernel}`{where}", file=sys.stderr)
         print(f"smalti: refs: {', '.join(variables) or 'none'}", file=sys.stderr, flush=True)

@@ -1,6 +1,7 @@
 """Attaches Smalti to the PyTorch libraries that run Pallas kernels, when a program imports them.
 
 Test suites that do without PyTorch give those names to stubs and mocks, which are left alone.
+The adapters are plug-ins in `smalti.torch`, a higher layer, so they are imported by name.
 """
 
 import functools

@@ -1,4 +1,4 @@
-"""How far an emulated result is from the one that it is held against."""
+"""How far an emulated result is from the one that it is compared with."""
 
 from typing import Any, NamedTuple
 

@@ -1,6 +1,6 @@
-"""Cuts the values that nothing needs out of StableHLO's loops and branches.
+"""Replaces the dead results of StableHLO's loops and branches with zeros.
 
-XLA drops dead code, but not what goes round a loop that has a side effect.
+XLA drops dead code, but not the carried values of a loop that has a side effect.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,7 +8,7 @@ from typing import Any
 
 from smalti._jax_compat.stablehlo import hlo, ir
 
-_Calls = tuple[Any, ...]  # Those through which a function was reached.
+_Calls = tuple[Any, ...]  # The call stack by which a function was reached.
 _Use = tuple[_Calls, Any]
 
 _WHILE = "stablehlo.while"
@@ -23,7 +23,7 @@ def _blocks(op: Any) -> list[Any]:
     return [region.blocks[0] for region in op.regions]
 
 
-class _Needs:
+class _Liveness:
     def __init__(self, functions: Mapping[str, Any], wanted: Mapping[Any, Sequence[Any]]) -> None:
         self.control_flow: dict[Any, set[int]] = {}  # The needed results of each op.
         self._functions = functions
@@ -79,7 +79,7 @@ def _zeros(type_: Any) -> Any:
 
 def cut(functions: Mapping[str, Any], wanted: Mapping[Any, Sequence[Any]]) -> None:
     """`wanted` gives the values that are needed at an op, besides those that steer control flow."""
-    for op, needed in _Needs(functions, wanted).control_flow.items():
+    for op, needed in _Liveness(functions, wanted).control_flow.items():
         for i, result in enumerate(op.results):
             if i in needed or not isinstance(result.type, ir.RankedTensorType):
                 continue

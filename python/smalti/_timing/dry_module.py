@@ -1,8 +1,9 @@
-"""Turns a function into a computation that only notes which places in it are reached.
+"""Instruments a function's StableHLO, to count how often each kernel and block runs.
 
-Each kernel gets a note with the operands that decide its time, and each loop and branch of XLA's a
-bare one. Nothing else has an effect, so XLA drops whatever these do not need. If the stand-in for
-an abstract argument is left after that, the time depends on its values.
+Each kernel, loop body and branch gets a probe: a call of the native `note_handler`, which counts
+visits. A kernel's probe also takes the operands that decide its time. All other side effects are
+removed, so XLA's dead code elimination leaves only what the probes need. If the placeholder for an
+abstract argument survives that, the time depends on its values.
 """
 
 import dataclasses
@@ -34,7 +35,7 @@ _ROLES: dict[str | None, Role] = {
     _KEEP_REFS: Role.REF,
     lowering.TARGET: Role.KERNEL,
 }
-# XLA's partitioner takes a side effect only in code that is each device's own.
+# XLA's partitioner allows a side effect only within a manual computation.
 _ON_EACH_DEVICE = """
 sdy.mesh @smalti_all = <["all"={devices}]>
 func.func @template() {{
@@ -56,19 +57,19 @@ class Kernel:
     dry: _native.DryKernel
 
 
-Place = Kernel | list[xla_work.Fusion]
+Probe = Kernel | list[xla_work.Fusion]  # The work that one visit stands for.
 
 
 class Visits(NamedTuple):
-    """For a kernel, the first operand is the device's place in the mesh."""
+    """How often a probe was reached with these operands. A kernel's first is the device."""
 
     operands: tuple[bytes, ...]
     times: int
 
 
-class Outline(NamedTuple):
-    once: list[xla_work.Fusion]
-    places: list[tuple[Place, dict[int, list[Visits]]]]  # By device.
+class Workload(NamedTuple):
+    once: list[xla_work.Fusion]  # Outside any loop or branch.
+    probes: list[tuple[Probe, dict[int, list[Visits]]]]  # By device.
 
 
 @functools.cache
@@ -77,9 +78,9 @@ def _register_handler() -> None:
         jax.ffi.register_ffi_target(target, _native.note_handler(), platform="cpu")
 
 
-def _stand_in(abstract: jax.ShapeDtypeStruct, number: int) -> Any:
+def _placeholder(abstract: jax.ShapeDtypeStruct, number: int) -> Any:
     if jnp.issubdtype(abstract.dtype, jax.dtypes.prng_key):
-        data = _stand_in(jax.eval_shape(jax.random.key_data, abstract), number)
+        data = _placeholder(jax.eval_shape(jax.random.key_data, abstract), number)
         return jax.random.wrap_key_data(
             data, impl=jax.random.key_impl(jnp.zeros((), abstract.dtype))
         )
@@ -97,7 +98,7 @@ def _copy(ref: Any) -> Any:
 
 
 def _call_and_keep(function: Callable[..., Any], args: Sequence[Any]) -> None:
-    """It gets copies of the refs that it closes over, since the caller's must not change."""
+    """The function gets copies of the refs that it closes over, so the caller's are intact."""
 
     def arrays() -> list[Any]:
         return [leaf for leaf in jax.tree.leaves(function(*args)) if isinstance(leaf, jax.Array)]
@@ -125,7 +126,7 @@ def _lower(function: Callable[..., Any], leaves: Sequence[Any], tree: Any) -> tu
         values = dict(enumerate(leaves)) | dict(zip(arrays, given, strict=True))
         for i, leaf in enumerate(leaves):
             if isinstance(leaf, jax.ShapeDtypeStruct):
-                values[i] = _stand_in(leaf, i)
+                values[i] = _placeholder(leaf, i)
             elif isinstance(leaf, jax.Ref):
                 values[i] = jax.new_ref(values[i])  # The caller's must not change.
         _call_and_keep(function, tree.unflatten(values.values()))
@@ -135,7 +136,7 @@ def _lower(function: Callable[..., Any], leaves: Sequence[Any], tree: Any) -> tu
 
 class _Editor:
     def __init__(self, module: Any, figures: _native.Figures, prediction: int) -> None:
-        self.places: list[Place] = []
+        self.probes: list[Probe] = []
         self._figures = figures
         self._prediction = prediction
         self._module = module
@@ -152,7 +153,7 @@ class _Editor:
 
     def edit(self) -> list[xla_work.Fusion]:
         """Returns the work outside any loop or branch."""
-        once = xla_work.Walk(self._functions, self._visit).fusions(
+        once = xla_work.FusionModel(self._functions, self._visit).fusions(
             self._functions["main"], self._devices, is_main=True
         )
         dead_carries.cut(self._functions, self._wanted)
@@ -160,15 +161,15 @@ class _Editor:
             edit()
         return once
 
-    def _visit(self, op: Any, sharers: int) -> Role | None:
+    def _visit(self, op: Any, num_shards: int) -> Role | None:
         is_call = op.name == "stablehlo.custom_call"
         target = op.attributes["call_target_name"].value if is_call else None
         is_new = op not in self._done
         if is_new and op.name in _CONTROL_FLOW:
             self._done.add(op)
             for block in (region.blocks[0] for region in op.regions):
-                work = xla_work.Walk(self._functions, self._visit).fusions(block, sharers)
-                self._add_note(work, block, [], sharers)
+                work = xla_work.FusionModel(self._functions, self._visit).fusions(block, num_shards)
+                self._add_note(work, block, [], num_shards)
         elif is_new and op.name == "stablehlo.optimization_barrier":
             self._done.add(op)
             self._edits.append(functools.partial(_bypass, op))
@@ -193,13 +194,13 @@ class _Editor:
             self._kernels[digest] = Kernel(source, origin, attributes["device_count"].value, dry)
         return self._kernels[digest]
 
-    def _add_note(self, place: Place, block: Any, operands: Sequence[Any], sharers: int) -> None:
-        attributes = {"prediction": self._prediction, "place": len(self.places)}
-        self.places.append(place)
+    def _add_note(self, probe: Probe, block: Any, operands: Sequence[Any], num_shards: int) -> None:
+        attributes = {"prediction": self._prediction, "place": len(self.probes)}
+        self.probes.append(probe)
 
         def add() -> None:
             end = ir.InsertionPoint.at_block_terminator(block)
-            if sharers > 1:
+            if num_shards > 1:
                 wrapper = self._template.body.operations[1].regions[0].blocks[0].operations[0]
                 end = ir.InsertionPoint.at_block_terminator(wrapper.clone(end).regions[0].blocks[0])
             with end:
@@ -228,7 +229,9 @@ def _make_pure(call: Any) -> None:
             passed_on.replace_all_uses_with(token)
 
 
-def outline(function: Callable[..., Any], args: Sequence[Any], figures: _native.Figures) -> Outline:
+def workload(
+    function: Callable[..., Any], args: Sequence[Any], figures: _native.Figures
+) -> Workload:
     """Raises ValueError if the time depends on the values of an abstract argument."""
     _register_handler()
     leaves, tree = jax.tree.flatten(tuple(args))
@@ -238,21 +241,25 @@ def outline(function: Callable[..., Any], args: Sequence[Any], figures: _native.
     with module.context, ir.Location.unknown():
         once = editor.edit()
     compiled = lowered.compile()
-    stand_ins = re.findall(rf'custom_call_target="{_ABSTRACT}".*?place = (\d+)', compiled.as_text())
-    if stand_ins:
-        raise ValueError(_word_refusal(function, args, sorted(set(map(int, stand_ins)))))
+    placeholders = re.findall(
+        rf'custom_call_target="{_ABSTRACT}".*?place = (\d+)', compiled.as_text()
+    )
+    if placeholders:
+        raise ValueError(_describe_dependence(function, args, sorted(set(map(int, placeholders)))))
     try:
         compiled(*arrays)
         jax.effects_barrier()
     finally:
         notes = _native.take_notes(prediction)
-    places: list[tuple[Place, dict[int, list[Visits]]]] = [(place, {}) for place in editor.places]
+    probes: list[tuple[Probe, dict[int, list[Visits]]]] = [(probe, {}) for probe in editor.probes]
     for (number, device), visits in notes.items():
-        places[number][1][device] = [Visits(*each) for each in visits]
-    return Outline(once, places)
+        probes[number][1][device] = [Visits(*each) for each in visits]
+    return Workload(once, probes)
 
 
-def _word_refusal(function: Callable[..., Any], args: Sequence[Any], needed: Sequence[int]) -> str:
+def _describe_dependence(
+    function: Callable[..., Any], args: Sequence[Any], needed: Sequence[int]
+) -> str:
     try:
         bound = inspect.signature(function).bind(*args).arguments
     except (TypeError, ValueError):  # It has no signature, or not its true one.

@@ -13,23 +13,23 @@ from smalti._base.options import Options, current_options, override_options
 from smalti._libtpu import compiled_cycles, tpu_compiler, verdicts
 from smalti._results import Prediction
 from smalti._timing import dry_module
-from smalti._timing.dry_module import Kernel, Outline, Visits
+from smalti._timing.dry_module import Kernel, Visits, Workload
 
 _Call = tuple[tuple[int, tuple[bytes, ...]], ...]  # Each device's number and operands.
 
 
-def outline(function: Callable[..., Any], args: Sequence[Any]) -> Outline:
+def workload(function: Callable[..., Any], args: Sequence[Any]) -> Workload:
     options = current_options()
     # With exact numerics, dots stay XLA's own ops.
     plain = Options(chip=options.chip, devices=options.devices, checks=0, numerics="exact")
     with override_options(plain), jax.disable_jit(False):
-        return dry_module.outline(function, args, chips.figures_of(options.chip))
+        return dry_module.workload(function, args, chips.figures_of(options.chip))
 
 
 def predict(
     function: Callable[..., Any], args: Sequence[Any], *, compiler: bool, must_fit: bool = False
 ) -> Prediction:
-    """With `must_fit`, raises JaxRuntimeError for a kernel whose buffers pass its VMEM limit."""
+    """With `must_fit`, raises JaxRuntimeError for a kernel whose buffers exceed its VMEM limit."""
     options = current_options()
     if compiler:
         tpu_compiler.check_available(options.chip.name)
@@ -43,11 +43,11 @@ def predict(
 
     limit = chips.scoped_vmem_bytes(options.chip, ()) if must_fit else None
     figures = chips.figures_of(options.chip)
-    return add_up(outline(function, args), options.chip, figures, schedule_of, limit)
+    return add_up(workload(function, args), options.chip, figures, schedule_of, limit)
 
 
 def add_up(
-    work: Outline,
+    work: Workload,
     chip: _native.Chip,
     figures: _native.Figures,
     schedule_of: Callable[[Kernel], Sequence[int]],
@@ -59,18 +59,18 @@ def add_up(
     in_xla = collections.defaultdict[int, float](float)
     in_kernels = collections.defaultdict[int, float](float)
     calls = collections.defaultdict[Kernel, collections.Counter[_Call]](collections.Counter)
-    for place, by_device in work.places:
-        if isinstance(place, Kernel):
-            for call, times in _calls(place, by_device):
-                calls[place][call] += times
+    for probe, by_device in work.probes:
+        if isinstance(probe, Kernel):
+            for call, times in _calls(probe, by_device):
+                calls[probe][call] += times
             continue
-        each = sum(fusion.seconds(figures, cores) for fusion in place)
+        each = sum(fusion.seconds(figures, cores) for fusion in probe)
         for device, visits in by_device.items():
             in_xla[device] += each * sum(visit.times for visit in visits)
     for kernel, counts in calls.items():
         schedule = schedule_of(kernel)
         for call, times in counts.items():
-            devices = [(int.from_bytes(place, sys.byteorder), rest) for _, (place, *rest) in call]
+            devices = [(int.from_bytes(index, sys.byteorder), rest) for _, (index, *rest) in call]
             profiles = kernel.dry.run(chip, figures, schedule, devices, vmem_limit_bytes)
             if isinstance(profiles, _native.Finding):
                 raise verdicts.exception_for([profiles])

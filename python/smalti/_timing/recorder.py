@@ -28,7 +28,7 @@ class _Seen:
     kernel: str
     devices: int
     operand_count: int
-    arrays: dict[int, list[Any]] = dataclasses.field(default_factory=dict)  # By place in the mesh.
+    arrays: dict[int, list[Any]] = dataclasses.field(default_factory=dict)  # By index in the mesh.
 
 
 _lock = threading.Lock()
@@ -67,7 +67,7 @@ def _capture(ctx: Any, kernel: lowering.Lowered) -> None:
 
 
 def device_seconds(profile: Any) -> list[float]:
-    """How long each computation took, on whichever TPU took longest. No other plane counts."""
+    """How long each computation took, on whichever TPU took longest."""
     runs = [
         [event.duration_ns / 1e9 for event in line.events]
         for plane in profile.planes
@@ -129,7 +129,7 @@ def finish(path: Path, *, on_hardware: bool) -> bool:
         return False
     chip = chips.parse(jax.devices()[0].device_kind)[0]
     recording = Recording(chip.name, not on_hardware, jax.__version__, calls)
-    recording.write(path)  # The values are safe, whatever becomes of the timing.
+    recording.write(path)  # Now, in case the timing runs fail.
     if on_hardware:
         for call in calls:
             call.measured_seconds = measure(call)

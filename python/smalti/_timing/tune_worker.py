@@ -13,7 +13,7 @@ from smalti._session import session
 _start_lock = threading.Lock()
 
 
-class Job(NamedTuple):
+class Search(NamedTuple):
     tpu: str
     devices: int | None
     numerics: str
@@ -23,7 +23,7 @@ class Job(NamedTuple):
 
 
 class Failure(NamedTuple):
-    """Not every exception can be sent back."""
+    """An exception as text, since not every exception can be pickled."""
 
     why: str
 
@@ -35,22 +35,22 @@ class Failure(NamedTuple):
 
 
 @contextlib.contextmanager
-def _emulating(job: Job) -> Iterator[tuple[Any, Any, tuple[Any, ...]]]:
-    options = Options().updated(tpu=job.tpu, devices=job.devices, numerics=job.numerics)
+def _emulating(search: Search) -> Iterator[tuple[Any, Any, tuple[Any, ...]]]:
+    options = Options().updated(tpu=search.tpu, devices=search.devices, numerics=search.numerics)
     with _start_lock:
         if not session.is_enabled:
             session.start(options, report_at_exit=False)
         import jax  # noqa: F401 (Smalti attaches itself now)
     with override_options(options):
-        yield pickle.loads(job.payload)
+        yield pickle.loads(search.payload)
 
 
-def _task(function: Callable[..., Any]) -> Callable[[Job, bytes], Any]:
+def _task(function: Callable[..., Any]) -> Callable[[Search, bytes], Any]:
     @functools.wraps(function)
-    def task(job: Job, packed: bytes) -> Any:
+    def task(search: Search, packed: bytes) -> Any:
         try:
-            with _emulating(job) as parts:
-                return function(job, *parts, *pickle.loads(packed))
+            with _emulating(search) as parts:
+                return function(search, *parts, *pickle.loads(packed))
         except (Exception, SystemExit) as error:
             return Failure.of(error)
 
@@ -58,10 +58,12 @@ def _task(function: Callable[..., Any]) -> Callable[[Job, bytes], Any]:
 
 
 @_task
-def predict(job: Job, factory: Any, _: Any, args: Any, config: Mapping[str, Any]) -> float:
+def predict(search: Search, factory: Any, _: Any, args: Any, config: Mapping[str, Any]) -> float:
     from smalti._timing import predictor
 
-    return predictor.predict(factory(**config), args, compiler=job.compiler, must_fit=True).seconds
+    return predictor.predict(
+        factory(**config), args, compiler=search.compiler, must_fit=True
+    ).seconds
 
 
 def _results(function: Callable[..., Any], args: Any) -> list[Any]:
@@ -87,13 +89,15 @@ def _results(function: Callable[..., Any], args: Any) -> list[Any]:
 
 
 @_task
-def evaluate(_: Job, factory: Any, reference: Any, args: Any, config: Any) -> list[Any]:
+def evaluate(_: Search, factory: Any, reference: Any, args: Any, config: Any) -> list[Any]:
     """The reference's results, if there is no config."""
     return _results(reference if config is None else factory(**config), args)
 
 
 @_task
-def compare(job: Job, factory: Any, reference: Any, args: Any, config: Any, expected: Any) -> Any:
+def compare(
+    search: Search, factory: Any, reference: Any, args: Any, config: Any, expected: Any
+) -> Any:
     from smalti._timing import comparison
 
     results = _results(factory(**config), args)
@@ -102,6 +106,6 @@ def compare(job: Job, factory: Any, reference: Any, args: Any, config: Any, expe
         return Failure(f"its results have other shapes than {whose}")
     for got, want in zip(results, expected, strict=True):
         difference = comparison.between(got, want)
-        if difference.undefined or not difference.is_within(job.tolerance):
+        if difference.undefined or not difference.is_within(search.tolerance):
             return Failure(f"its result is not {whose}: {difference}")
     return None

@@ -20,7 +20,7 @@ from smalti._base.options import current_options
 from smalti._libtpu import tpu_compiler
 from smalti._results import Candidate, Tuning
 from smalti._timing import tune_worker
-from smalti._timing.tune_worker import Failure, Job
+from smalti._timing.tune_worker import Failure, Search
 
 Config = Mapping[str, Any]
 _MOST_CANDIDATES = 100_000
@@ -47,8 +47,8 @@ def configs_in(space: Mapping[str, Iterable[Any]] | Iterable[Config]) -> list[Co
 class _Workers:
     """Runs tasks on the caller's executor, or else on local processes, which may die."""
 
-    def __init__(self, job: Job, executor: Executor | None) -> None:
-        self._job = job
+    def __init__(self, search: Search, executor: Executor | None) -> None:
+        self._search = search
         self._given = executor
         self._own: Executor | None = None
 
@@ -63,7 +63,7 @@ class _Workers:
         executor = self._given or self._own
         assert executor is not None
         try:
-            return executor.submit(task, self._job, cloudpickle.dumps(args))
+            return executor.submit(task, self._search, cloudpickle.dumps(args))
         except concurrent.futures.BrokenExecutor as error:
             failed = concurrent.futures.Future[Any]()
             failed.set_exception(error)
@@ -93,7 +93,7 @@ class _Workers:
             finally:
                 for future in futures:
                     future.cancel()
-            # A death fails every task. Those that may have been running are tried alone.
+            # A worker's crash fails every task. Those that may have been running are retried alone.
             suspects, left = (
                 left[: usable_cores() + 1],
                 left[usable_cores() + 1 :],
@@ -129,21 +129,21 @@ def _check(workers: _Workers, candidates: list[Candidate], *, has_reference: boo
         index = next(i for i, each in enumerate(candidates) if each is candidate)
         candidates[index] = dataclasses.replace(candidate, problem=failure.why)
 
-    def standing() -> list[Candidate]:
+    def remaining() -> list[Candidate]:
         return sorted((each for each in candidates if each.problem is None), key=_order)
 
-    if not standing():
+    if not remaining():
         return
     expected = workers.run(tune_worker.evaluate, None) if has_reference else None
     if isinstance(expected, Failure):
         raise RuntimeError(f"the reference fails: {expected.why}")
     # A faulty candidate mostly leaves work out, so the slowest is the likeliest to be right.
-    for slowest in [] if has_reference else reversed(standing()):
+    for slowest in [] if has_reference else reversed(remaining()):
         expected = workers.run(tune_worker.evaluate, slowest.config)
         if not isinstance(expected, Failure):
             break
         drop(slowest, expected)
-    for quickest in standing():
+    for quickest in remaining():
         failure = workers.run(tune_worker.compare, quickest.config, expected)
         if failure is None:
             return
@@ -174,14 +174,16 @@ def tune(
         raise TypeError(
             f"the factory and its arguments cannot be sent to a worker: {error}"
         ) from error
-    job = Job(options.chip.name, options.devices, options.numerics, compiler, tolerance, payload)
+    search = Search(
+        options.chip.name, options.devices, options.numerics, compiler, tolerance, payload
+    )
     bar = rich.progress.Progress(
         *rich.progress.Progress.get_default_columns(),
         rich.progress.MofNCompleteColumn(),
         console=rich.console.Console(stderr=True),
         disable=not progress,
     )
-    with contextlib.closing(_Workers(job, executor)) as workers, bar:
+    with contextlib.closing(_Workers(search, executor)) as workers, bar:
         ranking = bar.add_task("predicting", total=len(configs))
         candidates = _rank(workers, configs, lambda: bar.advance(ranking))
         checking = bar.add_task("checking the best", total=1)

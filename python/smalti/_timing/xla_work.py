@@ -15,9 +15,10 @@ from smalti import _native
 from smalti._timing import xla_layout
 from smalti._timing.xla_layout import Layout, size_of
 
-# These take a pass of their own, into which only the ops before them fuse.
+# These end a fusion: only their producers fuse into them.
 _OWN_PASS = ("custom_call", "fft", "reduce_window", "scatter", "select_and_scatter", "sort")
-_HEAVY = ("convolution", "dot_general", "gather", "reduce")  # One op after these fuses too.
+# XLA builds a fusion around one such op, its hero. Both producers and consumers fuse into it.
+_HEROES = ("convolution", "dot_general", "gather", "reduce")
 _READS_A_PART = ("dynamic_slice", "gather", "slice")
 # How often the larger of operand and result crosses a link.
 _COLLECTIVES = {
@@ -50,7 +51,7 @@ class Fusion(NamedTuple):
 
 
 class Role(enum.Enum):
-    """Of an op that is not XLA's own work in this block."""
+    """What an op stands for, if it is not part of any fusion of this block."""
 
     ARGUMENT = enum.auto()
     RESULT = enum.auto()
@@ -65,11 +66,11 @@ class _Value:
     inputs: Sequence["_Value"] = ()
     layout: Layout | None = None  # None until it is stored, or if any will do.
     is_stored: bool = False
-    is_view: bool = False  # It has its input's very bytes.
+    is_view: bool = False  # It aliases its input.
     is_taken: bool = False  # It is the function's argument, or already one of its results.
-    is_heavy: bool = False
-    follows_heavy: bool = False  # A fusion has only one such op.
-    most_read: float = math.inf  # Of each input.
+    is_hero: bool = False
+    follows_hero: bool = False  # Its fusion has a hero already.
+    max_read: float = math.inf  # The most bytes that it reads of each input.
     flops: float = 0
     users: int = 0
 
@@ -81,6 +82,8 @@ class _Value:
 
 
 class _Demand(NamedTuple):
+    """A use that needs the value in HBM, perhaps in a certain layout."""
+
     value: _Value
     size: float
     layout: Layout | None = None
@@ -103,7 +106,7 @@ def _view(name: str, op: Any, source: _Value) -> _Value | None:
         layout = source.layout and xla_layout.row_major(after)
     else:
         return None
-    return _Value(source.size, [source], layout, is_view=True, follows_heavy=source.follows_heavy)
+    return _Value(source.size, [source], layout, is_view=True, follows_hero=source.follows_hero)
 
 
 def _flops(name: str, op: Any) -> float:
@@ -126,10 +129,10 @@ def _flops(name: str, op: Any) -> float:
     return float(2 * math.prod(result) * depth * (passes if is_f32 else 1))
 
 
-class Walk:
-    """One block, with the functions that it calls.
+class FusionModel:
+    """Groups the ops of one block, and of the functions that it calls, into fusions.
 
-    `role_of` sees each op, with the number of devices that share its arrays.
+    `role_of` sees each op, with the number of shards that its arrays are split into.
     """
 
     def __init__(
@@ -140,33 +143,35 @@ class Walk:
         self._demands: list[_Demand] = []
         self._fusions: list[Fusion] = []
 
-    def fusions(self, block: Any, sharers: int, *, is_main: bool = False) -> list[Fusion]:
+    def fusions(self, block: Any, num_shards: int, *, is_main: bool = False) -> list[Fusion]:
         make = _argument if is_main else _stored
-        self._demand(self._follow(block, [make(x, sharers) for x in block.arguments], sharers))
+        self._demand(
+            self._follow(block, [make(x, num_shards) for x in block.arguments], num_shards)
+        )
         for demand in self._demands:
-            self._meet(demand)
+            self._materialize(demand)
         return self._fusions
 
     def _demand(self, values: Iterable[_Value]) -> None:
         self._demands += [_Demand(value, value.size) for value in values]
 
-    def _follow(self, block: Any, arguments: Sequence[_Value], sharers: int) -> list[_Value]:
+    def _follow(self, block: Any, arguments: Sequence[_Value], num_shards: int) -> list[_Value]:
         known = dict(zip(block.arguments, arguments, strict=True))
 
         def value_of(operand: Any) -> _Value:
-            return known.get(operand) or _stored(operand, sharers)
+            return known.get(operand) or _stored(operand, num_shards)
 
         *ops, last = (each.operation for each in block.operations)
         for op in ops:
             inputs = list(map(value_of, op.operands))
-            known.update(zip(op.results, self._results(op, inputs, sharers), strict=True))
+            known.update(zip(op.results, self._results(op, inputs, num_shards), strict=True))
         return list(map(value_of, last.operands))
 
-    def _results(self, op: Any, inputs: list[_Value], sharers: int) -> list[_Value]:
+    def _results(self, op: Any, inputs: list[_Value], num_shards: int) -> list[_Value]:
         name = op.name.partition(".")[2]
         if name in ("call", "composite"):
             callee = op.attributes["callee" if name == "call" else "decomposition"].value
-            return self._follow(self._functions[callee], inputs, sharers)
+            return self._follow(self._functions[callee], inputs, num_shards)
         if name == "manual_computation":
             block = op.regions[0].blocks[0]
             parts = self._follow(
@@ -179,7 +184,7 @@ class Walk:
             )
             return [_part(value, value.size) for value in parts]
         target = op.attributes["call_target_name"].value if name == "custom_call" else None
-        role = self._role_of(op, sharers)
+        role = self._role_of(op, num_shards)
         if name in _ONLY_HINTS or target in _HINT_CALLS:
             return inputs
         if name in _MAY_BE_VIEWS and (view := _view(name, op, inputs[0])):
@@ -187,57 +192,61 @@ class Walk:
         for value in inputs:
             value.base().users += 1
         if role:
-            return self._results_in_role(role, op, inputs, sharers)
+            return self._results_in_role(role, op, inputs, num_shards)
         if name in _COLLECTIVES or name == "dynamic_update_slice":
             self._demand(inputs[:1] if name == "dynamic_update_slice" else inputs)
             size = (
                 max(sum(size_of(x.type) for x in side) for side in (op.operands, op.results))
-                / sharers
+                / num_shards
             )
             moved = inputs[1].size if name == "dynamic_update_slice" else size
             self._fusions.append(Fusion(2 * moved, link_bytes=size * _COLLECTIVES.get(name, 0)))
         elif name not in ("constant", "partition_id", "replica_id"):
-            return [self._fused(name, op, inputs, sharers)] * len(op.results)
-        return [_stored(result, sharers) for result in op.results]
+            return [self._fused(name, op, inputs, num_shards)] * len(op.results)
+        return [_stored(result, num_shards) for result in op.results]
 
     def _results_in_role(
-        self, role: Role, op: Any, inputs: list[_Value], sharers: int
+        self, role: Role, op: Any, inputs: list[_Value], num_shards: int
     ) -> list[_Value]:
         for value, type_ in zip(inputs, (operand.type for operand in op.operands), strict=True):
             demand = _Demand(value, value.size)
             if role is Role.KERNEL:
-                size = size_of(type_, in_whole_rows=True) / sharers
+                size = size_of(type_, in_whole_rows=True) / num_shards
                 demand = _Demand(value, size, xla_layout.row_major(type_))
             elif role is Role.RESULT:
-                demand = _Demand(value, size_of(type_) / sharers, xla_layout.default(type_), True)
+                demand = _Demand(
+                    value, size_of(type_) / num_shards, xla_layout.default(type_), True
+                )
             self._demands.append(demand)
         if role is Role.KERNEL:
-            sizes = (size_of(result.type, in_whole_rows=True) / sharers for result in op.results)
+            sizes = (size_of(result.type, in_whole_rows=True) / num_shards for result in op.results)
             layouts = (xla_layout.row_major(result.type) for result in op.results)
             return [
                 _Value(size, (), layout, is_stored=True)
                 for size, layout in zip(sizes, layouts, strict=True)
             ]
-        return [(_argument if role is Role.ARGUMENT else _stored)(x, sharers) for x in op.results]
+        return [
+            (_argument if role is Role.ARGUMENT else _stored)(x, num_shards) for x in op.results
+        ]
 
-    def _fused(self, name: str, op: Any, inputs: list[_Value], sharers: int) -> _Value:
-        size = sum(size_of(result.type) for result in op.results) / sharers
-        result = _Value(size, inputs, is_heavy=name in _HEAVY, flops=_flops(name, op) / sharers)
+    def _fused(self, name: str, op: Any, inputs: list[_Value], num_shards: int) -> _Value:
+        size = sum(size_of(result.type) for result in op.results) / num_shards
+        result = _Value(size, inputs, is_hero=name in _HEROES, flops=_flops(name, op) / num_shards)
         if name in _READS_A_PART:
-            result.most_read = size_of(op.results[0].type, in_whole_rows=True) / sharers
+            result.max_read = size_of(op.results[0].type, in_whole_rows=True) / num_shards
         if name in _OWN_PASS:
             self._demand([result])
             return result
         # What is broadcast is computed once, and not again for each element.
-        ends_fusion = result.is_heavy or name == "broadcast_in_dim"
+        ends_fusion = result.is_hero or name == "broadcast_in_dim"
         if ends_fusion:
-            self._demand(value for value in inputs if value.follows_heavy)
-        result.follows_heavy = result.is_heavy or (
-            not ends_fusion and any(value.follows_heavy for value in inputs)
+            self._demand(value for value in inputs if value.follows_hero)
+        result.follows_hero = result.is_hero or (
+            not ends_fusion and any(value.follows_hero for value in inputs)
         )
         return result
 
-    def _meet(self, demand: _Demand) -> None:
+    def _materialize(self, demand: _Demand) -> None:
         value, base = demand.value, demand.value.base()
         if base.is_stored:
             has_layout = None in (demand.layout, value.layout) or demand.layout == value.layout
@@ -257,27 +266,29 @@ class Walk:
         seen, pending = {root}, [(root, math.inf)]
         while pending:
             value, most = pending.pop()
-            if value is not root and value.is_heavy and value.users > 1:
-                self._meet(_Demand(value, value.size))  # Rather than compute it for each user.
+            if value is not root and value.is_hero and value.users > 1:
+                self._materialize(
+                    _Demand(value, value.size)
+                )  # Rather than compute it for each user.
             if value.is_stored:
                 read += min(value.size, most)
                 continue
             flops += value.flops
             fresh = [each for each in dict.fromkeys(value.inputs) if each not in seen]
             seen.update(fresh)
-            pending += [(each, min(most, value.most_read)) for each in fresh]
+            pending += [(each, min(most, value.max_read)) for each in fresh]
         return read, flops
 
 
-def _stored(value: Any, sharers: int) -> _Value:
-    return _Value(size_of(value.type) / sharers, is_stored=True)
+def _stored(value: Any, num_shards: int) -> _Value:
+    return _Value(size_of(value.type) / num_shards, is_stored=True)
 
 
-def _argument(value: Any, sharers: int) -> _Value:
+def _argument(value: Any, num_shards: int) -> _Value:
     layout = xla_layout.default(value.type)
-    return _Value(size_of(value.type) / sharers, (), layout, is_stored=True, is_taken=True)
+    return _Value(size_of(value.type) / num_shards, (), layout, is_stored=True, is_taken=True)
 
 
 def _part(value: _Value, size: float) -> _Value:
     """An array and one device's part of it are the same bytes, in the layout that suits both."""
-    return _Value(size, [value], is_view=True, follows_heavy=value.follows_heavy)
+    return _Value(size, [value], is_view=True, follows_hero=value.follows_hero)

@@ -35,7 +35,7 @@ def _build(
 ) -> Any:
     """Here `interpret` chooses only how tensors reach JAX: by DLPack, and not by torch_tpu."""
     if kwargs.get("uses_distributed"):
-        lowering.refuse(
+        lowering.raise_unsupported(
             kernel.__name__,
             "a Helion kernel that deals with other devices needs torch_tpu",
             "export it as a JAX function, and call that in jax.shard_map",

@@ -13,7 +13,8 @@ _STATIC_TYPES = ("bool", "int", "float", "str")
 _MOST_UNNAMED = 32  # An op's schema has no *args.
 _Kind = inspect.Parameter
 
-# Where a schema cannot spell the function's default, None stands for that, and these for None.
+# Where a schema cannot express the function's default, passing None selects that default. These
+# sentinels then stand for an explicit None.
 _STATIC_NONES = {"int": -0x4E6F6E654E6F6E65, "float": -4.6e307 / 3, "str": "\x01None"}
 _NONE_SHAPE = (0,) * 11
 
@@ -35,7 +36,7 @@ class Argument:
 
     @property
     def op_default(self) -> Any:
-        """The function's default, if it comes out of a schema as it went in. Otherwise None."""
+        """The function's default, if a schema can express it exactly. Otherwise None."""
         value = self.default
         if type(value).__name__ != self.type:
             return None

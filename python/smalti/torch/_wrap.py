@@ -55,7 +55,7 @@ def _empty(abstract: jax.ShapeDtypeStruct) -> torch.Tensor:
 
 
 class _Function:
-    """The JAX side. `values` has one for each of the op's arguments, or for the first few."""
+    """The JAX side. `values` are the op's arguments, of which the last may be left out."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.name = getattr(getattr(function, "func", function), "__name__", "function")
@@ -165,7 +165,7 @@ class _Op(torch.library.CustomOpDef):  # type: ignore[misc]
                 raise TypeError(f"`{self._function_name}` needs its argument `{name}`")
         values = [self._prepared(names[i] if i < len(names) else "", v) for i, v in enumerate(args)]
         if names and values[-1] is None and names[-1] in self._unnamed:
-            values[-1] = _schema.explicit_none(names[-1], "Tensor")  # Or else it would not count.
+            values[-1] = _schema.explicit_none(names[-1], "Tensor")  # Not an unused slot.
         results = self._opoverload(
             *values, **{name: self._prepared(name, value) for name, value in kwargs.items()}
         )

@@ -116,7 +116,7 @@ def _check_call(operands: Sequence[torch.Tensor]) -> None:
             )
     hlo = torch_xla._XLAC._get_xla_tensors_hlo
     if torch_xla.runtime.is_spmd() and "SPMDFullToShardShape" in hlo(list(operands)):
-        _xla_replay.refuse(
+        _xla_replay.raise_unsupported(
             "a kernel cannot run on manually sharded tensors under torch-xla's SPMD mode",
             "run one replica for each device, with torch_xla.launch",
         )

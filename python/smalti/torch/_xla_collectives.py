@@ -33,7 +33,7 @@ def _collect(
     combine: Callable[[Sequence[torch.Tensor], int], torch.Tensor],
     output: Any = None,
 ) -> Any:
-    """`value` is a tensor or a list. `combine` takes a group's tensors and the caller's place."""
+    """`value` is a tensor or a list. `combine` takes a group's tensors and the caller's index."""
     is_single = isinstance(value, torch.Tensor)
     tensors = [value] if is_single else list(value)
     if not tensors:
@@ -44,8 +44,8 @@ def _collect(
         raise ValueError(f"replica {device.index} is in none of the groups {groups}")
     call += f" of {', '.join(f'{t.dtype}{list(t.shape)}' for t in tensors)}"
     theirs = replicas.exchange(device.index, members, call, _xla_replay.read(tensors))
-    place = list(members).index(device.index)
-    results = [combine(column, place).to(device) for column in zip(*theirs, strict=True)]
+    index = list(members).index(device.index)
+    results = [combine(column, index).to(device) for column in zip(*theirs, strict=True)]
     if output is None:
         return results[0] if is_single else results
     with torch.no_grad():
@@ -63,10 +63,10 @@ def _reduced(reduce_type: str, tensors: Sequence[torch.Tensor], scale: float) ->
     return total if scale == 1 else (total * scale).to(total.dtype)
 
 
-def _piece(tensor: torch.Tensor, count: int, place: int, dim: int) -> torch.Tensor:
+def _piece(tensor: torch.Tensor, count: int, index: int, dim: int) -> torch.Tensor:
     if tensor.shape[dim] % count:
         raise ValueError(f"{count} replicas cannot share dimension {dim} of {list(tensor.shape)}")
-    return tensor.tensor_split(count, dim)[place]
+    return tensor.tensor_split(count, dim)[index]
 
 
 def all_reduce(
@@ -111,9 +111,9 @@ def reduce_scatter(
     *_: Any,
     **__: Any,
 ) -> Any:
-    def combine(tensors: Sequence[torch.Tensor], place: int) -> torch.Tensor:
+    def combine(tensors: Sequence[torch.Tensor], index: int) -> torch.Tensor:
         _check_count("shard_count", shard_count, tensors)
-        pieces = [_piece(tensor, shard_count, place, scatter_dim) for tensor in tensors]
+        pieces = [_piece(tensor, shard_count, index, scatter_dim) for tensor in tensors]
         return _reduced(reduce_type, pieces, scale)
 
     return _collect(replicas, f"reduce_scatter({reduce_type})", input, groups, combine, output)
@@ -128,9 +128,9 @@ def all_to_all(
     groups: _Groups = None,
     pin_layout: bool = True,
 ) -> Any:
-    def combine(tensors: Sequence[torch.Tensor], place: int) -> torch.Tensor:
+    def combine(tensors: Sequence[torch.Tensor], index: int) -> torch.Tensor:
         _check_count("split_count", split_count, tensors)
-        pieces = [_piece(tensor, split_count, place, split_dimension) for tensor in tensors]
+        pieces = [_piece(tensor, split_count, index, split_dimension) for tensor in tensors]
         return torch.cat(pieces, concat_dimension)
 
     return _collect(replicas, "all_to_all", value, groups, combine)
@@ -144,8 +144,8 @@ def collective_permute(
     if value.device.index not in members:
         return torch.zeros_like(value)
 
-    def combine(tensors: Sequence[torch.Tensor], place: int) -> torch.Tensor:
-        return tensors[sources[place]] if place in sources else torch.zeros_like(tensors[place])
+    def combine(tensors: Sequence[torch.Tensor], index: int) -> torch.Tensor:
+        return tensors[sources[index]] if index in sources else torch.zeros_like(tensors[index])
 
     return _collect(replicas, "collective_permute", value, [members], combine)
 
@@ -156,7 +156,9 @@ def _check_count(name: str, count: int, group: Sequence[torch.Tensor]) -> None:
 
 
 def send(*_: Any, **__: Any) -> None:
-    _xla_replay.refuse("torch-xla's send and recv are not emulated", "use collective_permute")
+    _xla_replay.raise_unsupported(
+        "torch-xla's send and recv are not emulated", "use collective_permute"
+    )
 
 
 BY_NAME: dict[str, Callable[..., Any]] = {"recv": send} | {

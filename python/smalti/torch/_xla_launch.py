@@ -56,7 +56,7 @@ def _distributed_in_each_thread() -> Iterator[None]:
     torch.autograd.set_multithreading_enabled(True)  # That turns it off for this thread.
     isolate(True)
     try:
-        # One process needs no port, and a replica that waited in the store would keep its turn.
+        # One process needs no port, and a replica that waited in the store would block the others.
         with (
             mock.patch.object(rendezvous, "_store", torch.distributed.HashStore()),
             mock.patch.dict(os.environ, TORCH_DIST_INIT_BARRIER="0"),
@@ -74,7 +74,7 @@ def _launched() -> Iterator[Replicas]:
     _replicate(torch_xla.devices())
     library = torch.library.Library("_c10d_functional", "IMPL")
     try:
-        with warnings.catch_warnings(action="ignore"):  # Of replacing a kernel.
+        with warnings.catch_warnings(action="ignore"):  # PyTorch warns of overriding an op.
             for name, function in _xla_collectives.functional_ops(replicas).items():
                 library.impl(name, function, "XLA")
         with _distributed_in_each_thread():

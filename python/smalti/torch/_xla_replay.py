@@ -27,7 +27,7 @@ class _KernelRecordedError(Exception):
 def install() -> None:
     loop = "use a Python loop, or scan"
     _replace("_dynamo.dynamo_bridge", "extract_compiled_graph_helper", lambda _: _trace_each_time)
-    _replace("experimental.scan", "_scan_impl_flat", lambda scan: _recording(scan, _scan_in_turn))
+    _replace("experimental.scan", "_scan_impl_flat", lambda scan: _recording(scan, _scan_as_loop))
     _replace("experimental.fori_loop", "_xla_while_loop", _refusing("while_loop", loop))
     _replace(
         "experimental.gradient_accumulation",
@@ -62,8 +62,8 @@ def read(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         native._set_allow_execution(was_allowed)
 
 
-def refuse(problem: str, advice: str) -> NoReturn:
-    lowering.refuse("", problem, advice, frames.call_site())
+def raise_unsupported(problem: str, advice: str) -> NoReturn:
+    lowering.raise_unsupported("", problem, advice, frames.call_site())
 
 
 def _replace(module: str, name: str, edit: Callable[[Any], Any]) -> None:
@@ -93,7 +93,7 @@ def _recording(record: Callable[..., Any], instead: Callable[..., Any]) -> Calla
 
 def _refusing(mode: str, advice: str) -> Callable[[Any], Any]:
     def instead(*_: Any, **__: Any) -> NoReturn:
-        refuse(f"kernels and collectives cannot run in torch-xla's {mode}", advice)
+        raise_unsupported(f"kernels and collectives cannot run in torch-xla's {mode}", advice)
 
     return functools.partial(_recording, instead=instead)
 
@@ -110,7 +110,7 @@ def _trace_each_time(graph: Callable[..., Any], _: Any) -> Callable[..., Any]:
     return run
 
 
-def _scan_in_turn(
+def _scan_as_loop(
     step: Callable[..., Any], init: Sequence[Any], xs: Sequence[Any], reverse: bool = False
 ) -> tuple[Sequence[Any], list[Any]]:
     count = len(xs[0])

@@ -1,7 +1,7 @@
-"""The replicas of one torch_xla.launch: threads that take turns, and meet in collectives.
+"""The replicas of one torch_xla.launch: threads that run one at a time, up to a collective.
 
-On a TPU each is a process. Turns keep them out of each other's way in the state that PyTorch holds
-for the whole process, give each its own random numbers, and make a run repeatable.
+On a TPU each is a process. Here they share PyTorch's global state, so they are scheduled
+cooperatively. That also lets each have its own random numbers, and makes a run repeatable.
 """
 
 import collections
@@ -20,7 +20,7 @@ class _AbandonedError(BaseException):
 
 
 @dataclasses.dataclass
-class _Meeting:
+class _Rendezvous:
     members: Sequence[int]
     arrived: dict[int, tuple[str, Any]] = dataclasses.field(default_factory=dict)
 
@@ -45,14 +45,14 @@ class Replicas:
         self._turn: int | None = None
         self._error: BaseException | None = None
         self._states = [_random_states()] * count
-        self._waits: dict[int, _Meeting] = {rank: _Meeting(()) for rank in range(count)}
-        self._open: dict[frozenset[int], _Meeting] = {}
+        self._waits: dict[int, _Rendezvous] = {rank: _Rendezvous(()) for rank in range(count)}
+        self._open: dict[frozenset[int], _Rendezvous] = {}
 
     def run(self, work: Callable[[int], Any]) -> dict[int, Any]:
         """Calls `work` with each rank, and raises the first exception."""
         results = {}
 
-        def live(rank: int) -> None:
+        def run_replica(rank: int) -> None:
             try:
                 self._await_turn(rank)
                 results[rank] = work(rank)
@@ -62,7 +62,7 @@ class Replicas:
 
         own_states = self._states[0]
         for rank in range(self.count):
-            threading.Thread(target=live, args=(rank,), daemon=True).start()
+            threading.Thread(target=run_replica, args=(rank,), daemon=True).start()
         self._pass_turn()
         with self._changed:
             try:
@@ -77,18 +77,18 @@ class Replicas:
 
     def exchange(self, rank: int, members: Sequence[int], call: str, value: Any) -> list[Any]:
         """Returns each member's value, once all have made the same `call`."""
-        meeting = self._open.setdefault(frozenset(members), _Meeting(members))
-        meeting.arrived[rank] = call, value
-        if meeting.missing():
-            self._waits[rank], self._states[rank] = meeting, _random_states()
+        rendezvous = self._open.setdefault(frozenset(members), _Rendezvous(members))
+        rendezvous.arrived[rank] = call, value
+        if rendezvous.missing():
+            self._waits[rank], self._states[rank] = rendezvous, _random_states()
             self._pass_turn()
             self._await_turn(rank)
         else:
             del self._open[frozenset(members)]
-        for other, (their_call, _) in meeting.arrived.items():
+        for other, (their_call, _) in rendezvous.arrived.items():
             if their_call != call:
                 raise RuntimeError(f"replica {rank} calls {call}, but replica {other} {their_call}")
-        return [meeting.arrived[member][1] for member in members]
+        return [rendezvous.arrived[member][1] for member in members]
 
     def _await_turn(self, rank: int) -> None:
         with self._changed:
@@ -98,7 +98,7 @@ class Replicas:
         _set_random_states(*self._states[rank])
 
     def _pass_turn(self) -> None:
-        ready = [rank for rank, meeting in self._waits.items() if not meeting.missing()]
+        ready = [rank for rank, rendezvous in self._waits.items() if not rendezvous.missing()]
         if self._waits and not ready:
             self._error = self._error or RuntimeError(self._deadlock())
         with self._changed:
@@ -109,6 +109,6 @@ class Replicas:
 
     def _deadlock(self) -> str:
         waits = collections.defaultdict(list)
-        for rank, meeting in sorted(self._waits.items()):
-            waits[f"{meeting.arrived[rank][0]} for {meeting.missing()}"].append(rank)
+        for rank, rendezvous in sorted(self._waits.items()):
+            waits[f"{rendezvous.arrived[rank][0]} for {rendezvous.missing()}"].append(rank)
         return "deadlock: " + "; ".join(f"replicas {r} wait in {what}" for what, r in waits.items())

@@ -33,7 +33,7 @@ def expect(request, faulty):
 
     The faulty one gives findings of that kind alone, which cite every line of the test that ends
     in `# fault` and no other file. The fixed one gives none, and returns `right`. `says` is a part
-    of the text; with `report`, all of it is held against a file. `lesser` allows warnings too,
+    of the text; with `report`, all of it is compared with a file. `lesser` allows warnings too,
     and `besides` those of another kind.
     """
 

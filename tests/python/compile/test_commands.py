@@ -155,7 +155,7 @@ def test_an_export_compiles_where_there_is_no_smalti(compiler):
     Path("attention.jax").write_bytes(exported.serialize())
     program = """
         import runpy, sys
-        runpy.run_path(sys.argv[1])["leave_the_network"]()
+        runpy.run_path(sys.argv[1])["unshare_network"]()
         sys.modules["smalti"] = None
 
         import jax

@@ -308,4 +308,4 @@ def test_a_libtpu_older_than_the_module_gives_no_verdict(compiling, monkeypatch)
 def test_an_odd_file_name_survives_the_compilers_quoting():
     location = r'loc("neg:"("neg"("f"("/a \22b\22 (at )\\/caf\C3\A9.py":3:4 to 5:6))))'
     refusal = compiler_errors.read(f"INTERNAL: no\n\nat location: {location}\n\nThe MLIR op")
-    assert (refusal.reason, refusal.places) == ("no", (('/a "b" (at )\\/café.py', 3, 5, 5, 7),))
+    assert (refusal.reason, refusal.locations) == ("no", (('/a "b" (at )\\/café.py', 3, 5, 5, 7),))

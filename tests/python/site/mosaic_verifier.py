@@ -1,6 +1,6 @@
-"""jaxlib's own verifier, as a judge of what Smalti exports. It knows no layouts and no chips.
+"""Checks Smalti's exports with jaxlib's own verifier. It knows no layouts and no chips.
 
-Importing this has it judge every kernel that is lowered.
+Importing this has it check every kernel that is lowered.
 """
 
 import functools

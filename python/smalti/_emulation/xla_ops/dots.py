@@ -67,7 +67,7 @@ def _round_and_leave_to_xla(
 
 
 def _precision_of(ctx: Any, params: dict[str, Any]) -> str | None:
-    """How the operands enter the products, or None for a dot that is left to XLA."""
+    """The precision of the products, or None for a dot that is left to XLA."""
     asked = _asked_precision(ctx, params)
     if asked is None or _names_algorithm(params["precision"]):
         return asked

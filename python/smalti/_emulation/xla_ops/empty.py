@@ -1,4 +1,4 @@
-"""`lax.empty` holds the pattern that kernels read as undefined. XLA's CPU would give zeros."""
+"""`lax.empty` holds the poison pattern, which kernels read as undefined. XLA would give zeros."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +14,7 @@ _FLOATS_WITH_PATTERN = ("float32", "bfloat16", "float16")
 
 
 class _UsesPattern:
-    """Kept with an executable, so that a process that loads it looks for the pattern too."""
+    """Kept with an executable, so that a process that unpickles it detects the pattern too."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _look_for_pattern, ()

@@ -11,7 +11,7 @@ from smalti._jax_compat.lowering_rules import Rule
 
 def install() -> None:
     lowering_rules.override_cpu_lowering(lax.ragged_all_to_all_p, _lower_ragged_all_to_all)
-    # XLA's CPU has no pinned buffers. A kernel's alias keeps a plain array in its place.
+    # XLA's CPU has no pinned buffers. A plain array serves, since a kernel aliases it.
     lowering_rules.lower_pinned_buffers_as_arrays()
     for primitive in lowering_rules.PIN_PRIMITIVES:
         lowering_rules.override_cpu_lowering(primitive, lambda _, __, array, **___: [array])

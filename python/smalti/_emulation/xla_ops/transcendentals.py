@@ -1,4 +1,4 @@
-"""Gives plain JAX's transcendentals a kernel's last bits, since on a TPU one unit computes both."""
+"""Makes plain JAX's transcendentals equal a kernel's bit for bit, as one TPU unit does both."""
 
 import functools
 import math
@@ -22,7 +22,7 @@ _NAMES = ("cos", "erf", "exp", "exp2", "log", "log1p", "log2", "rsqrt", "sin", "
 
 def install() -> None:
     jax.ffi.register_ffi_target(TARGET, _native.math_handler(), platform="cpu")
-    # Otherwise both sides write it with exp.
+    # Where Mosaic has no logistic, kernels and plain JAX both expand it into exp.
     names = (*_NAMES, "logistic") if mosaic.mosaic_has_logistic() else _NAMES
     for name in names:
         if primitive := getattr(lax, f"{name}_p", None):
