@@ -12,7 +12,7 @@ namespace smalti::interp {
 
 struct GlobalSite {
   std::vector<SourceLocation> frames;
-  Dims grid;  // Of its call, for a moment's step.
+  Dims grid;  // Of its call, for a ProgramPoint's step.
 };
 
 constexpr bool IsGlobalSite(SiteId site) { return (site >> 31) != 0; }

@@ -14,4 +14,4 @@ add_library(smalti_checks STATIC
   values.cc)
 compile_in_batches(smalti_checks 7)
 target_compile_options(smalti_checks PRIVATE -O2)
-target_link_libraries(smalti_checks PUBLIC smalti_machine)
+target_link_libraries(smalti_checks PUBLIC smalti_ops)

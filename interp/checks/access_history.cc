@@ -14,7 +14,7 @@ int ReachClass(const Region& region) {
   return std::bit_width(static_cast<uint64_t>(region.last() - region.offset));
 }
 
-// The target of a DMA can vouch for its end, but not for the end of what it would replace.
+// A remote read also ends by its target's clock, so only a read for the same target can replace it.
 bool HaveSamePeer(const PastAccess& a, const PastAccess& b) {
   if (a.access.writes || (a.remote == nullptr && b.remote == nullptr)) return true;
   return a.remote != nullptr && b.remote != nullptr && a.remote->peer == b.remote->peer;
@@ -129,7 +129,7 @@ bool AccessHistory::IsRepetition(const Access& access, const VectorClock& clock,
            });
   }
   if (access.writes) return false;
-  // The reader may know of a write of the same data, so that this one does not matter to it.
+  // The read may happen after a write of the same data, so that this one does not matter to it.
   return earlier.access.write_kind == WriteKind::kRepeats ||
          any_later_write(true, [&](const PastAccess& write) {
            const Region& region = write.access.region;

@@ -30,8 +30,8 @@ struct PastAccess {
 class AccessHistory {
  public:
   void Record(PastAccess past);
-  // Those that overlap, where either writes, and that the clock has not heard of. It has heard of
-  // all of `own_agent`'s.
+  // Those that overlap, where either writes, and that do not happen before `clock`. All of
+  // `own_agent`'s do.
   void ForEachUnordered(const Access& access, const VectorClock& clock, int32_t own_agent,
                         absl::FunctionRef<void(const PastAccess&, const Overlap&)> visit) const;
   // Whether two cores' unordered accesses give the same result in either order, because one repeats
@@ -42,7 +42,7 @@ class AccessHistory {
  private:
   using ByOffset = std::multimap<int64_t, PastAccess>;
 
-  // Those of one buffer, agent, direction and manner.
+  // Those of one buffer, agent, direction and kind of write.
   struct Track {
     // By the bit width of their reach, so that one long access does not slow every search.
     std::map<int, ByOffset> by_reach;

@@ -37,7 +37,15 @@ class BoundsCheck : public Check {
  public:
   using Check::Check;
 
-  void OnOverrun(const Buffer& buffer, AccessKind kind, const Overrun& overrun) override {
+  void OnFault(const Fault& raised) override {
+    std::visit([this](const auto& one) { Report(one); }, raised);
+  }
+
+ private:
+  void Report(const auto& /*of_another_check*/) {}
+
+  void Report(const fault::OutOfBounds& raised) {
+    const auto& [buffer, kind, overrun] = raised;
     const ProgramPoint now = core_.now();
     core_.log().AddFatal(
         {FindingKind::kOutOfBounds, now.site, kCallSite, buffer.spec}, [&](Finding& finding) {
@@ -55,7 +63,8 @@ class BoundsCheck : public Check {
         });
   }
 
-  void OnNoSuchPeer(const char* what, int32_t index, int32_t count) override {
+  void Report(const fault::NoSuchPeer& raised) {
+    const auto& [what, index, count] = raised;
     core_.log().AddFatal(
         {FindingKind::kOutOfBounds, core_.now().site, kCallSite, what}, [&](Finding& finding) {
           finding.message =
@@ -70,7 +79,8 @@ class BoundsCheck : public Check {
         });
   }
 
-  void OnSizeMismatch(const Ref& source, const Ref& target) override {
+  void Report(const fault::SizeMismatch& raised) {
+    const auto& [source, target] = raised;
     core_.log().AddFatal({FindingKind::kOutOfBounds, core_.now().site}, [&](Finding& finding) {
       finding.message = absl::StrCat("a DMA copies a slice of shape ", Tuple(source.shape()),
                                      " to one of shape ", Tuple(target.shape()));
@@ -83,7 +93,8 @@ class BoundsCheck : public Check {
     });
   }
 
-  void OnBlockOverrun(const WindowPlan& window, const Dims& index) override {
+  void Report(const fault::BlockOutOfBounds& raised) {
+    const auto& [window, index] = raised;
     if (core_.halted()) return;  // The index was undefined.
     core_.log().AddFatal(
         {FindingKind::kOutOfBounds, window.index_site, kCallSite, &window}, [&](Finding& finding) {

@@ -21,7 +21,7 @@ void AddChecks(Core& core, const CheckSet& checks) {
       {FindingKind::kNan, MakeNanCheck},
   });
   for (const auto& [kind, make] : kChecks) {
-    if (checks.test(static_cast<size_t>(kind))) core.AddObserver(make(core));
+    if (Has(checks, kind)) core.AddObserver(make(core));
   }
 }
 

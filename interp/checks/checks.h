@@ -25,7 +25,7 @@ std::unique_ptr<Observer> MakeRevisitCheck(Core& core);
 std::unique_ptr<Observer> MakeStrayLoadCheck(Core& core);
 std::unique_ptr<Observer> MakeUninitializedCheck(Core& core);
 
-// For a core that deals with no other, and whose wait nothing can end.
+// For a core that communicates with no other, and whose wait nothing can end.
 void ReportDeadlock(Core& core);
 
 class Check : public Observer {

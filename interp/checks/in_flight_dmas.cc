@@ -9,7 +9,7 @@ namespace smalti::interp {
 
 namespace {
 
-// Past this many on one semaphore, flights are merged, so that memory does not grow with them.
+// Past this many on one semaphore, DMAs are merged, so that memory does not grow with them.
 constexpr size_t kMostDmasKeptApart = 64;
 
 }  // namespace

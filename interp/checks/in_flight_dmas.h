@@ -92,7 +92,7 @@ class InFlightDmas {
   struct SemaphoreGroup {
     std::vector<Handle> handles;
     bool has_one_sender = true;  // All are arrivals from one other core.
-    int64_t unexplained = 0;     // What the waits have taken, less the first `covered` tickets.
+    int64_t unexplained = 0;     // What the waits have taken, less the first `covered` DMAs.
     size_t covered = 0;
     size_t likely_completed = 0;
   };

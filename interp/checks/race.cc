@@ -2,8 +2,9 @@
 //
 // A DMA is in flight from its start until its semaphore has been waited down to zero: the semaphore
 // counts data, not copies, so none of several DMAs that share one is known to be done sooner. Any
-// access that meets it in that time races with it. Between cores, order comes from signals and DMAs
-// alone, by vector clocks, so it does not matter which of two unordered accesses ran first.
+// access that meets it in that time races with it. Between cores, happens-before comes from signals
+// and DMAs alone, by vector clocks, so it does not matter which of two unordered accesses ran
+// first.
 //
 // Adds that take one step do not race with one another. A SparseCore's subcores often all copy the
 // same data to one place, so a DMA of theirs that changes nothing is no race either; that misses
@@ -21,6 +22,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/container/node_hash_map.h"
 #include "absl/strings/str_cat.h"
@@ -58,7 +60,7 @@ struct DeviceRecord {
   int64_t dmas = 0;
 };
 
-// An access, with what its core knew when it began.
+// An access, with its core's vector clock at its start.
 struct TimedAccess {
   const Access& access;
   ProgramPoint at;
@@ -130,6 +132,12 @@ class RaceCheck : public Check {
                                nullptr);
   }
 
+  void OnAcquire(SemaphoreRef semaphore, const Credit& credit) override {
+    const bool is_barrier = semaphore.buffer->spec->role == Role::kBarrier;
+    if (is_barrier && credit.call != core_.device_state().context().call)
+      stray_signal_ = credit.sent;
+  }
+
   void OnWait(SemaphoreRef semaphore, int64_t amount) override {
     if (semaphore->count <= 0) return CompleteDmas(semaphore, "wait");
     if (amount == 0) return;
@@ -194,7 +202,7 @@ class RaceCheck : public Check {
     auto& unwaited = unwaited_sends_[dma.message->to];
     sender.number = record_.dmas;
     sender.source = RefRange(dma.source).Describe();
-    sender.stray_signal = core_.stray_signal;
+    sender.stray_signal = stray_signal_;
     sender.many_unwaited = unwaited.size() > kMostListedSends;
     if (!sender.many_unwaited) sender.unwaited.assign(unwaited.begin(), unwaited.end());
     const auto remote = std::make_shared<RemoteDma>(RemoteDma{.peer = dma.message->to});
@@ -371,10 +379,11 @@ class RaceCheck : public Check {
   }
 
   DeviceRecord& record_;
+  ProgramPoint stray_signal_;  // Another call's signal that has ended a wait on the barrier.
   std::map<SiteId, SiteId> first_on_line_;
   // By their numbers.
   std::map<CoreId, std::set<int64_t>> unwaited_sends_;
-  std::map<int64_t, std::shared_ptr<RemoteDma>> unconfirmed_sends_;
+  absl::flat_hash_map<int64_t, std::shared_ptr<RemoteDma>> unconfirmed_sends_;
 };
 
 }  // namespace

@@ -23,7 +23,7 @@ struct Race {
   ProgramPoint at;
   InFlightDma in_flight;
   Overlap overlap;
-  bool with_itself;  // The access is the other side of the flight's own DMA.
+  bool with_itself;  // The access is the other side of the same DMA.
 };
 
 void WordRace(Finding& finding, const Core& core, const Race& race);

@@ -13,7 +13,10 @@ class RevisitCheck : public Check {
  public:
   using Check::Check;
 
-  void OnRevisit(const WindowPlan& window, const Dims& index, int64_t left_at) override {
+  void OnFault(const Fault& raised) override {
+    const auto* found = std::get_if<fault::OutputRevisit>(&raised);
+    if (found == nullptr) return;
+    const auto& [window, index, left_at] = *found;
     core_.log().Add(
         {FindingKind::kOutputRevisit, window.index_site, kCallSite, &window},
         [&](Finding& finding) {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <array>
 #include <map>
-#include <set>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "interp/checks/checks.h"
 #include "interp/machine/wording.h"
@@ -118,7 +118,7 @@ class Tally {
 
 // What is undefined in these windows is explained better by their `output-revisit`.
 struct Revisited {
-  std::set<const BufferSpec*> windows;
+  absl::flat_hash_set<const BufferSpec*> windows;
 };
 
 class UndefinedCheck : public Check {
@@ -126,22 +126,12 @@ class UndefinedCheck : public Check {
   UndefinedCheck(Core& core, FindingKind kind)
       : Check(core), kind_(kind), revisited_(core.device_state().Common<Revisited>()) {}
 
-  void OnUndefinedDecision(Taint taint, Decision decision) override {
-    const Origin& origin = core_.origins().Of(taint);
-    if (!Concerns(origin)) return;
-    core_.log().AddFatal({kind_, core_.now().site, kCallSite, &origin}, [&](Finding& finding) {
-      finding.message = absl::StrCat(Subject(origin), " decides ", WhatIsDecided(decision));
-      AddLabel(finding, core_, core_.now(), "used here");
-      AddOrigin(finding, origin);
-      finding.notes.emplace_back(
-          "on a TPU, the value is whatever the memory held, so the kernel may halt, hang or go "
-          "wrong");
-    });
-  }
-
-  void OnRevisit(const WindowPlan& window, const Dims& /*index*/, int64_t /*left_at*/) override {
-    if (core_.options().checks.test(static_cast<size_t>(FindingKind::kOutputRevisit)))
-      revisited_.windows.insert(&window.spec);
+  void OnFault(const Fault& raised) override {
+    if (const auto* use = std::get_if<fault::UndefinedDecision>(&raised))
+      ReportDecision(use->taint, use->decision);
+    const auto* revisit = std::get_if<fault::OutputRevisit>(&raised);
+    if (revisit != nullptr && Has(core_.options().checks, FindingKind::kOutputRevisit))
+      revisited_.windows.insert(&revisit->window.spec);
   }
 
   void OnEnd() override {
@@ -177,6 +167,19 @@ class UndefinedCheck : public Check {
     }
     if (origin.overrun && origin.overrun->begin < 0) finding.notes.emplace_back(kNegativeIndexNote);
     finding.help = std::move(explanation.help);
+  }
+
+  void ReportDecision(Taint taint, Decision decision) {
+    const Origin& origin = core_.origins().Of(taint);
+    if (!Concerns(origin)) return;
+    core_.log().AddFatal({kind_, core_.now().site, kCallSite, &origin}, [&](Finding& finding) {
+      finding.message = absl::StrCat(Subject(origin), " decides ", WhatIsDecided(decision));
+      AddLabel(finding, core_, core_.now(), "used here");
+      AddOrigin(finding, origin);
+      finding.notes.emplace_back(
+          "on a TPU, the value is whatever the memory held, so the kernel may halt, hang or go "
+          "wrong");
+    });
   }
 
   void CheckOutput(const Buffer& output) {

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "interp/checks/checks.h"
 #include "interp/machine/wording.h"
+#include "interp/ops/matrix_unit.h"
 
 namespace smalti::interp {
 
@@ -16,7 +17,12 @@ class AssumptionCheck : public Check {
  public:
   using Check::Check;
 
-  void OnFalseMultiple(int32_t value, int32_t multiple) override {
+  void OnFault(const Fault& raised) override {
+    if (const auto* misuse = std::get_if<fault::MatrixUnitMisuse>(&raised))
+      return ReportMisuse(std::string(misuse->what), core_.now());
+    const auto* found = std::get_if<fault::FalseMultiple>(&raised);
+    if (found == nullptr) return;
+    const auto& [value, multiple] = *found;
     core_.log().Add({FindingKind::kFalseAssumption, core_.now().site}, [&](Finding& finding) {
       finding.message = absl::StrCat(value, " is promised to be a multiple of ", multiple);
       AddLabel(finding, core_, core_.now(), "promised here");
@@ -26,12 +32,8 @@ class AssumptionCheck : public Check {
     });
   }
 
-  void OnMatrixUnitMisuse(std::string_view what) override {
-    ReportMisuse(std::string(what), core_.now());
-  }
-
   void OnEnd() override {
-    for (const auto& [number, unit] : core_.matrix_units) {
+    for (const auto& [number, unit] : core_.StateOf<ops::MatrixUnits>()) {
       const std::string name = absl::StrCat("matrix unit ", number);
       if (!unit.staged.empty())
         ReportMisuse(name + " has a right operand staged when the kernel ends", unit.last_push);
@@ -56,9 +58,12 @@ class AssertionCheck : public Check {
  public:
   using Check::Check;
 
-  void OnFailedAssertion(std::string_view message) override {
+  void OnFault(const Fault& raised) override {
+    const auto* found = std::get_if<fault::FailedAssertion>(&raised);
+    if (found == nullptr) return;
+
     core_.log().AddFatal({FindingKind::kAssertion, core_.now().site}, [&](Finding& finding) {
-      finding.message = message;
+      finding.message = found->message;
       AddLabel(finding, core_, core_.now(), "this check fails");
       finding.notes.emplace_back("on a TPU, this halts the core if debug checks are enabled");
     });
@@ -67,12 +72,16 @@ class AssertionCheck : public Check {
 
 class NanCheck : public Check {
  public:
-  explicit NanCheck(Core& core) : Check(core) { core.tracks_nans = true; }
+  using Check::Check;
 
-  void OnNonFinite(float result) override {
+  void OnFault(const Fault& raised) override {
+    const auto* found = std::get_if<fault::NonFinite>(&raised);
+    if (found == nullptr) return;
+
     core_.log().AddFatal({FindingKind::kNan, core_.now().site}, [&](Finding& finding) {
-      finding.message = absl::StrCat("an op makes ", std::isnan(result) ? "a NaN" : "an infinity",
-                                     " from finite values");
+      finding.message =
+          absl::StrCat("an op makes ", std::isnan(found->result) ? "a NaN" : "an infinity",
+                       " from finite values");
       AddLabel(finding, core_, core_.now(), "made here");
       finding.notes.emplace_back("a TPU carries on with it");
       finding.help =

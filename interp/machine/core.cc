@@ -168,7 +168,7 @@ void Core::Execute(const Instruction* instruction) {
   while (instruction != nullptr) instruction = instruction->run(*this, instruction);
 }
 
-// `position_` is the share's `step`.
+// `position_` is the partition's `step`.
 void Core::MoveTo(int64_t step) {
   const bool whole = partition_->steps == call_.steps();
   if (!whole) step = 0;
@@ -235,7 +235,8 @@ std::vector<Dims> Core::OutputIndicesAt(const GridPartition& partition, int64_t 
 }
 
 // A peer may reach a scoped buffer before this core enters the scope, or after it has left: on a
-// TPU, its address is fixed. So one that is exposed is allocated once, for the whole call.
+// TPU, its address is fixed. So one that is remotely accessible is allocated once, for the whole
+// call.
 void Core::Allocate(int local) {
   Buffer& buffer = *locals_[local];
   const bool allocated = buffer.storage || !buffer.semaphores.empty();
@@ -264,12 +265,14 @@ void Core::FreeRemotelyAccessible() {
 }
 
 void Core::Release(Buffer& local) {
+  // A count that is left over may be meant for a step of another part.
+  if (speculative() && std::ranges::any_of(local.semaphores, &Semaphore::count)) Halt();
   Notify(&Observer::OnFree, local);
   if (local.lent && local.size > 0) device_state_.PrepareWrite(WholePlace(local), this, {});
   local.storage = {};
 }
 
-void Core::SpoilOverlaid(const Buffer& written) {
+void Core::InvalidateOverlaid(const Buffer& written) {
   for (Buffer* other : written.overlaid) {
     Announce(WholePlace(*other), AccessKind::kStore, true);
     other->shadow.Reset(other->size, origins().TaintFor(OriginKind::kOverlaid, *other->spec));
@@ -310,6 +313,11 @@ SemaphoreAddress Core::AddressOf(SemaphoreRef semaphore) {
   return {.buffer = AddressOf(buffer),
           .index = semaphore.index,
           .key = buffer.persistent.empty() ? 0 : buffer.persistent[semaphore.index]->first.second};
+}
+
+void Core::Raise(const Fault& fault) {
+  if (speculative()) return Halt();
+  Notify(&Observer::OnFault, fault);
 }
 
 void Core::Halt() {

@@ -6,15 +6,14 @@
 #include <atomic>
 #include <cstdint>
 #include <deque>
-#include <map>
 #include <memory>
 #include <vector>
 
+#include "interp/base/type_map.h"
 #include "interp/machine/breakpoints.h"
 #include "interp/machine/call.h"
 #include "interp/machine/device_state.h"
 #include "interp/machine/finding_log.h"
-#include "interp/machine/matrix_unit.h"
 #include "interp/machine/observer.h"
 #include "interp/machine/origins.h"
 #include "interp/machine/program.h"
@@ -39,11 +38,11 @@ class Core {
     int64_t amount = 0;
     bool polling = false;  // It reads the semaphore in a loop instead of waiting for an amount.
 
-    // Without a semaphore, the core has only made way for others.
+    // Without a semaphore, the core has only yielded.
     bool is_over() const { return !semaphore || (!polling && semaphore->count >= amount); }
   };
 
-  // It joins the team as its next core. One that is given `abandon` is speculative: it runs a part
+  // It becomes the device's next core. One that is given `abandon` is speculative: it runs a part
   // of the grid beside others, and sets the flag on anything whose outcome might depend on the
   // steps before.
   explicit Core(DeviceState& device_state, std::atomic<bool>* abandon = nullptr);
@@ -52,7 +51,7 @@ class Core {
 
   void AddObserver(std::unique_ptr<Observer> observer);
 
-  // Takes on a share's steps from `begin` to `end`, with fresh scratch.
+  // Takes on a partition's steps from `begin` to `end`, with fresh scratch.
   void Start(const GridPartition& partition, int64_t begin, int64_t end);
   // Moves the windows to their first blocks, and stops before the body.
   void OpenWindows();
@@ -75,7 +74,7 @@ class Core {
   DeviceState& device_state() const { return device_state_; }
   CoreId id() const { return id_; }
   CoreName name() const { return CoreName::Numbered(id_.core); }
-  int index() const { return index_; }  // In its team.
+  int index() const { return index_; }  // Among its device's cores.
   const Program& program() const { return program_; }
   const RunOptions& options() const { return call_.options(); }
   const Dims& grid() const { return call_.grid(); }
@@ -91,6 +90,12 @@ class Core {
   Origins& origins() { return device_state_.origins(); }
   const Breakpoints& breakpoints() const { return breakpoints_; }
   FindingLog& log() { return log_; }
+  // What a family of ops keeps between its instructions, such as the random generator.
+  template <typename T>
+  T& StateOf() {
+    return op_state_.Get<T>();
+  }
+  bool tracks_nans() const { return tracks_nans_; }
 
   ProgramPoint now() const { return now_; }
   Epoch epoch() const { return {.agent = agent_, .time = clock.At(agent_)}; }
@@ -106,8 +111,10 @@ class Core {
     if (place.buffer->watchers == 0 || place.region.empty()) return;
     Notify(&Observer::OnAccess, Access{place.buffer, Footprint(place), kind, writes});
   }
+  // Tells the observers. A speculative core gives up instead, whichever checks are on.
+  void Raise(const Fault& fault);
   void RequireDefined(Taint taint, Decision decision) {
-    if (taint != 0 && !halted()) Notify(&Observer::OnUndefinedDecision, taint, decision);
+    if (taint != 0 && !halted()) Raise(fault::UndefinedDecision{taint, decision});
   }
 
   // Gives loaded values that point into the place their own copy. Those in `spared` are left alone
@@ -115,7 +122,7 @@ class Core {
   void PrepareWrite(const Place& place, std::span<const Slot> spared = {}) {
     if (place.buffer->lent && !place.region.empty())
       device_state_.PrepareWrite(place, this, spared);
-    if (!place.buffer->overlaid.empty() && !place.region.empty()) SpoilOverlaid(*place.buffer);
+    if (!place.buffer->overlaid.empty() && !place.region.empty()) InvalidateOverlaid(*place.buffer);
   }
   // Makes the elements undefined, as a buffer's overhang is.
   void MakePadding(const Place& place);
@@ -151,19 +158,14 @@ class Core {
   // Ends the instruction loop. A core that is still running counts as interrupted.
   const Instruction* Stop(const Instruction* current);
 
-  bool tracks_nans = false;
-  uint64_t random_state = 0;
-  Taint random_taint = 0;
-  int64_t fruitless_polls = 0;  // Reads of semaphores in this step since one last changed.
-  std::map<int, MatrixUnit> matrix_units;
   VectorClock clock;
-  ProgramPoint stray_signal;  // Another call's signal that has ended a wait on the barrier.
+  int64_t fruitless_polls = 0;  // Reads of semaphores in this step since one last changed.
 
  private:
   void UnlessOutOfMemory(absl::FunctionRef<void()> work);
   void BindPersistent(const LocalPlan& plan, Buffer& semaphores);
   void Release(Buffer& local);
-  void SpoilOverlaid(const Buffer& written);
+  void InvalidateOverlaid(const Buffer& written);
   void MoveTo(int64_t step);
   void Execute(const Instruction* instruction);
   void RunIndexMaps();
@@ -183,10 +185,11 @@ class Core {
   int32_t agent_;
   State state_ = State::kDone;
   bool ignores_waits_ = false;
+  bool tracks_nans_ = Has(call_.options().checks, FindingKind::kNan);
   ProgramPoint now_;
   const GridPartition* partition_ = nullptr;
   int64_t last_step_ = -1;
-  int64_t next_step_ = 0;  // This and the next two are within the share.
+  int64_t next_step_ = 0;  // This and the next two are within the partition.
   int64_t end_step_ = 0;
   Dims position_;
   const Instruction* resume_at_ = nullptr;
@@ -203,6 +206,7 @@ class Core {
   Breakpoints breakpoints_;
   FindingLog log_;
   std::vector<std::unique_ptr<Observer>> observers_;
+  TypeMap op_state_;
 };
 
 // The handler of any op with a `void Run(Core&) const`.

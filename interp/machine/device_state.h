@@ -2,13 +2,13 @@
 #ifndef SMALTI_INTERP_MACHINE_DEVICE_STATE_H_
 #define SMALTI_INTERP_MACHINE_DEVICE_STATE_H_
 
-#include <any>
 #include <cstdint>
 #include <memory>
 #include <span>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "interp/base/type_map.h"
 #include "interp/machine/call.h"
 #include "interp/machine/message.h"
 #include "interp/machine/origins.h"
@@ -24,7 +24,7 @@ struct DeviceContext {
   CallId call{};
   uint64_t execution = 0;
   PersistentSemaphores* persistent = nullptr;  // Null if nothing is to outlive the call.
-  VectorClock clock{};                         // What the device knows as the call begins.
+  VectorClock clock{};                         // The device's, as the call begins.
 
   int32_t device_count() const {
     return devices.empty() ? 1 : static_cast<int32_t>(devices.size());
@@ -47,8 +47,8 @@ class DeviceState {
     return context_.persistent != nullptr ? *context_.persistent : own_persistent_;
   }
 
-  // Of the core at `index` in a device's team. One call's cores are all done before the next's
-  // start, so they may share numbers.
+  // The vector clocks' entry for a device's core at `index`. One call's cores are all done before
+  // the next's start, so they may share numbers.
   int32_t AgentOf(int32_t device, int index) const {
     return index * context_.device_count() + device;
   }
@@ -56,13 +56,13 @@ class DeviceState {
   Core* Find(int32_t number) const;
   // As the user knows it; negative if there is no other.
   int16_t NumberOf(int32_t device) const;
-  // The moment in terms that outlive the call.
+  // The same point, with a site that stays valid after the call.
   ProgramPoint WithGlobalSite(ProgramPoint point);
 
-  // Gives every value and parcel that points into the place its own copy, except `spared`'s slots
-  // if they are exactly the place's elements.
+  // Gives every value and DMA payload that points into the place its own copy, except `spared`'s
+  // slots if they are exactly the place's elements.
   void PrepareWrite(const Place& place, const Core* writer, std::span<const Slot> spared);
-  // Fills the transfer's parcel. An array lends its memory, until EndLoans.
+  // Fills the transfer's payload. An array lends its memory, until EndLoans.
   void Pack(const std::shared_ptr<Transfer>& transfer, const Place& source, bool may_lend);
   void EndLoans();
 
@@ -72,17 +72,12 @@ class DeviceState {
   // For an observer whose instances on all the cores keep one record.
   template <typename Record>
   Record& Common() {
-    for (std::any& held : common_) {
-      if (auto* record = std::any_cast<std::shared_ptr<Record>>(&held)) return **record;
-    }
-    auto record = std::make_shared<Record>();
-    common_.emplace_back(record);
-    return *record;
+    return common_.Get<Record>();
   }
 
   std::vector<Core*> cores;
   std::vector<Message> outbox;
-  Epoch entry;  // Whoever knows of this knows that the call has begun.
+  Epoch entry;  // A clock that covers this happens after the call's start.
 
  private:
   Call& call_;
@@ -93,7 +88,7 @@ class DeviceState {
   PersistentSemaphores own_persistent_;
   std::vector<std::shared_ptr<Transfer>> loans_;
   absl::flat_hash_map<SiteId, SiteId> global_sites_;
-  std::vector<std::any> common_;
+  TypeMap common_;
 };
 
 }  // namespace smalti::interp

@@ -31,7 +31,7 @@ struct BufferAddress {
 
   Kind kind = Kind::kLocal;
   int32_t index = 0;
-  uint64_t layout = 0;  // Sums up the space, type and shape, which the peer's must share.
+  uint64_t layout = 0;  // A hash of the space, type and shape, which the peer's must share.
 
   bool operator==(const BufferAddress&) const = default;
 };
@@ -41,7 +41,7 @@ uint64_t LayoutOf(const BufferSpec& buffer);
 struct SemaphoreAddress {
   BufferAddress buffer{};
   int64_t index = 0;
-  int64_t key = 0;  // Among the lasting ones; 0 if it is not one.
+  int64_t key = 0;  // Among the persistent ones; 0 if it is not one.
 
   bool is_barrier() const { return key < 0; }
   bool IsSame(const SemaphoreAddress& other) const {
@@ -90,16 +90,16 @@ struct Transfer {
 struct Message {
   enum class Kind : uint8_t {
     kSignal,  // With a transfer, the end of a DMA.
-    kAck,     // Tells the race check of DMA number `amount` that it had landed by `completed`.
+    kAck,     // Tells the race check of DMA number `amount` that it had ended by `completed`.
   };
 
   Kind kind = Kind::kSignal;
   CoreId from{};
   CoreId to{};
   CallId call{};
-  ProgramPoint sent{};  // Portable.
+  ProgramPoint sent{};  // With a global site.
   std::shared_ptr<const VectorClock> clock{};
-  // The target device's time, as the sender knew it when its call began.
+  // The target device's time, in the sender's vector clock when its call began.
   uint32_t known_at_entry = 0;
   SemaphoreAddress semaphore{};
   int64_t amount = 0;

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "interp/base/dims.h"
+#include "interp/machine/fault.h"
 #include "interp/machine/message.h"
 #include "interp/memory/buffer.h"
 #include "interp/memory/ref.h"
@@ -13,19 +14,6 @@
 #include "interp/memory/taint.h"
 
 namespace smalti::interp {
-
-struct WindowPlan;
-
-enum class AccessKind : uint8_t {
-  kLoad,
-  kStore,
-  kDmaSource,
-  kDmaTarget,
-  kFetch,      // A window is filled with another block.
-  kWriteBack,  // A window's block goes to its array.
-  kFree,
-  kSemaphore,
-};
 
 // Some writes give the same result in any order.
 enum class WriteKind : uint8_t {
@@ -65,16 +53,6 @@ struct Dma {
   const Access* offsets = nullptr;
 };
 
-// What an undefined value may not decide.
-enum class Decision : uint8_t {
-  kAddress,
-  kBlockIndex,
-  kBranch,
-  kLoopBound,
-  kSemaphoreCount,
-  kAssertion,
-};
-
 class Observer {
  public:
   virtual ~Observer() = default;
@@ -97,27 +75,15 @@ class Observer {
   virtual void OnArrival(const Message& /*message*/, const Access* /*target*/,
                          SemaphoreRef /*semaphore*/) {}
   virtual void OnSignal(SemaphoreRef /*semaphore*/, int64_t /*amount*/) {}
+  // A wait takes some of another core's signal or DMA, and so happens after it.
+  virtual void OnAcquire(SemaphoreRef /*semaphore*/, const Credit& /*credit*/) {}
   // After the amount has been taken.
   virtual void OnWait(SemaphoreRef /*semaphore*/, int64_t /*amount*/) {}
   virtual void OnSemaphoreRead(SemaphoreRef /*semaphore*/) {}
   // A scratch or scoped buffer's life ends.
   virtual void OnFree(Buffer& /*buffer*/) {}
 
-  // The core leaves out whatever is outside the buffer. Stray loads are not announced: they taint.
-  virtual void OnOverrun(const Buffer& /*buffer*/, AccessKind /*kind*/,
-                         const Overrun& /*overrun*/) {}
-  // `what` is "device", "core" or "subcore", of which there are `count`.
-  virtual void OnNoSuchPeer(const char* /*what*/, int32_t /*index*/, int32_t /*count*/) {}
-  virtual void OnSizeMismatch(const Ref& /*source*/, const Ref& /*target*/) {}
-  virtual void OnBlockOverrun(const WindowPlan& /*window*/, const Dims& /*index*/) {}
-  virtual void OnRevisit(const WindowPlan& /*window*/, const Dims& /*index*/, int64_t /*left_at*/) {
-  }
-  virtual void OnUndefinedDecision(Taint /*taint*/, Decision /*decision*/) {}
-  virtual void OnFalseMultiple(int32_t /*value*/, int32_t /*multiple*/) {}
-  virtual void OnMatrixUnitMisuse(std::string_view /*what*/) {}
-  virtual void OnFailedAssertion(std::string_view /*message*/) {}
-  // Only while the core's `tracks_nans` is set.
-  virtual void OnNonFinite(float /*result*/) {}
+  virtual void OnFault(const Fault& /*fault*/) {}
 };
 
 }  // namespace smalti::interp

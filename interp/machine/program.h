@@ -89,7 +89,7 @@ struct LocalPlan {
   BufferSpec spec;
   std::optional<Slot> ref;  // Absent for one that an instruction hands out.
   std::optional<CoreKind> owner{};
-  std::optional<int> keys{};   // The array that says which lasting semaphores these are.
+  std::optional<int> keys{};   // The array that says which persistent semaphores these are.
   bool shares_memory = false;  // It lies within a larger group of its union.
 };
 

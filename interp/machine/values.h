@@ -15,7 +15,7 @@
 
 namespace smalti::interp {
 
-// Scalars, blocks and refs each have their own numbering.
+// Scalars, vectors and refs each have their own numbering.
 using Slot = uint32_t;
 
 // Scalar slot 0 always holds a defined zero.
@@ -67,7 +67,7 @@ struct VectorValue : Elements {
   void DropTaintsIfDefined();
 };
 
-// For ops that go element by element: a block in lane form and row-major order, and back.
+// For ops that go element by element: a vector in lane form and row-major order, and back.
 std::vector<ScalarValue> ScalarsOf(const VectorValue& block);
 void Assemble(VectorValue& block, const ValueType& type, std::span<const ScalarValue> scalars);
 // Rounded to `type`.

@@ -85,7 +85,7 @@ bool Window::NoteVisit() {
   }
   // Another thread may have the block. Its array must not be touched.
   if (core_.speculative()) core_.Halt();
-  if (!plan_.refetched && !aliased_) core_.Notify(&Observer::OnRevisit, plan_, index_, earlier - 1);
+  if (!plan_.refetched && !aliased_) core_.Raise(fault::OutputRevisit{plan_, index_, earlier - 1});
   return true;
 }
 
@@ -95,7 +95,7 @@ bool Window::TryBorrow() {
                                         : !aliased_ && !plan_.spec.written;
   const Region& region = block_.place.region;
   if (visit_ != nullptr && core_.device_state().cores.size() > 1) {
-    // Cores that do not deal with one another run one after the other.
+    // Cores that do not communicate run one after the other.
     if (core_.program().has_remote_ops || AnyOtherCore(visit_ - visits_.data(), IsVisited))
       return false;
   }
@@ -118,7 +118,7 @@ void Window::Enter() {
   const bool in_range = InRange(index_);
   const InterpretParamsCompat& compat = core_.options().compat;
   if (!in_range && (plan_.output() || !compat.stray_reads))
-    core_.Notify(&Observer::OnBlockOverrun, plan_, index_);
+    core_.Raise(fault::BlockOutOfBounds{plan_, index_});
   visit_ = nullptr;
   const bool returning = plan_.output() && in_range && NoteVisit();
   if (core_.halted()) return;

@@ -40,7 +40,7 @@ const std::vector<SourceLocation>& FramesOf(const Core& core, SiteId site);
 
 // Adds the site's line, with its core and grid point, and the lines that called it.
 void AddLabel(Finding& finding, const Core& core, ProgramPoint point, const std::string& text);
-// For a portable moment.
+// For a point whose site is a global one.
 void AddLabel(Finding& finding, ProgramPoint point, const std::string& text);
 // Unless a label is there already.
 void AddCallSite(Finding& finding, const Core& core);

@@ -49,8 +49,9 @@ struct Buffer {
   Shadow shadow;
   std::vector<Semaphore> semaphores;
   std::vector<PersistentSemaphores::iterator>
-      persistent;                 // In place of those, if they outlive the call.
-  std::vector<Buffer*> overlaid;  // The other groups of its union, which each write spoils.
+      persistent;  // In place of those, if they outlive the call.
+  std::vector<Buffer*>
+      overlaid;  // The other groups of its union, which each write makes undefined.
   ProgramPoint last_undefined_write;
   bool lent = false;  // Some loaded values may still point into `data`.
   int watchers = 0;   // Observers that want to hear of each access.

@@ -1,4 +1,4 @@
-// A semaphore: its count, and what a wait on it learns of the cores that signalled it.
+// A semaphore: its count, and the vector clocks that a wait on it acquires.
 #ifndef SMALTI_INTERP_MEMORY_SEMAPHORE_H_
 #define SMALTI_INTERP_MEMORY_SEMAPHORE_H_
 
@@ -23,7 +23,7 @@ struct Credit {
   CallId call{};
 };
 
-// A wait takes the oldest. The others might not have arrived yet, so it learns nothing from them.
+// A wait takes the oldest. The others might not have arrived yet, so it does not happen after them.
 class Credits {
  public:
   void Add(Credit credit) {

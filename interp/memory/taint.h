@@ -43,7 +43,7 @@ constexpr Taint WithNibbles(Taint taint, unsigned nibbles) {
   return nibbles == 0 ? 0 : (taint & ~kAllNibbles) | nibbles;
 }
 
-// Of two origins the higher wins; the graver kinds have the higher numbers.
+// Of two origins the higher wins; the more severe kinds have the higher numbers.
 constexpr Taint Merged(Taint a, Taint b) {
   return std::max(a, b) | ((YieldingTo(b, a) | YieldingTo(a, b)) & kAllNibbles);
 }

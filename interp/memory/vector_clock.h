@@ -1,5 +1,5 @@
-// Vector clocks. Each core counts the messages that it has sent, and a clock holds the highest
-// count that has been heard from each: what a core did before then cannot race with what comes now.
+// Vector clocks. Each core ticks when it sends a message, and a wait joins the sender's clock. An
+// access happens before another if the later one's clock covers the earlier one's epoch.
 #ifndef SMALTI_INTERP_MEMORY_VECTOR_CLOCK_H_
 #define SMALTI_INTERP_MEMORY_VECTOR_CLOCK_H_
 
@@ -19,7 +19,7 @@ struct VectorClock {
   std::vector<uint32_t> times;  // Agents past the end are at 0.
 
   uint32_t At(int32_t agent) const { return agent < std::ssize(times) ? times[agent] : 0; }
-  // False for a stamp that was never set.
+  // False for an epoch that was never set.
   bool Covers(Epoch epoch) const { return epoch.time != 0 && At(epoch.agent) >= epoch.time; }
 
   void Tick(int32_t agent) {

@@ -40,9 +40,9 @@ void ReadUndefined(Core& core, const Target& target, const Elements& to, int64_t
   }
   Read(place, From(to, target.skipped, StoredBytes(place.type)));
   PoisonTainted(place.type, to.data, to.taints, count);
-  Taint gravest = 0;
-  for (int64_t i = 0; i < count; ++i) gravest = std::max(gravest, to.taints[i]);
-  if (gravest != 0) origins.NoteRead(gravest, buffer, core.now());
+  Taint worst = 0;
+  for (int64_t i = 0; i < count; ++i) worst = std::max(worst, to.taints[i]);
+  if (worst != 0) origins.NoteRead(worst, buffer, core.now());
 }
 
 // Nonzero if the elements are all wholly undefined in one way. Such memory is better left unread: a
@@ -59,7 +59,7 @@ Taint TaintOfUnwritten(const Target& target) {
 // Whether the store is to go ahead.
 bool BeginStore(Core& core, const Target& target) {
   if (target.overrun && !core.halted()) {
-    core.Notify(&Observer::OnOverrun, *target.place.buffer, AccessKind::kStore, *target.overrun);
+    core.Raise(fault::OutOfBounds{*target.place.buffer, AccessKind::kStore, *target.overrun});
   }
   if (core.halted() || target.place.region.empty()) return false;
   core.Announce(target.place, AccessKind::kStore, true);

@@ -65,7 +65,7 @@ struct Store {
   void Run(Core& core) const;
 
   // Lets the op that computes a wholly defined value of `shape` write it straight to memory, in
-  // place of this store. It may overwrite the blocks in `spent` element by element. Gives nothing
+  // place of this store. It may overwrite the vectors in `spent` element by element. Gives nothing
   // if the store is not that simple.
   std::optional<Elements> TakeOver(Core& core, const Dims& shape,
                                    std::span<const Slot> spent) const;

@@ -80,7 +80,7 @@ class Evaluation {
           }
           rows_ = std::min(most_rows, rows - row);
           columns_ = std::min(kStripLanes, columns - column);
-          tainted_ || core_.tracks_nans ? RunStripCarefully() : RunStrip();
+          tainted_ || core_.tracks_nans() ? RunStripCarefully() : RunStrip();
           if (core_.halted() || core_.stop_requested()) return;
         }
       }
@@ -134,10 +134,10 @@ class Evaluation {
       } else if (step.action == Chain::Action::kWrite) {
         Write(step);
         if (tainted_) WriteTaints(step);
-      } else if (step.needed || core_.tracks_nans) {
+      } else if (step.needed || core_.tracks_nans()) {
         Compute(step);
         if (tainted_) ComputeTaints(step);
-        if (core_.tracks_nans && CanOverflow(step.op)) LookForNans(step);
+        if (core_.tracks_nans() && CanOverflow(step.op)) LookForNans(step);
       }
     }
   }
@@ -258,7 +258,7 @@ class Evaluation {
       if (IsFinite(result[i]) || !IsFinite(a[i]) || !IsFinite(b[i])) continue;
       if (taints != nullptr && taints[i] != 0) continue;
       core_.set_site(step.site);
-      core_.Notify(&Observer::OnNonFinite, std::bit_cast<float>(result[i]));
+      core_.Raise(fault::NonFinite{std::bit_cast<float>(result[i])});
       return;
     }
   }
@@ -291,7 +291,7 @@ void Chain::Run(Core& core) const {
       std::ranges::any_of(inputs, [&](Slot slot) { return core.vector(slot).taints != nullptr; }) ||
       std::ranges::any_of(uniforms, [&](Uniform u) { return core.scalar(u.scalar).taint != 0; });
   std::optional<Elements> memory;
-  if (sink && !tainted && !core.tracks_nans) {
+  if (sink && !tainted && !core.tracks_nans()) {
     core.set_site(sink->site);
     memory = sink->store.TakeOver(core, shape, sink->spent);
   }

@@ -74,7 +74,7 @@ class Matrices {
   Storage copy_;
 };
 
-// An undefined element spoils its own row or column of the result, and no more.
+// An undefined element taints its own row or column of the result, and no more.
 void SpreadFactorTaints(const VectorValue& factor, const ContractionAxes& axes, int first_free,
                         VectorValue& result) {
   if (factor.taints == nullptr) return;

@@ -40,7 +40,7 @@ void Emit(Core& core, const std::string& line) {
 void Assert::Run(Core& core) const {
   const ScalarValue holds = core.scalar(condition);
   core.RequireDefined(holds.taint, Decision::kAssertion);
-  if (holds.taint == 0 && holds.bits == 0) core.Notify(&Observer::OnFailedAssertion, message);
+  if (holds.taint == 0 && holds.bits == 0) core.Raise(fault::FailedAssertion{message});
 }
 
 void Print::Run(Core& core) const {

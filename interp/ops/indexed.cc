@@ -79,12 +79,12 @@ void FetchAndAdd::Run(Core& core) const {
   const int32_t subcores = core.device_state().cores.back()->name().subcore + 1;
   if (core.halted()) return;
   if (name.subcore < 0 || name.subcore >= subcores) {
-    return core.Notify(&Observer::OnNoSuchPeer, "subcore", name.subcore, subcores);
+    return core.Raise(fault::NoSuchPeer{"subcore", name.subcore, subcores});
   }
   Target target = core.ref(address.ref).Locate(address.Resolve(core), address.shape, {});
   Place& place = target.place;
   if (target.overrun && !core.halted()) {
-    core.Notify(&Observer::OnOverrun, *place.buffer, AccessKind::kStore, *target.overrun);
+    core.Raise(fault::OutOfBounds{*place.buffer, AccessKind::kStore, *target.overrun});
   }
   if (core.halted() || place.region.empty()) return;
   place.buffer =

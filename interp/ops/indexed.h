@@ -12,7 +12,7 @@ namespace smalti::interp::ops {
 
 struct Addresses {
   Slot ref;
-  std::vector<Slot> indices;  // A block for each axis.
+  std::vector<Slot> indices;  // A vector for each axis.
   std::optional<Slot> mask;
 };
 

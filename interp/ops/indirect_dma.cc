@@ -44,7 +44,7 @@ Ref RowOf(const Ref& ref, int64_t row) {
 // What to read and to write, which is less than the rows if either runs into its padding.
 std::pair<Place, Place> PairRows(Core& core, const Ref& from, const Ref& to, bool adds) {
   const Dims shape = from.shape();
-  if (shape != to.shape() && !core.halted()) core.Notify(&Observer::OnSizeMismatch, from, to);
+  if (shape != to.shape() && !core.halted()) core.Raise(fault::SizeMismatch{from, to});
   if (shape != to.shape()) return CommonPart(from, to, Dims::Filled(shape.size(), 0));
   const Place read = Reachable(core, from, shape, AccessKind::kDmaSource);
   const Place written = Reachable(core, to, shape, AccessKind::kDmaTarget);
@@ -75,7 +75,7 @@ void IndirectDma::Run(Core& core) const {
     const Ref& ref = core.ref(offsets);
     core.RequireDefined(std::max(ref.taint, ref.size_taint), Decision::kAddress);
     if (ref.axes[0].size != near.axes[0].size && !core.halted())
-      core.Notify(&Observer::OnSizeMismatch, ref, near);
+      core.Raise(fault::SizeMismatch{ref, near});
     const Place place = Reachable(core, ref, ref.shape(), AccessKind::kDmaSource);
     list = {ref.buffer, Footprint(place), AccessKind::kDmaSource, false};
     if (!place.region.empty()) rows = ScalarsAt(place);

@@ -1,4 +1,4 @@
-// A DMA that gathers or scatters rows. Like any local DMA, it lands as it starts.
+// A DMA that gathers or scatters rows. Like any local DMA, it is copied as it starts.
 #ifndef SMALTI_INTERP_OPS_INDIRECT_DMA_H_
 #define SMALTI_INTERP_OPS_INDIRECT_DMA_H_
 

@@ -12,7 +12,7 @@ namespace smalti::interp::ops {
 namespace {
 
 void Misuse(Core& core, int unit, const std::string& what) {
-  core.Notify(&Observer::OnMatrixUnitMisuse, absl::StrCat("matrix unit ", unit, " ", what));
+  core.Raise(fault::MatrixUnitMisuse{absl::StrCat("matrix unit ", unit, " ", what)});
 }
 
 // An address counts half of a register's rows.
@@ -24,7 +24,7 @@ std::optional<int64_t> FirstRow(const Core& core, std::optional<int64_t> accumul
 // Removes them. Those that the unit lacks are zero.
 std::vector<ScalarValue> TakeRows(Core& core, int unit, std::optional<int64_t> first,
                                   const ValueType& type) {
-  MatrixUnit& state = core.matrix_units[unit];
+  MatrixUnit& state = core.StateOf<MatrixUnits>()[unit];
   if (!first && std::ssize(state.queue) < type.shape[0]) {
     Misuse(core, unit,
            absl::StrCat("has ", state.queue.size(), " rows in its queue, and the kernel pops ",
@@ -49,7 +49,7 @@ std::vector<ScalarValue> TakeRows(Core& core, int unit, std::optional<int64_t> f
 }  // namespace
 
 void MxuPush::Run(Core& core) const {
-  MatrixUnit& state = core.matrix_units[unit];
+  MatrixUnit& state = core.StateOf<MatrixUnits>()[unit];
   if (state.staged.contains(staging_register)) {
     Misuse(
         core, unit,
@@ -61,7 +61,7 @@ void MxuPush::Run(Core& core) const {
 }
 
 void MxuMultiply::Run(Core& core) const {
-  MatrixUnit& state = core.matrix_units[unit];
+  MatrixUnit& state = core.StateOf<MatrixUnits>()[unit];
   if (staging_register) {
     auto staged = state.staged.extract(*staging_register);
     if (!staged)

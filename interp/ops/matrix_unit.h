@@ -3,11 +3,30 @@
 #define SMALTI_INTERP_OPS_MATRIX_UNIT_H_
 
 #include <cstdint>
+#include <deque>
+#include <map>
 #include <optional>
+#include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "interp/machine/program.h"
 
 namespace smalti::interp::ops {
+
+// What one of a core's matrix units holds.
+struct MatrixUnit {
+  using Row = std::vector<ScalarValue>;
+
+  absl::flat_hash_map<int, VectorValue> staged;
+  std::optional<VectorValue> loaded;
+  absl::flat_hash_map<int64_t, Row> accumulators;  // One that is absent is zero.
+  std::deque<Row> queue;
+  ProgramPoint last_push;
+  ProgramPoint last_multiply;
+};
+
+// By number. A core has them as its StateOf<MatrixUnits>().
+using MatrixUnits = std::map<int, MatrixUnit>;
 
 struct MxuPush {
   Slot rhs;

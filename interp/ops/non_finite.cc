@@ -26,11 +26,11 @@ std::optional<float> FirstNonFinite(const VectorValue& vec) {
 
 void LookForNans(Core& core, const VectorValue& result,
                  std::initializer_list<const VectorValue*> operands) {
-  if (!core.tracks_nans) return;
+  if (!core.tracks_nans()) return;
   const std::optional<float> made = FirstNonFinite(result);
   if (made &&
       std::ranges::none_of(operands, [](auto* in) { return FirstNonFinite(*in).has_value(); })) {
-    core.Notify(&Observer::OnNonFinite, *made);
+    core.Raise(fault::NonFinite{*made});
   }
 }
 

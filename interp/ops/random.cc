@@ -17,6 +17,11 @@ namespace {
 using split_mix::kIncrement;
 using split_mix::Scramble;
 
+struct Generator {
+  uint64_t state = 0;
+  Taint taint = 0;  // Of the seed.
+};
+
 double Fraction(Lane bits) { return std::ldexp(bits, -32); }
 
 uint32_t RoundToInteger(ElementType type, float value, Lane bits) {
@@ -44,22 +49,22 @@ uint32_t RoundToFloat(ElementType type, float value, Lane bits) {
 }  // namespace
 
 void Seed::Run(Core& core) const {
-  core.random_state = 0;
-  core.random_taint = 0;
+  Generator& generator = core.StateOf<Generator>() = {};
   for (Slot slot : seeds) {
-    core.random_state = Scramble(core.random_state + kIncrement + core.scalar(slot).bits);
-    core.random_taint = std::max(core.random_taint, Smeared(core.scalar(slot).taint));
+    generator.state = Scramble(generator.state + kIncrement + core.scalar(slot).bits);
+    generator.taint = std::max(generator.taint, Smeared(core.scalar(slot).taint));
   }
 }
 
 void RandomBits::Run(Core& core) const {
+  auto& generator = core.StateOf<Generator>();
   VectorValue& vec = core.vector(result);
-  vec.Allocate(*type, core.random_taint != 0);
+  vec.Allocate(*type, generator.taint != 0);
   auto* lanes = reinterpret_cast<Lane*>(vec.data);
-  const uint64_t state = core.random_state;
+  const uint64_t state = generator.state;
   for (int64_t i = 0; i < type->count; ++i) lanes[i] = Scramble(state + (i + 1) * kIncrement) >> 32;
-  core.random_state += type->count * kIncrement;
-  if (vec.taints != nullptr) std::fill_n(vec.taints, type->count, core.random_taint);
+  generator.state += type->count * kIncrement;
+  if (vec.taints != nullptr) std::fill_n(vec.taints, type->count, generator.taint);
 }
 
 void StochasticRound::Run(Core& core) const {

@@ -14,7 +14,7 @@ namespace smalti::interp::ops {
 struct Reduce {
   LaneOp op;
   Slot source;
-  Slot accumulator;  // A block of the result's type, which may have rank 0.
+  Slot accumulator;  // A vector of the result's type, which may have rank 0.
   Dims axes;         // Ascending.
   Slot result;
   void Run(Core& core) const;

@@ -21,10 +21,10 @@ namespace {
   Taint taint = 0;
   PropagateTaints(op, {{&a.bits, &b.bits, &c.bits}, {&a.taint, &b.taint, &c.taint}}, &taint, 1);
   core.scalar(instruction->result) = {.bits = bits, .taint = taint};
-  if (core.tracks_nans && CanOverflow(op) && taint == 0 && !IsFinite(bits) && IsFinite(a.bits) &&
+  if (core.tracks_nans() && CanOverflow(op) && taint == 0 && !IsFinite(bits) && IsFinite(a.bits) &&
       IsFinite(b.bits)) {
     core.set_site(instruction->site);
-    core.Notify(&Observer::OnNonFinite, std::bit_cast<float>(bits));
+    core.Raise(fault::NonFinite{std::bit_cast<float>(bits)});
   }
   return core.Continue(instruction, instruction + 1);
 }
@@ -89,7 +89,7 @@ const Instruction* AssumeMultiple(Core& core, const Instruction* instruction) {
     if (core.speculative()) core.Halt();
   } else if (value.AsInt() % multiple != 0) {
     core.set_site(instruction->site);
-    core.Notify(&Observer::OnFalseMultiple, value.AsInt(), multiple);
+    core.Raise(fault::FalseMultiple{value.AsInt(), multiple});
   }
   return core.Continue(instruction, instruction + 1);
 }

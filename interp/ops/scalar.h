@@ -13,7 +13,7 @@ Handler ScalarHandler(LaneOp op);
 // result = a
 const Instruction* MoveScalar(Core& core, const Instruction* instruction);
 const Instruction* MoveVector(Core& core, const Instruction* instruction);
-// Lets go of the block in a.
+// Releases the vector in a.
 const Instruction* ReleaseVector(Core& core, const Instruction* instruction);
 
 // result = the size of grid axis number a, or this device's id

@@ -74,6 +74,10 @@ void ScanCount::Run(Core& core) const {
     }
     for (int64_t i = begin; i < end; ++i) {
       if (counted[i].bits == 0 && counted[i].taint == 0) continue;
+      if (counted[i].bits == 0 && IsGuess(counted[i].taint)) {
+        last[i].taint = doubt;
+        continue;
+      }
       last[i] = {.bits = so_far[i].bits == totals[values[i].bits] ? scalar::kTrue : 0,
                  .taint = doubt};
     }

@@ -11,7 +11,7 @@ namespace smalti::interp::ops {
 
 namespace {
 
-// A block that shares the elements of `source` from `offset` on. The caller sets its strides.
+// A vector that shares the elements of `source` from `offset` on. The caller sets its strides.
 VectorValue& ViewOf(Core& core, const VectorValue& source, int64_t offset, const ValueType* type,
                     Slot result) {
   VectorValue& view = core.vector(result);
@@ -30,7 +30,7 @@ void Literal::Run(Core& core) const {
   VectorValue& vec = core.vector(result);
   vec.Release();
   vec.type = type;
-  vec.data = const_cast<std::byte*>(data.data());  // Blocks are written only as they are made.
+  vec.data = const_cast<std::byte*>(data.data());  // Vectors are written only as they are made.
   vec.taints = nullptr;
   vec.strides = strides;
 }

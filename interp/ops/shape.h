@@ -1,4 +1,4 @@
-// Ops that move elements without computing. Most only change a block's strides.
+// Ops that move elements without computing. Most only change a vector's strides.
 #ifndef SMALTI_INTERP_OPS_SHAPE_H_
 #define SMALTI_INTERP_OPS_SHAPE_H_
 
@@ -49,7 +49,7 @@ struct Reshape {
   void Run(Core& core) const;
 };
 
-// The element, or the block, at an index along the leading axes.
+// The element, or the subvector, at an index along the leading axes.
 struct Extract {
   Slot source;
   Dims index;

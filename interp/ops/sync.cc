@@ -14,7 +14,7 @@ namespace {
 // Sending more at once would only take memory.
 constexpr size_t kMostUnsent = 256;
 
-// Whether the core has made way, so that what it has sent can be delivered.
+// Whether the core has yielded, so that what it has sent can be delivered.
 bool YieldsToSend(Core& core, const Peer& peer) {
   if ((!peer.device && !peer.core && !peer.subcore) ||
       core.device_state().outbox.size() < kMostUnsent)
@@ -33,7 +33,7 @@ std::optional<CoreId> TargetCore(Core& core, const Peer& peer, SemaphoreRef sema
     core.RequireDefined(core.scalar(*slot).taint, Decision::kAddress);
     index = core.scalar(*slot).AsInt();
     if (index >= 0 && index < count) return true;
-    if (!core.halted()) core.Notify(&Observer::OnNoSuchPeer, what, index, count);
+    if (!core.halted()) core.Raise(fault::NoSuchPeer{what, index, count});
     return false;
   };
   const DeviceState& device_state = core.device_state();
@@ -114,10 +114,7 @@ void Take(Core& core, SemaphoreRef semaphore, int64_t amount) {
   if (semaphore.buffer->spec->remotely_accessible) {
     semaphore->credits.Take(amount, [&](const Credit& credit) {
       core.clock.Join(*credit.clock);
-      if (semaphore.buffer->spec->role == Role::kBarrier &&
-          credit.call != core.device_state().context().call) {
-        core.stray_signal = credit.sent;
-      }
+      core.Notify(&Observer::OnAcquire, semaphore, credit);
     });
   }
   core.Notify(&Observer::OnWait, semaphore, amount);
@@ -128,7 +125,7 @@ void CheckSizes(Core& core, const Ref& source, const Ref& target) {
   for (int axis = 0; axis < source.rank && !core.halted(); ++axis) {
     const int64_t from = source.axes[axis].size;
     const int64_t to = target.axes[axis].size;
-    if (from != to) core.Notify(&Observer::OnSizeMismatch, source, target);
+    if (from != to) core.Raise(fault::SizeMismatch{source, target});
   }
 }
 
@@ -198,7 +195,7 @@ SemaphoreRef SemaphoreAt(Core& core, Slot slot) {
   core.RequireDefined(ref.taint, Decision::kAddress);
   if (core.halted()) return {};
   if (!ref.dropped) return {.buffer = ref.buffer, .index = ref.offset};
-  core.Notify(&Observer::OnOverrun, *ref.buffer, AccessKind::kSemaphore, *ref.dropped);
+  core.Raise(fault::OutOfBounds{*ref.buffer, AccessKind::kSemaphore, *ref.dropped});
   return {};
 }
 
@@ -214,7 +211,7 @@ Place Reachable(Core& core, const Ref& ref, const Dims& shape, AccessKind kind) 
   }
   const bool is_allowed = kind == AccessKind::kDmaSource && core.options().compat.stray_reads;
   if (target.overrun && !is_allowed && !core.halted()) {
-    core.Notify(&Observer::OnOverrun, *ref.buffer, kind, *target.overrun);
+    core.Raise(fault::OutOfBounds{*ref.buffer, kind, *target.overrun});
   }
   return target.place;
 }
@@ -320,9 +317,8 @@ void ReadSemaphore::Run(Core& core) const {
   // A loop that may end by itself is never taken to be stuck, however long it is.
   if (++core.fruitless_polls > Core::kMostFruitlessPolls / 2 && !may_spin) core.fruitless_polls = 1;
   // A loop that waits for another core must let it run.
-  const bool makes_way =
-      core.program().has_remote_ops && core.fruitless_polls == Core::kPollsPerTurn;
-  if (makes_way || core.fruitless_polls > Core::kMostFruitlessPolls) {
+  const bool yields = core.program().has_remote_ops && core.fruitless_polls == Core::kPollsPerTurn;
+  if (yields || core.fruitless_polls > Core::kMostFruitlessPolls) {
     return core.Suspend({.semaphore = at, .polling = true});
   }
   at->credits.JoinInto(core.clock);

@@ -1,5 +1,5 @@
-// DMAs and semaphores. A DMA reads its source as it starts. Within a core it lands at once too, and
-// otherwise it becomes a message. That is one of the orders that a TPU allows; the race check
+// DMAs and semaphores. A DMA reads its source as it starts. Within a core it also writes at once,
+// and otherwise it becomes a message. That is one of the orders that a TPU allows; the race check
 // answers for the others.
 #ifndef SMALTI_INTERP_OPS_SYNC_H_
 #define SMALTI_INTERP_OPS_SYNC_H_

@@ -20,9 +20,9 @@ void SpreadTaints(const Dims& shape, Taint* to, const Dims& to_strides, const Ta
     Taint* __restrict out = to + row.a;
     const Taint* in = from + row.b;
     if (row.a_step == 0 && row.b_step == 1) {
-      Taint gravest = 0;
-      for (int64_t i = 0; i < row.count; ++i) gravest = std::max(gravest, in[i]);
-      *out = std::max(*out, Smeared(gravest));
+      Taint worst = 0;
+      for (int64_t i = 0; i < row.count; ++i) worst = std::max(worst, in[i]);
+      *out = std::max(*out, Smeared(worst));
     } else if (row.a_step == 1 && row.b_step == 1) {
       for (int64_t i = 0; i < row.count; ++i) out[i] = std::max(out[i], Smeared(in[i]));
     } else if (row.a_step == 1 && row.b_step == 0) {

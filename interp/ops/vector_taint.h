@@ -10,7 +10,7 @@ namespace smalti::interp::ops {
 // The strides that walk `shape` over the dense result of reducing it along `axes`.
 Dims ReducedStrides(const Dims& shape, const Dims& axes);
 
-// Taints each element of `to` that any undefined element of `from` lands on, when `shape` is walked
+// Taints each element of `to` that any undefined element of `from` maps to, when `shape` is walked
 // with both strides.
 void SpreadTaints(const Dims& shape, Taint* to, const Dims& to_strides, const Taint* from,
                   const Dims& from_strides);

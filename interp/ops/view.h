@@ -21,7 +21,7 @@ struct Free {
   void Run(Core& core) const;
 };
 
-// Has a write to any of the refs spoil those of the other groups.
+// From here on, a write to any of the refs makes those of the other groups undefined.
 struct Overlay {
   std::vector<std::vector<Slot>> groups;
   void Run(Core& core) const;

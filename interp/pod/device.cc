@@ -80,7 +80,7 @@ void Device::Release(RunResult found) {
   std::erase_if(persistent_, [](const auto& entry) { return entry.second.count == 0; });
   outcome_.findings = std::move(found.findings);
   outcome_.accepted = std::move(found.accepted);
-  // The guest's thread may destroy the promise as soon as it has the value.
+  // The caller's thread may destroy the promise as soon as it has the value.
   std::promise<RunResult> promise = std::move(std::exchange(pending_, nullptr)->result);
   promise.set_value(std::exchange(outcome_, {}));
 }
@@ -91,7 +91,8 @@ bool Device::HasFinished(CallId call) const {
          !(is_open() && call_->device_state().context().call == call);
 }
 
-// It is if it comes from the same call, or if its sender has heard of this one during its own.
+// It is if it comes from the same call, or if this call's start happens before the send, and after
+// the start of the sender's call.
 bool Device::IsMeantForThisCall(const Message& message) const {
   const DeviceState& device_state = call_->device_state();
   return device_state.context().call == message.call ||

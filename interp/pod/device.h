@@ -1,16 +1,16 @@
-// One device during one run of a computation: its calls, its mail, and what outlasts a call.
+// One device during one run of a computation: its calls, its inbox, and what outlasts a call.
 #ifndef SMALTI_INTERP_POD_DEVICE_H_
 #define SMALTI_INTERP_POD_DEVICE_H_
 
 #include <cstdint>
 #include <functional>
 #include <future>
-#include <map>
 #include <memory>
 #include <span>
 #include <string_view>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "interp/pod/round_report.h"
 #include "interp/runtime/delivery.h"
 #include "interp/runtime/device_call.h"
@@ -41,16 +41,16 @@ class Device {
   void Enter(const VectorClock& all_at_entry);
   // Returns the call's findings.
   RunResult Close(bool abandoned);
-  // Lets the guest's thread go on, with the `findings` and `accepted` of `found`.
+  // Lets the caller's thread go on, with the `findings` and `accepted` of `found`.
   void Release(RunResult found);
   // For when the run has failed.
   void ForgetSemaphores() { persistent_.clear(); }
 
   void Receive(Message message) { inbox_.push_back(std::move(message)); }
   // Delivers what is for the present call or outlasts calls; with `force`, whatever it holds. Adds
-  // to `found` for what comes too late, or to a device that is absent.
+  // to `found` for what comes too late, or to a device that is missing.
   void RouteInbox(bool force, std::vector<Finding>& found);
-  // For when the run has been broken off.
+  // For when the run has been aborted.
   void DropMessages();
   int64_t pending_write_bytes() const;
   void ApplyPendingWrites();
@@ -71,7 +71,7 @@ class Device {
   int32_t number_;
   PersistentSemaphores persistent_;
   VectorClock clock_;
-  std::map<uint64_t, int64_t> calls_by_kernel_;
+  absl::flat_hash_map<uint64_t, int64_t> calls_by_kernel_;
   int64_t calls_ = 0;
   bool missing_ = false;
   std::vector<Message> inbox_;

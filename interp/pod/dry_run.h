@@ -12,7 +12,7 @@ namespace smalti::interp {
 
 struct DryDevice {
   int32_t id;                         // Its place in the mesh.
-  std::vector<const void*> operands;  // Null for those that are hollow.
+  std::vector<const void*> operands;  // Null for those that are shape-only.
   Timing timing;
 };
 

@@ -5,6 +5,7 @@
 #include <new>
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "interp/diagnostics/acceptance.h"
 #include "interp/machine/thread_pool.h"
@@ -71,7 +72,7 @@ void Execution::Submit(PendingCall& pending) {
     NoteOutOfMemory();
     on_failure_();
     found_.findings.push_back(WordOutOfMemory(pending.program->signature.name));
-    // The guest's thread may destroy the promise as soon as it has the value.
+    // The caller's thread may destroy the promise as soon as it has the value.
     std::promise<RunResult> promise = std::move(pending.result);
     return promise.set_value(std::exchange(found_, {}));
   }
@@ -160,7 +161,7 @@ void Execution::SendReports() {
     if (last_action_ == kStall && IsInKernel(one.phase) && std::ranges::count(stuck, one.call) == 0)
       stuck.push_back(one.call);
   }
-  std::map<int32_t, std::vector<Message>> by_host;
+  absl::flat_hash_map<int32_t, std::vector<Message>> by_host;
   for (const auto& [index, device] : devices_) {
     own_.statuses.push_back(device->status(stuck));
     if (device->call() == nullptr) continue;
@@ -248,9 +249,7 @@ void Execution::Deliver(std::span<const int32_t> forced) {
   ForEach(receiving, bytes < kLeastBytesForThreads ? 1 : options_.threads,
           [](Device& device) { device.ApplyPendingWrites(); });
   for (Finding& finding : undelivered) {
-    if (finding.kind != FindingKind::kUnsupported &&
-        !options_.checks.test(static_cast<size_t>(finding.kind)))
-      continue;
+    if (finding.kind != FindingKind::kUnsupported && !Has(options_.checks, finding.kind)) continue;
     finding.accepted_because = ReasonToAccept(finding, options_.accepted).value_or("");
     Record(std::move(finding));
   }
@@ -318,7 +317,7 @@ std::vector<MissingDevice> Execution::MissingDevices() const {
   return missing_devices;
 }
 
-// Every host has all the testimony, and so comes to the finding by itself.
+// Every host has the whole graph, and so comes to the finding by itself.
 void Execution::ReportStall(Action::Kind verdict, WaitForGraph wait_for) {
   if (wait_for.waiters.empty()) return;
   found_.findings.push_back(

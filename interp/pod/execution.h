@@ -1,6 +1,6 @@
 // One run of a computation, as one host sees it. It goes in rounds: the chosen devices run until
-// they wait, the hosts exchange frames, and then the mail is delivered. One host works in the same
-// way.
+// they wait, the hosts exchange reports, and then the messages are delivered. One host works in the
+// same way.
 #ifndef SMALTI_INTERP_POD_EXECUTION_H_
 #define SMALTI_INTERP_POD_EXECUTION_H_
 
@@ -31,7 +31,7 @@ class Execution {
   const std::shared_ptr<Device>& device(int32_t index) { return devices_.at(index); }
   void Submit(PendingCall& pending);
   void Receive(int32_t host, RoundReport report);
-  // The host's program has ended, after the frames that have come.
+  // The host's program has ended, after the reports that have come.
   void NoteHostExited(int32_t host) { exited_hosts_.insert(host); }
   // Likewise, but the run then ends when it next needs the host.
   void NoteHostLost(int32_t host, const std::string& how) { lost_.emplace(host, how); }
@@ -76,13 +76,13 @@ class Execution {
   std::set<int32_t> exited_hosts_;
   std::map<int32_t, std::string> lost_;
   std::vector<PendingCall*> queued_;  // For devices that are in another call.
-  RunOptions options_;                // The latest guest's.
+  RunOptions options_;                // The latest call's.
 
   std::vector<DeviceStatus> statuses_;
   Action::Kind last_action_ = Action::Kind::kIdle;
   RoundReport own_;
   bool has_sent_ = false;
-  bool has_new_call_ = false;  // A device has arrived since the last frame.
+  bool has_new_call_ = false;  // A device has begun a call since the last report.
   int64_t stalled_rounds_ = 0;
   IdleDetector idle_detector_;
   double last_sent_ = 0;

@@ -23,7 +23,7 @@ class IdleDetector {
   double seconds() const;
   // In all, provided that the process is idle now.
   double idle_seconds() const { return is_idle_ ? idle_.count() : 0; }
-  // Whether to go on without the devices that are away.
+  // Whether to go on without the devices that are in no kernel.
   bool should_give_up() const;
 
  private:

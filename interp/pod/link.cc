@@ -33,7 +33,7 @@ constexpr size_t kChunkBytes = size_t{64} << 10;
 constexpr int kBacklog = 4096;
 constexpr int kLingerMs = 1000;
 constexpr auto kPollInterval = 50ms;
-// A host's farewell and the end of its connection come by different sockets.
+// A host's exit message and the end of its connection come by different sockets.
 constexpr auto kWaitForExitMessage = 300ms;
 
 enum class Kind : int32_t { kBytes, kEnded, kFailed };

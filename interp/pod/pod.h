@@ -1,4 +1,5 @@
-// The devices of one process, for the kernels that deal with other devices or with other calls.
+// The devices of one process, for the kernels that communicate with other devices or with other
+// calls.
 #ifndef SMALTI_INTERP_POD_POD_H_
 #define SMALTI_INTERP_POD_POD_H_
 

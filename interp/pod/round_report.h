@@ -23,7 +23,7 @@ struct RunConfig {
 };
 
 enum class Phase : uint8_t {
-  kOutside,     // In no kernel that deals with others, but it may be on its way to one.
+  kOutside,     // In no kernel that communicates, but it may be on its way to one.
   kMissing,     // Likewise, and it has been waited for in vain.
   kHostExited,  // Its host's program has ended.
   kAtEntry,
@@ -53,15 +53,15 @@ struct DeviceStatus {
 struct RoundReport {
   RunConfig config{};
   std::vector<DeviceStatus> statuses{};
-  std::vector<Message> messages{};    // Those for the host that gets the frame.
+  std::vector<Message> messages{};    // Those for the host that gets the report.
   std::vector<int32_t> recipients{};  // The targets of those for any host.
-  VectorClock at_entry{};             // What its devices that wait to enter know.
+  VectorClock at_entry{};             // The join of the clocks of its devices that wait to enter.
   std::vector<Finding> errors{};
   WaitForGraph wait_for{};
   // Since anything last happened; and for how much of that its process had nothing to do.
   double stalled_seconds = 0;
   double idle_seconds = 0;
-  std::string abort_reason{};  // If this is its last frame of the run, what became of the host.
+  std::string abort_reason{};  // If this is its last report of the run, what became of the host.
 };
 
 }  // namespace smalti::interp

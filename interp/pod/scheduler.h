@@ -1,5 +1,5 @@
 // Chooses what the devices of a computation do next. Every host comes to the same choice, from the
-// frames alone, so neither threads nor hosts nor the order of arrival have a say in it.
+// round reports alone, so neither threads nor hosts nor the order of arrival have a say in it.
 //
 // Seed 0 keeps the devices in step: all run in each round, and all leave a kernel together. Any
 // other seed runs only its most preferred device that can run, and lets that go on to its next
@@ -18,7 +18,7 @@ namespace smalti::interp {
 struct Action {
   enum class Kind : uint8_t {
     kIdle,   // No device is in a kernel.
-    kAwait,  // For the devices that are away.
+    kAwait,  // For the devices that are in no kernel.
     kEnter,  // The barrier at the entry opens.
     kRun,
     kPoll,

@@ -1,4 +1,4 @@
-// Frames as bytes. The form is private to one release: nothing stores it.
+// Round reports as bytes. The form is private to one release: nothing stores it.
 #ifndef SMALTI_INTERP_POD_WIRE_H_
 #define SMALTI_INTERP_POD_WIRE_H_
 
@@ -13,7 +13,7 @@ std::string Encode(const RoundReport& report);
 // Absent for what another release has encoded.
 std::optional<RoundReport> Decode(const std::string& bytes);
 
-// Just that part of a frame that there is no memory to decode.
+// Just that part of a report that there is no memory to decode.
 std::optional<RunConfig> DecodeConfig(const std::string& bytes);
 
 }  // namespace smalti::interp

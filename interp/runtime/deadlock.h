@@ -1,4 +1,4 @@
-// The words for cores that wait in vain.
+// Findings for cores whose waits cannot end.
 #ifndef SMALTI_INTERP_RUNTIME_DEADLOCK_H_
 #define SMALTI_INTERP_RUNTIME_DEADLOCK_H_
 
@@ -19,13 +19,13 @@ struct MissingDevice {
   bool has_host_exited = false;    // Its host's program has ended.
 };
 
-// The testimony has a waiter.
+// The graph must have a waiter.
 Finding WordDeadlock(WaitForGraph wait_for, const std::vector<MissingDevice>& missing_devices);
 Finding WordTimeout(WaitForGraph wait_for, const std::vector<MissingDevice>& missing_devices,
                     double seconds);
 // `how` goes on from "host 1".
 Finding WordHostLost(int32_t host, const std::string& how);
-// Of those that have not been there: "devices 2 and 3, of host 1"
+// Of those that have not made the call: "devices 2 and 3, of host 1"
 std::string DescribeMissing(const std::vector<MissingDevice>& missing_devices);
 
 }  // namespace smalti::interp

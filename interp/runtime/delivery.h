@@ -10,12 +10,12 @@
 
 namespace smalti::interp {
 
-// The data of a DMA that has been admitted, still to be copied.
+// The data of a DMA that has been delivered, still to be copied.
 struct PendingWrite {
   Place place;
   std::shared_ptr<Transfer> transfer;
 
-  // No other landing's source is changed, so devices can do theirs side by side.
+  // It changes no other pending write's source, so devices can do theirs side by side.
   void Copy() const;
 };
 

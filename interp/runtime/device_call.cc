@@ -18,10 +18,9 @@ namespace {
 // Steps are counted in 64 bits, and this many would already take days.
 constexpr int64_t kMostSteps = int64_t{1} << 40;
 
-CheckSet Only(std::initializer_list<FindingKind> kinds) {
-  CheckSet checks;
-  for (FindingKind kind : kinds) checks.set(static_cast<size_t>(kind));
-  return checks;
+// The limit is the same for every core, so only the first is checked.
+CheckSet WithoutMemoryLimit(CheckSet checks) {
+  return checks.reset(static_cast<size_t>(FindingKind::kMemoryLimit));
 }
 
 std::string DescribePosition(const Core& core) {
@@ -80,7 +79,7 @@ DeviceCall::DeviceCall(const Program& program, std::span<const void* const> oper
   VectorClock clock = device_state_.context().clock;
   for (size_t i = 0; i < call_.partitions().size(); ++i) {
     Core& core = cores_.emplace_back(device_state_);
-    AddChecks(core, i == 0 ? options.checks : options.checks & ~Only({FindingKind::kMemoryLimit}));
+    AddChecks(core, i == 0 ? options.checks : WithoutMemoryLimit(options.checks));
     if (options.timing != nullptr) core.AddObserver(MakeTimingObserver(core));
     if (options.timing != nullptr && !program.whole) core.AddObserver(MakeTrafficCounter(core));
     clock.Tick(core.epoch().agent);
@@ -89,7 +88,7 @@ DeviceCall::DeviceCall(const Program& program, std::span<const void* const> oper
   std::ranges::sort(by_priority_, {}, [&](const Core* core) {
     return RankOf(options.seed, core->index(), static_cast<int32_t>(cores_.size()));
   });
-  // The cores begin together, so each knows of the others' first windows.
+  // The cores begin together, so the first fetches of all happen before the body of each.
   for (Core& core : cores_) {
     const GridPartition& partition = call_.partitions()[core.index()];
     core.clock = clock;
@@ -105,20 +104,17 @@ DeviceCall::DeviceCall(const Program& program, std::span<const void* const> oper
 }
 
 bool DeviceCall::TrySpeculation() {
-  if (!device_state_.operands_defined() || cores_[0].tracks_nans ||
+  if (!device_state_.operands_defined() || cores_[0].tracks_nans() ||
       !cores_[0].breakpoints().empty() || options().timing != nullptr)
     return false;
-  // Whatever the user has turned off, these say that a part depended on the steps before it.
-  const CheckSet checks =
-      (options().checks & ~Only({FindingKind::kMemoryLimit})) |
-      Only({FindingKind::kOutOfBounds, FindingKind::kUninitialized, FindingKind::kSemaphoreLeak});
+  const CheckSet checks = WithoutMemoryLimit(options().checks);
   return TryRunSpeculatively(call_, [&](Core& core) { AddChecks(core, checks); });
 }
 
 DeviceCall::State DeviceCall::state() const {
-  State gravest = State::kDone;
-  for (const Core& core : cores_) gravest = std::max(gravest, StateOf(core));
-  return gravest;
+  State worst = State::kDone;
+  for (const Core& core : cores_) worst = std::max(worst, StateOf(core));
+  return worst;
 }
 
 void DeviceCall::Advance(bool pollers) {
@@ -132,8 +128,8 @@ void DeviceCall::Advance(bool pollers) {
     if (next == by_priority_.end()) return;
     Core& core = **next;
     core.Resume();
-    const bool made_way = core.state() == Core::State::kWaiting && !core.wait().semaphore;
-    if (!DeliverLocalMessages() && made_way) return;
+    const bool yielded = core.state() == Core::State::kWaiting && !core.wait().semaphore;
+    if (!DeliverLocalMessages() && yielded) return;
   }
 }
 

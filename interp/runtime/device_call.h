@@ -1,4 +1,4 @@
-// One call of a kernel on one device: its cores, and the mail among them.
+// One call of a kernel on one device: its cores, and the messages among them.
 #ifndef SMALTI_INTERP_RUNTIME_DEVICE_CALL_H_
 #define SMALTI_INTERP_RUNTIME_DEVICE_CALL_H_
 
@@ -17,7 +17,7 @@ namespace smalti::interp {
 
 class DeviceCall {
  public:
-  // The gravest state of any core.
+  // The last of these that any core is in.
   enum class State : uint8_t { kDone, kBlocked, kPolling, kAwake, kHalted };
 
   // Starts the cores. A grid that threads can share is run here, and leaves Advance no steps.
@@ -25,10 +25,10 @@ class DeviceCall {
              std::span<void* const> results, const RunOptions& options, DeviceContext context);
 
   // Runs the cores until none can go on. With `pollers`, also those that only read a semaphore
-  // again and again. What they send to other devices is left in the team's outbox.
+  // again and again. What they send to other devices is left in the device's outbox.
   void Advance(bool pollers);
   State state() const;
-  // What any of its cores knows.
+  // The join of its cores' vector clocks.
   VectorClock JoinedClock() const;
   void JoinClock(const VectorClock& clock);
   // Ignores one for an earlier call, whose cores may have been others.

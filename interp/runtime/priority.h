@@ -1,4 +1,4 @@
-// The order of preference that a seed gives to devices, or to a device's cores.
+// The priorities that a seed gives to devices, or to a device's cores.
 #ifndef SMALTI_INTERP_RUNTIME_PRIORITY_H_
 #define SMALTI_INTERP_RUNTIME_PRIORITY_H_
 

@@ -15,7 +15,7 @@ namespace smalti::interp {
 struct Program;
 
 const Signature& SignatureOf(const Program& program);
-// Whether the kernel deals with other devices, or hands semaphores to other calls.
+// Whether the kernel communicates with other devices, or hands semaphores to other calls.
 bool NeedsPod(const Program& program);
 
 struct RunResult {

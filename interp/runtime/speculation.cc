@@ -35,7 +35,7 @@ struct Part {
   int64_t end;
 };
 
-// A part begins where a share does, or where every output moves.
+// A part begins where a core's partition does, or where every output moves.
 void AddParts(Call& call, const GridPartition& partition, std::vector<Part>& parts) {
   std::atomic<bool> failed = false;
   DeviceState device_state(call, {}, /*known_defined=*/true);

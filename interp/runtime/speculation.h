@@ -15,8 +15,7 @@
 namespace smalti::interp {
 
 // The operands must be defined. Returns whether every step has run. If not, the call is ready to be
-// run in order. `add_checks` must give a core the checks that notice undefined decisions, overruns
-// and leftover semaphores.
+// run in order. `add_checks` gives each thread's core its observers.
 bool TryRunSpeculatively(Call& call, absl::FunctionRef<void(Core&)> add_checks);
 
 // How many parts the attempts that succeeded have had, in this process. For tests.

@@ -1,4 +1,5 @@
-// What stuck cores have to say: what each waits for, and what it would send if only it could go on.
+// The wait-for graph of blocked cores: what each waits for, and what it would send if it could go
+// on.
 #ifndef SMALTI_INTERP_RUNTIME_WAIT_FOR_GRAPH_H_
 #define SMALTI_INTERP_RUNTIME_WAIT_FOR_GRAPH_H_
 
@@ -12,7 +13,7 @@
 
 namespace smalti::interp {
 
-// Its moments are portable.
+// A blocked core. Its sites are global ones, so it can be sent to another host.
 struct Waiter {
   CoreId core{};
   std::string kernel{};

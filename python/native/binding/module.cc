@@ -181,11 +181,6 @@ void BindFindings(nb::module_& m) {
       .def("render",
            [](const Finding& finding, bool color) { return Text(Render(finding, color)); });
   m.def("make_finding", MakeFinding);
-  m.def("finding_kinds", [] {
-    std::vector<std::string_view> names(static_cast<size_t>(FindingKind::kCount));
-    for (size_t i = 0; i < names.size(); ++i) names[i] = NameOf(static_cast<FindingKind>(i));
-    return names;
-  });
   m.def("check_acceptance",
         [](std::string_view text) { ValueOrRaise(interp::ParseAcceptance(text)); });
   m.def("line_of_breakpoint", [](std::string_view text) {

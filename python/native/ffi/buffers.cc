@@ -3,6 +3,9 @@
 #include <cstdint>
 #include <span>
 
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+
 namespace smalti::python {
 namespace {
 
@@ -21,13 +24,8 @@ bool SameButForUnitAxes(Shape a, Shape b) {
 }
 
 std::string Describe(std::optional<ElementType> type, Shape shape) {
-  std::string text = type ? NameOf(*type) : "a type that no kernel takes, shaped ";
-  text += '[';
-  for (size_t i = 0; i < shape.size(); ++i) {
-    if (i != 0) text += ", ";
-    text += std::to_string(shape[i]);
-  }
-  return text + ']';
+  return absl::StrCat(type ? NameOf(*type) : "a type that no kernel takes, shaped ", "[",
+                      absl::StrJoin(shape, ", "), "]");
 }
 
 }  // namespace
@@ -73,13 +71,13 @@ std::optional<ElementType> ElementTypeOf(const xla::ffi::AnyBuffer& buffer) {
   }
 }
 
-std::optional<std::string> Mismatch(const xla::ffi::AnyBuffer& buffer,
-                                    const interp::ArraySpec& spec) {
+absl::Status CheckBuffer(const xla::ffi::AnyBuffer& buffer, const interp::ArraySpec& spec) {
   const std::optional<ElementType> type = ElementTypeOf(buffer);
   const Shape shape(buffer.dimensions().begin(), buffer.dimensions().size());
-  if (type == spec.type && SameButForUnitAxes(shape, spec.shape)) return std::nullopt;
-  return "`" + spec.name + "` must be " + Describe(spec.type, spec.shape) + ", but is " +
-         Describe(type, shape);
+  if (type == spec.type && SameButForUnitAxes(shape, spec.shape)) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat("`", spec.name, "` must be ",
+                                                 Describe(spec.type, spec.shape), ", but is ",
+                                                 Describe(type, shape)));
 }
 
 }  // namespace smalti::python

@@ -3,10 +3,10 @@
 #define SMALTI_PYTHON_NATIVE_FFI_BUFFERS_H_
 
 #include <optional>
-#include <string>
 
+#include "absl/status/status.h"
 #include "interp/base/element_type.h"
-#include "interp/runtime/run.h"
+#include "interp/base/signature.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace smalti::python {
@@ -15,8 +15,7 @@ std::optional<interp::ElementType> ElementTypeOf(const xla::ffi::AnyBuffer& buff
 
 // Says how `buffer` differs from what the kernel expects, if it does. Axes of size 1 do not count,
 // since a TPU passes a scalar as an array of one.
-std::optional<std::string> Mismatch(const xla::ffi::AnyBuffer& buffer,
-                                    const interp::ArraySpec& spec);
+absl::Status CheckBuffer(const xla::ffi::AnyBuffer& buffer, const interp::ArraySpec& spec);
 
 }  // namespace smalti::python
 

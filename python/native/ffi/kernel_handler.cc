@@ -1,16 +1,16 @@
-// Runs one call of a kernel for XLA. The call carries the kernel and every option in its
-// attributes, because JAX's compilation cache outlives the process.
+// Runs one call of a kernel for XLA.
 #include <algorithm>
 #include <cstdint>
 #include <cstdio>
 #include <mutex>
 #include <new>
 #include <optional>
-#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_cat.h"
 #include "dialect/chips.h"
 #include "interp/base/stable_hash.h"
 #include "interp/runtime/host_memory.h"
@@ -18,6 +18,7 @@
 #include "interp/timing/profile.h"
 #include "python/native/ffi/buffers.h"
 #include "python/native/ffi/handlers.h"
+#include "python/native/ffi/kernel_attributes.h"
 #include "python/native/process/activity.h"
 #include "python/native/process/finding_store.h"
 #include "python/native/process/job.h"
@@ -52,7 +53,7 @@ constexpr size_t kMostSpans = 20'000;
 
 bool IsFirstTimed(const Call& call) {
   static auto* const mutex = new std::mutex;
-  static auto* const timed = new std::set<std::pair<std::string, int32_t>>;
+  static auto* const timed = new absl::flat_hash_set<std::pair<std::string, int32_t>>;
   const std::scoped_lock lock(*mutex);
   return timed->emplace(call.digest, call.device).second;
 }
@@ -62,28 +63,28 @@ struct Arrays {
   std::vector<void*> results;
 };
 
-// Returns what is wrong with the call's buffers, if anything is.
-std::optional<std::string> Bind(const Call& call, const interp::Signature& signature,
-                                Arrays& arrays) {
+absl::Status Bind(const Call& call, const interp::Signature& signature, Arrays& arrays) {
   if (call.operands.size() != signature.operands.size() ||
       call.results.size() != signature.results.size()) {
-    return "it takes " + std::to_string(signature.operands.size()) + " operands and has " +
-           std::to_string(signature.results.size()) + " results, but the call has " +
-           std::to_string(call.operands.size()) + " and " + std::to_string(call.results.size());
+    return absl::InvalidArgumentError(absl::StrCat(
+        "it takes ", signature.operands.size(), " operands and has ", signature.results.size(),
+        " results, but the call has ", call.operands.size(), " and ", call.results.size()));
   }
   for (size_t i = 0; i < signature.operands.size(); ++i) {
     const auto buffer = call.operands.get<ffi::AnyBuffer>(i);
-    if (!buffer) return buffer.error().message();
-    if (auto problem = Mismatch(*buffer, signature.operands[i])) return problem;
+    if (!buffer) return absl::InvalidArgumentError(buffer.error().message());
+    if (absl::Status status = CheckBuffer(*buffer, signature.operands[i]); !status.ok())
+      return status;
     arrays.operands.push_back(buffer->untyped_data());
   }
   for (size_t i = 0; i < signature.results.size(); ++i) {
     auto buffer = call.results.get<ffi::AnyBuffer>(i);
-    if (!buffer) return buffer.error().message();
-    if (auto problem = Mismatch(**buffer, signature.results[i])) return problem;
+    if (!buffer) return absl::InvalidArgumentError(buffer.error().message());
+    if (absl::Status status = CheckBuffer(**buffer, signature.results[i]); !status.ok())
+      return status;
     arrays.results.push_back((*buffer)->untyped_data());
   }
-  return std::nullopt;
+  return absl::OkStatus();
 }
 
 // A device that failed alone would leave its peers waiting in the next collective, until XLA
@@ -147,9 +148,9 @@ ffi::Error Execute(const Call& call, const interp::Program& program, interp::Run
   const interp::Signature& signature = SignatureOf(program);
   Arrays arrays;
   // Every device has the same types, so they all fail together.
-  if (const auto problem = Bind(call, signature, arrays)) {
-    return ffi::Error::InvalidArgument("Smalti cannot call kernel `" + signature.name +
-                                       "`: " + *problem);
+  if (const absl::Status status = Bind(call, signature, arrays); !status.ok()) {
+    return ffi::Error::InvalidArgument(
+        absl::StrCat("Smalti cannot call kernel `", signature.name, "`: ", status.message()));
   }
   if (FindingStore::Get().CountCall(signature.name, options.chip->name)) NotifyKernel();
   std::optional<ProgressBar> bar;
@@ -168,45 +169,53 @@ ffi::Error Execute(const Call& call, const interp::Program& program, interp::Run
   return ReportInterrupt(call, result.interrupted_at);
 }
 
-ffi::Error HandleKernel(ffi::RunId run, int32_t device, ffi::BufferR0<ffi::U32> logical_device,
-                        ffi::RemainingArgs operands, ffi::RemainingRets results,
-                        std::string_view kernel, std::string_view digest, std::string_view name,
-                        std::string_view tpu, int64_t checks, bool exact, int64_t threads,
-                        int64_t device_count, std::string_view accepted,
-                        std::string_view breakpoints, int64_t seed, int64_t timeout_ms,
-                        ffi::Span<const int64_t> devices, ffi::Span<const int64_t> hosts,
-                        int64_t cores, bool zeroed, bool stray_reads, bool padded_bounds,
-                        bool races_warn, bool profiled, ffi::Span<const int64_t> schedule) {
-  const RunningKernel running(run.run_id);
-  Call call{.execution = run.run_id,
-            .device = NumberOfDevice(device),
-            .operands = operands,
-            .results = results,
-            .has_peers = device_count > 1,
-            .digest = digest,
-            .config = {.run = run.run_id,
-                       .devices = {devices.begin(), devices.end()},
-                       .hosts = {hosts.begin(), hosts.end()},
-                       .seed = static_cast<uint64_t>(seed),
-                       .timeout_seconds = static_cast<double>(timeout_ms) / 1000}};
-  if (!call.has_peers) call.config.devices = {call.device};
+interp::RunConfig ConfigOf(const KernelAttributes& attrs, int64_t run, int32_t device) {
+  interp::RunConfig config{.run = run,
+                           .devices = {attrs.devices.begin(), attrs.devices.end()},
+                           .hosts = {attrs.hosts.begin(), attrs.hosts.end()},
+                           .seed = static_cast<uint64_t>(attrs.seed),
+                           .timeout_seconds = static_cast<double>(attrs.timeout_ms) / 1000};
+  if (attrs.device_count <= 1) config.devices = {device};
   // A process that has never needed another host does not know its own number.
-  if (std::ranges::adjacent_find(hosts, std::not_equal_to<>()) == hosts.end()) {
-    call.config.hosts.assign(call.config.devices.size(), ThisHost());
+  if (std::ranges::adjacent_find(config.hosts, std::not_equal_to<>()) == config.hosts.end()) {
+    config.hosts.assign(config.devices.size(), ThisHost());
   }
-  interp::RunOptions options{
-      .chip = findChip(tpu),
-      .numerics = exact ? interp::Numerics::kExact : interp::Numerics::kTpu,
-      .checks = interp::CheckSet(checks),
-      .threads = ThreadsFor(threads, 1),
-      .device_id = static_cast<int32_t>(*logical_device.typed_data()),
-      .seed = static_cast<uint64_t>(seed),
-      .scoped_vmem_bytes = AllowedScopedVmem(digest),
-      .interrupt = &InterruptFlag(),
-      .print = NotifyPrint,
-      .on_break = NotifyPause,
-      .compat = {static_cast<int>(cores), zeroed, stray_reads, padded_bounds, races_warn}};
-  if (const absl::Status status = AddAcceptedAndBreakpoints(accepted, breakpoints, options);
+  return config;
+}
+
+interp::RunOptions OptionsOf(const KernelAttributes& attrs, int32_t place_in_mesh) {
+  return {.chip = findChip(attrs.tpu),
+          .numerics = attrs.exact ? interp::Numerics::kExact : interp::Numerics::kTpu,
+          .checks = interp::CheckSet(attrs.checks),
+          .threads = ThreadsFor(attrs.threads, 1),
+          .device_id = place_in_mesh,
+          .seed = static_cast<uint64_t>(attrs.seed),
+          .scoped_vmem_bytes = AllowedScopedVmem(attrs.digest),
+          .interrupt = &InterruptFlag(),
+          .print = NotifyPrint,
+          .on_break = NotifyPause,
+          .compat = {.cores = static_cast<int>(attrs.cores),
+                     .zeroed = attrs.zeroed,
+                     .stray_reads = attrs.stray_reads,
+                     .padded_bounds = attrs.padded_bounds,
+                     .races_warn = attrs.races_warn}};
+}
+
+ffi::Error HandleKernel(ffi::RunId run, int32_t device_id, ffi::BufferR0<ffi::U32> place_in_mesh,
+                        ffi::RemainingArgs operands, ffi::RemainingRets results,
+                        KernelAttributes attrs) {
+  const RunningKernel running(run.run_id);
+  const int32_t device = NumberOfDevice(device_id);
+  const Call call{.execution = run.run_id,
+                  .device = device,
+                  .operands = operands,
+                  .results = results,
+                  .has_peers = attrs.device_count > 1,
+                  .digest = attrs.digest,
+                  .config = ConfigOf(attrs, run.run_id, device)};
+  interp::RunOptions options = OptionsOf(attrs, static_cast<int32_t>(*place_in_mesh.typed_data()));
+  if (const absl::Status status =
+          AddAcceptedAndBreakpoints(attrs.accepted, attrs.breakpoints, options);
       !status.ok()) {
     return ffi::Error::InvalidArgument(std::string(status.message()));
   }
@@ -215,13 +224,14 @@ ffi::Error HandleKernel(ffi::RunId run, int32_t device, ffi::BufferR0<ffi::U32> 
   }
   std::optional<interp::Timing> timing;
   if (const interp::Figures* figures = interp::FiguresOf(*options.chip);
-      profiled && figures != nullptr) {
-    options.timing =
-        &timing.emplace(interp::Timing{.figures = *figures,
-                                       .compiled_cycles = {schedule.begin(), schedule.end()},
-                                       .most_spans = IsFirstTimed(call) ? kMostSpans : 0});
+      attrs.profiled && figures != nullptr) {
+    options.timing = &timing.emplace(
+        interp::Timing{.figures = *figures,
+                       .compiled_cycles = {attrs.schedule.begin(), attrs.schedule.end()},
+                       .most_spans = IsFirstTimed(call) ? kMostSpans : 0});
   }
-  const interp::Planned planned = PlanCached(digest, kernel, name, timing ? options.chip : nullptr);
+  const interp::Planned planned =
+      PlanCached(attrs.digest, attrs.kernel, attrs.name, timing ? options.chip : nullptr);
   if (const auto* finding = std::get_if<interp::Finding>(&planned)) {
     return Report(call, *options.chip, {finding, 1});
   }
@@ -230,7 +240,7 @@ ffi::Error HandleKernel(ffi::RunId run, int32_t device, ffi::BufferR0<ffi::U32> 
     return Report(call, *options.chip, {&*refusal, 1});
   }
   if (!NeedsPod(program)) {
-    options.threads = ThreadsFor(threads, device_count);
+    options.threads = ThreadsFor(attrs.threads, attrs.device_count);
   } else if (options.device_id >= std::ssize(call.config.hosts) ||
              call.config.devices.size() != call.config.hosts.size() ||
              call.config.devices[options.device_id] != call.device) {
@@ -247,27 +257,7 @@ XLA_FFI_DEFINE_HANDLER(kKernelHandler, HandleKernel,
                            .Arg<ffi::BufferR0<ffi::U32>>()
                            .RemainingArgs()
                            .RemainingRets()
-                           .Attr<std::string_view>("kernel")
-                           .Attr<std::string_view>("digest")
-                           .Attr<std::string_view>("name")
-                           .Attr<std::string_view>("tpu")
-                           .Attr<int64_t>("checks")
-                           .Attr<bool>("exact")
-                           .Attr<int64_t>("threads")
-                           .Attr<int64_t>("device_count")
-                           .Attr<std::string_view>("accepted")
-                           .Attr<std::string_view>("breakpoints")
-                           .Attr<int64_t>("seed")
-                           .Attr<int64_t>("timeout_ms")
-                           .Attr<ffi::Span<const int64_t>>("devices")
-                           .Attr<ffi::Span<const int64_t>>("hosts")
-                           .Attr<int64_t>("cores")
-                           .Attr<bool>("zeroed")
-                           .Attr<bool>("stray_reads")
-                           .Attr<bool>("padded_bounds")
-                           .Attr<bool>("races_warn")
-                           .Attr<bool>("profiled")
-                           .Attr<ffi::Span<const int64_t>>("schedule"));
+                           .Attrs<KernelAttributes>());
 
 }  // namespace
 

@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "absl/container/flat_hash_map.h"
 #include "python/native/ffi/buffers.h"
 #include "python/native/ffi/handlers.h"
 #include "xla/ffi/api/ffi.h"
@@ -13,7 +14,7 @@ namespace ffi = xla::ffi;
 
 struct Notebook {
   std::mutex mutex;
-  std::map<int64_t, Notes> by_prediction;
+  absl::flat_hash_map<int64_t, Notes> by_prediction;
 };
 
 Notebook& TheNotebook() {

@@ -9,7 +9,7 @@ namespace {
 using interp::Finding;
 using interp::Severity;
 
-// A program that keeps catching one fault must not grow the ledger without bound.
+// A program that keeps catching one fault must not grow the store without bound.
 constexpr size_t kMaxTextsPerRecord = 256;
 
 // Indices and counts differ between repeats of one fault. Digits within a name do not.

@@ -14,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "interp/diagnostics/finding.h"
 
 namespace smalti::python {
@@ -80,7 +81,7 @@ class FindingStore {
   std::atomic<int64_t> races_found_ = 0;
   mutable std::mutex mutex_;
   std::vector<Record> records_;
-  std::map<std::string, size_t> index_by_identity_;
+  absl::flat_hash_map<std::string, size_t> index_by_identity_;
   std::map<std::string, Entry> accepted_;  // By identity.
   std::map<std::pair<std::string, std::string>, int64_t> calls_;
 };

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <map>
 #include <mutex>
 #include <string>
 
+#include "absl/container/flat_hash_map.h"
 #include "interp/timing/figures.h"
 
 namespace smalti::python {
@@ -23,7 +23,7 @@ struct Slot {
 
 struct Cache {
   std::mutex mutex;
-  std::map<Key, Slot> slots;
+  absl::flat_hash_map<Key, Slot> slots;
   uint64_t clock = 0;
 };
 

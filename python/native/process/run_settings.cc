@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <atomic>
-#include <map>
 #include <mutex>
 #include <string>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -19,7 +19,7 @@ std::atomic<int> usable_cores = 1;
 
 struct Allowances {
   std::mutex mutex;
-  std::map<std::string, int64_t, std::less<>> by_digest;
+  absl::flat_hash_map<std::string, int64_t> by_digest;
 };
 
 Allowances& TheAllowances() {
@@ -75,7 +75,7 @@ void AllowScopedVmem(std::string_view digest, int64_t bytes) {
 std::optional<int64_t> AllowedScopedVmem(std::string_view digest) {
   Allowances& allowances = TheAllowances();
   const std::scoped_lock lock(allowances.mutex);
-  const auto allowed = allowances.by_digest.find(digest);
+  const auto allowed = allowances.by_digest.find(std::string(digest));
   return allowed == allowances.by_digest.end() ? std::nullopt : std::optional(allowed->second);
 }
 

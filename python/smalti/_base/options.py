@@ -62,21 +62,11 @@ def _numerics(name: str, value: Any) -> str:
     return mode
 
 
-@functools.cache
-def _check_masks() -> dict[str, int]:
-    masks = {"all": _native.default_checks(), "none": 0}
-    return masks | {kind: 1 << bit for bit, kind in enumerate(_native.finding_kinds())}
-
-
 def _checks(name: str, value: Any) -> int:
     if not isinstance(value, Iterable):
         raise TypeError(f"{name} must be a string or a list of strings, not {value!r}")
-    masks, mask = _check_masks(), 0
-    for word in [w.strip() for w in value.split(",")] if isinstance(value, str) else value:
-        if not isinstance(word, str) or (kind := _choice(word, masks)) is None:
-            raise ValueError(f"there is no check called {word!r}; choose from {', '.join(masks)}")
-        mask |= masks[kind]
-    return mask
+    words = [value] if isinstance(value, str) else ["none", *map(str, value)]
+    return _native.parse_checks(",".join(words))
 
 
 def _lines(name: str, value: Any, check: Callable[[str], object]) -> tuple[str, ...]:
@@ -136,10 +126,10 @@ class Options:
     profile: Profiling | None = None
 
     def has_check(self, kind: str) -> bool:
-        return bool(self.checks & _check_masks()[kind])
+        return bool(self.checks & _native.parse_checks(kind))
 
     def without_check(self, kind: str) -> "Options":
-        return dataclasses.replace(self, checks=self.checks & ~_check_masks()[kind])
+        return dataclasses.replace(self, checks=self.checks & ~_native.parse_checks(kind))
 
     def updated(self, tpu: str | None = None, **given: Any) -> "Options":
         """Applies values as users spell them, skipping None. Raises ValueError or TypeError."""
