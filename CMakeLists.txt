@@ -18,6 +18,7 @@ set(SMALTI_SANITIZER "" CACHE STRING "A value for -fsanitize=, such as address o
 include(cmake/Options.cmake)
 include(cmake/Dependencies.cmake)
 
+add_subdirectory(target)
 add_subdirectory(dialect)
 add_subdirectory(lowering)
 add_subdirectory(interp)

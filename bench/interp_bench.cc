@@ -29,7 +29,7 @@ void Measure(benchmark::State& state, const std::string& text, double items) {
   std::ranges::transform(SignatureOf(program).operands, std::back_inserter(operands), make);
   std::ranges::transform(SignatureOf(program).results, std::back_inserter(results), make);
   for ([[maybe_unused]] auto _ : state) {
-    const RunResult run = Run(program, operands, results, {.chip = findChip("v6e")});
+    const RunResult run = Run(program, operands, results, {.chip = FindChip("v6e")});
     if (!run.findings.empty()) return state.SkipWithError(Render(run.findings[0], false).c_str());
   }
   state.counters["each"] = {

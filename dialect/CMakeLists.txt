@@ -1,5 +1,3 @@
-add_library(smalti_chips STATIC chips.cc)
-
 find_program(SMALTI_TBLGEN mlir-tblgen HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
 set(records base.td debug_ops.td kernel_ops.td memory_ops.td mxu_ops.td ops.td sparse_ops.td
             sync_ops.td vector_ops.td)

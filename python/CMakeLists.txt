@@ -18,6 +18,7 @@ endif()
 # nanobind offers the stable ABI of Python 3.11 only with its runtime in a package of its own.
 nanobind_add_module(_native ${keep_symbols} NB_SUPPRESS_WARNINGS NOMINSIZE
   BACKEND_MODULE nanobind_backend BACKEND_PYPI nanobind_backend STABLE_ABI_VERSION 3.11
+  native/binding/chips.cc
   native/binding/module.cc
   native/binding/timing.cc
   native/ffi/buffers.cc
@@ -35,7 +36,7 @@ nanobind_add_module(_native ${keep_symbols} NB_SUPPRESS_WARNINGS NOMINSIZE
   native/process/run_settings.cc)
 compile_in_batches(_native 8)
 target_include_directories(_native SYSTEM PRIVATE "${SMALTI_XLA_INCLUDE_DIR}")
-target_link_libraries(_native PRIVATE smalti_chips smalti_runtime smalti_lowering smalti_plan smalti_pod)
+target_link_libraries(_native PRIVATE smalti_target smalti_runtime smalti_lowering smalti_plan smalti_pod)
 set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${SMALTI_EXTENSION_DIR}")
 # jaxlib has an MLIR of its own in the same process, so none of ours may be exported.
 if(APPLE)

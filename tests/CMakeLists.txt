@@ -1,5 +1,5 @@
 add_subdirectory(interp)
-add_subdirectory(dialect)
+add_subdirectory(target)
 add_subdirectory(lowering)
 add_subdirectory(tools)
 

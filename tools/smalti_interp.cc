@@ -6,7 +6,6 @@
 #include <variant>
 #include <vector>
 
-#include "dialect/chips.h"
 #include "interp/diagnostics/finding.h"
 #include "interp/plan/plan.h"
 #include "interp/runtime/host_memory.h"
@@ -17,6 +16,7 @@
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Threading.h"
 #include "llvm/Support/raw_ostream.h"
+#include "target/chips.h"
 #include "tools/npy.h"
 #include "tools/output.h"
 
@@ -72,13 +72,13 @@ Numerics ParseNumerics() {
 
 RunOptions ParseOptions() {
   constexpr int kMostThreads = 1024;
-  RunOptions options{.chip = findChip(chip_name),
+  RunOptions options{.chip = FindChip(chip_name),
                      .numerics = ParseNumerics(),
                      .checks = Checks(),
                      .threads = threads};
   if (options.chip == nullptr) {
     std::string known;
-    for (const Chip& chip : allChips())
+    for (const Chip& chip : AllChips())
       known += (known.empty() ? "" : ", ") + std::string(chip.name);
     Refuse("there is no chip named '" + chip_name + "'; there are " + known);
   }

@@ -5,4 +5,4 @@ add_library(smalti_base STATIC
 compile_in_batches(smalti_base 3)
 target_compile_options(smalti_base PRIVATE -O2)
 target_link_libraries(smalti_base PUBLIC
-  smalti_chips absl::flat_hash_map absl::statusor absl::strings absl::synchronization)
+  smalti_target absl::flat_hash_map absl::statusor absl::strings absl::synchronization)

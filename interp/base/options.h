@@ -11,10 +11,10 @@
 #include <string_view>
 #include <vector>
 
-#include "dialect/chips.h"
 #include "interp/base/finding_kind.h"
 #include "interp/base/signature.h"
 #include "interp/base/source_location.h"
+#include "target/chips.h"
 
 namespace smalti::interp {
 

@@ -34,12 +34,12 @@ class MemoryLimitCheck : public Check {
     const Chip& chip = *core_.options().chip;
     if (core_.program().is_sparse() && chip.sparse.cores > 0)
       CheckSpace(Space::kVmem, /*of_subcores=*/true, "each subcore's VMEM",
-                 chip.sparse.subcoreVmemBytes);
+                 chip.sparse.subcore_vmem_bytes);
     if (!core_.program().RunsOn(CoreKind::kTensorCore)) return;
     const int64_t vmem = core_.program().vmem_limit_bytes.value_or(
-        core_.options().scoped_vmem_bytes.value_or(chip.defaultScopedVmemBytes));
-    CheckSpace(Space::kSmem, /*of_subcores=*/false, "SMEM", chip.smemBytes);
-    CheckSpace(Space::kVmem, /*of_subcores=*/false, "VMEM", std::min(vmem, chip.vmemBytes));
+        core_.options().scoped_vmem_bytes.value_or(chip.default_scoped_vmem_bytes));
+    CheckSpace(Space::kSmem, /*of_subcores=*/false, "SMEM", chip.smem_bytes);
+    CheckSpace(Space::kVmem, /*of_subcores=*/false, "VMEM", std::min(vmem, chip.vmem_bytes));
   }
 
  private:
@@ -52,7 +52,7 @@ class MemoryLimitCheck : public Check {
         TotalBytes(uses, [](const BufferUse& use) { return use.kept && !use.may_be_outside; }) >
             limit ||
         TotalBytes(uses, [](const BufferUse& use) { return use.kept; }) >
-            std::max(limit, chip.vmemBytes);
+            std::max(limit, chip.vmem_bytes);
     const auto word = [&](Finding& finding) {
       if (!certain) finding.severity = Severity::kWarning;
       finding.message =
@@ -66,7 +66,7 @@ class MemoryLimitCheck : public Check {
                                          : "the TPU compiler refuses such a kernel, unless it can "
                                            "do without some of these buffers");
       finding.help =
-          Help(space, TotalBytes(uses) <= chip.vmemBytes && !core_.program().is_sparse());
+          Help(space, TotalBytes(uses) <= chip.vmem_bytes && !core_.program().is_sparse());
     };
     const FindingKey key{FindingKind::kMemoryLimit, kCallSite, kCallSite, uses[0].buffer};
     certain ? core_.log().AddFatal(key, word) : static_cast<void>(core_.log().Add(key, word));

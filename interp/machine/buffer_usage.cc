@@ -57,7 +57,7 @@ std::vector<BufferUse> BufferUses(const Program& planned, const Chip& chip, int6
     // XLA may keep the array itself on chip, outside the kernel's limit. It does so of its own
     // accord for one that it first has to lay out anew.
     const bool laid_out_anew =
-        PaddedBytes(array) > PlainBytes(array) && PaddedBytes(array) <= chip.vmemBytes;
+        PaddedBytes(array) > PlainBytes(array) && PaddedBytes(array) <= chip.vmem_bytes;
     use.may_be_outside = space == Space::kVmem && (whole || laid_out_anew);
   }
   std::ranges::sort(uses, {},

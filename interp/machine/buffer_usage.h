@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "dialect/chips.h"
 #include "interp/machine/program.h"
+#include "target/chips.h"
 
 namespace smalti::interp {
 

@@ -119,7 +119,7 @@ void Call::PartitionAmongSubcores() {
 void Call::PartitionGrid() {
   if (steps_ != 0 && program_.is_sparse()) return PartitionAmongSubcores();
   const int asked = std::min(options_.compat.cores, CoreName::kMost);
-  const int available = asked > 0 ? asked : options_.chip->coresPerDevice;
+  const int available = asked > 0 ? asked : options_.chip->cores_per_device;
   const int axis = steps_ == 0 ? -1 : AxisToPartition(program_, grid_, available);
   GridPartition partition{.first = Dims::Filled(grid_.size(), 0), .shape = grid_, .steps = steps_};
   if (axis < 0) return partitions_.push_back(partition);

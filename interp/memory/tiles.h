@@ -7,8 +7,8 @@
 #include <bit>
 #include <cstdint>
 
-#include "dialect/chips.h"
 #include "interp/memory/buffer.h"
+#include "target/chips.h"
 
 namespace smalti::interp {
 

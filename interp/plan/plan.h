@@ -10,10 +10,9 @@
 
 #include "interp/diagnostics/finding.h"
 #include "interp/runtime/run.h"
+#include "target/figures.h"
 
 namespace smalti::interp {
-
-struct Figures;
 
 struct PlanOptions {
   const Figures* figures = nullptr;  // Given those of a chip, the program can be timed on it.

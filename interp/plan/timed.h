@@ -7,7 +7,7 @@
 #include "dialect/ops.h"
 #include "interp/machine/segment.h"
 #include "interp/plan/builder.h"
-#include "interp/timing/figures.h"
+#include "target/figures.h"
 
 namespace smalti::interp {
 

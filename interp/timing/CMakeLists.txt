@@ -1,6 +1,5 @@
 add_library(smalti_timing STATIC
   channel.cc
-  figures.cc
   timing_observer.cc
   traffic.cc)
 compile_in_batches(smalti_timing 4)

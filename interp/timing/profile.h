@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "interp/machine/segment.h"
-#include "interp/timing/figures.h"
+#include "target/figures.h"
 
 namespace smalti::interp {
 

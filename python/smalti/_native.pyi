@@ -2,6 +2,23 @@ import enum
 from collections.abc import Sequence
 from typing import Protocol, TypedDict
 
+# Chips: see target/chips.h and figures.h
+
+class Fitted:
+    hbm_share: float
+    dma_seconds: float
+    overlap: float
+    model_scale: float
+    schedule_scale: float
+    xla_hbm_share: float
+    xla_op_seconds: float
+
+class Figures:
+    hbm_bytes_per_second: float
+    link_bytes_per_second: float
+    flops_per_second: float
+    fitted: Fitted
+
 class Chip:
     name: str
     device_kind: str
@@ -11,8 +28,16 @@ class Chip:
     hbm_bytes: int
     vmem_bytes: int
     default_scoped_vmem_bytes: int
+    product_name: str
+    cloud_name: str
+    libtpu_family: str
+    has_one_chip_slice: bool
+    pci_device_id: int
+
+LINK_SECONDS: float
 
 def chips() -> list[Chip]: ...
+def figures_of(chip: Chip, /) -> Figures | None: ...
 
 # Findings
 
@@ -117,21 +142,6 @@ MAX_DOT_RANK: int  # Of each operand of that handler.
 
 # Timing: see interp/timing/
 
-class Fitted:
-    hbm_share: float
-    dma_seconds: float
-    overlap: float
-    model_scale: float
-    schedule_scale: float
-    xla_hbm_share: float
-    xla_op_seconds: float
-
-class Figures:
-    hbm_bytes_per_second: float
-    link_bytes_per_second: float
-    flops_per_second: float
-    fitted: Fitted
-
 class Profile(TypedDict):  # Only for type checkers.
     kernel: str
     site: tuple[str, int]
@@ -168,9 +178,6 @@ class DryKernel:
         /,
     ) -> list[Profile] | Finding: ...
 
-LINK_SECONDS: float
-
-def figures_of(chip: Chip, /) -> Figures | None: ...
 def plan_dry(source: str, name: str, figures: Figures, /) -> DryKernel | Finding: ...
 def label_segments(source: str, name: str, /) -> str | Finding: ...
 def note_handler() -> object: ...

@@ -195,7 +195,7 @@ def code_of(page):
 
 
 def missing_files(page):
-    folders = "bench|dialect|docs|examples|interp|lowering|python|tests|tools"
+    folders = "bench|dialect|docs|examples|interp|lowering|python|target|tests|tools"
     for code in code_of(page):
         # tests/pallas is JAX's.
         paths = re.findall(rf"(?<![\w/.$-])(?!tests/pallas)(?:{folders})/[\w/.*-]*", code)

@@ -15,7 +15,6 @@
 #include <malloc.h>
 #endif
 
-#include "dialect/chips.h"
 #include "interp/diagnostics/acceptance.h"
 #include "interp/matmul/kernels.h"
 #include "interp/memory/poison.h"
@@ -24,6 +23,7 @@
 #include "interp/runtime/speculation.h"
 #include "lowering/export.h"
 #include "lowering/import.h"
+#include "python/native/binding/chips.h"
 #include "python/native/binding/timing.h"
 #include "python/native/ffi/handlers.h"
 #include "python/native/process/activity.h"
@@ -139,19 +139,6 @@ void Record(const Finding& finding, std::string tpu) {
   if (FindingStore::Get().Add(finding, source, kDelivery)) {
     NotifyFinding({.finding = finding, .source = source});
   }
-}
-
-void BindChips(nb::module_& m) {
-  nb::class_<Chip>(m, "Chip")
-      .def_ro("name", &Chip::name)
-      .def_ro("device_kind", &Chip::deviceKind)
-      .def_ro("generation", &Chip::generation)
-      .def_ro("cores_per_chip", &Chip::coresPerChip)
-      .def_ro("cores_per_device", &Chip::coresPerDevice)
-      .def_ro("hbm_bytes", &Chip::hbmBytes)
-      .def_ro("vmem_bytes", &Chip::vmemBytes)
-      .def_ro("default_scoped_vmem_bytes", &Chip::defaultScopedVmemBytes);
-  m.def("chips", [] { return std::vector<Chip>(allChips().begin(), allChips().end()); });
 }
 
 void BindFindings(nb::module_& m) {

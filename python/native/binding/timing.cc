@@ -25,10 +25,8 @@ namespace nb = nanobind;
 namespace smalti::python {
 namespace {
 
-using interp::Figures;
 using interp::Finding;
 using interp::FindingKind;
-using interp::Fitted;
 
 struct DryKernel {
   std::shared_ptr<const interp::Program> program;
@@ -110,23 +108,6 @@ nb::dict Take(int64_t prediction) {
 }  // namespace
 
 void BindTiming(nb::module_& m) {
-  nb::class_<Fitted>(m, "Fitted")
-      .def_rw("hbm_share", &Fitted::hbm_share)
-      .def_rw("dma_seconds", &Fitted::dma_seconds)
-      .def_rw("overlap", &Fitted::overlap)
-      .def_rw("model_scale", &Fitted::model_scale)
-      .def_rw("schedule_scale", &Fitted::schedule_scale)
-      .def_rw("xla_hbm_share", &Fitted::xla_hbm_share)
-      .def_rw("xla_op_seconds", &Fitted::xla_op_seconds);
-  nb::class_<Figures>(m, "Figures")
-      .def_ro("hbm_bytes_per_second", &Figures::hbm_bytes_per_second)
-      .def_ro("link_bytes_per_second", &Figures::link_bytes_per_second)
-      .def_prop_ro("flops_per_second", &Figures::flops_per_second)
-      .def_rw("fitted", &Figures::fitted);
-  m.def("figures_of", [](const Chip& chip) {
-    const Figures* figures = interp::FiguresOf(chip);
-    return figures != nullptr ? std::optional(*figures) : std::nullopt;
-  });
   nb::class_<DryKernel>(m, "DryKernel")
       .def_prop_ro("needs",
                    [](const DryKernel& kernel) {
@@ -141,7 +122,6 @@ void BindTiming(nb::module_& m) {
   m.def("label_segments", interp::LabelSegments, nb::call_guard<nb::gil_scoped_release>());
   m.def("note_handler", [] { return nb::capsule(NoteHandler()); });
   m.def("take_notes", Take);
-  m.attr("LINK_SECONDS") = interp::kLinkSeconds;
 }
 
 }  // namespace smalti::python

@@ -11,7 +11,6 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
-#include "dialect/chips.h"
 #include "interp/base/stable_hash.h"
 #include "interp/runtime/host_memory.h"
 #include "interp/runtime/run.h"
@@ -26,6 +25,7 @@
 #include "python/native/process/program_cache.h"
 #include "python/native/process/progress_bar.h"
 #include "python/native/process/run_settings.h"
+#include "target/chips.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace smalti::python {
@@ -184,7 +184,7 @@ interp::RunConfig ConfigOf(const KernelAttributes& attrs, int64_t run, int32_t d
 }
 
 interp::RunOptions OptionsOf(const KernelAttributes& attrs, int32_t place_in_mesh) {
-  return {.chip = findChip(attrs.tpu),
+  return {.chip = FindChip(attrs.tpu),
           .numerics = attrs.exact ? interp::Numerics::kExact : interp::Numerics::kTpu,
           .checks = interp::CheckSet(attrs.checks),
           .threads = ThreadsFor(attrs.threads, 1),
@@ -223,8 +223,7 @@ ffi::Error HandleKernel(ffi::RunId run, int32_t device_id, ffi::BufferR0<ffi::U3
     return ffi::Error::InvalidArgument("a Smalti call needs a known `tpu`");
   }
   std::optional<interp::Timing> timing;
-  if (const interp::Figures* figures = interp::FiguresOf(*options.chip);
-      attrs.profiled && figures != nullptr) {
+  if (const Figures* figures = options.chip->figures; attrs.profiled && figures != nullptr) {
     options.timing = &timing.emplace(
         interp::Timing{.figures = *figures,
                        .compiled_cycles = {attrs.schedule.begin(), attrs.schedule.end()},

@@ -6,7 +6,6 @@
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
-#include "interp/timing/figures.h"
 
 namespace smalti::python {
 namespace {
@@ -39,8 +38,8 @@ interp::Planned PlanCached(std::string_view digest, std::string_view source, std
     hit->second.last_use = ++cache.clock;
     return hit->second.program;
   }
-  interp::Planned planned = interp::Plan(
-      source, name, {.figures = timed_on != nullptr ? interp::FiguresOf(*timed_on) : nullptr});
+  interp::Planned planned =
+      interp::Plan(source, name, {.figures = timed_on != nullptr ? timed_on->figures : nullptr});
   if (const auto* program = std::get_if<0>(&planned)) {
     if (cache.slots.size() == kCapacity) {
       cache.slots.erase(std::ranges::min_element(

@@ -4,8 +4,8 @@
 
 #include <string_view>
 
-#include "dialect/chips.h"
 #include "interp/plan/plan.h"
+#include "target/chips.h"
 
 namespace smalti::python {
 

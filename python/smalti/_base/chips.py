@@ -1,4 +1,4 @@
-"""The names of chips and slices, where each device of a slice sits, and a chip's settings."""
+"""Parses the names of chips and slices, and lays slices out. target/chips.cc has the facts."""
 
 import functools
 import itertools
@@ -10,9 +10,6 @@ from collections.abc import Iterable
 from smalti import _native
 from smalti._native import Chip
 
-_OTHER_NAMES = {"5litepod": "v5e", "trillium": "v6e", "ironwood": "7x"}
-_CLOUD_NAMES = {"v5e": "v5litepod"}
-
 
 def _bare(spelling: str) -> str:
     return re.sub(r"[\s_-]", "", spelling.lower()).removeprefix("tpu").removeprefix("v")
@@ -20,8 +17,12 @@ def _bare(spelling: str) -> str:
 
 @functools.cache
 def _by_spelling() -> dict[str, Chip]:
-    chips = {_bare(s): chip for chip in _native.chips() for s in (chip.name, chip.device_kind)}
-    return chips | {other: chips[_bare(name)] for other, name in _OTHER_NAMES.items()}
+    return {
+        _bare(spelling): chip
+        for chip in _native.chips()
+        for spelling in (chip.name, chip.device_kind, chip.product_name, chip.cloud_name)
+        if spelling
+    }
 
 
 def parse(spelling: str) -> tuple[Chip, int | None]:
@@ -50,7 +51,7 @@ def devices_per_host(devices: int, hosts: int) -> int:
 
 def accelerator_type(chip: Chip, devices: int) -> str:
     """The slice's name on Google Cloud."""
-    name = _CLOUD_NAMES.get(chip.name, chip.name)
+    name = chip.cloud_name or chip.name
     return f"{name if name.startswith('v') else 'tpu' + name}-{devices * chip.cores_per_device}"
 
 

@@ -6,18 +6,9 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from smalti import _native
+
 _GOOGLE = "0x1ae0"
-_CHIPS = {
-    "0x0027": "v2 or v3",
-    "0x0056": "v4i",
-    "0x005e": "v4",
-    "0x0062": "v5p",
-    "0x0063": "v5e",
-    "0x006f": "v6e",
-    "0x0076": "7x",
-    "0x0083": "8i",
-    "0x007c": "8t",
-}
 
 
 @functools.cache
@@ -42,9 +33,10 @@ class Machine(NamedTuple):
         """Each chip's name, by its folder in sysfs. A chip is function 0 of a PCI device."""
         found = {}
         for folder in sorted(self.root.glob("sys/bus/pci/devices/*.0")):
-            with contextlib.suppress(OSError, KeyError):
-                if (folder / "vendor").read_text().strip() == _GOOGLE:
-                    found[folder] = _CHIPS[(folder / "device").read_text().strip()]
+            with contextlib.suppress(OSError):
+                is_googles = (folder / "vendor").read_text().strip() == _GOOGLE
+                if is_googles and (name := _chip_name((folder / "device").read_text().strip())):
+                    found[folder] = name
         return found
 
     def chips(self) -> list[str]:
@@ -68,6 +60,12 @@ class Machine(NamedTuple):
                     words = (process / "cmdline").read_bytes().replace(b"\0", b" ")
                     found.append(Holder(int(process.name), words.decode(errors="replace").strip()))
         return sorted(found)
+
+
+def _chip_name(pci_device_id: str) -> str:
+    """Empty for a device that is no TPU. Some chips share their id."""
+    known = (chip for chip in _native.chips() if chip.pci_device_id)
+    return " or ".join(c.name for c in known if f"{c.pci_device_id:#06x}" == pci_device_id)
 
 
 def _target(link: Path) -> str:

@@ -16,21 +16,11 @@ import tempfile
 import threading
 from typing import Any, Literal
 
+from smalti import _native
 from smalti._base import chips
 from smalti._base.tpu_call import TpuCall
 from smalti._libtpu import schedule_dump
 
-# libtpu's name for each chip.
-FAMILIES = {
-    "v2": "v2",
-    "v3": "v3",
-    "v4": "v4",
-    "v5e": "v5e",
-    "v5p": "v5",
-    "v6e": "v6e",
-    "7x": "tpu7x",
-}
-_SOLD_SINGLY = ("v5e", "v6e", "7x")
 _CHIPS_PER_HOST = 4
 
 INSTALL_LIBTPU = "pip install 'jax[tpu]'"  # JAX knows which libtpu goes with it.
@@ -79,11 +69,16 @@ def libtpu_version() -> str | None:
     return None
 
 
+def known_chips() -> list[str]:
+    """Those that libtpu compiles for."""
+    return [chip.name for chip in _native.chips() if chip.libtpu_family]
+
+
 def check_available(chip: str) -> None:
     """Raises ValueError if the compiler cannot be asked about that chip."""
-    if chip not in FAMILIES:
+    if chip not in known_chips():
         raise ValueError(
-            f"libtpu does not compile for TPU {chip}, only for {', '.join(FAMILIES)}; "
+            f"libtpu does not compile for TPU {chip}, only for {', '.join(known_chips())}; "
             "`smalti run` emulates it without the compiler"
         )
     if libtpu_version() is None:
@@ -98,11 +93,12 @@ def topology(name: str, devices: int) -> tuple[str, dict[str, Any]]:
     chip = chips.parse(name)[0]
     settings: dict[str, Any] = {"chip_config_name": "megacore"} if chip.cores_per_device > 1 else {}
     devices = max(1 << (devices - 1).bit_length(), chips.devices_per_chip(chip))
-    if devices == chips.devices_per_chip(chip) and name in _SOLD_SINGLY:
+    if devices == chips.devices_per_chip(chip) and chip.has_one_chip_slice:
         settings["chips_per_host_bounds"] = (1, 1, 1)
     else:
         devices = max(devices, _CHIPS_PER_HOST * chips.devices_per_chip(chip))
-    return f"{FAMILIES[name]}:{'x'.join(map(str, chips.slice_shape(chip, devices)))}", settings
+    shape = "x".join(map(str, chips.slice_shape(chip, devices)))
+    return f"{chip.libtpu_family}:{shape}", settings
 
 
 def init_args() -> str:

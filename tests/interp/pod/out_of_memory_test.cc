@@ -104,7 +104,7 @@ std::vector<Finding> Swap(const Program& program, int32_t hosts, Outputs& output
     PendingCall pending{.program = &program,
                         .operands = {&in, 1},
                         .results = {&out, 1},
-                        .options = {.chip = findChip("v6e"), .device_id = device},
+                        .options = {.chip = FindChip("v6e"), .device_id = device},
                         .config = {.run = 1, .devices = {0, 1}, .hosts = {0, hosts - 1}}};
     results[device] = pods[pending.config.hosts[device]].Run(pending);
   };

@@ -74,7 +74,7 @@ class Ring : public testing::TestWithParam<std::tuple<int, uint64_t>> {
         PendingCall pending{.program = program.get(),
                             .operands = {&in, 1},
                             .results = {&out, 1},
-                            .options = {.chip = findChip("v6e"),
+                            .options = {.chip = FindChip("v6e"),
                                         .threads = 2,
                                         .device_id = device,
                                         .interrupt = &interrupt_},
@@ -161,7 +161,7 @@ TEST(Pod, ACallMayWaitForTheDmaOfACoreThatItLacks) {
                         .kernel = operands.size(),
                         .operands = operands,
                         .results = results,
-                        .options = {.chip = findChip("v5p")},
+                        .options = {.chip = FindChip("v5p")},
                         .config = {.devices = {0}, .hosts = {0}}};
     for (const Finding& finding : pod.Run(pending).findings)
       ADD_FAILURE() << Render(finding, false);

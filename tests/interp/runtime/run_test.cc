@@ -41,7 +41,7 @@ class Kernel {
                options);
   }
 
-  RunOptions options{.chip = findChip("v6e")};
+  RunOptions options{.chip = FindChip("v6e")};
 
  private:
   std::shared_ptr<const Program> program_;

@@ -39,6 +39,11 @@ def said(machine, **environment):
     }
 
 
+def test_chips_that_share_a_pci_id_are_all_named(machine):
+    (machine.root / "sys/bus/pci/devices/0000:00:01.0/device").write_text("0x0027\n")
+    assert machine.chips() == ["v6e", "v2 or v3"]
+
+
 def test_a_free_tpu(machine):
     start_process(machine, 7, "dev/vfio/2")
     items = said(machine, JAX_PLATFORMS="tpu,cpu")

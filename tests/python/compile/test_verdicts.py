@@ -86,7 +86,7 @@ def test_the_verdict_is_the_chips(compiling):
 
 @pytest.mark.parametrize(
     ("compiler", "tpu"),
-    [("stand-in", "v6e"), *(("libtpu", tpu) for tpu in tpu_compiler.FAMILIES)],
+    [("stand-in", "v6e"), *(("libtpu", tpu) for tpu in tpu_compiler.known_chips())],
     indirect=["compiler"],
 )
 def test_each_chip_has_the_limit_that_smalti_states(compiling, tpu):

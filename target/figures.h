@@ -1,12 +1,10 @@
 // What the timing model knows of a chip. docs/timing.md gives the sources.
-#ifndef SMALTI_INTERP_TIMING_FIGURES_H_
-#define SMALTI_INTERP_TIMING_FIGURES_H_
+#ifndef SMALTI_TARGET_FIGURES_H_
+#define SMALTI_TARGET_FIGURES_H_
 
-#include "dialect/chips.h"
+namespace smalti {
 
-namespace smalti::interp {
-
-// Of one core. An op works on one vector register.
+// What one core can issue. An op works on one vector register.
 struct Issue {
   int matrix_units;
   int matrix_side;
@@ -24,7 +22,7 @@ struct Issue {
   double transcendentals;
 };
 
-// bench/fit_timing.py finds these.
+// Constants that bench/fit_timing.py fits to measured times.
 struct Fitted {
   double hbm_share;       // Of the device's bandwidth, that one core's DMAs reach.
   double dma_seconds;     // From a DMA's start to its first byte.
@@ -56,9 +54,6 @@ inline constexpr double kMostHbmShare = 0.92;
 inline constexpr double kLinkSeconds = 1e-6;
 inline constexpr double kLaunchSeconds = 1e-6;
 
-// Null for a chip that the model does not cover.
-const Figures* FiguresOf(const Chip& chip);
+}  // namespace smalti
 
-}  // namespace smalti::interp
-
-#endif  // SMALTI_INTERP_TIMING_FIGURES_H_
+#endif  // SMALTI_TARGET_FIGURES_H_

@@ -1,0 +1,1 @@
+add_library(smalti_target STATIC chips.cc)

@@ -1,1 +1,0 @@
-smalti_test(chips_test chips_test.cc LINK smalti_chips)
