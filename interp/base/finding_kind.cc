@@ -20,12 +20,18 @@ constexpr auto kKindNames = std::to_array<std::string_view>(
      "host-lost", "no-kernels", "unsupported"});
 static_assert(kKindNames.size() == static_cast<size_t>(FindingKind::kCount));
 
+std::string Letters(std::string_view name) {
+  std::string letters = absl::AsciiStrToLower(std::string(name));
+  std::erase_if(letters, [](char c) { return c == '-' || c == '_' || absl::ascii_isspace(c); });
+  return letters;
+}
+
 }  // namespace
 
 std::string_view NameOf(FindingKind kind) { return kKindNames[static_cast<size_t>(kind)]; }
 
 std::optional<FindingKind> FindingKindNamed(std::string_view name) {
-  const auto found = std::ranges::find(kKindNames, absl::AsciiStrToLower(std::string(name)));
+  const auto found = std::ranges::find(kKindNames, Letters(name), Letters);
   if (found == kKindNames.end()) return std::nullopt;
   return static_cast<FindingKind>(found - kKindNames.begin());
 }

@@ -5,10 +5,12 @@
 #include <cstdint>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "interp/machine/thread_pool.h"
 #include "interp/simd/float_mode.h"
 #include "interp/simd/kernels.h"
+#include "interp/simd/scalar.h"
 #include "python/native/ffi/handlers.h"
 #include "python/native/process/run_settings.h"
 #include "xla/ffi/api/ffi.h"
@@ -20,7 +22,8 @@ namespace ffi = xla::ffi;
 using enum interp::LaneOp;
 using Function = std::pair<std::string_view, interp::LaneOp>;
 
-constexpr auto kFunctions = std::to_array<Function>({{"cos", kCos},
+constexpr auto kFunctions = std::to_array<Function>({{"atan2", kAtan2},
+                                                     {"cos", kCos},
                                                      {"erf", kErf},
                                                      {"exp", kExp},
                                                      {"exp2", kExp2},
@@ -28,26 +31,33 @@ constexpr auto kFunctions = std::to_array<Function>({{"cos", kCos},
                                                      {"log1p", kLog1p},
                                                      {"log2", kLog2},
                                                      {"logistic", kLogistic},
+                                                     {"pow", kPow},
                                                      {"rsqrt", kRsqrt},
                                                      {"sin", kSin},
                                                      {"tan", kTan},
                                                      {"tanh", kTanh}});
 
-ffi::Error HandleMath(ffi::Buffer<ffi::F32> operand, ffi::ResultBuffer<ffi::F32> result,
+ffi::Error HandleMath(ffi::RemainingArgs operands, ffi::ResultBuffer<ffi::F32> result,
                       std::string_view name, int64_t threads, int64_t device_count) {
   const auto* function = std::ranges::find(kFunctions, name, &Function::first);
-  if (function == kFunctions.end() || operand.element_count() != result->element_count()) {
+  std::vector<const interp::Lane*> inputs;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const auto operand = operands.get<ffi::Buffer<ffi::F32>>(i);
+    if (operand && operand->element_count() == result->element_count())
+      inputs.push_back(static_cast<const interp::Lane*>(operand->untyped_data()));
+  }
+  if (function == kFunctions.end() || std::ssize(inputs) != ArityOf(function->second)) {
     return ffi::Error::InvalidArgument("a Smalti function needs a known name, and one shape");
   }
   constexpr int64_t kChunk = int64_t{1} << 17;
-  const auto count = static_cast<int64_t>(operand.element_count());
-  const auto* in = static_cast<const interp::Lane*>(operand.untyped_data());
+  const auto count = static_cast<int64_t>(result->element_count());
+
   auto* out = static_cast<interp::Lane*>(result->untyped_data());
   const interp::FloatMode mode(/*flush_subnormals=*/true);
   std::atomic<int64_t> next = 0;
   interp::RunTogether(count > kChunk ? ThreadsFor(threads, device_count) : 1, [&] {
     for (int64_t at = next.fetch_add(kChunk); at < count; at = next.fetch_add(kChunk)) {
-      KernelFor(function->second)(out + at, in + at, in + at, in + at,
+      KernelFor(function->second)(out + at, inputs[0] + at, inputs.back() + at, inputs[0] + at,
                                   std::min(kChunk, count - at));
     }
   });
@@ -56,7 +66,7 @@ ffi::Error HandleMath(ffi::Buffer<ffi::F32> operand, ffi::ResultBuffer<ffi::F32>
 
 XLA_FFI_DEFINE_HANDLER(kMathHandler, HandleMath,
                        ffi::Ffi::Bind()
-                           .Arg<ffi::Buffer<ffi::F32>>()
+                           .RemainingArgs()
                            .Ret<ffi::Buffer<ffi::F32>>()
                            .Attr<std::string_view>("function")
                            .Attr<int64_t>("threads")

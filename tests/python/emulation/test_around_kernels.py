@@ -43,6 +43,9 @@ def copy(x_ref, o_ref):
         (lax.logistic, lambda x: 1 / (1 + np.exp(-x))),
         (lambda x: 2**x, np.exp2),
         (lambda x: 3**x, lambda x: 3**x),
+        (lambda x: x**x, lambda x: x**x),
+        (lambda x: x**0.3, lambda x: x ** float(np.float32(0.3))),
+        (lambda x: jnp.arctan2(x, 1.5), lambda x: np.arctan2(x, 1.5)),
     ],
 )
 def test_a_transcendental_is_accurate_and_has_a_kernels_last_bits(function, exact):

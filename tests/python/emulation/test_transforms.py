@@ -134,9 +134,10 @@ def test_forced_interpret_mode_runs_on_smalti():
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_an_interpreted_gpu_kernel_is_left_to_jax():
-    from jax.experimental.pallas import triton
+    from jax.experimental.pallas import mosaic_gpu
 
-    assert_array_equal(double(X, interpret=True, compiler_params=triton.CompilerParams()), X * 2)
+    params = mosaic_gpu.CompilerParams()
+    assert_array_equal(double(X, interpret=True, compiler_params=params), X * 2)
     assert calls() == {}
 
 

@@ -27,6 +27,7 @@ def install() -> None:
     for name in names:
         if primitive := getattr(lax, f"{name}_p", None):
             lowering_rules.override_cpu_lowering(primitive, functools.partial(_lower, name))
+    lowering_rules.override_cpu_lowering(lax.atan2_p, functools.partial(_lower_binary, "atan2"))
     lowering_rules.override_cpu_lowering(lax.pow_p, _lower_pow)
 
 
@@ -40,9 +41,9 @@ def _is_ours(ctx: Any) -> bool:
     )
 
 
-def _call(name: str, ctx: Any, operand: Any) -> Any:
+def _call(name: str, ctx: Any, *operands: Any) -> Any:
     (result,) = ctx.avals_out
-    wide = stablehlo.convert(operand, ir.F32Type.get())
+    wide = [stablehlo.convert(operand, ir.F32Type.get()) for operand in operands]
     attributes: dict[str, stablehlo.FfiValue] = {
         "function": name,
         "threads": current_options().threads or 0,
@@ -50,7 +51,7 @@ def _call(name: str, ctx: Any, operand: Any) -> Any:
     }
     cost = cost_analysis.annotation(ctx, transcendentals=math.prod(result.shape))
     (computed,) = stablehlo.ffi_call(
-        TARGET, [wide], [wide.type], attributes, aliases={0: 0}, frontend_attributes=cost
+        TARGET, wide, [wide[0].type], attributes, aliases={0: 0}, frontend_attributes=cost
     )
     return stablehlo.convert(computed, stablehlo.element_type(result.dtype))
 
@@ -61,10 +62,26 @@ def _lower(name: str, cpu_rule: Rule, ctx: Any, operand: Any, **params: Any) -> 
     return [_call(name, ctx, operand)]
 
 
+def _lower_binary(name: str, cpu_rule: Rule, ctx: Any, *operands: Any) -> Any:
+    if not _is_ours(ctx):
+        return cpu_rule(ctx, *operands)
+    (result,) = ctx.avals_out
+
+    def like_result(operand: Any) -> Any:
+        return jnp.broadcast_to(lax.convert_element_type(operand, result.dtype), result.shape)
+
+    spread = lowering_rules.lowered(like_result)
+    alike = [
+        spread(ctx.replace(avals_in=[aval]), operand)[0]
+        for aval, operand in zip(ctx.avals_in, operands, strict=True)
+    ]
+    return [_call(name, ctx, *alike)]
+
+
 def _lower_pow(cpu_rule: Rule, ctx: Any, base: Any, exponent: Any) -> Any:
     """In a kernel, JAX writes a power of the scalar 2 as exp2."""
     base_aval, exponent_aval = ctx.avals_in
-    (power,) = cpu_rule(ctx, base, exponent)
+    (power,) = _lower_binary("pow", cpu_rule, ctx, base, exponent)
     if base_aval.shape or base_aval.dtype != exponent_aval.dtype or not _is_ours(ctx):
         return [power]
     (result,) = ctx.avals_out
