@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
@@ -42,7 +43,8 @@ def make(bm: int, bk: int, bn: int) -> Callable[[Any, Any], Any]:
 
 
 def reference(x: Any, y: Any) -> Any:
-    return jnp.dot(x, y, preferred_element_type=jnp.float32).astype(x.dtype)
+    """In NumPy, since Smalti also computes the dots of plain JAX."""
+    return (np.asarray(x, np.float64) @ np.asarray(y, np.float64)).astype(x.dtype)
 
 
 if __name__ == "__main__":

@@ -41,7 +41,8 @@ def make(rows: int) -> Callable[[Any], Any]:
 
 
 def reference(x: Any) -> Any:
-    return x / jnp.sqrt(jnp.mean(x * x, axis=1, keepdims=True) + 1e-6)
+    x = np.asarray(x, np.float64)
+    return x / np.sqrt(np.mean(x * x, axis=1, keepdims=True) + 1e-6)
 
 
 if __name__ == "__main__":

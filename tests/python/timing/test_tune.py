@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import distributed
 import numpy as np
 import pytest
-from timing_support import MATMUL_FILE, make_matmul, plain_matmul, smalti_command
+from timing_support import MATMUL_FILE, make_matmul, numpy_matmul, smalti_command
 
 import smalti
 from kernel_support import BF16, like
@@ -28,7 +28,7 @@ def test_local_processes_outlast_every_kind_of_failure():
 
     # 384 leaves out the end of each sum, and so is the quickest. JAX refuses 100.
     space = {"block": ["dies", 128, 100, "raises", 384, 256]}
-    tuning = smalti.tune(factory, space, X, X, reference=plain_matmul, progress=False)
+    tuning = smalti.tune(factory, space, X, X, reference=numpy_matmul, progress=False)
     assert tuning.best == {"block": 256}
     assert [each.config["block"] for each in tuning.candidates[:2]] == [256, 128]
     found = problems(tuning)
@@ -59,7 +59,7 @@ def test_a_dask_cluster(capsys):
     with distributed.LocalCluster(**settings) as cluster, distributed.Client(cluster) as client:
         space = {"bm": [128, 512], "bk": [100, 512], "bn": [512]}
         tuning = smalti.tune(
-            make_matmul, space, X, X, executor=client.get_executor(), reference=plain_matmul
+            make_matmul, space, X, X, executor=client.get_executor(), reference=numpy_matmul
         )
     assert tuning.best == {"bm": 512, "bk": 512, "bn": 512}
     assert set(problems(tuning)) == {(128, 100, 512), (512, 100, 512)}

@@ -19,7 +19,7 @@ from smalti._session import session
 V5E_FLOPS, V5E_BYTES, V5E_LINK_BYTES = 197e12, 820e9, 45e9
 MATMUL_FILE = str(Path(__file__).parents[3] / "examples" / "blocked_matmul.py")
 _matmul = runpy.run_path(MATMUL_FILE)
-make_matmul, plain_matmul = _matmul["make"], _matmul["reference"]
+make_matmul, numpy_matmul = _matmul["make"], _matmul["reference"]
 
 
 def doubling(rows, block=512, **spec):
