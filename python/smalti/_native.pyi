@@ -76,7 +76,7 @@ def line_of_breakpoint(text: str, /) -> tuple[str, int]: ...
 def default_checks() -> int: ...  # A bit for each kind of finding.
 def parse_checks(text: str) -> int: ...
 
-# The ledger: see python/native/ledger.h
+# The store of findings: see python/native/process/finding_store.h
 
 class Entry:
     finding: Finding
@@ -185,7 +185,7 @@ def take_notes(
     prediction: int, /
 ) -> dict[tuple[int, int], list[tuple[tuple[bytes, ...], int]]]: ...
 
-# The job: see python/native/job.h
+# The job: see python/native/process/job.h
 
 class Contact:
     def __init__(self, endpoint: str, key: str, /) -> None: ...
@@ -201,7 +201,7 @@ def disconnect() -> None: ...
 def number_devices_from(first_id: int, first_number: int, /) -> None: ...
 def host_lost(host: int, how: str, /) -> Finding: ...
 
-# The process: see python/native/activity.h and listener.h
+# The process: see python/native/process/activity.h and listener.h
 
 class _Listener(Protocol):
     def on_print(self, line: str, /) -> None: ...

@@ -1,6 +1,5 @@
 // The XLA FFI handlers, as the addresses that jax.ffi.register_ffi_target takes in a capsule.
-// smalti/_lowering.py, _dots.py, _transcendentals.py and _dry_module.py write the calls that they
-// read.
+// In python/smalti, _emulation/ and _timing/dry_module.py write the calls that they read.
 #ifndef SMALTI_PYTHON_NATIVE_FFI_HANDLERS_H_
 #define SMALTI_PYTHON_NATIVE_FFI_HANDLERS_H_
 

@@ -12,7 +12,7 @@ _MOST_CORES = 64
 
 @dataclasses.dataclass(frozen=True)
 class InterpretParamsCompat:
-    """Attributes of the kernel's call. See RunOptions in interp/run.h."""
+    """Attributes of the kernel's call. See RunOptions in interp/base/options.h."""
 
     cores: int = 0
     zeroed: bool = False

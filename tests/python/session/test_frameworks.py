@@ -61,7 +61,7 @@ def test_so_is_one_that_is_there_already(library, stub):
 
 
 def test_a_stub_does_not_hide_the_lines_of_the_files_beside_it():
-    here = Path(__file__).parent
+    here = Path(__file__).parents[1]
     sys.modules["torch"] = types.SimpleNamespace(__file__=f"{here}/torch.py", __path__=[str(here)])
     frameworks.watch()
     half_written(X)
