@@ -25,18 +25,25 @@ generate(ops.cc.inc ops.td -gen-op-defs)
 add_custom_target(smalti_dialect_generated DEPENDS ${generated})
 
 add_library(smalti_dialect STATIC
-  context.cc debug_ops.cc fold.cc kernel_ops.cc memory_ops.cc nesting.cc ops.cc optimize.cc
-  source.cc sparse_ops.cc supported.cc sync_ops.cc types.cc vector_ops.cc)
-compile_in_batches(smalti_dialect 7 ops.cc)  # That one is slow enough.
+  computed_effects.cc context.cc debug_ops.cc effects.cc fold.cc kernel_ops.cc memory_ops.cc
+  nesting.cc ops.cc optimize.cc source.cc sparse_ops.cc supported.cc sync_ops.cc types.cc
+  vector_ops.cc)
+compile_in_batches(smalti_dialect 8 ops.cc)  # That one is slow enough.
 add_dependencies(smalti_dialect smalti_dialect_generated)
 target_link_libraries(smalti_dialect PUBLIC
-  smalti_mlir_headers MLIRArithDialect MLIRMathDialect MLIRParser MLIRSCFDialect MLIRVectorDialect)
+  smalti_mlir_headers MLIRArithDialect MLIRMathDialect MLIRParser MLIRSCFDialect MLIRTransformUtils
+  MLIRVectorDialect MLIRViewLikeInterface)
+
+# Apart, so that only smalti-opt links MLIR's pass manager.
+add_library(smalti_passes STATIC passes.cc)
+target_link_libraries(smalti_passes PUBLIC smalti_dialect MLIRPass)
 
 # Rewrites docs/ops.md. A test fails if that would change it.
 if(SMALTI_BUILD_TESTS)
+  list(GET MLIR_INCLUDE_DIRS 0 mlir_include)
   add_custom_target(smalti_op_reference
     COMMAND ${LLVM_TOOLS_BINARY_DIR}/llvm-tblgen --dump-json -I${PROJECT_SOURCE_DIR} ${includes}
             ${CMAKE_CURRENT_SOURCE_DIR}/ops.td -o ops.json
     COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/op_reference.py ops.json
-            ${PROJECT_SOURCE_DIR}/docs/ops.md)
+            ${PROJECT_SOURCE_DIR}/docs/ops.md ${mlir_include})
 endif()

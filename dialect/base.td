@@ -1,4 +1,4 @@
-// The dialect, with its types, enums and interfaces.
+// The dialect, with its types, enums, resources and interfaces.
 #ifndef SMALTI_DIALECT_BASE_TD
 #define SMALTI_DIALECT_BASE_TD
 
@@ -10,6 +10,7 @@ include "mlir/IR/OpBase.td"
 include "mlir/Interfaces/ControlFlowInterfaces.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
+include "mlir/Interfaces/ViewLikeInterface.td"
 
 def Smalti_Dialect : Dialect {
   let name = "smalti";
@@ -44,7 +45,7 @@ def Smalti_CoreType : Smalti_Enum<"CoreType", "a kind of core", [
   I32EnumAttrCase<"ScalarSubcore", 1, "scalar_subcore">,
   I32EnumAttrCase<"VectorSubcore", 2, "vector_subcore">]>;
 
-// As a string, since it stands in attribute dictionaries.
+// A string, because an enum would print as a number in an attribute dictionary.
 def Smalti_Owner : StringBasedAttr<
     CPred<"::llvm::isa<::mlir::StringAttr>($_self) && "
           "::smalti::symbolizeCoreType(::llvm::cast<::mlir::StringAttr>($_self).getValue())">,
@@ -132,12 +133,44 @@ def Smalti_IntegerVector : VectorOfNonZeroRankOf<[AnySignlessInteger]>;
 def Smalti_Mask : VectorOfNonZeroRankOf<[I1]>;
 def Smalti_Value : AnyTypeOf<[AnySignlessInteger, AnyFloat, Smalti_Vector], "a scalar or a vector">;
 
+// Side-effect resources, which resources.h describes. A ref's numbers are the default resource.
+
+class Smalti_Resource<string name> : Resource<"::smalti::resource::" # name>;
+def Smalti_Assertions : Smalti_Resource<"Assertions">;
+def Smalti_Console : Smalti_Resource<"Console">;
+def Smalti_DeviceBarrier : Smalti_Resource<"DeviceBarrier">;
+def Smalti_DmaEngine : Smalti_Resource<"DmaEngine">;
+def Smalti_MatrixUnits : Smalti_Resource<"MatrixUnits">;
+def Smalti_OtherCores : Smalti_Resource<"OtherCores">;
+def Smalti_Placement : Smalti_Resource<"Placement">;
+def Smalti_Profiler : Smalti_Resource<"Profiler">;
+def Smalti_RandomGenerator : Smalti_Resource<"RandomGenerator">;
+def Smalti_Semaphores : Smalti_Resource<"Semaphores">;
+
+class Smalti_Writes<Resource resource> : MemoryEffects<[MemWrite<resource>]>;
+
+// An operand whose count the op reads or changes. Even a read is declared as a write: DMAs and
+// other cores change a semaphore at any time, so two reads must never be merged.
+defvar Smalti_UsedSemaphore = Arg<Smalti_SemaphoreRef, "", [MemWrite<Smalti_Semaphores>]>;
+
+// For an op whose effects depend on its attributes or optional operands. It defines `getEffects`.
+defvar Smalti_ComputedEffects = DeclareOpInterfaceMethods<MemoryEffectsOpInterface>;
+
 // Traits and interfaces
 
 // Ops that matter only to a TPU's profiler or clock.
 def Smalti_Hint : NativeOpTrait<"Hint"> { let cppNamespace = "::smalti"; }
 
 def Smalti_OnVectorSubcore : NativeOpTrait<"OnVectorSubcore"> { let cppNamespace = "::smalti"; }
+
+// An op that gives a view of its first operand. It is not speculatable, because its operands form
+// an address, which must be defined.
+class Smalti_ViewLikeOp<string mnemonic, list<Trait> traits = []> : Smalti_Op<mnemonic, traits # [
+    NoMemoryEffect, DeclareOpInterfaceMethods<ViewLikeOpInterface>]> {
+  let extraClassDefinition = [{
+    ::mlir::Value $cppClass::getViewSource() { return (*this)->getOperand(0); }
+  }];
+}
 
 class Smalti_MaskMatches<string value> : OptionalTypesMatchWith<
     "the mask has the value's shape", value, "mask", "::smalti::maskTypeOf($_self)">;

@@ -1,8 +1,10 @@
-// Assertions, printing, and hints that change no result. All have unknown effects, so that passes
-// leave them where they are.
+// Assertions, printing, and hints that change no result.
 include "dialect/base.td"
 
-def Smalti_AssertOp : Smalti_Op<"assert"> {
+class Smalti_HintOp<string mnemonic>
+    : Smalti_Op<mnemonic, [Smalti_Hint, Smalti_Writes<Smalti_Profiler>]>;
+
+def Smalti_AssertOp : Smalti_Op<"assert", [Smalti_Writes<Smalti_Assertions>]> {
   let summary = "Fails the kernel with a message unless a condition holds";
   let description = [{
     ```mlir
@@ -14,7 +16,7 @@ def Smalti_AssertOp : Smalti_Op<"assert"> {
   let assemblyFormat = "$condition `,` $message attr-dict";
 }
 
-def Smalti_PrintOp : Smalti_Op<"print"> {
+def Smalti_PrintOp : Smalti_Op<"print", [Smalti_Writes<Smalti_Console>]> {
   let summary = "Prints a line of text and scalars";
   let description = [{
     Each `{}` takes the next value, and `{u}` prints an integer as unsigned. `{{` and `}}` are
@@ -36,7 +38,7 @@ def Smalti_PrintOp : Smalti_Op<"print"> {
   }];
 }
 
-def Smalti_PrintRefOp : Smalti_Op<"print_ref"> {
+def Smalti_PrintRefOp : Smalti_Op<"print_ref", [Smalti_Writes<Smalti_Console>]> {
   let summary = "Prints a label and all that a ref holds";
   let description = [{
     - (C1) The shape is static.
@@ -45,12 +47,12 @@ def Smalti_PrintRefOp : Smalti_Op<"print_ref"> {
     smalti.print_ref "tile: ", %vmem : !smalti.ref<8x128xf32, vmem>
     ```
   }];
-  let arguments = (ins StrAttr:$label, Smalti_DataRef:$ref);
+  let arguments = (ins StrAttr:$label, Arg<Smalti_DataRef, "", [MemRead]>:$ref);
   let assemblyFormat = "$label `,` $ref attr-dict `:` qualified(type($ref))";
   let hasVerifier = 1;
 }
 
-def Smalti_TraceStartOp : Smalti_Op<"trace_start", [Smalti_Hint]> {
+def Smalti_TraceStartOp : Smalti_HintOp<"trace_start"> {
   let summary = "Opens a named span in a TPU's profile";
   let description = [{
     ```mlir
@@ -62,7 +64,7 @@ def Smalti_TraceStartOp : Smalti_Op<"trace_start", [Smalti_Hint]> {
   let assemblyFormat = "$label attr-dict";
 }
 
-def Smalti_TraceStopOp : Smalti_Op<"trace_stop", [Smalti_Hint]> {
+def Smalti_TraceStopOp : Smalti_HintOp<"trace_stop"> {
   let summary = "Closes the innermost span";
   let description = [{
     ```mlir
@@ -73,7 +75,7 @@ def Smalti_TraceStopOp : Smalti_Op<"trace_stop", [Smalti_Hint]> {
   let assemblyFormat = "attr-dict";
 }
 
-def Smalti_TraceValueOp : Smalti_Op<"trace_value", [Smalti_Hint]> {
+def Smalti_TraceValueOp : Smalti_HintOp<"trace_value"> {
   let summary = "Records a scalar in a TPU's profile";
   let description = [{
     ```mlir
@@ -84,7 +86,7 @@ def Smalti_TraceValueOp : Smalti_Op<"trace_value", [Smalti_Hint]> {
   let assemblyFormat = "$label `,` $value attr-dict `:` type($value)";
 }
 
-def Smalti_DelayOp : Smalti_Op<"delay", [Smalti_Hint]> {
+def Smalti_DelayOp : Smalti_HintOp<"delay"> {
   let summary = "Idles a TPU's core for some nanoseconds";
   let description = [{
     ```mlir
@@ -95,7 +97,7 @@ def Smalti_DelayOp : Smalti_Op<"delay", [Smalti_Hint]> {
   let assemblyFormat = "$nanoseconds attr-dict";
 }
 
-def Smalti_PowerStateOp : Smalti_Op<"power_state", [Smalti_Hint]> {
+def Smalti_PowerStateOp : Smalti_HintOp<"power_state"> {
   let summary = "Asks a TPU's core to change its clock rate";
   let description = [{
     ```mlir

@@ -100,7 +100,7 @@ OpFoldResult foldIntegerCast(Operation* op) {
   return filledWith(isa<arith::ExtSIOp>(op) ? value->sext(width) : value->zextOrTrunc(width), type);
 }
 
-// For ops that only move elements about.
+// For ops that only rearrange elements.
 OpFoldResult foldMovedSplat(Operation* op) {
   const Attribute element = uniformValue(op->getOperand(0));
   return element ? filledWith(element, op->getResult(0).getType()) : OpFoldResult();

@@ -1,5 +1,6 @@
 #include <limits>
 
+#include "dialect/effects.h"
 #include "dialect/ops.h"
 #include "dialect/supported.h"
 #include "dialect/types.h"
@@ -23,7 +24,7 @@ std::vector<Op> declared(KernelOp kernel) {
   return found;
 }
 
-// Where the op stands in the order of C2.
+// The op's rank in the order that C2 requires.
 int stageOf(Operation* op) {
   if (isa<PrefetchOp>(op)) return 0;
   if (isa<InputOp>(op)) return 1;
@@ -72,8 +73,8 @@ LogicalResult verifyArray(WindowOpInterface op) {
   if (!op.getIndexMap().empty() && op.isArrayItself()) {
     return op->emitOpError() << "cannot have an index map, since its ref is the array itself (C4)";
   }
-  const bool isNear = ref.getSpace() == MemorySpace::Vmem || ref.getSpace() == MemorySpace::Smem;
-  if (op.getResident() && (!isNear || op.getPlacement())) {
+  const bool isOnChip = ref.getSpace() == MemorySpace::Vmem || ref.getSpace() == MemorySpace::Smem;
+  if (op.getResident() && (!isOnChip || op.getPlacement())) {
     return op->emitOpError() << "can be resident only in vmem or smem, and without `in` (C5)";
   }
   return success();
@@ -99,8 +100,9 @@ LogicalResult verifyWindow(WindowOpInterface op) {
 }
 
 bool mayBeInIndexMap(Operation* op) {
-  return op->hasTrait<OpTrait::HasRecursiveMemoryEffects>() || op->hasTrait<Hint>() ||
-         isa<LoadOp, AssertOp, PrintOp>(op) || isMemoryEffectFree(op);
+  const Effects effects = effectsOf(op);
+  return effects.hasOnly({Effect::kRead}) ||
+         effects.hasOnly({Effect::kAssert, Effect::kPrint, Effect::kHint});
 }
 
 LogicalResult verifyOpInIndexMap(Operation* op, Region& map) {
@@ -145,7 +147,7 @@ LogicalResult verifyAliases(KernelOp kernel) {
   for (OutputOp output : kernel.getOutputs()) {
     const std::optional<int64_t> index = output.getAliases();
     if (!index) continue;
-    // Taking the type leaves nothing for a second output to match.
+    // The type is cleared, so that a second output that aliases this array fails.
     if (*index >= std::ssize(arrays) || std::exchange(arrays[*index], {}) != output.getArray()) {
       return output.emitOpError() << "aliases declaration " << *index << ", which must be a "
                                   << output.getArray() << " that no other output aliases (C11)";
@@ -285,14 +287,7 @@ std::vector<OutputOp> KernelOp::getOutputs() { return declared<OutputOp>(*this);
 std::vector<ScratchOp> KernelOp::getScratches() { return declared<ScratchOp>(*this); }
 
 bool KernelOp::communicates() {
-  bool found = getHasCommunication();
-  (*this)->walk([&](Operation* op) {
-    if (auto dma = dyn_cast<DmaStartOp>(op)) found |= static_cast<bool>(dma.getDevice());
-    if (auto signal = dyn_cast<SemaphoreSignalOp>(op)) {
-      found |= static_cast<bool>(signal.getDevice());
-    }
-  });
-  return found;
+  return getHasCommunication() || effectsWithin(*this).has(Effect::kSendToDevice);
 }
 
 LogicalResult PrefetchOp::verify() {

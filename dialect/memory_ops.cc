@@ -1,5 +1,6 @@
 #include <limits>
 
+#include "dialect/effects.h"
 #include "dialect/ops.h"
 #include "dialect/types.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -83,16 +84,8 @@ LogicalResult verifySameElements(Op op) {
 
 }  // namespace
 
-Value rootOf(Value ref) {
-  // Every op that takes a ref and gives one is a view of its first operand.
-  while (ref.getDefiningOp() != nullptr && ref.getDefiningOp()->getNumOperands() > 0) {
-    ref = ref.getDefiningOp()->getOperand(0);
-  }
-  return ref;
-}
-
 bool isUntiled(Value ref) {
-  for (; ref != rootOf(ref); ref = ref.getDefiningOp()->getOperand(0)) {
+  for (; ref; ref = viewSourceOf(ref)) {
     if (ref.getDefiningOp<ReinterpretOp>()) return true;
   }
   return false;

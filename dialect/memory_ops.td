@@ -19,7 +19,7 @@ def Smalti_AllocOp : Smalti_Op<"alloc", [
   let hasVerifier = 1;
 }
 
-def Smalti_UnionOp : Smalti_Op<"union"> {
+def Smalti_UnionOp : Smalti_Op<"union", [Smalti_Writes<Smalti_Placement>]> {
   let summary = "Lets groups of allocations share one piece of memory";
   let description = [{
     `groups` says how many of the refs each group has. Their places in the memory are unspecified,
@@ -41,9 +41,8 @@ def Smalti_UnionOp : Smalti_Op<"union"> {
   let hasVerifier = 1;
 }
 
-// A view is not speculatable: its operands make an address, which must be defined.
 class Smalti_ViewOp<string mnemonic, Type ref = Smalti_Ref, list<Trait> traits = []>
-    : Smalti_Op<mnemonic, traits # [NoMemoryEffect]> {
+    : Smalti_ViewLikeOp<mnemonic, traits> {
   let arguments = (ins ref:$source);
   let results = (outs ref:$result);
   let assemblyFormat = [{
@@ -167,7 +166,7 @@ def Smalti_SpaceCastOp : Smalti_ViewOp<"space_cast", Smalti_DataRef> {
   }];
 }
 
-def Smalti_AnnotateOp : Smalti_Op<"annotate", [NoMemoryEffect, SameOperandsAndResultType]> {
+def Smalti_AnnotateOp : Smalti_ViewLikeOp<"annotate", [SameOperandsAndResultType]> {
   let summary = "The same ref, with promises that let the TPU compiler reorder its accesses";
   let description = [{
     The promises are `no_store`, `no_bank_conflict`, `no_hazard` and `no_hazard_no_deps`. They do
@@ -229,7 +228,8 @@ def Smalti_LoadOp : Smalti_Op<"load", [AttrSizedOperandSegments, Smalti_MaskMatc
   let hasVerifier = 1;
 }
 
-def Smalti_StoreOp : Smalti_Op<"store", [AttrSizedOperandSegments, Smalti_MaskMatches<"value">]> {
+def Smalti_StoreOp : Smalti_Op<"store", [
+    AttrSizedOperandSegments, Smalti_ComputedEffects, Smalti_MaskMatches<"value">]> {
   let summary = "Writes a scalar or a vector";
   let description = [{
     Element `p` of a vector goes to `indices + p * strides`. Where the mask is false, memory keeps
@@ -245,7 +245,7 @@ def Smalti_StoreOp : Smalti_Op<"store", [AttrSizedOperandSegments, Smalti_MaskMa
         : vector<8x128xf32> -> !smalti.ref<8x128xf32, vmem>
     ```
   }];
-  let arguments = (ins Smalti_Value:$value, Arg<Smalti_DataRef, "", [MemRead, MemWrite]>:$ref,
+  let arguments = (ins Smalti_Value:$value, Smalti_DataRef:$ref,
                        Variadic<I32>:$indices, OptionalAttr<DenseI64ArrayAttr>:$strides,
                        Optional<Smalti_Mask>:$mask, UnitAttr:$compressed, UnitAttr:$add);
   let assemblyFormat = [{

@@ -4,7 +4,10 @@ include "dialect/base.td"
 def Smalti_Matrix : VectorOfRankAndType<[2], [AnySignlessInteger, AnyFloat]>;
 def Smalti_Sums : VectorOfRankAndType<[2], [I32, F32]>;
 
-def Smalti_MxuPushOp : Smalti_Op<"mxu_push"> {
+class Smalti_MxuOp<string mnemonic> : Smalti_Op<mnemonic, [
+    MemoryEffects<[MemRead<Smalti_MatrixUnits>, MemWrite<Smalti_MatrixUnits>]>]>;
+
+def Smalti_MxuPushOp : Smalti_MxuOp<"mxu_push"> {
   let summary = "Puts a right operand in a staging register of a matrix unit";
   let description = [{
     The register must be empty, and must be so again when the kernel ends. With `transpose`, the
@@ -22,7 +25,7 @@ def Smalti_MxuPushOp : Smalti_Op<"mxu_push"> {
   }];
 }
 
-def Smalti_MxuMultiplyOp : Smalti_Op<"mxu_multiply"> {
+def Smalti_MxuMultiplyOp : Smalti_MxuOp<"mxu_multiply"> {
   let summary = "Multiplies by the right operand that a matrix unit has loaded";
   let description = [{
     With `load R`, the unit first loads staging register `R`, which empties it. With
@@ -43,7 +46,7 @@ def Smalti_MxuMultiplyOp : Smalti_Op<"mxu_multiply"> {
   }];
 }
 
-def Smalti_MxuPopOp : Smalti_Op<"mxu_pop"> {
+def Smalti_MxuPopOp : Smalti_MxuOp<"mxu_pop"> {
   let summary = "Takes rows from a matrix unit's accumulators, or from the head of its queue";
   let description = [{
     The accumulators are then zero. Nothing may be left in either place when the kernel ends.

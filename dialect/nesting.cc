@@ -12,7 +12,7 @@ namespace {
 // A region takes two brackets in generic form, and so does each caller in a location.
 constexpr size_t kMaxDepth = 600;
 constexpr size_t kMaxAffineLength = 600;
-// An alias that names another twice doubles in size.
+// An alias that uses another twice doubles in size, so a chain of them grows exponentially.
 constexpr size_t kMaxAliasesInAlias = 1 << 16;
 
 class Scanner {
@@ -82,7 +82,7 @@ class Scanner {
            head.size() < kMaxAffineLength;
   }
 
-  // A type goes on after a line break if its arrow, or an attribute's type, follows.
+  // A definition continues after a line break if the next line starts with `->`, `:` or a bracket.
   void endDefinitionBefore(llvm::StringRef rest) {
     const llvm::StringRef next = rest.take_front(kMaxDepth).ltrim().take_front();
     if (!llvm::StringRef("-:<(").contains(next)) defining = nullptr;

@@ -8,8 +8,8 @@
 
 namespace smalti {
 
-// The offset at which brackets, affine expressions or aliases of aliases grow past any real
-// kernel's, if they do.
+// The offset at which brackets, affine expressions or aliases nest more deeply than in any real
+// kernel, if they do.
 std::optional<size_t> findExcessiveNesting(std::string_view text);
 
 }  // namespace smalti

@@ -59,9 +59,21 @@ def position(record: dict[str, Any]) -> tuple[int, int]:
     return list(SECTIONS).index(file), int(line)
 
 
-def upstream_section() -> str:
+def upstream_names(mlir_include: Path) -> list[tuple[str, ...]]:
+    """Each supported op's dialect and name. supported.cc lists only its C++ class."""
     source = (Path(__file__).parent / "supported.cc").read_text()
-    names = sorted(re.findall(r'"(\w+)\.(\w+)",', source))
+    supported = re.findall(r"\w+::\w+", source.split("= OpList<")[1].split(">;")[0])
+    names = {}
+    for folder in ("Arith", "Math", "SCF", "Vector"):
+        header = (mlir_include / f"mlir/Dialect/{folder}/IR/{folder}Ops.h.inc").read_text()
+        pattern = r'class (\w+) : public ::mlir::Op<.*?StringLiteral\("(\w+)\.([\w.]+)"\)'
+        for op_class, dialect, name in re.findall(pattern, header, re.DOTALL):
+            names[f"{dialect}::{op_class}"] = (dialect, name)
+    return sorted(names[op] for op in supported)
+
+
+def upstream_section(mlir_include: Path) -> str:
+    names = upstream_names(mlir_include)
     rows = [
         f"| `{dialect}` | {', '.join(f'`{op}`' for _, op in ops)} |\n"
         for dialect, ops in itertools.groupby(names, lambda name: name[0])
@@ -79,7 +91,7 @@ def main() -> None:
             parts.append(f"### `smalti.{op['opName']}`")
             parts.append(f"{op['summary']}.")
             parts.append(textwrap.dedent(op["description"]).strip())
-    parts.append(upstream_section())
+    parts.append(upstream_section(Path(sys.argv[3])))
     Path(sys.argv[2]).write_text("\n\n".join(parts) + "\n")
 
 

@@ -43,28 +43,6 @@ void nameResult(Value result, StringRef name, OpAsmSetValueNameFn setName) {
   if (!identifier.empty()) setName(result, identifier);
 }
 
-LogicalResult SmaltiDialect::verifyOperationAttribute(Operation* op, NamedAttribute attribute) {
-  const auto number = dyn_cast<IntegerAttr>(attribute.getValue());
-  const bool isPositive = number && number.getType().isSignlessInteger(64) && number.getInt() > 0;
-  if (attribute.getName() == kVersionAttrName && isa<ModuleOp>(op)) {
-    if (isPositive && number.getInt() <= kFormatVersion) return success();
-    return op->emitError() << "this kernel is in format version "
-                           << (isPositive ? Twine(number.getInt()).str() : "?")
-                           << ", and this Smalti reads versions up to " << kFormatVersion;
-  }
-  if (attribute.getName() == kUnrollAttrName && op->getName().getStringRef() == "scf.for") {
-    if (isPositive && number.getValue().isIntN(31)) return success();
-    return op->emitOpError() << "needs a positive integer for " << attribute.getName();
-  }
-  if (attribute.getName() == kIndependentAttrName && op->getName().getStringRef() == "scf.for") {
-    if (isa<UnitAttr>(attribute.getValue()) && coreTypeOf(op) != CoreType::TensorCore)
-      return success();
-    return op->emitOpError() << "can have " << attribute.getName()
-                             << " only on a SparseCore, and without a value";
-  }
-  return op->emitOpError() << "has the unknown attribute " << attribute.getName();
-}
-
 void SmaltiDialect::initialize() {
   addOperations<
 #define GET_OP_LIST

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "dialect/resources.h"
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/BuiltinOps.h"
@@ -17,6 +18,7 @@
 #include "mlir/Interfaces/ControlFlowInterfaces.h"
 #include "mlir/Interfaces/InferTypeOpInterface.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
+#include "mlir/Interfaces/ViewLikeInterface.h"
 
 namespace smalti {
 
@@ -43,7 +45,7 @@ enum class CoreType : uint32_t;  // NOLINT(performance-enum-size): as TableGen d
 
 // The kind of core that runs an op in a kernel's body.
 CoreType coreTypeOf(mlir::Operation* op);
-// `what` completes the error, as in "can add".
+// `what` starts the error's text, as in "can stand".
 mlir::LogicalResult verifyIsOnVectorSubcore(mlir::Operation* op, llvm::StringRef what);
 
 template <typename Op>
@@ -54,14 +56,12 @@ struct OnVectorSubcore : mlir::OpTrait::TraitBase<Op, OnVectorSubcore> {
   }
 };
 
-// The ref that a view is a view of.
-mlir::Value rootOf(mlir::Value ref);
-// Whether a view is of the result of a smalti.reinterpret, or is one.
+// Whether the ref is the result of a smalti.reinterpret, or a view of one.
 bool isUntiled(mlir::Value ref);
 // The kind of core in whose memory a ref is, if its declaration or allocation says.
 std::optional<CoreType> ownerOf(mlir::Value ref);
 
-// The parts that one operand's axes play in a matmul.
+// The roles of one operand's axes in a matmul.
 struct MatmulAxes {
   llvm::SmallVector<int64_t> batch;
   llvm::SmallVector<int64_t> contracting;

@@ -1,9 +1,11 @@
 #include "dialect/optimize.h"
 
 #include "dialect/dialect.h"
+#include "dialect/effects.h"
 #include "dialect/fold.h"
 #include "llvm/ADT/ScopedHashTable.h"
 #include "mlir/IR/Matchers.h"
+#include "mlir/Transforms/LoopInvariantCodeMotionUtils.h"
 
 using namespace mlir;
 
@@ -43,7 +45,7 @@ struct SameComputation : llvm::DenseMapInfo<Operation*> {
   }
 };
 
-// Folds and merges in one pass, in which every op comes after its operands.
+// Folds, and eliminates common subexpressions. One pass is enough, since operands come first.
 class Simplifier {
  public:
   void simplify(Block& block) {
@@ -53,7 +55,7 @@ class Simplifier {
       if (!replace(op)) {
         op = op->getNextNode();
       } else if (previous != nullptr) {
-        op = previous->getNextNode();  // What took the op's place needs a visit too.
+        op = previous->getNextNode();  // Visit the op's replacement too.
       } else {
         op = block.empty() ? nullptr : &block.front();
       }
@@ -74,7 +76,7 @@ class Simplifier {
     if (!matchPattern(branch.getCondition(), m_ConstantInt(&condition))) return false;
     Region& taken = condition.isZero() ? branch.getElseRegion() : branch.getThenRegion();
     if (taken.empty()) return replaceWith(branch, {});
-    // An allocation would then live longer.
+    // Inlining would extend the lifetime of an allocation.
     if (!taken.getOps<AllocOp>().empty()) return false;
     Block& body = taken.front();
     branch->getBlock()->getOperations().splice(branch->getIterator(), body.getOperations(),
@@ -107,35 +109,29 @@ class Simplifier {
 };
 
 // Whether running the op needlessly costs next to nothing and can cause no finding.
-bool isHarmless(Operation* op) {
+bool isCheapToSpeculate(Operation* op) {
   return isSpeculatable(op) && isa<IntegerType>(op->getResult(0).getType()) &&
          !isa<arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp>(op);
 }
 
-// Looks only at ops directly in the loop, so nothing leaves an scf.if.
-bool hoistInvariants(Operation* loop, bool hoistVectors) {
-  auto counted = dyn_cast<scf::ForOp>(loop);
+// Upstream's default would hoist float ops from a loop that never runs, where they can make a NaN.
+bool hoistInvariants(LoopLikeOpInterface loop, bool hoistVectors) {
+  auto counted = dyn_cast<scf::ForOp>(*loop);
   const bool surelyRuns = counted && runs(counted) == true;
-  auto isOutside = [&](Value value) { return value.getParentBlock()->getParentOp() != loop; };
-  bool changed = false;
-  for (Region& region : loop->getRegions()) {
-    for (Operation& op : llvm::make_early_inc_range(region.front())) {
-      if (isComputation(&op) && llvm::all_of(op.getOperands(), isOutside) &&
-          !isa<AssumeMultipleOp>(op) && (surelyRuns || isHarmless(&op)) &&
-          (hoistVectors || !isa<VectorType>(op.getResult(0).getType()))) {
-        op.moveBefore(loop);
-        changed = true;
-      }
-    }
-  }
-  return changed;
+  const auto shouldHoist = [&](Operation* op, Region*) {
+    return isComputation(op) && !isa<AssumeMultipleOp>(op) &&
+           (surelyRuns || isCheapToSpeculate(op)) &&
+           (hoistVectors || !isa<VectorType>(op->getResult(0).getType()));
+  };
+  return moveLoopInvariantCode(
+             loop.getLoopRegions(),
+             [&](Value value, Region*) { return loop.isDefinedOutsideOfLoop(value); }, shouldHoist,
+             [&](Operation* op, Region*) { loop.moveOutOfLoop(op); }) > 0;
 }
 
 // Whether nothing but its results shows that the op ran. An scf.while might never end.
 bool isUnobservable(Operation* op) {
-  if (op->getNumRegions() == 0)
-    return isa<LoadOp, IndexedLoadOp, AllocOp>(op) || isMemoryEffectFree(op);
-  return isa<scf::IfOp, scf::ForOp, ScopeOp>(op) &&
+  return !isa<scf::WhileOp>(op) && effectsOf(op).hasOnly({Effect::kRead, Effect::kAllocate}) &&
          llvm::all_of(op->getRegions(), [](Region& region) {
            return llvm::all_of(llvm::make_pointer_range(region.getOps()), isUnobservable);
          });
@@ -158,7 +154,7 @@ void eraseDeadCode(Block& block) {
   }
 }
 
-// In order of first use, so that the result does not depend on where they were.
+// They are sorted by first use, so that the result does not depend on where they were defined.
 void gatherConstants(KernelOp kernel) {
   llvm::MapVector<Attribute, Operation*> kept;
   SmallVector<Operation*> all;
@@ -191,9 +187,7 @@ void optimize(KernelOp kernel, bool hoistVectors) {
   Simplifier().simplify(*kernel.getBody());
   tidy(kernel);
   bool hoisted = false;
-  kernel->walk([&](Operation* op) {
-    if (isa<scf::ForOp, scf::WhileOp>(op)) hoisted |= hoistInvariants(op, hoistVectors);
-  });
+  kernel->walk([&](LoopLikeOpInterface loop) { hoisted |= hoistInvariants(loop, hoistVectors); });
   if (!hoisted) return;
   Simplifier().simplify(*kernel.getBody());
   tidy(kernel);

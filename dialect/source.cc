@@ -155,6 +155,15 @@ Location locationOf(ArrayRef<SourceFrame> frames, MLIRContext* context) {
   return chain ? chain : UnknownLoc::get(context);
 }
 
+Location pointOf(ArrayRef<SourceFrame> frames, MLIRContext* context) {
+  if (frames.empty()) return UnknownLoc::get(context);
+  return FileLineColLoc::get(context, frames[0].file, frames[0].line, frames[0].column);
+}
+
+LogicalResult emitSourceError(const SourceError& error, MLIRContext* context) {
+  return emitError(pointOf(error.frames, context)) << error.message;
+}
+
 FirstError::FirstError(MLIRContext* context)
     : handler(context, [this](Diagnostic& diagnostic) {
         if (!error && diagnostic.getSeverity() == DiagnosticSeverity::Error) {

@@ -1,4 +1,4 @@
-// Reads a kernel from text or bytecode that nobody has vouched for.
+// Reads a kernel from untrusted text or bytecode.
 #ifndef SMALTI_DIALECT_SOURCE_H_
 #define SMALTI_DIALECT_SOURCE_H_
 
@@ -41,7 +41,12 @@ KernelOp verifiedKernel(mlir::ModuleOp module);
 std::vector<SourceFrame> framesOf(mlir::Location location);
 mlir::Location locationOf(llvm::ArrayRef<SourceFrame> frames, mlir::MLIRContext* context);
 
-// While it lives, keeps a context's first error and silences all its diagnostics.
+// The innermost frame as a point, which MLIR's diagnostic handlers can show in its source.
+mlir::Location pointOf(llvm::ArrayRef<SourceFrame> frames, mlir::MLIRContext* context);
+// Emits the error at that point.
+mlir::LogicalResult emitSourceError(const SourceError& error, mlir::MLIRContext* context);
+
+// A scoped handler that records a context's first error, and silences all its diagnostics.
 class FirstError {
  public:
   explicit FirstError(mlir::MLIRContext* context);

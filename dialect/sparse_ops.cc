@@ -8,15 +8,15 @@ namespace {
 
 template <typename Op>
 LogicalResult verifyIndirectDma(Op op) {
-  const RefType near = (op.isGather() ? op.getTarget() : op.getSource()).getType();
-  const RefType far = (op.isGather() ? op.getSource() : op.getTarget()).getType();
+  const RefType local = (op.isGather() ? op.getTarget() : op.getSource()).getType();
+  const RefType indexed = (op.isGather() ? op.getSource() : op.getTarget()).getType();
   using enum MemorySpace;
-  if (near.getSpace() != Vmem || !llvm::is_contained({Hbm, Any, VmemShared}, far.getSpace())) {
+  if (local.getSpace() != Vmem || !llvm::is_contained({Hbm, Any, VmemShared}, indexed.getSpace())) {
     return op.emitOpError() << "needs one side in vmem, and one in hbm, any or vmem_shared (C1)";
   }
-  if (near.getElementType() != far.getElementType() || near.getRank() == 0 || far.getRank() == 0 ||
-      near.getShape().drop_front() != far.getShape().drop_front()) {
-    return op.emitOpError() << "cannot pair the rows of " << near << " and " << far << " (C2)";
+  if (local.getElementType() != indexed.getElementType() || local.getRank() == 0 ||
+      indexed.getRank() == 0 || local.getShape().drop_front() != indexed.getShape().drop_front()) {
+    return op.emitOpError() << "cannot pair the rows of " << local << " and " << indexed << " (C2)";
   }
   const RefType semaphore = op.getSemaphore().getType();
   if (semaphore.getRank() == 0 && isa<DmaSemaphoreType>(semaphore.getElementType()))
@@ -46,10 +46,11 @@ LogicalResult verifyTensorCore(SubcoresOp op) {
   if (llvm::hasSingleElement(kernel.getOps<SubcoresOp>()))
     return op.emitOpError() << "needs another for scalar_subcore or vector_subcore (C1)";
   for (const BlockArgument position : kernel.getBody()->getArguments()) {
-    const bool isOfCores = llvm::is_contained({kernel.getPosition(AxisSemantics::CoreParallel),
-                                               kernel.getPosition(AxisSemantics::SubcoreParallel)},
-                                              position);
-    if (!isOfCores ||
+    const bool countsCores =
+        llvm::is_contained({kernel.getPosition(AxisSemantics::CoreParallel),
+                            kernel.getPosition(AxisSemantics::SubcoreParallel)},
+                           position);
+    if (!countsCores ||
         llvm::any_of(position.getUsers(), [&](Operation* user) { return op->isAncestor(user); }))
       return op.emitOpError() << "runs once, and has no position in the grid (C4)";
   }
@@ -85,10 +86,10 @@ LogicalResult verifyIsOnVectorSubcore(Operation* op, StringRef what) {
 
 LogicalResult SubcoresOp::verify() {
   for (Operation& other : *(*this)->getBlock()) {
-    auto twin = dyn_cast<SubcoresOp>(other);
-    if (twin && twin != *this && twin.getKind() == getKind())
+    auto sibling = dyn_cast<SubcoresOp>(other);
+    if (sibling && sibling != *this && sibling.getKind() == getKind())
       return emitOpError() << "must be the only one for scalar_subcore or vector_subcore (C1)";
-    if (!twin && !isa<DeclarationOpInterface>(other) && !other.hasTrait<OpTrait::ConstantLike>())
+    if (!sibling && !isa<DeclarationOpInterface>(other) && !other.hasTrait<OpTrait::ConstantLike>())
       return other.emitOpError() << "must be inside `smalti.subcores`, as the kernel has one (C2)";
   }
   if (getKind() == CoreType::TensorCore) return verifyTensorCore(*this);

@@ -42,7 +42,8 @@ class Smalti_SubcoreOp<string mnemonic, list<Trait> traits = []>
   let hasVerifier = 1;
 }
 
-def Smalti_SubcoreBarrierOp : Smalti_SubcoreOp<"subcore_barrier"> {
+def Smalti_SubcoreBarrierOp : Smalti_SubcoreOp<"subcore_barrier", [
+    MemoryEffects<[MemWrite<Smalti_Semaphores>, MemWrite<Smalti_OtherCores>]>]> {
   let summary = "Waits until every vector subcore of this SparseCore has come to a barrier";
   let description = [{
     ```mlir
@@ -53,7 +54,7 @@ def Smalti_SubcoreBarrierOp : Smalti_SubcoreOp<"subcore_barrier"> {
   let hasVerifier = 0;
 }
 
-def Smalti_OwnPartOp : Smalti_SubcoreOp<"own_part", [NoMemoryEffect]> {
+def Smalti_OwnPartOp : Smalti_ViewLikeOp<"own_part", [Smalti_OnVectorSubcore]> {
   let summary = "A view of this subcore's part of a shared ref, as its own `vmem`";
   let description = [{
     The last axis is cut into equal runs, one for each subcore that the chip has.
@@ -72,6 +73,7 @@ def Smalti_OwnPartOp : Smalti_SubcoreOp<"own_part", [NoMemoryEffect]> {
   let assemblyFormat = [{
     $source attr-dict `:` qualified(type($source)) `->` qualified(type($result))
   }];
+  let hasVerifier = 1;
 }
 
 def Smalti_FetchAndAddOp : Smalti_SubcoreOp<"fetch_and_add"> {
@@ -84,15 +86,16 @@ def Smalti_FetchAndAddOp : Smalti_SubcoreOp<"fetch_and_add"> {
     %mine = smalti.fetch_and_add %tickets[%c0], %i subcore %c0 : !smalti.ref<1xi32, smem>
     ```
   }];
-  let arguments = (ins Arg<Smalti_DataRef, "", [MemRead, MemWrite]>:$ref, Variadic<I32>:$indices,
-                       I32:$amount, I32:$subcore);
+  let arguments = (ins
+      Arg<Smalti_DataRef, "", [MemRead, MemWrite, MemWrite<Smalti_OtherCores>]>:$ref,
+      Variadic<I32>:$indices, I32:$amount, I32:$subcore);
   let results = (outs I32:$result);
   let assemblyFormat = [{
     $ref `[` $indices `]` `,` $amount `subcore` $subcore attr-dict `:` qualified(type($ref))
   }];
 }
 
-def Smalti_IndirectDmaStartOp : Smalti_SubcoreOp<"indirect_dma_start"> {
+def Smalti_IndirectDmaStartOp : Smalti_SubcoreOp<"indirect_dma_start", [Smalti_ComputedEffects]> {
   let summary = "Starts a gather of rows into `vmem`, or a scatter of rows from it";
   let description = [{
     Row `i` of the side in `vmem` pairs with row `offsets[i]` of the other. Offsets equal to the
@@ -112,11 +115,9 @@ def Smalti_IndirectDmaStartOp : Smalti_SubcoreOp<"indirect_dma_start"> {
     ```
   }];
   let arguments = (ins
-      Arg<Smalti_DataRef, "", [MemRead]>:$source,
-      Arg<Smalti_DataRef, "", [MemRead, MemWrite]>:$target,
-      Arg<AnyTypeOf<[Smalti_DataRef, Smalti_IntegerVector]>, "", [MemRead]>:$offsets,
-      Arg<Smalti_SemaphoreRef, "", [MemRead, MemWrite]>:$semaphore, Optional<I32>:$skipped,
-      UnitAttr:$add);
+      Smalti_DataRef:$source, Smalti_DataRef:$target,
+      AnyTypeOf<[Smalti_DataRef, Smalti_IntegerVector]>:$offsets, Smalti_SemaphoreRef:$semaphore,
+      Optional<I32>:$skipped, UnitAttr:$add);
   let assemblyFormat = [{
     $source `,` $target `,` $semaphore `at` $offsets (`skip` $skipped^)? attr-dict
     `:` qualified(type($source)) `,` qualified(type($target)) `,` qualified(type($semaphore))
@@ -127,7 +128,8 @@ def Smalti_IndirectDmaStartOp : Smalti_SubcoreOp<"indirect_dma_start"> {
   }];
 }
 
-def Smalti_IndirectDmaWaitOp : Smalti_SubcoreOp<"indirect_dma_wait"> {
+def Smalti_IndirectDmaWaitOp : Smalti_SubcoreOp<"indirect_dma_wait", [
+    MemoryEffects<[MemRead<Smalti_DmaEngine>]>]> {
   let summary = "Waits for as much data as the side in `vmem` holds";
   let description = [{
     - (C1) to (C3) are those of `smalti.indirect_dma_start`.
@@ -137,9 +139,8 @@ def Smalti_IndirectDmaWaitOp : Smalti_SubcoreOp<"indirect_dma_wait"> {
         : !smalti.ref<8x128xf32, hbm>, !smalti.ref<8x128xf32, vmem>, !smalti.ref<dma_semaphore>
     ```
   }];
-  let arguments = (ins Arg<Smalti_SemaphoreRef, "", [MemRead, MemWrite]>:$semaphore,
-                       Arg<Smalti_DataRef, "", [MemRead]>:$source,
-                       Arg<Smalti_DataRef, "", [MemWrite]>:$target);
+  let arguments = (ins Smalti_UsedSemaphore:$semaphore, Smalti_DataRef:$source,
+                       Smalti_DataRef:$target);
   let assemblyFormat = [{
     $source `,` $target `,` $semaphore attr-dict
     `:` qualified(type($source)) `,` qualified(type($target)) `,` qualified(type($semaphore))
@@ -174,7 +175,7 @@ def Smalti_IndexedLoadOp : Smalti_SubcoreOp<"indexed_load", [
 }
 
 def Smalti_IndexedStoreOp : Smalti_SubcoreOp<"indexed_store", [
-    AttrSizedOperandSegments, Smalti_MaskMatches<"value">]> {
+    AttrSizedOperandSegments, Smalti_ComputedEffects, Smalti_MaskMatches<"value">]> {
   let summary = "Writes each element of a vector to a place of its own";
   let description = [{
     The elements go in order, so of several for one place the last stays. With `add`, each is added
@@ -187,7 +188,7 @@ def Smalti_IndexedStoreOp : Smalti_SubcoreOp<"indexed_store", [
         : vector<8xf32> -> !smalti.ref<8x128xf32, vmem>[vector<8xi32>, vector<8xi32>]
     ```
   }];
-  let arguments = (ins Smalti_Vector:$value, Arg<Smalti_DataRef, "", [MemRead, MemWrite]>:$ref,
+  let arguments = (ins Smalti_Vector:$value, Smalti_DataRef:$ref,
                        Variadic<VectorOfNonZeroRankOf<[I32]>>:$indices,
                        Optional<Smalti_Mask>:$mask, UnitAttr:$add);
   let assemblyFormat = [{

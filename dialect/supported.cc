@@ -10,32 +10,38 @@ using namespace mlir;
 namespace smalti {
 namespace {
 
-// clang-format off
-constexpr llvm::StringLiteral kUpstreamOps[] = {
-    "arith.constant", "arith.select", "arith.cmpf", "arith.cmpi",
-    "arith.addf", "arith.subf", "arith.mulf", "arith.divf", "arith.remf", "arith.negf",
-    "arith.maximumf", "arith.minimumf",
-    "arith.addi", "arith.subi", "arith.muli", "arith.mulsi_extended", "arith.mului_extended",
-    "arith.divsi", "arith.divui", "arith.remsi", "arith.remui",
-    "arith.maxsi", "arith.maxui", "arith.minsi", "arith.minui",
-    "arith.andi", "arith.ori", "arith.xori", "arith.shli", "arith.shrsi", "arith.shrui",
-    "arith.extf", "arith.truncf", "arith.extsi", "arith.extui", "arith.trunci",
-    "arith.fptosi", "arith.fptoui", "arith.sitofp", "arith.uitofp", "arith.bitcast",
-    "math.absf", "math.absi", "math.ctlz", "math.ctpop", "math.isfinite",
-    "math.ceil", "math.floor", "math.round", "math.roundeven", "math.sqrt", "math.rsqrt",
-    "math.exp", "math.exp2", "math.log", "math.log2", "math.log1p", "math.powf",
-    "math.sin", "math.cos", "math.tan", "math.atan2", "math.tanh", "math.erf",
-    "vector.broadcast", "vector.shape_cast", "vector.transpose", "vector.extract",
-    "vector.extract_strided_slice", "vector.multi_reduction", "vector.bitcast",
-    "scf.if", "scf.for", "scf.while", "scf.condition", "scf.yield",
+template <typename... Ops>
+struct OpList {
+  static constexpr std::array kNames = {Ops::getOperationName()...};
+  static bool contains(Operation* op) { return isa<Ops...>(op); }
 };
+
+// op_reference.py reads this list.
+// clang-format off
+using UpstreamOps = OpList<
+    arith::ConstantOp, arith::SelectOp, arith::CmpFOp, arith::CmpIOp,
+    arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::DivFOp, arith::RemFOp, arith::NegFOp,
+    arith::MaximumFOp, arith::MinimumFOp,
+    arith::AddIOp, arith::SubIOp, arith::MulIOp, arith::MulSIExtendedOp, arith::MulUIExtendedOp,
+    arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp,
+    arith::MaxSIOp, arith::MaxUIOp, arith::MinSIOp, arith::MinUIOp,
+    arith::AndIOp, arith::OrIOp, arith::XOrIOp, arith::ShLIOp, arith::ShRSIOp, arith::ShRUIOp,
+    arith::ExtFOp, arith::TruncFOp, arith::ExtSIOp, arith::ExtUIOp, arith::TruncIOp,
+    arith::FPToSIOp, arith::FPToUIOp, arith::SIToFPOp, arith::UIToFPOp, arith::BitcastOp,
+    math::AbsFOp, math::AbsIOp, math::CountLeadingZerosOp, math::CtPopOp, math::IsFiniteOp,
+    math::CeilOp, math::FloorOp, math::RoundOp, math::RoundEvenOp, math::SqrtOp, math::RsqrtOp,
+    math::ExpOp, math::Exp2Op, math::LogOp, math::Log2Op, math::Log1pOp, math::PowFOp,
+    math::SinOp, math::CosOp, math::TanOp, math::Atan2Op, math::TanhOp, math::ErfOp,
+    vector::BroadcastOp, vector::ShapeCastOp, vector::TransposeOp, vector::ExtractOp,
+    vector::ExtractStridedSliceOp, vector::MultiDimReductionOp, vector::BitCastOp,
+    scf::IfOp, scf::ForOp, scf::WhileOp, scf::ConditionOp, scf::YieldOp>;
 // clang-format on
 
-bool isOurs(Operation* op) { return isa_and_nonnull<SmaltiDialect>(op->getDialect()); }
+bool isSmaltiOp(Operation* op) { return isa_and_nonnull<SmaltiDialect>(op->getDialect()); }
 
 LogicalResult verifyType(Operation* op, Type type) {
   if (isa<RefType>(type)) {
-    if (isOurs(op)) return success();
+    if (isSmaltiOp(op)) return success();
     return op->emitOpError() << "cannot take or give a ref (C4)";
   }
   auto vector = dyn_cast<VectorType>(type);
@@ -49,7 +55,7 @@ LogicalResult verifyType(Operation* op, Type type) {
 }
 
 LogicalResult verifyOpAndTypes(Operation* op) {
-  if (!isOurs(op) && !isSupportedUpstreamOp(op->getName().getStringRef())) {
+  if (!isSmaltiOp(op) && !UpstreamOps::contains(op)) {
     return op->emitOpError() << "is not supported in a kernel (C3)";
   }
   // A misspelt attribute would otherwise be ignored. The dialect checks those with its prefix.
@@ -70,8 +76,8 @@ bool isSupportedReduction(vector::CombiningKind kind, bool isFloat) {
          kind == (isFloat ? Kind::MINIMUMF : Kind::MINSI);
 }
 
-// What the op needs and lacks, or null.
-const char* unmetNeed(vector::MultiDimReductionOp op) {
+// What Smalti requires of the op and the op does not meet, or null.
+const char* unmetRequirement(vector::MultiDimReductionOp op) {
   const VectorType source = op.getSourceVectorType();
   llvm::SmallDenseSet<int64_t> seen;
   for (const int64_t axis : op.getReductionDims()) {
@@ -86,7 +92,7 @@ const char* unmetNeed(vector::MultiDimReductionOp op) {
   return nullptr;
 }
 
-const char* unmetNeed(Operation* op) {
+const char* unmetRequirement(Operation* op) {
   auto need = [](bool isMet, const char* what) { return isMet ? nullptr : what; };
   if (auto flags = dyn_cast<arith::ArithFastMathInterface>(op)) {
     const arith::FastMathFlagsAttr value = flags.getFastMathFlagsAttr();
@@ -122,7 +128,7 @@ const char* unmetNeed(Operation* op) {
                         cast.getResultVectorType().getElementTypeBitWidth() > 1,
                     "types other than masks");
       })
-      .Case([](vector::MultiDimReductionOp reduction) { return unmetNeed(reduction); })
+      .Case([](vector::MultiDimReductionOp reduction) { return unmetRequirement(reduction); })
       .Case([&](scf::ForOp loop) {
         return need(loop.getInductionVar().getType().isInteger(32) && !loop.getUnsignedCmp(),
                     "signed i32 bounds");
@@ -138,8 +144,30 @@ LogicalResult verifyEach(KernelOp kernel, function_ref<LogicalResult(Operation*)
 
 }  // namespace
 
+LogicalResult SmaltiDialect::verifyOperationAttribute(Operation* op, NamedAttribute attribute) {
+  const auto number = dyn_cast<IntegerAttr>(attribute.getValue());
+  const bool isPositive = number && number.getType().isSignlessInteger(64) && number.getInt() > 0;
+  if (attribute.getName() == kVersionAttrName && isa<ModuleOp>(op)) {
+    if (isPositive && number.getInt() <= kFormatVersion) return success();
+    return op->emitError() << "this kernel is in format version "
+                           << (isPositive ? Twine(number.getInt()).str() : "?")
+                           << ", and this Smalti reads versions up to " << kFormatVersion;
+  }
+  if (attribute.getName() == kUnrollAttrName && isa<scf::ForOp>(op)) {
+    if (isPositive && number.getValue().isIntN(31)) return success();
+    return op->emitOpError() << "needs a positive integer for " << attribute.getName();
+  }
+  if (attribute.getName() == kIndependentAttrName && isa<scf::ForOp>(op)) {
+    if (isa<UnitAttr>(attribute.getValue()) && coreTypeOf(op) != CoreType::TensorCore)
+      return success();
+    return op->emitOpError() << "can have " << attribute.getName()
+                             << " only on a SparseCore, and without a value";
+  }
+  return op->emitOpError() << "has the unknown attribute " << attribute.getName();
+}
+
 bool isSupportedUpstreamOp(StringRef name) {
-  static const llvm::StringSet<> names(llvm::from_range, kUpstreamOps);
+  static const llvm::StringSet<> names(llvm::from_range, UpstreamOps::kNames);
   return names.contains(name);
 }
 
@@ -149,7 +177,7 @@ LogicalResult verifySupportedOpsAndTypes(KernelOp kernel) {
 
 LogicalResult verifySupportedForms(KernelOp kernel) {
   return verifyEach(kernel, [](Operation* op) -> LogicalResult {
-    const char* need = isOurs(op) ? nullptr : unmetNeed(op);
+    const char* need = isSmaltiOp(op) ? nullptr : unmetRequirement(op);
     if (need == nullptr) return success();
     return op->emitOpError() << "is supported only with " << need << " (C3)";
   });

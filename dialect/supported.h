@@ -6,9 +6,10 @@
 
 namespace smalti {
 
+// By name, for the import: Mosaic's copies of upstream ops are unregistered.
 bool isSupportedUpstreamOp(llvm::StringRef name);
 
-// Checks the names of ops and the types of values. Runs before the ops' own verifiers.
+// Checks the kinds of op and the types of values. Runs before the ops' own verifiers.
 mlir::LogicalResult verifySupportedOpsAndTypes(KernelOp kernel);
 
 // Checks the attributes of upstream ops. Runs after their verifiers.

@@ -2,12 +2,10 @@
 include "dialect/base.td"
 
 class Smalti_DmaOp<string mnemonic, dag extra, string suffix>
-    : Smalti_Op<mnemonic, [AttrSizedOperandSegments]> {
+    : Smalti_Op<mnemonic, [AttrSizedOperandSegments, Smalti_ComputedEffects]> {
   let arguments = !con((ins
-      Arg<Smalti_DataRef, "", [MemRead]>:$source,
-      Arg<Optional<Smalti_SemaphoreRef>, "", [MemRead, MemWrite]>:$source_semaphore,
-      Arg<Smalti_DataRef, "", [MemWrite]>:$target,
-      Arg<Optional<Smalti_SemaphoreRef>, "", [MemRead, MemWrite]>:$target_semaphore,
+      Smalti_DataRef:$source, Optional<Smalti_SemaphoreRef>:$source_semaphore,
+      Smalti_DataRef:$target, Optional<Smalti_SemaphoreRef>:$target_semaphore,
       Optional<I32>:$device, Optional<I32>:$core, Optional<I32>:$subcore,
       DefaultValuedAttr<Smalti_Count, "0">:$priority),
       extra);
@@ -70,7 +68,8 @@ def Smalti_DmaWaitOp : Smalti_DmaOp<"dma_wait", (ins Smalti_DmaSide:$side), "`on
   }];
 }
 
-def Smalti_SemaphoreSignalOp : Smalti_Op<"semaphore_signal", [AttrSizedOperandSegments]> {
+def Smalti_SemaphoreSignalOp : Smalti_Op<"semaphore_signal", [
+    AttrSizedOperandSegments, Smalti_ComputedEffects]> {
   let summary = "Adds to a semaphore";
   let description = [{
     With a `device`, a `core` or a `subcore`, it is that core's semaphore. What is left out is as
@@ -82,7 +81,7 @@ def Smalti_SemaphoreSignalOp : Smalti_Op<"semaphore_signal", [AttrSizedOperandSe
     smalti.semaphore_signal %ready, %i device %c0 : !smalti.ref<semaphore>
     ```
   }];
-  let arguments = (ins Arg<Smalti_SemaphoreRef, "", [MemRead, MemWrite]>:$semaphore, I32:$amount,
+  let arguments = (ins Smalti_SemaphoreRef:$semaphore, I32:$amount,
                        Optional<I32>:$device, Optional<I32>:$core, Optional<I32>:$subcore);
   let assemblyFormat = [{
     $semaphore `,` $amount (`device` $device^)? (`core` $core^)? (`subcore` $subcore^)?
@@ -100,7 +99,7 @@ def Smalti_SemaphoreWaitOp : Smalti_Op<"semaphore_wait"> {
     smalti.semaphore_wait %ready, %i : !smalti.ref<semaphore>
     ```
   }];
-  let arguments = (ins Arg<Smalti_SemaphoreRef, "", [MemRead, MemWrite]>:$semaphore, I32:$amount);
+  let arguments = (ins Smalti_UsedSemaphore:$semaphore, I32:$amount);
   let assemblyFormat = "$semaphore `,` $amount attr-dict `:` qualified(type($semaphore))";
   let hasVerifier = 1;
 }
@@ -114,15 +113,15 @@ def Smalti_SemaphoreReadOp : Smalti_Op<"semaphore_read"> {
     %count = smalti.semaphore_read %ready : !smalti.ref<semaphore>
     ```
   }];
-  // Others change a semaphore at any time, so two reads must never be merged: hence the write.
-  let arguments = (ins Arg<Smalti_SemaphoreRef, "", [MemRead, MemWrite]>:$semaphore);
+  let arguments = (ins Smalti_UsedSemaphore:$semaphore);
   let results = (outs I32:$result);
   let assemblyFormat = "$semaphore attr-dict `:` qualified(type($semaphore))";
   let hasVerifier = 1;
 }
 
-// It has unknown effects because its mere presence replaces the kernel's implicit barrier.
-def Smalti_BarrierSemaphoreOp : Smalti_Op<"barrier_semaphore"> {
+// It has an effect even if unused, because it replaces the kernel's implicit barrier.
+def Smalti_BarrierSemaphoreOp : Smalti_Op<"barrier_semaphore", [
+    Smalti_Writes<Smalti_DeviceBarrier>]> {
   let summary = "The semaphore that kernels with this `collective_id` share";
   let description = [{
     It outlives the call, so a peer may signal it before this device has entered the kernel.

@@ -267,7 +267,7 @@ def Smalti_StochasticRoundOp : Smalti_PureOp<"stochastic_round"> {
   }];
 }
 
-def Smalti_PrngSeedOp : Smalti_Op<"prng_seed", [MemoryEffects<[MemWrite]>]> {
+def Smalti_PrngSeedOp : Smalti_Op<"prng_seed", [Smalti_Writes<Smalti_RandomGenerator>]> {
   let summary = "Seeds the core's random number generator";
   let description = [{
     - (C1) There is at least one seed.
@@ -281,7 +281,8 @@ def Smalti_PrngSeedOp : Smalti_Op<"prng_seed", [MemoryEffects<[MemWrite]>]> {
   let hasVerifier = 1;
 }
 
-def Smalti_PrngBitsOp : Smalti_Op<"prng_bits", [MemoryEffects<[MemRead, MemWrite]>]> {
+def Smalti_PrngBitsOp : Smalti_Op<"prng_bits", [
+    MemoryEffects<[MemRead<Smalti_RandomGenerator>, MemWrite<Smalti_RandomGenerator>]>]> {
   let summary = "The generator's next random bits";
   let description = [{
     The same seeds give the same bits, but the interpreter's are not a TPU's.

@@ -34,7 +34,7 @@ std::optional<MemorySpace> spaceNamed(StringRef name) {
   return symbolizeMemorySpace(name);
 }
 
-// What asks XLA for a single SparseCore.
+// The config keys that ask XLA for a single SparseCore.
 json::Value onlyFirstCore() { return json::Array{"0"}; }
 
 // Keys that are unit attributes of the kernel.

@@ -1,5 +1,5 @@
-// Ops that jaxlib defines and documents ahead of JAX's use of them, each said with other ops. Those
-// whose result depends on a layout that the TPU compiler chooses have no rule.
+// Ops that jaxlib defines and documents ahead of JAX's use of them, each built from other ops.
+// Those whose result depends on a layout that the TPU compiler chooses have no rule.
 #include "dialect/dialect.h"
 #include "dialect/types.h"
 #include "llvm/ADT/StringExtras.h"
@@ -28,7 +28,7 @@ VectorType asVector(Type type) {
 
 // Upstream's op of the same name, which rounds towards zero to an integer and to nearest to a
 // float.
-LogicalResult importConversion(Incoming& in) {
+LogicalResult importConversion(OpImport& in) {
   if (!in.hasArity(1, 1)) return in.malformed();
   const StringRef mode = bodyOf(in.attributes.get("rounding_mode"), "rounding_mode").value_or("");
   const bool toInteger = in.name.starts_with("tpu.fpto");
@@ -39,7 +39,7 @@ LogicalResult importConversion(Incoming& in) {
   return in.build(("arith." + in.name.split('.').second).str(), source, in.resultTypes);
 }
 
-LogicalResult importReduce(Incoming& in) {
+LogicalResult importReduce(OpImport& in) {
   const VectorType source = in.hasArity(1, 1) ? asVector(in.operands[0].getType()) : nullptr;
   const VectorType result = source ? asVector(in.resultTypes[0]) : nullptr;
   const auto axes = in.take<DenseI64ArrayAttr>("dimensions");
@@ -80,7 +80,7 @@ LogicalResult importReduce(Incoming& in) {
 }
 
 // Lane by lane, since each sees what the lanes before it have added.
-LogicalResult importIndexedFetchAndAdd(Incoming& in) {
+LogicalResult importIndexedFetchAndAdd(OpImport& in) {
   const auto groups = in.takeSegments(4);
   if (failed(groups)) return failure();
   const auto [amounts, ref, indices, mask] =
@@ -105,10 +105,10 @@ LogicalResult importIndexedFetchAndAdd(Incoming& in) {
   return success();
 }
 
-LogicalResult importTrace(Incoming& in) {
+LogicalResult importTrace(OpImport& in) {
   in.take("message");
   in.take("level");
-  return in.build("smalti.scope", in.operands, in.resultTypes);
+  return in.build<ScopeOp>(in.operands, in.resultTypes);
 }
 
 Value iota(VectorBuilder& b, ArrayRef<int64_t> shape, int64_t axis) {
@@ -120,7 +120,7 @@ Value isBelow(VectorBuilder& b, Value indices, int64_t limit) {
                                b.broadcast(b.integer(limit), shapeOf(indices)));
 }
 
-LogicalResult importBroadcastInSublanes(Incoming& in) {
+LogicalResult importBroadcastInSublanes(OpImport& in) {
   const VectorType type = in.hasArity(1, 1) ? asVector(in.operands[0].getType()) : nullptr;
   const auto lane = in.take<IntegerAttr>("lane");
   if (!type || type.getRank() != 2 || !lane || !lane.getType().isInteger(32)) return in.malformed();
@@ -149,7 +149,7 @@ std::optional<SmallVector<int64_t>> shapeOfMask(Type type) {
   return shape;
 }
 
-LogicalResult importSubelementMask(Incoming& in) {
+LogicalResult importSubelementMask(OpImport& in) {
   const auto shape = in.hasArity(0, 1) ? shapeOfMask(in.resultTypes[0]) : std::nullopt;
   const auto from = in.take<IntegerAttr>("from");
   const auto to = in.take<IntegerAttr>("to");
@@ -169,7 +169,7 @@ LogicalResult importSubelementMask(Incoming& in) {
   return success();
 }
 
-LogicalResult importMaskCast(Incoming& in) {
+LogicalResult importMaskCast(OpImport& in) {
   const auto from = in.hasArity(1, 1) ? shapeOfMask(in.operands[0].getType()) : std::nullopt;
   const auto to = from ? shapeOfMask(in.resultTypes[0]) : std::nullopt;
   if (!to) return in.malformed();
@@ -184,7 +184,7 @@ LogicalResult importMaskCast(Incoming& in) {
 }
 
 // An integer, or a list of them with `fallback` for each of `count` if there is none.
-std::optional<SmallVector<int64_t>> takeSizes(Incoming& in, StringRef key, size_t count,
+std::optional<SmallVector<int64_t>> takeSizes(OpImport& in, StringRef key, size_t count,
                                               int64_t fallback, int64_t least) {
   SmallVector<int64_t> sizes(count, fallback);
   if (const auto list = in.take<DenseI64ArrayAttr>(key)) {
@@ -201,7 +201,7 @@ std::optional<SmallVector<int64_t>> takeSizes(Incoming& in, StringRef key, size_
 
 // For the input, the kernel and the output, the orders of axes that put them as [batch, space...,
 // features], [space..., input features, output features], and as the input again.
-std::optional<IntegerLists> takeConvolutionAxes(Incoming& in, int64_t rank) {
+std::optional<IntegerLists> takeConvolutionAxes(OpImport& in, int64_t rank) {
   StringRef text = bodyOf(in.take("dimension_numbers"), "conv_dimension_numbers").value_or("");
   IntegerLists orders(3, SmallVector<int64_t>(rank));
   for (auto [operand, order] : llvm::enumerate(orders)) {
@@ -215,12 +215,12 @@ std::optional<IntegerLists> takeConvolutionAxes(Incoming& in, int64_t rank) {
 }
 
 // A matmul for each group and each position of the window.
-LogicalResult importConvolution(Incoming& in) {
+LogicalResult importConvolution(OpImport& in) {
   const VectorType type = in.hasArity(3, 1) ? asVector(in.resultTypes[0]) : nullptr;
-  const auto isAlike = [&](Value operand) {
+  const auto hasSameType = [&](Value operand) {
     return asVector(operand.getType()) && asVector(operand.getType()).getRank() == type.getRank();
   };
-  if (!type || type.getRank() < 2 || !llvm::all_of(in.operands, isAlike)) return in.malformed();
+  if (!type || type.getRank() < 2 || !llvm::all_of(in.operands, hasSameType)) return in.malformed();
   const int64_t spatial = type.getRank() - 2;
   const auto orders = takeConvolutionAxes(in, type.getRank());
   const auto strides = takeSizes(in, "window_strides", spatial, 1, 1);

@@ -38,7 +38,8 @@ class KernelExporter {
                             : (kernel.getName() + "_" + stringifyCoreType(type)).str();
     core = type;
     positions.assign(kernel.getBody()->args_begin(), kernel.getBody()->args_end());
-    if (isBesideSparseCore()) positions = {onlyPoint.addArgument(builder.getI32Type(), location)};
+    if (isBesideSparseCore())
+      positions = {tensorCoreGrid.addArgument(builder.getI32Type(), location)};
     if (core == CoreType::ScalarSubcore) {
       llvm::erase(positions, kernel.getPosition(AxisSemantics::SubcoreParallel));
     }
@@ -159,8 +160,8 @@ class KernelExporter {
   OpBuilder builder;
   Location location;
   int functions = 0;
-  Block onlyPoint;  // Holds the position of a TensorCore that runs beside a SparseCore.
-  // Of the function in hand.
+  Block tensorCoreGrid;  // Holds the position of a TensorCore that runs beside a SparseCore.
+  // Of the current function.
   std::string name;
   CoreType core = CoreType::TensorCore;
   SmallVector<BlockArgument> positions;
@@ -173,20 +174,13 @@ namespace smalti {
 
 std::variant<MosaicKernel, SourceError> exportMosaic(std::string_view source, std::string_view name,
                                                      const ExportOptions& options) {
-  if (options.version < kOldestExportVersion || options.version > kNewestMosaicVersion) {
-    return SourceError{.message = (Twine("Smalti writes Mosaic versions ") +
-                                   Twine(kOldestExportVersion) + " to " +
-                                   Twine(kNewestMosaicVersion) + ", not " + Twine(options.version))
-                                      .str()};
-  }
+  if (std::optional<SourceError> error = mosaic::checkVersion(options)) return *std::move(error);
   const auto parsed = parseKernel(source, name);
   if (const auto* error = std::get_if<SourceError>(&parsed)) return *error;
   KernelOp kernel = std::get<ParsedKernel>(parsed).kernel;
   mosaic::prepareContext(kernel.getContext());
   FirstError error(kernel.getContext());
   if (failed(mosaic::legalize(kernel, options))) return error.take();
-  // The passes may find that the only op that names a device cannot run.
-  kernel.setHasCommunication(kernel.communicates());
   if (options.optimize) optimize(kernel, /*hoistVectors=*/false);
   const OwningOpRef<ModuleOp> module = mosaic::KernelExporter(kernel, options.version).run();
   std::string bytecode;

@@ -47,7 +47,7 @@ class KernelImporter {
   LogicalResult importInto(ModuleOp module) {
     builder.setInsertionPointToEnd(module.getBody());
     if (failed(checkVersion()) || failed(findFunctions())) return failure();
-    Incoming main(mainFunction, callSite, builder);
+    OpImport main(mainFunction, callSite, builder);
     main.take("sym_name");
     main.take("function_type");
     if (importCoreType(main.attributes.get(kCoreTypeAttr))) main.take(kCoreTypeAttr);
@@ -69,9 +69,9 @@ class KernelImporter {
 
   LogicalResult importBody(Operation* function, ValueRange values) {
     const OpBuilder::InsertionGuard guard(builder);
-    ops.setting.core = coreTypeOfFunction(function);
+    ops.context.core = coreTypeOfFunction(function);
     if (coreTypeOfFunction(mainFunction) != CoreType::TensorCore) {
-      builder.createBlock(&SubcoresOp::create(builder, callSite, ops.setting.core).getRegion());
+      builder.createBlock(&SubcoresOp::create(builder, callSite, ops.context.core).getRegion());
     }
     const auto returned =
         ops.importFunction(function->getRegion(0).front(), values, builder, callSite);
@@ -79,27 +79,27 @@ class KernelImporter {
     return returned->empty() ? success() : refuse("has a kernel that returns values");
   }
 
-  // It has the main function's refs. A scalar subcore also has its grid, less the vector subcores'
-  // own axis, and a TensorCore has a grid of one point.
+  // The function takes the main function's refs. A scalar subcore also has its grid, less the
+  // vector subcores' own axis, and a TensorCore has a grid of one point.
   LogicalResult importOtherBody(KernelOp kernel, Operation* function) {
     SmallVector<Value> values = arguments;
     SmallVector<int64_t> grid(kernel.getGrid());
-    const auto theirGrid = function->getAttrOfType<DenseI64ArrayAttr>("iteration_bounds");
+    const auto mosaicGrid = function->getAttrOfType<DenseI64ArrayAttr>("iteration_bounds");
     if (coreTypeOfFunction(function) == CoreType::TensorCore) {
       values.erase(values.begin(), values.begin() + grid.size());
-      grid.assign(theirGrid ? theirGrid.size() : 0, 1);
+      grid.assign(mosaicGrid ? mosaicGrid.size() : 0, 1);
       values.insert(values.begin(), grid.size(),
                     arith::ConstantIntOp::create(builder, callSite, 0, 32));
     } else if (const Value subcore = kernel.getPosition(AxisSemantics::SubcoreParallel)) {
       grid.erase(grid.begin() + cast<BlockArgument>(subcore).getArgNumber());
       llvm::erase(values, subcore);
     }
-    const auto isAlike = [&](Value ours, Type theirs) {
+    const auto hasSameType = [&](Value ours, Type theirs) {
       return ours.getType() == importType(theirs, callSite);
     };
-    if (!llvm::equal(theirGrid ? theirGrid.asArrayRef() : ArrayRef<int64_t>(), grid) ||
+    if (!llvm::equal(mosaicGrid ? mosaicGrid.asArrayRef() : ArrayRef<int64_t>(), grid) ||
         !std::ranges::equal(values, llvm::to_vector(function->getRegion(0).getArgumentTypes()),
-                            isAlike) ||
+                            hasSameType) ||
         llvm::any_of(kernel.getOps<WindowOpInterface>(),
                      [](WindowOpInterface op) { return !op.getIndexMap().empty(); })) {
       return refuse("has two kinds of subcore that do not share their cores and whole refs");
@@ -107,7 +107,7 @@ class KernelImporter {
     return importBody(function, values);
   }
 
-  // A function names the owner of each ref that is not its own.
+  // Mosaic gives a ref's owner only in the functions of the other kinds of core.
   std::optional<CoreType> ownerOfArgument(BlockArgument argument) {
     std::optional<CoreType> owner = importOwner(argument.getType());
     if (otherFunctions.empty())
@@ -136,11 +136,12 @@ class KernelImporter {
                                  << ", and Smalti reads versions " << kOldestImportVersion << " to "
                                  << kNewestMosaicVersion;
     }
-    ops.setting.version = version.getInt();
+    ops.context.version = version.getInt();
     return refuseAttributes(attributes, "module", callSite);
   }
 
-  // The main function is that of the most numerous kind of core or, if none has a kind, the first.
+  // The main function is the vector subcores', else the scalar subcore's, else the TensorCore's. If
+  // none has a kind, it is the first.
   LogicalResult findFunctions() {
     std::array<Operation*, getMaxEnumValForCoreType() + 1> byKind{};
     if (!mosaic->getRegion(0).hasOneBlock()) return refuse("is empty");
@@ -164,7 +165,7 @@ class KernelImporter {
     return success();
   }
 
-  LogicalResult buildKernel(Incoming& main) {
+  LogicalResult buildKernel(OpImport& main) {
     const auto bounds = main.take<DenseI64ArrayAttr>("iteration_bounds");
     const ArrayRef<int64_t> grid = bounds ? bounds.asArrayRef() : ArrayRef<int64_t>();
     SmallVector<Attribute> semantics(grid.size(),
@@ -183,7 +184,7 @@ class KernelImporter {
                    builder.getStringAttr(call.kernelName.empty() ? functionName : call.kernelName));
     attributes.set("grid", builder.getDenseI64ArrayAttr(grid));
     attributes.set("semantics", builder.getArrayAttr(semantics));
-    if (failed(main.build(KernelOp::getOperationName(), {}, {}, attributes))) return failure();
+    if (failed(main.build<KernelOp>({}, {}, attributes))) return failure();
     Block& body = main.built->getRegion(0).emplaceBlock();
     for (size_t axis = 0; axis < grid.size(); ++axis) {
       arguments.push_back(body.addArgument(builder.getI32Type(), callSite));
@@ -193,7 +194,7 @@ class KernelImporter {
     return success();
   }
 
-  static int64_t takeCount(Incoming& main, StringRef key) {
+  static int64_t takeCount(OpImport& main, StringRef key) {
     const auto count = main.take<IntegerAttr>(key);
     return count ? count.getValue().getLimitedValue(1 << 30) : 0;
   }
@@ -224,7 +225,7 @@ class KernelImporter {
     return success();
   }
 
-  LogicalResult declareRefs(Incoming& main) {
+  LogicalResult declareRefs(OpImport& main) {
     const int64_t prefetches = takeCount(main, "scalar_prefetch");
     const int64_t scratches = takeCount(main, "scratch_operands");
     if (failed(checkCall(prefetches, scratches))) return failure();
@@ -388,7 +389,7 @@ class KernelImporter {
   }
 
   LogicalResult importIndexMap(Operation* function, WindowOpInterface op) {
-    Incoming map(function, callSite, builder);
+    OpImport map(function, callSite, builder);
     map.take("sym_name");
     map.take("function_type");
     if (failed(refuseAttributes(map.attributes, "index map", callSite))) return failure();
@@ -420,7 +421,7 @@ class KernelImporter {
   Operation* mainFunction = nullptr;
   SmallVector<Operation*> otherFunctions;  // For the other kinds of core that run beside it.
   int64_t dynamicBounds = 0;
-  SmallVector<Value> arguments;  // What stands for each argument of the main function so far.
+  SmallVector<Value> arguments;  // The imported arguments of the main function, so far.
   SmallVector<Value> indexMapArguments;
 };
 

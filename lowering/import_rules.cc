@@ -1,9 +1,9 @@
-// A rule for each of Mosaic's ops that is not simply a twin of ours.
+// A rule for each of Mosaic's ops that is not in the table of op_mappings.cc.
+#include "dialect/dialect.h"
 #include "dialect/supported.h"
 #include "lowering/mosaic.h"
 #include "lowering/op_importer.h"
 #include "lowering/vector_builder.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/IR/Matchers.h"
 
@@ -12,24 +12,25 @@ using namespace mlir;
 namespace smalti::mosaic {
 namespace {
 
-Operation* definedBy(Value value, StringRef name) {
-  Operation* op = value.getDefiningOp();
-  const bool matches = op != nullptr && op->getName().getStringRef() == name;
-  return matches && op->getNumOperands() > 0 ? op : nullptr;
+// Null unless the op has an operand, which nothing has verified yet.
+template <typename Op>
+Operation* definedBy(Value value) {
+  auto op = value.getDefiningOp<Op>();
+  return op && op->getNumOperands() > 0 ? op.getOperation() : nullptr;
 }
 
-LogicalResult importTwin(Incoming& in) {
-  const Twin* twin = twinOfMosaicOp(in.name);
+LogicalResult importMapped(OpImport& in) {
+  const OpMapping* mapping = mappingOfMosaicOp(in.name);
   NamedAttrList attributes;
-  for (const TwinAttr& attribute : twin->attributes) {
-    if (!attribute.theirs.empty()) in.translate(attribute, attributes);
+  for (const AttrMapping& attribute : mapping->attributes) {
+    if (!attribute.mosaicName.empty()) in.translate(attribute, attributes);
   }
-  // A missing attribute of ours would be a poorer message than the one of theirs that is left.
+  // Name Mosaic's unsupported attribute, before the dialect's op is refused for lacking its own.
   if (failed(refuseAttributes(in.attributes, in.name, in.location))) return failure();
-  return in.build(twin->ours, in.operands, in.resultTypes, std::move(attributes));
+  return in.build(mapping->op.name, in.operands, in.resultTypes, std::move(attributes));
 }
 
-LogicalResult importUpstream(Incoming& in) {
+LogicalResult importUpstream(OpImport& in) {
   NamedAttrList attributes;
   for (const StringAttr key : OperationName(in.name, in.builder.getContext()).getAttributeNames()) {
     if (const Attribute value = in.take(key)) attributes.append(key, value);
@@ -47,7 +48,7 @@ LogicalResult importUpstream(Incoming& in) {
   return in.build(in.name, in.operands, in.resultTypes, std::move(attributes));
 }
 
-LogicalResult importConstant(Incoming& in) {
+LogicalResult importConstant(OpImport& in) {
   auto index = dyn_cast_or_null<IntegerAttr>(in.attributes.get("value"));
   if (index && index.getType().isIndex()) {
     if (!index.getValue().isSignedIntN(32)) {
@@ -59,7 +60,7 @@ LogicalResult importConstant(Incoming& in) {
 }
 
 // Older JAX writes != as `one`, which its TPU tests show to be true of a NaN.
-LogicalResult importCompare(Incoming& in) {
+LogicalResult importCompare(OpImport& in) {
   auto predicate = [&](arith::CmpFPredicate value) {
     return in.builder.getI64IntegerAttr(static_cast<int64_t>(value));
   };
@@ -69,28 +70,28 @@ LogicalResult importCompare(Incoming& in) {
   return importUpstream(in);
 }
 
-LogicalResult importIndexCast(Incoming& in) {
+LogicalResult importIndexCast(OpImport& in) {
   if (!in.hasArity(1, 1)) return in.malformed();
   if (in.operands[0].getType() == in.resultTypes[0]) {
     in.results = in.operands;
     return success();
   }
-  const bool widens = in.resultTypes[0].isInteger(32);
-  return in.build(widens ? "arith.extsi" : "arith.trunci", in.operands, in.resultTypes);
+  if (in.resultTypes[0].isInteger(32)) return in.build<arith::ExtSIOp>(in.operands, in.resultTypes);
+  return in.build<arith::TruncIOp>(in.operands, in.resultTypes);
 }
 
-LogicalResult importWeird(Incoming& in) {
+LogicalResult importWeird(OpImport& in) {
   if (!in.hasArity(1, 1) || in.resultTypes[0] != maskTypeOf(in.operands[0].getType())) {
     return in.malformed();
   }
-  if (failed(in.build("math.isfinite", in.operands, in.resultTypes))) return failure();
+  if (failed(in.build<math::IsFiniteOp>(in.operands, in.resultTypes))) return failure();
   const Value allTrue =
       arith::ConstantOp::create(in.builder, in.location, in.builder.getOneAttr(in.resultTypes[0]));
-  return in.build("arith.xori", {in.results[0], allTrue}, in.resultTypes);
+  return in.build<arith::XOrIOp>({in.results[0], allTrue}, in.resultTypes);
 }
 
 // JAX's isfinite is the negation of `weird`, which importWeird has already negated.
-LogicalResult importXor(Incoming& in) {
+LogicalResult importXor(OpImport& in) {
   auto isTrue = [](Value value) {
     auto constant = value.getDefiningOp<arith::ConstantOp>();
     return constant && constant->getNumOperands() == 0 && constant.getValueAttr() &&
@@ -98,8 +99,8 @@ LogicalResult importXor(Incoming& in) {
              return n.isAllOnes();
            }}.match(constant.getValueAttr());
   };
-  Operation* inner = in.hasArity(2, 1) ? definedBy(in.operands[0], "arith.xori") : nullptr;
-  if (inner == nullptr || !definedBy(inner->getOperand(0), "math.isfinite") ||
+  Operation* inner = in.hasArity(2, 1) ? definedBy<arith::XOrIOp>(in.operands[0]) : nullptr;
+  if (inner == nullptr || !definedBy<math::IsFiniteOp>(inner->getOperand(0)) ||
       !isTrue(inner->getOperands().back()) || !isTrue(in.operands[1])) {
     return importUpstream(in);
   }
@@ -107,8 +108,8 @@ LogicalResult importXor(Incoming& in) {
   return success();
 }
 
-// Along the last axis of a mask that has no other to speak of.
-LogicalResult importFindFirstSet(Incoming& in, Attribute axis) {
+// Only along the last axis of a mask whose other axes have size 1.
+LogicalResult importFindFirstSet(OpImport& in, Attribute axis) {
   auto mask = in.hasArity(1, 1) ? dyn_cast<VectorType>(in.operands[0].getType()) : nullptr;
   if (!mask || mask.getRank() == 0 || axis != in.builder.getI64IntegerAttr(mask.getRank() - 1) ||
       mask.getShape().back() != mask.getNumElements()) {
@@ -124,7 +125,7 @@ LogicalResult importFindFirstSet(Incoming& in, Attribute axis) {
 }
 
 // Mosaic may keep the reduced axis, and then reshapes it away.
-LogicalResult importReduceIndex(Incoming& in) {
+LogicalResult importReduceIndex(OpImport& in) {
   NamedAttrList attributes;
   in.translate({"axis", "axis", Encoding::kI32}, attributes);
   const std::optional<StringRef> kind = bodyOf(in.attributes.get("kind"), "reduction_kind");
@@ -139,30 +140,30 @@ LogicalResult importReduceIndex(Incoming& in) {
   if (!axis || !result || axis.getInt() < 0 || axis.getInt() >= source.getRank())
     return in.malformed();
   if (result.getRank() != source.getRank()) {
-    return in.build("smalti.arg_reduce", in.operands, result, attributes);
+    return in.build<ArgReduceOp>(in.operands, result, attributes);
   }
   if (source.getRank() == 1) {  // The dialect has no vectors of rank 0.
     attributes.set("axis", in.builder.getI64IntegerAttr(1));
     const Value row = VectorBuilder(in).reshape(in.operands[0], {1, source.getNumElements()});
-    return in.build("smalti.arg_reduce", row, result, attributes);
+    return in.build<ArgReduceOp>(row, result, attributes);
   }
   const VectorType reduced = VectorType::Builder(result).dropDim(axis.getInt());
-  if (failed(in.build("smalti.arg_reduce", in.operands, reduced, attributes))) return failure();
-  return in.build("vector.shape_cast", in.results[0], result);
+  if (failed(in.build<ArgReduceOp>(in.operands, reduced, attributes))) return failure();
+  return in.build<vector::ShapeCastOp>(in.results[0], result);
 }
 
-LogicalResult importReshape(Incoming& in) {
+LogicalResult importReshape(OpImport& in) {
   if (!in.hasArity(1, 1)) return in.malformed();
-  Operation* inner = definedBy(in.operands[0], "vector.shape_cast");
+  Operation* inner = definedBy<vector::ShapeCastOp>(in.operands[0]);
   if (inner == nullptr || inner->getOperand(0).getType() != in.resultTypes[0]) {
-    return in.build("vector.shape_cast", in.operands, in.resultTypes);
+    return in.build<vector::ShapeCastOp>(in.operands, in.resultTypes);
   }
   in.results = {inner->getOperand(0)};
   return success();
 }
 
 // Takes the axes only if the rest of the attribute is what they imply.
-void takeMatmulAxes(Incoming& in, NamedAttrList& into) {
+void takeMatmulAxes(OpImport& in, NamedAttrList& into) {
   const auto lists =
       parseLists(bodyOf(in.attributes.get("dimension_numbers"), "dot_dimension_numbers"));
   if (!lists || lists->size() != 7) return;
@@ -183,7 +184,7 @@ void takeMatmulAxes(Incoming& in, NamedAttrList& into) {
   }
 }
 
-LogicalResult importMatmul(Incoming& in) {
+LogicalResult importMatmul(OpImport& in) {
   NamedAttrList attributes;
   takeMatmulAxes(in, attributes);
   in.takeIfFalse("transpose_lhs");
@@ -191,37 +192,37 @@ LogicalResult importMatmul(Incoming& in) {
   in.translate({"transpose_lhs_hint", "fuse_transposed_lhs", Encoding::kFlag}, attributes);
   if (const std::optional<Precision> precision = in.takePrecision())
     attributes.set("precision", in.builder.getAttr<PrecisionAttr>(*precision));
-  return in.build("smalti.matmul", in.operands, in.resultTypes, std::move(attributes));
+  return in.build<MatmulOp>(in.operands, in.resultTypes, std::move(attributes));
 }
 
-NamedAttrList ownerOfResult(const Incoming& in) {
+NamedAttrList ownerOfResult(const OpImport& in) {
   NamedAttrList attributes;
   const auto owner =
       in.resultTypes.empty() ? std::nullopt : importOwner(in.op->getResultTypes()[0]);
-  if (owner && owner != in.setting.core) {
+  if (owner && owner != in.context.core) {
     attributes.set("owner", in.builder.getStringAttr(stringifyCoreType(*owner)));
   }
   return attributes;
 }
 
-LogicalResult importBarrierSemaphore(Incoming& in) {
-  return in.build("smalti.barrier_semaphore", in.operands, in.resultTypes, ownerOfResult(in));
+LogicalResult importBarrierSemaphore(OpImport& in) {
+  return in.build<BarrierSemaphoreOp>(in.operands, in.resultTypes, ownerOfResult(in));
 }
 
-// JAX's names here are a primitive's, and end in a colon. Any other is the author's.
-StringRef nameOfAllocation(const Incoming& in) {
+// A name that ends in a colon is that of a JAX primitive. Any other is the author's.
+StringRef nameOfAllocation(const OpImport& in) {
   const auto named = dyn_cast<NameLoc>(in.op->getLoc());
   return named && !named.getName().getValue().ends_with(":") ? named.getName().getValue() : "";
 }
 
-LogicalResult importAlloc(Incoming& in) {
+LogicalResult importAlloc(OpImport& in) {
   in.takeIf(kSegmentsAttr, in.builder.getDenseI32ArrayAttr({0, 0}));
   NamedAttrList attributes = ownerOfResult(in);
   attributes.set("name", in.builder.getStringAttr(nameOfAllocation(in)));
-  return in.build("smalti.alloc", in.operands, in.resultTypes, std::move(attributes));
+  return in.build<AllocOp>(in.operands, in.resultTypes, std::move(attributes));
 }
 
-LogicalResult importUnion(Incoming& in) {
+LogicalResult importUnion(OpImport& in) {
   const auto groups = in.take<DenseI32ArrayAttr>("group_sizes");
   if (!groups || !in.operands.empty()) return in.malformed();
   const StringRef name = nameOfAllocation(in);
@@ -235,7 +236,7 @@ LogicalResult importUnion(Incoming& in) {
 }
 
 // Only to a whole memref with no tiles and no gaps.
-LogicalResult importReinterpret(Incoming& in) {
+LogicalResult importReinterpret(OpImport& in) {
   auto ref = in.hasArity(1, 1) ? dyn_cast<RefType>(in.resultTypes[0]) : nullptr;
   if (!ref || !ref.hasStaticShape() ||
       untiledStrides(in.op->getResultTypes()[0]) != computeStrides(ref.getShape())) {
@@ -246,14 +247,14 @@ LogicalResult importReinterpret(Incoming& in) {
   in.takeIf("static_offsets", in.builder.getDenseI64ArrayAttr(0));
   in.takeIf("static_sizes", in.builder.getDenseI64ArrayAttr(ref.getShape()));
   in.takeIf("static_strides", in.builder.getDenseI64ArrayAttr(computeStrides(ref.getShape())));
-  return in.build("smalti.reinterpret", in.operands, ref);
+  return in.build<ReinterpretOp>(in.operands, ref);
 }
 
-// The export writes one op for each promise that must stand alone.
-LogicalResult importAnnotate(Incoming& in) {
-  Operation* inner = in.hasArity(1, 1) ? definedBy(in.operands[0], "smalti.annotate") : nullptr;
+// Merges the chain of ops that the export writes for a smalti.annotate with several promises.
+LogicalResult importAnnotate(OpImport& in) {
+  Operation* inner = in.hasArity(1, 1) ? definedBy<AnnotateOp>(in.operands[0]) : nullptr;
   if (inner != nullptr) in.operands[0] = inner->getOperand(0);
-  if (failed(importTwin(in))) return failure();
+  if (failed(importMapped(in))) return failure();
   for (const NamedAttribute promise :
        inner != nullptr ? inner->getAttrDictionary().getValue() : ArrayRef<NamedAttribute>())
     in.built->setAttr(promise.getName(), promise.getValue());
@@ -261,14 +262,14 @@ LogicalResult importAnnotate(Incoming& in) {
 }
 
 // The export's form of a strided load with a mask.
-LogicalResult importSelect(Incoming& in) {
+LogicalResult importSelect(OpImport& in) {
   auto load = in.hasArity(3, 1) && in.operands[1] == in.operands[2]
                   ? in.operands[1].getDefiningOp<LoadOp>()
                   : nullptr;
   if (!load || !load.getStrides() || load.getMask() || load->getNumResults() != 1 ||
       in.op->getOperand(1).getNumUses() != 2 ||
       in.op->getOperand(1).getDefiningOp() != in.op->getPrevNode() ||
-      in.setting.core != CoreType::TensorCore ||
+      in.context.core != CoreType::TensorCore ||
       in.operands[0].getType() != maskTypeOf(load.getType())) {
     return importUpstream(in);
   }
@@ -277,12 +278,12 @@ LogicalResult importSelect(Incoming& in) {
   return success();
 }
 
-LogicalResult importEraseLayout(Incoming& in) {
+LogicalResult importEraseLayout(OpImport& in) {
   if (!in.hasArity(1, 1)) return in.malformed();
-  return in.build("smalti.space_cast", in.operands, in.resultTypes);
+  return in.build<SpaceCastOp>(in.operands, in.resultTypes);
 }
 
-LogicalResult importExtract(Incoming& in) {
+LogicalResult importExtract(OpImport& in) {
   auto source = in.hasArity(2, 1) ? dyn_cast<VectorType>(in.operands[0].getType()) : nullptr;
   if (!source || source.getRank() != 1 || !in.operands[1].getType().isInteger(32))
     return importUpstream(in);
@@ -295,7 +296,7 @@ LogicalResult importExtract(Incoming& in) {
 }
 
 // On a SparseCore, every mask compresses or expands.
-void takeSubcoreAccess(Incoming& in, ValueRange mask, NamedAttrList& into) {
+void takeSubcoreAccess(OpImport& in, ValueRange mask, NamedAttrList& into) {
   in.takeIf("sublane_stride", in.builder.getI32IntegerAttr(1));
   if (auto lanes = dyn_cast_or_null<DenseBoolArrayAttr>(in.attributes.get("sublane_mask"));
       lanes && !llvm::is_contained(lanes.asArrayRef(), false)) {
@@ -310,8 +311,8 @@ void takeSubcoreAccess(Incoming& in, ValueRange mask, NamedAttrList& into) {
   }
 }
 
-// It becomes the attribute that it used to be, as in jaxlib's own downgrade.
-LogicalResult takeSublaneMaskOperand(Incoming& in, bool isStore) {
+// Drops an all-true `sublane_mask` operand, which gives the op its form before version 23.
+LogicalResult takeSublaneMaskOperand(OpImport& in, bool isStore) {
   auto sizes = isStore ? in.take<DenseI32ArrayAttr>(kSegmentsAttr) : nullptr;
   if (isStore && (!sizes || sizes.size() != 5 || sizes[3] != 1)) return in.malformed();
   const int64_t position = std::ssize(in.operands) - 1 - (isStore ? sizes[4] : 0);
@@ -329,9 +330,9 @@ LogicalResult takeSublaneMaskOperand(Incoming& in, bool isStore) {
   return success();
 }
 
-// With no tiles, a register's words follow one another in memory, whatever the ref's rows are. Row
-// `p` of the vector is part `p` of each word.
-LogicalResult importUntiledAccess(Incoming& in, ArrayRef<ValueRange> groups, VectorType type) {
+// In an untiled ref, a register's words are contiguous, whatever the ref's shape. Row `p` of the
+// vector is part `p` of each word.
+LogicalResult importUntiledAccess(OpImport& in, ArrayRef<ValueRange> groups, VectorType type) {
   const bool isStore = groups.size() == 4;
   const Value ref = groups[isStore ? 1 : 0][0];
   const auto rows = cast<RefType>(ref.getType());
@@ -360,11 +361,11 @@ LogicalResult importUntiledAccess(Incoming& in, ArrayRef<ValueRange> groups, Vec
 }
 
 // A load's operands are its ref, indices and mask. A store has its value before them.
-LogicalResult importAccess(Incoming& in) {
+LogicalResult importAccess(OpImport& in) {
   const bool isStore = in.name.contains("store");
   const bool endsInMask = in.name.contains("expand") || in.name.contains("compress");
   const bool isRegister = in.name == "tpu.load" || in.name == "tpu.store";
-  if (isRegister && in.setting.version >= kVersionWithSublaneMaskOperand &&
+  if (isRegister && in.context.version >= kVersionWithSublaneMaskOperand &&
       failed(takeSublaneMaskOperand(in, isStore))) {
     return failure();
   }
@@ -384,7 +385,7 @@ LogicalResult importAccess(Incoming& in) {
   in.takeIfFalse("nontemporal");
   NamedAttrList attributes;
   in.translate({"add", "add", Encoding::kFlag}, attributes);
-  if (in.setting.core == CoreType::VectorSubcore) takeSubcoreAccess(in, groups.back(), attributes);
+  if (in.context.core == CoreType::VectorSubcore) takeSubcoreAccess(in, groups.back(), attributes);
   if (const auto strides = in.take<DenseI32ArrayAttr>("strides");
       strides && !llvm::all_of(strides.asArrayRef(), [](int32_t stride) { return stride == 1; })) {
     attributes.set("strides",
@@ -396,17 +397,19 @@ LogicalResult importAccess(Incoming& in) {
     auto type = dyn_cast<VectorType>(isStore ? groups[0][0].getType() : in.resultTypes[0]);
     if (hasPackedRows(type)) return importUntiledAccess(in, groups, type);
   }
-  return in.buildSegmented(isStore ? "smalti.store" : "smalti.load", groups, std::move(attributes));
+  return isStore ? in.buildSegmented<StoreOp>(groups, std::move(attributes))
+                 : in.buildSegmented<LoadOp>(groups, std::move(attributes));
 }
 
 // Builds an op whose last groups are a core and a subcore, which older versions have as one number.
-LogicalResult buildAddressed(Incoming& in, StringRef name, SmallVector<ValueRange> groups,
-                             ValueRange semaphore, const NamedAttrList& attributes) {
+template <typename Op>
+LogicalResult buildWithPeer(OpImport& in, SmallVector<ValueRange> groups, ValueRange semaphore,
+                            const NamedAttrList& attributes) {
   ValueRange& core = groups[groups.size() - 2];
   std::array<Value, 2> parts;
-  if (in.setting.version < kVersionWithSubcores && core.size() == 1 && semaphore.size() == 1 &&
+  if (in.context.version < kVersionWithSubcores && core.size() == 1 && semaphore.size() == 1 &&
       core[0].getType().isInteger(32) && isa<RefType>(semaphore[0].getType()) &&
-      ownerOf(semaphore[0]).value_or(in.setting.core) == CoreType::VectorSubcore) {
+      ownerOf(semaphore[0]).value_or(in.context.core) == CoreType::VectorSubcore) {
     const Value each =
         arith::ConstantIntOp::create(in.builder, in.location, kSubcoresPerOldCore, 32);
     parts = {arith::DivSIOp::create(in.builder, in.location, core[0], each),
@@ -414,33 +417,33 @@ LogicalResult buildAddressed(Incoming& in, StringRef name, SmallVector<ValueRang
     core = parts[0];
     groups.back() = parts[1];
   }
-  return in.buildSegmented(name, groups, attributes);
+  return in.buildSegmented<Op>(groups, attributes);
 }
 
-LogicalResult importSignal(Incoming& in) {
+LogicalResult importSignal(OpImport& in) {
   const auto groups = in.takeSegments(5);
   if (failed(groups)) return failure();
-  return buildAddressed(in, "smalti.semaphore_signal", *groups, (*groups)[0], {});
+  return buildWithPeer<SemaphoreSignalOp>(in, *groups, (*groups)[0], {});
 }
 
-LogicalResult importDma(Incoming& in) {
+LogicalResult importDma(OpImport& in) {
   const auto groups = in.takeSegments(7);
   if (failed(groups)) return failure();
   NamedAttrList attributes;
   in.translate({"priority", "priority", Encoding::kI32}, attributes);
   in.takeIfFalse("strict_ordering");
   if (in.name == "tpu.enqueue_dma")
-    return buildAddressed(in, "smalti.dma_start", *groups, (*groups)[3], attributes);
+    return buildWithPeer<DmaStartOp>(in, *groups, (*groups)[3], attributes);
   const auto onTarget = in.take<BoolAttr>("wait_target");
   if (!onTarget) return in.malformed();
   attributes.set("side", in.builder.getAttr<DmaSideAttr>(onTarget.getValue() ? DmaSide::Target
                                                                              : DmaSide::Source));
-  return in.buildSegmented("smalti.dma_wait", *groups, attributes);
+  return in.buildSegmented<DmaWaitOp>(*groups, attributes);
 }
 
 // This op always waits for its second ref. To wait for a send, JAX swaps the refs and passes one
 // constant as both the device and the core.
-LogicalResult importOldDmaWait(Incoming& in) {
+LogicalResult importOldDmaWait(OpImport& in) {
   const auto groups = in.takeSegments(5);
   if (failed(groups)) return failure();
   in.takeIfFalse("strict_ordering");
@@ -452,11 +455,11 @@ LogicalResult importOldDmaWait(Incoming& in) {
   attributes.set("side",
                  in.builder.getAttr<DmaSideAttr>(isSend ? DmaSide::Source : DmaSide::Target));
   if (isSend) {
-    return in.buildSegmented("smalti.dma_wait", {awaited, semaphore, other, {}, device, {}, {}},
-                             attributes);
+    return in.buildSegmented<DmaWaitOp>({awaited, semaphore, other, {}, device, {}, {}},
+                                        attributes);
   }
-  return in.buildSegmented("smalti.dma_wait", {other, {}, awaited, semaphore, device, core, {}},
-                           attributes);
+  return in.buildSegmented<DmaWaitOp>({other, {}, awaited, semaphore, device, core, {}},
+                                      attributes);
 }
 
 // Mosaic's placeholders are a dollar, a letter for the kind of number, and the value's index.
@@ -478,23 +481,23 @@ std::string importFormat(StringRef text, size_t placeholders) {
   return format;
 }
 
-LogicalResult importLog(Incoming& in) {
+LogicalResult importLog(OpImport& in) {
   const auto tag = in.take<StringAttr>("tag");
   if (!tag) return in.malformed();
   const auto formatted = in.take<BoolAttr>("formatted");
   const size_t placeholders = formatted && formatted.getValue() ? in.operands.size() : 0;
   NamedAttrList attributes;
   attributes.set("format", in.builder.getStringAttr(importFormat(tag, placeholders)));
-  return in.build("smalti.print", in.operands, in.resultTypes, std::move(attributes));
+  return in.build<PrintOp>(in.operands, in.resultTypes, std::move(attributes));
 }
 
-LogicalResult importLogBuffer(Incoming& in) {
+LogicalResult importLogBuffer(OpImport& in) {
   auto ref = in.hasArity(1, 0) ? dyn_cast<RefType>(in.operands[0].getType()) : nullptr;
   if (!ref) return in.malformed();
   in.takeIf("shape", in.builder.getDenseI64ArrayAttr(ref.getShape()));
   NamedAttrList attributes;
   in.translate({"tag", "label"}, attributes);
-  return in.build("smalti.print_ref", in.operands, {}, std::move(attributes));
+  return in.build<PrintRefOp>(in.operands, {}, std::move(attributes));
 }
 
 constexpr std::pair<StringLiteral, ImportRule> kRules[] = {
@@ -546,7 +549,7 @@ ImportRule findImportRule(StringRef name) {
   }
   if (const ImportRule rule = findSparseImportRule(name)) return rule;
   if (const ImportRule rule = findDecomposingRule(name)) return rule;
-  if (twinOfMosaicOp(name) != nullptr) return importTwin;
+  if (mappingOfMosaicOp(name) != nullptr) return importMapped;
   return isSupportedUpstreamOp(name) ? importUpstream : nullptr;
 }
 

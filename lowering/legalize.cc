@@ -1,6 +1,7 @@
 #include "lowering/legalize.h"
 
 #include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/FormatVariadic.h"
 #include "lowering/mosaic.h"
 
 using namespace mlir;
@@ -73,7 +74,7 @@ class Legalizer {
 
   LogicalResult legalize(UnionOp op) { return need(kVersionWithUnions, op, "a union"); }
 
-  // An older compiler gets the precision that it has and that is no lower.
+  // For a compiler that lacks the precision, a higher one is used.
   LogicalResult legalize(MatmulOp op) const {
     if ((op.getPrecision() == Precision::High && readerLacksNewerOps()) ||
         (op.getPrecision() == Precision::Bf16x9 && options.version < kVersionWithUnions)) {
@@ -99,8 +100,8 @@ class Legalizer {
     return checkRows(op, op.getRef(), op.getValue().getType());
   }
 
-  // A later reader splits every `core` that a vector subcore names into a core and a subcore. To
-  // name the device alone means the sender's own SparseCore to every reader.
+  // When it upgrades an old module, a compiler splits each `core` that a vector subcore names into
+  // a core and a subcore. A device with no core means the sender's own SparseCore in every version.
   template <typename Op>
   LogicalResult legalizeCore(Op op, Value semaphore) {
     if (options.version >= kVersionWithSubcores || options.readerVersion < kVersionWithSubcores ||
@@ -123,10 +124,21 @@ class Legalizer {
 
 }  // namespace
 
+std::optional<SourceError> checkVersion(const ExportOptions& options) {
+  if (options.version >= kOldestExportVersion && options.version <= kNewestMosaicVersion)
+    return std::nullopt;
+  return SourceError{.message = llvm::formatv("Smalti writes Mosaic versions {0} to {1}, not {2}",
+                                              kOldestExportVersion, kNewestMosaicVersion,
+                                              options.version)};
+}
+
 LogicalResult legalize(KernelOp kernel, const ExportOptions& options) {
   Legalizer legalizer(kernel, options);
-  return failure(
-      kernel.walk([&](Operation* op) { return WalkResult(legalizer.visit(op)); }).wasInterrupted());
+  if (kernel.walk([&](Operation* op) { return WalkResult(legalizer.visit(op)); }).wasInterrupted())
+    return failure();
+  // The optimiser may later erase the only op that names a device.
+  kernel.setHasCommunication(kernel.communicates());
+  return success();
 }
 
 }  // namespace smalti::mosaic

@@ -7,6 +7,10 @@
 
 namespace smalti::mosaic {
 
+// An error if Smalti cannot write that version.
+std::optional<SourceError> checkVersion(const ExportOptions& options);
+
+// It must run before the optimiser. A second run changes nothing.
 mlir::LogicalResult legalize(KernelOp kernel, const ExportOptions& options);
 
 }  // namespace smalti::mosaic

@@ -115,7 +115,8 @@ std::variant<std::string, SourceError> makeListing(const MosaicKernel& kernel, b
   llvm::raw_string_ostream stream(listing);
   stream << "// call: " << toJSON(kernel.call) << "\n";
   module->print(stream,
-                mlir::OpPrintingFlags().printGenericOpForm().enableDebugInfo(withLocations));
+                mlir::OpPrintingFlags().printGenericOpForm().useLocalScope(false).enableDebugInfo(
+                    withLocations));
   return listing;
 }
 

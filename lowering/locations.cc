@@ -49,8 +49,8 @@ LocationImporter::Parts LocationImporter::split(Location location) {
 
 LocationImporter::LocationImporter(Operation* module) {
   const auto version = module->getAttrOfType<IntegerAttr>(kVersionAttr);
-  hasTrueTracebacks = version && version.getValue().sge(kVersionWithTrueTracebacks);
-  if (hasTrueTracebacks) return;
+  hasExactTracebacks = version && version.getValue().sge(kVersionWithExactTracebacks);
+  if (hasExactTracebacks) return;
   llvm::DenseSet<Location> seen;
   module->walk([&](Operation* op) {
     if (!seen.insert(op->getLoc()).second) return;
@@ -64,17 +64,17 @@ LocationImporter::LocationImporter(Operation* module) {
   });
 }
 
-Location LocationImporter::trueTraceback(const Parts& parts) const {
+Location LocationImporter::exactTraceback(const Parts& parts) const {
   auto call = dyn_cast<CallSiteLoc>(parts.traceback);
-  if (hasTrueTracebacks || !call || parts.path.size() <= 1) return parts.traceback;
-  // A body that was first lowered inside jax.numpy has no location, and then nothing was added. The
-  // innermost frame only looks like a body; other ops on that line can tell.
+  if (hasExactTracebacks || !call || parts.path.size() <= 1) return parts.traceback;
+  // A body that was first lowered inside jax.numpy has no location, so inlining added no frame.
+  // That is the case if other ops show the innermost frame to be a real call.
   if (auto frame = dyn_cast<NameLoc>(call.getCallee());
       frame && knownCalls.contains({frame.getName(), call.getCaller()})) {
     return parts.traceback;
   }
-  // A jitted function's body has true lines of its own if it is the author's, but cannot be told
-  // from one of jax.numpy's, except that those take no refs.
+  // The lines inside a jitted function are right if the author wrote it, and wrong if it is one of
+  // jax.numpy's. The only way to tell is that jax.numpy's take no refs.
   Location traceback = call.getCaller();
   if (!isCall(parts.path.front()) || !takesRef(parts.path.back())) return traceback;
   for (auto calls = llvm::count_if(parts.path, isCall); calls > 0; --calls) {
@@ -86,7 +86,7 @@ Location LocationImporter::trueTraceback(const Parts& parts) const {
 
 Location LocationImporter::import(Location location, Location fallback) {
   LocationAttr& result = imported[location];
-  if (!result) result = withColumnsMoved(trueTraceback(split(location)), 1);
+  if (!result) result = withColumnsMoved(exactTraceback(split(location)), 1);
   return isa<UnknownLoc>(result) ? fallback : Location(result);
 }
 

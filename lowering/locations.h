@@ -15,7 +15,7 @@ namespace smalti::mosaic {
 // It lowers each primitive once for each shape, and inlines that body wherever it is used again.
 // Inlining appends the body's path and gives callsite(BODY at TRACEBACK). BODY is the location of
 // the first use, which has nothing to do with this one and must go. A JAX that writes
-// kVersionWithTrueTracebacks gives such a body no location.
+// kVersionWithExactTracebacks gives such a body no location.
 class LocationImporter {
  public:
   explicit LocationImporter(mlir::Operation* module);
@@ -26,9 +26,9 @@ class LocationImporter {
  private:
   struct Parts;
   static Parts split(mlir::Location location);
-  mlir::Location trueTraceback(const Parts& parts) const;
+  mlir::Location exactTraceback(const Parts& parts) const;
 
-  bool hasTrueTracebacks = false;
+  bool hasExactTracebacks = false;
   // A function's name, and a traceback that is known to call it.
   llvm::DenseSet<std::pair<mlir::StringAttr, mlir::Location>> knownCalls;
   llvm::DenseMap<mlir::Location, mlir::LocationAttr> imported;

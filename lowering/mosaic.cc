@@ -105,7 +105,7 @@ SmallVector<int64_t> stridesOfView(Value ref) {
   return llvm::map_to_vector(squeeze.getKeptAxes(), [&](int64_t axis) { return strides[axis]; });
 }
 
-// Its name, and its owner's or nothing.
+// The space's name, and its owner's, which may be empty.
 std::pair<StringRef, StringRef> partsOfSpace(Attribute space) {
   return bodyOf(space, "memory_space").value_or("").split(", ");
 }

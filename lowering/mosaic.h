@@ -27,8 +27,8 @@ inline constexpr int kVersionWithSubcores = 14;
 // Before that, a vector subcore's `core` counted this many for each SparseCore, plus its subcore.
 inline constexpr int kSubcoresPerOldCore = 16;
 inline constexpr int kVersionWithKeptArgAxis = 20;
-inline constexpr int kVersionWithTrueTracebacks = 21;
-// With it came `bf16x9`, a `reduce_index` of masks, and kernels for both kinds of core.
+inline constexpr int kVersionWithExactTracebacks = 21;
+// It also added `bf16x9`, a `reduce_index` of masks, and kernels for both kinds of core.
 inline constexpr int kVersionWithUnions = 22;
 inline constexpr int kVersionWithSublaneMaskOperand = 23;
 // JAX used `wait_dma2`, and none of `logistic`, `log2` and `cmpf une`, while it wrote versions up

@@ -5,8 +5,7 @@
 #include "llvm/ADT/TypeSwitch.h"
 #include "lowering/locations.h"
 #include "lowering/mosaic.h"
-#include "lowering/twins.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "lowering/op_mappings.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -37,7 +36,7 @@ OpExporter::OpExporter(Block& function, ValueRange arguments, Location location,
 
 void OpExporter::exportOp(Operation* op) {
   if (op->hasTrait<OpTrait::ConstantLike>()) return;
-  // Its union makes it.
+  // Mosaic's union allocates its members itself.
   if (isa<AllocOp>(op) && llvm::any_of(op->getUsers(), llvm::IsaPred<UnionOp>)) return;
   if (auto shared = dyn_cast<UnionOp>(op)) return exportUnion(shared);
   location = exportLocation(op->getLoc());
@@ -46,21 +45,17 @@ void OpExporter::exportOp(Operation* op) {
           .Case<AllocOp, AnnotateOp, ReinterpretOp, LoadOp, StoreOp, DmaStartOp, DmaWaitOp,
                 SemaphoreSignalOp, MatmulOp, ArgReduceOp, LogisticOp, PrintOp, PrintRefOp,
                 BarrierSemaphoreOp, SubcoreBarrierOp, ScanOp, MaskReduceOp, PackLanesOp,
-                UnpackLanesOp>([&](auto typed) { return convert(typed); })
-          .Default([&](Operation* other) {
-            const StringRef name = other->getName().getStringRef();
-            if (name == "arith.cmpf") return convertCompare(other);
-            if (name == "math.isfinite") return convertIsFinite(other);
-            return name == "math.log2" ? convertLog2(other) : convertPlain(other);
-          });
+                UnpackLanesOp, arith::CmpFOp, math::IsFiniteOp, math::Log2Op>(
+              [&](auto typed) { return convert(typed); })
+          .Default([&](Operation* other) { return convertPlain(other); });
   for (auto [from, to] : llvm::zip_equal(op->getResults(), theirs->getResults())) {
     to.setType(exportType(from, core));
     values[from] = to;
   }
 }
 
-void OpExporter::exportReturn(ValueRange results, Location ourLocation) {
-  location = exportLocation(ourLocation);
+void OpExporter::exportReturn(ValueRange results, Location returnLocation) {
+  location = exportLocation(returnLocation);
   emit("func.return", lookupAll(results), {});
 }
 
@@ -74,7 +69,7 @@ Value OpExporter::lookup(Value ours) {
   if (const Value theirs = values.lookup(ours)) return theirs;
   const OpBuilder::InsertionGuard guard(builder);
   builder.setInsertionPointToStart(&function);
-  const Value theirs = constant(cast<TypedAttr>(ours.getDefiningOp()->getAttr("value")));
+  const Value theirs = constant(ours.getDefiningOp<arith::ConstantOp>().getValue());
   return values[ours] = theirs;
 }
 
@@ -140,7 +135,7 @@ SmallVector<OpExporter::Values> OpExporter::optionalGroups(ArrayRef<Value> ours)
 }
 
 template <typename Op>
-void OpExporter::addAddressee(Op op, SmallVector<Values>& groups) {
+void OpExporter::addPeerOperands(Op op, SmallVector<Values>& groups) {
   groups.append(optionalGroups({op.getDevice(), op.getCore(), op.getSubcore()}));
   if (version >= kVersionWithSubcores) return;
   const Values subcore = groups.pop_back_val();
@@ -171,11 +166,11 @@ Operation* OpExporter::emitLike(Operation* op, StringRef name,
   return theirs;
 }
 
-// A twin, or an upstream op that Mosaic takes as it is.
+// An op with a mapping, or an upstream op that Mosaic takes as it is.
 Operation* OpExporter::convertPlain(Operation* op) {
-  const Twin* twin = twinOfDialectOp(op);
+  const OpMapping* mapping = mappingOfDialectOp(op);
   NamedAttrList attributes;
-  if (twin == nullptr) {
+  if (mapping == nullptr) {
     attributes = op->getAttrDictionary();
     const Attribute unroll = attributes.erase(kUnrollAttrName);
     if (attributes.erase(kIndependentAttrName)) {
@@ -186,34 +181,33 @@ Operation* OpExporter::convertPlain(Operation* op) {
     }
     return emitLike(op, op->getName().getStringRef(), attributes);
   }
-  for (const TwinAttr& attribute : twin->attributes) {
-    if (const Attribute ours = attribute.ours.empty() ? nullptr : op->getAttr(attribute.ours)) {
-      attributes.set(attribute.theirs, encode(ours, attribute.encoding));
+  for (const AttrMapping& attribute : mapping->attributes) {
+    if (const Attribute ours = attribute.name.empty() ? nullptr : op->getAttr(attribute.name)) {
+      attributes.set(attribute.mosaicName, encode(ours, attribute.encoding));
     }
   }
-  return emitLike(op, twin->theirs, attributes);
+  return emitLike(op, mapping->mosaicName, attributes);
 }
 
-Operation* OpExporter::convertIsFinite(Operation* op) {
-  const Type mask = op->getResult(0).getType();
+Operation* OpExporter::convert(math::IsFiniteOp op) {
+  const Type mask = op.getType();
   const Value weird = emitLike(op, "tpu.weird", {})->getResult(0);
   return emit("arith.xori", {weird, constant(builder.getOneAttr(mask))}, mask);
 }
 
 // Older compilers know != only as `one`, and take that to be true of a NaN.
-Operation* OpExporter::convertCompare(Operation* op) {
+Operation* OpExporter::convert(arith::CmpFOp op) {
   Operation* theirs = convertPlain(op);
-  if (version <= kLastVersionOfOlderOps &&
-      cast<arith::CmpFOp>(op).getPredicate() == arith::CmpFPredicate::UNE) {
+  if (version <= kLastVersionOfOlderOps && op.getPredicate() == arith::CmpFPredicate::UNE) {
     theirs->setAttr("predicate",
                     builder.getI64IntegerAttr(static_cast<int64_t>(arith::CmpFPredicate::ONE)));
   }
   return theirs;
 }
 
-Operation* OpExporter::convertLog2(Operation* op) {
+Operation* OpExporter::convert(math::Log2Op op) {
   if (version > kLastVersionOfOlderOps) return convertPlain(op);
-  const Type type = op->getResult(0).getType();
+  const Type type = op.getType();
   const Value log = emitLike(op, "math.log", {})->getResult(0);
   return emit("arith.mulf", {log, splat(type, std::numbers::log2e)}, type);
 }
@@ -324,7 +318,7 @@ Operation* OpExporter::convertDma(Op op, StringRef name, NamedAttrList attribute
   attributes.set("priority", builder.getI32IntegerAttr(op.getPriority()));
   SmallVector<Values> groups = optionalGroups(
       {op.getSource(), op.getSourceSemaphore(), op.getTarget(), op.getTargetSemaphore()});
-  addAddressee(op, groups);
+  addPeerOperands(op, groups);
   return emitSegmented(name, groups, {}, std::move(attributes));
 }
 
@@ -354,14 +348,14 @@ Operation* OpExporter::convertOldWait(DmaWaitOp op) {
   if (IntegerAttr number; isSend) {
     groups[3] = groups[4] = {constant(builder.getI32IntegerAttr(0))};
   } else if (op.getCore() && matchPattern(op.getCore(), m_Constant(&number))) {
-    groups[4] = {constant(number)};  // A constant of its own, lest this look like a send.
+    groups[4] = {constant(number)};  // Not the device's value, which would mean a send.
   }
   return emitSegmented("tpu.wait_dma2", groups, {});
 }
 
 Operation* OpExporter::convert(SemaphoreSignalOp op) {
   SmallVector<Values> groups = optionalGroups({op.getSemaphore(), op.getAmount()});
-  addAddressee(op, groups);
+  addPeerOperands(op, groups);
   return emitSegmented("tpu.sem_signal", groups, {});
 }
 

@@ -3,12 +3,14 @@
 #define SMALTI_LOWERING_OP_EXPORTER_H_
 
 #include "dialect/ops.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 
 namespace smalti::mosaic {
 
 class OpExporter {
  public:
-  // `function` is the empty body to fill. Its arguments stand for `arguments`.
+  // `function` is the empty body to fill. Its block arguments correspond to `arguments`.
   OpExporter(mlir::Block& function, mlir::ValueRange arguments, mlir::Location location,
              int version, CoreType core);
 
@@ -35,21 +37,21 @@ class OpExporter {
   llvm::SmallVector<Values> optionalGroups(llvm::ArrayRef<mlir::Value> ours);
   // Adds the groups for the op's device, core and subcore.
   template <typename Op>
-  void addAddressee(Op op, llvm::SmallVector<Values>& groups);
+  void addPeerOperands(Op op, llvm::SmallVector<Values>& groups);
   // With the operands, result types and regions of `op`.
   mlir::Operation* emitLike(mlir::Operation* op, llvm::StringRef name,
                             llvm::ArrayRef<mlir::NamedAttribute> attributes);
 
   void exportUnion(UnionOp op);
 
-  // Each gives the op whose results stand for its argument's.
+  // Each gives the Mosaic op whose results replace those of `op`.
   mlir::Operation* convertPlain(mlir::Operation* op);
-  mlir::Operation* convertIsFinite(mlir::Operation* op);
-  mlir::Operation* convertCompare(mlir::Operation* op);
-  mlir::Operation* convertLog2(mlir::Operation* op);
   mlir::Operation* convertOldWait(DmaWaitOp op);
   template <typename Op>
   mlir::Operation* convertDma(Op op, llvm::StringRef name, mlir::NamedAttrList attributes);
+  mlir::Operation* convert(mlir::arith::CmpFOp op);
+  mlir::Operation* convert(mlir::math::IsFiniteOp op);
+  mlir::Operation* convert(mlir::math::Log2Op op);
   mlir::Operation* convert(AllocOp op);
   mlir::Operation* convert(AnnotateOp op);
   mlir::Operation* convert(ReinterpretOp op);
@@ -75,7 +77,7 @@ class OpExporter {
 
   mlir::Block& function;
   mlir::OpBuilder builder;
-  mlir::Location location;  // Of the op in hand.
+  mlir::Location location;  // Of the current op.
   int version;
   CoreType core;
   llvm::DenseMap<mlir::Value, mlir::Value> values;

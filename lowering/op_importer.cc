@@ -1,6 +1,7 @@
 #include "lowering/op_importer.h"
 
 #include "lowering/mosaic.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
 
@@ -8,8 +9,8 @@ namespace smalti::mosaic {
 
 namespace {
 
-// In the dialect a loop carries no ref, which it need not do for one that never changes.
-void dropCarriedRefs(Incoming& in) {
+// The dialect's loops cannot carry refs. One that never changes is used from outside instead.
+void dropCarriedRefs(OpImport& in) {
   constexpr unsigned kBounds = 3;
   Operation* loop = in.built;
   const unsigned count = loop->getNumResults();
@@ -65,7 +66,7 @@ LogicalResult refuseAttributes(ArrayRef<NamedAttribute> attributes, StringRef ow
                              << "` = " << value.substr(0, 200) << " on Mosaic's " << owner;
 }
 
-Incoming::Incoming(Operation* op, Location location, OpBuilder& builder)
+OpImport::OpImport(Operation* op, Location location, OpBuilder& builder)
     : op(op),
       name(op->getName().getStringRef()),
       location(location),
@@ -74,27 +75,27 @@ Incoming::Incoming(Operation* op, Location location, OpBuilder& builder)
   name.consume_front(kOpPrefix);
 }
 
-void Incoming::takeIf(StringRef key, Attribute value) {
+void OpImport::takeIf(StringRef key, Attribute value) {
   if (attributes.get(key) == value) attributes.erase(key);
 }
 
-std::optional<Precision> Incoming::takePrecision() {
+std::optional<Precision> OpImport::takePrecision() {
   const StringRef given = bodyOf(attributes.get("precision"), "contract_precision").value_or("");
   const auto precision = symbolizePrecision(llvm::find(kPrecisions, given) - kPrecisions.begin());
   if (precision) take("precision");
   return precision;
 }
 
-void Incoming::translate(const TwinAttr& attribute, NamedAttrList& into) {
-  const Attribute theirs = attributes.get(attribute.theirs);
+void OpImport::translate(const AttrMapping& attribute, NamedAttrList& into) {
+  const Attribute theirs = attributes.get(attribute.mosaicName);
   if (!theirs) return;
   const FailureOr<Attribute> ours = decode(theirs, attribute.encoding);
   if (failed(ours)) return;
-  attributes.erase(attribute.theirs);
-  if (*ours) into.set(attribute.ours, *ours);
+  attributes.erase(attribute.mosaicName);
+  if (*ours) into.set(attribute.name, *ours);
 }
 
-FailureOr<SmallVector<ValueRange>> Incoming::takeSegments(size_t count) {
+FailureOr<SmallVector<ValueRange>> OpImport::takeSegments(size_t count) {
   const auto sizes = take<DenseI32ArrayAttr>(kSegmentsAttr);
   if (!sizes || sizes.asArrayRef().size() > count) return malformed();
   SmallVector<ValueRange> groups;
@@ -109,17 +110,17 @@ FailureOr<SmallVector<ValueRange>> Incoming::takeSegments(size_t count) {
   return groups;
 }
 
-LogicalResult Incoming::build(StringRef ourName, ValueRange ourOperands, TypeRange types,
-                              NamedAttrList ourAttributes) {
-  OperationState state(location, ourName);
+LogicalResult OpImport::build(StringRef opName, ValueRange newOperands, TypeRange types,
+                              NamedAttrList newAttributes) {
+  OperationState state(location, opName);
   // Creating the op would silently drop an attribute of the wrong kind.
   if (failed(state.name.verifyInherentAttrs(
-          ourAttributes, [&] { return emitError(location) << "in Mosaic's " << name << ", "; }))) {
+          newAttributes, [&] { return emitError(location) << "in Mosaic's " << name << ", "; }))) {
     return failure();
   }
-  state.addOperands(ourOperands);
+  state.addOperands(newOperands);
   state.addTypes(types);
-  state.attributes = std::move(ourAttributes);
+  state.attributes = std::move(newAttributes);
   if (!state.name.hasTrait<OpTrait::ZeroRegions>()) {
     for (unsigned i = 0; i < op->getNumRegions(); ++i) state.addRegion();
   }
@@ -128,19 +129,19 @@ LogicalResult Incoming::build(StringRef ourName, ValueRange ourOperands, TypeRan
   return success();
 }
 
-LogicalResult Incoming::buildSegmented(StringRef ourName, ArrayRef<ValueRange> groups,
-                                       NamedAttrList ourAttributes) {
+LogicalResult OpImport::buildSegmented(StringRef opName, ArrayRef<ValueRange> groups,
+                                       NamedAttrList newAttributes) {
   SmallVector<Value> all;
   SmallVector<int32_t> sizes;
   for (const ValueRange group : groups) {
     llvm::append_range(all, group);
     sizes.push_back(group.size());
   }
-  ourAttributes.set(kSegmentsAttr, builder.getDenseI32ArrayAttr(sizes));
-  return build(ourName, all, resultTypes, std::move(ourAttributes));
+  newAttributes.set(kSegmentsAttr, builder.getDenseI32ArrayAttr(sizes));
+  return build(opName, all, resultTypes, std::move(newAttributes));
 }
 
-LogicalResult Incoming::malformed() const {
+LogicalResult OpImport::malformed() const {
   return emitError(location) << "Mosaic's " << name << " is malformed";
 }
 
@@ -154,7 +155,7 @@ FailureOr<SmallVector<Value>> OpImporter::importFunction(Block& body, ValueRange
   for (Operation& op : llvm::drop_end(body)) {
     if (failed(importOp(&op, builder, fallback))) return failure();
   }
-  Incoming last(&body.back(), fallback, builder);
+  OpImport last(&body.back(), fallback, builder);
   if (failed(importOperandsAndTypes(last)) ||
       failed(refuseAttributes(last.attributes, last.name, fallback))) {
     return failure();
@@ -162,7 +163,7 @@ FailureOr<SmallVector<Value>> OpImporter::importFunction(Block& body, ValueRange
   return std::move(last.operands);
 }
 
-LogicalResult OpImporter::importOperandsAndTypes(Incoming& in) {
+LogicalResult OpImporter::importOperandsAndTypes(OpImport& in) {
   if (in.op->getNumSuccessors() != 0 || in.op->getPropertiesAsAttribute()) return in.malformed();
   for (const Value operand : in.op->getOperands()) {
     if (!in.operands.emplace_back(values.lookup(operand))) return in.malformed();
@@ -176,8 +177,8 @@ LogicalResult OpImporter::importOperandsAndTypes(Incoming& in) {
 }
 
 LogicalResult OpImporter::importOp(Operation* op, OpBuilder& builder, Location fallback) {
-  Incoming in(op, locations.import(op->getLoc(), fallback), builder);
-  in.setting = setting;
+  OpImport in(op, locations.import(op->getLoc(), fallback), builder);
+  in.context = context;
   ImportRule& cached = rules[op->getName()];
   if (cached == nullptr && op->getName().getStringRef() != in.name)
     cached = findImportRule(in.name);
@@ -195,12 +196,12 @@ LogicalResult OpImporter::importOp(Operation* op, OpBuilder& builder, Location f
   for (auto [index, region] : llvm::enumerate(op->getRegions())) {
     if (failed(importRegion(region, in.built->getRegion(index), in))) return failure();
   }
-  if (in.name == "scf.for") dropCarriedRefs(in);
+  if (isa_and_nonnull<scf::ForOp>(in.built)) dropCarriedRefs(in);
   for (auto [from, to] : llvm::zip_equal(op->getResults(), in.results)) values[from] = to;
   return success();
 }
 
-LogicalResult OpImporter::importRegion(Region& from, Region& to, const Incoming& parent) {
+LogicalResult OpImporter::importRegion(Region& from, Region& to, const OpImport& parent) {
   if (from.empty()) return success();
   if (!from.hasOneBlock()) return parent.malformed();
   Block& block = to.emplaceBlock();

@@ -5,20 +5,21 @@
 
 #include "dialect/ops.h"
 #include "lowering/locations.h"
-#include "lowering/twins.h"
+#include "lowering/op_mappings.h"
 
 namespace smalti::mosaic {
 
-// What an op's meaning depends on, beside the op.
-struct Setting {
+// The properties of a Mosaic function on which the meaning of its ops depends.
+struct FunctionContext {
   int64_t version = 0;
   CoreType core = CoreType::TensorCore;
 };
 
-// One op on its way in. A rule takes the attributes that it knows; any that is left is an error.
-class Incoming {
+// The import of one Mosaic op. A rule takes the attributes that it knows; any that is left is an
+// error.
+class OpImport {
  public:
-  Incoming(mlir::Operation* op, mlir::Location location, mlir::OpBuilder& builder);
+  OpImport(mlir::Operation* op, mlir::Location location, mlir::OpBuilder& builder);
 
   // Null, with the attribute left where it is, unless it is a T.
   template <typename T = mlir::Attribute>
@@ -33,17 +34,27 @@ class Incoming {
   // Of a matmul or a convolution.
   std::optional<Precision> takePrecision();
   // Takes an attribute and adds it to `into`.
-  void translate(const TwinAttr& attribute, mlir::NamedAttrList& into);
+  void translate(const AttrMapping& attribute, mlir::NamedAttrList& into);
   // The operands in `count` groups, by the op's segment sizes, which may leave out the last groups.
   mlir::FailureOr<llvm::SmallVector<mlir::ValueRange>> takeSegments(size_t count);
 
-  // Builds an op, whose results stand for this op's unless a later one's do.
-  mlir::LogicalResult build(llvm::StringRef ourName, mlir::ValueRange ourOperands,
-                            mlir::TypeRange types, mlir::NamedAttrList ourAttributes = {});
-  // The same for an op with operand segments, and this op's result types.
-  mlir::LogicalResult buildSegmented(llvm::StringRef ourName,
+  // Builds an op. The results of the last one built replace those of the Mosaic op.
+  template <typename Op>
+  mlir::LogicalResult build(mlir::ValueRange newOperands, mlir::TypeRange types,
+                            mlir::NamedAttrList newAttributes = {}) {
+    return build(Op::getOperationName(), newOperands, types, std::move(newAttributes));
+  }
+  mlir::LogicalResult build(llvm::StringRef opName, mlir::ValueRange newOperands,
+                            mlir::TypeRange types, mlir::NamedAttrList newAttributes = {});
+  // The same for an op with operand segments, and the Mosaic op's result types.
+  template <typename Op>
+  mlir::LogicalResult buildSegmented(llvm::ArrayRef<mlir::ValueRange> groups,
+                                     mlir::NamedAttrList newAttributes = {}) {
+    return buildSegmented(Op::getOperationName(), groups, std::move(newAttributes));
+  }
+  mlir::LogicalResult buildSegmented(llvm::StringRef opName,
                                      llvm::ArrayRef<mlir::ValueRange> groups,
-                                     mlir::NamedAttrList ourAttributes = {});
+                                     mlir::NamedAttrList newAttributes);
   mlir::LogicalResult malformed() const;
   bool hasArity(size_t operandCount, size_t resultCount) const {
     return operands.size() == operandCount && resultTypes.size() == resultCount;
@@ -58,10 +69,10 @@ class Incoming {
   llvm::SmallVector<mlir::Type> resultTypes;
   llvm::SmallVector<mlir::Value> results;
   mlir::Operation* built = nullptr;
-  Setting setting;
+  FunctionContext context;
 };
 
-using ImportRule = mlir::LogicalResult (*)(Incoming&);
+using ImportRule = mlir::LogicalResult (*)(OpImport&);
 // Null if Smalti does not know the op.
 ImportRule findImportRule(llvm::StringRef name);
 ImportRule findSparseImportRule(llvm::StringRef name);
@@ -78,13 +89,13 @@ class OpImporter {
                                                                  mlir::OpBuilder& builder,
                                                                  mlir::Location fallback);
 
-  Setting setting;  // Of the function in hand.
+  FunctionContext context;  // Of the current function.
 
  private:
-  mlir::LogicalResult importOperandsAndTypes(Incoming& in);
+  mlir::LogicalResult importOperandsAndTypes(OpImport& in);
   mlir::LogicalResult importOp(mlir::Operation* op, mlir::OpBuilder& builder,
                                mlir::Location fallback);
-  mlir::LogicalResult importRegion(mlir::Region& from, mlir::Region& to, const Incoming& parent);
+  mlir::LogicalResult importRegion(mlir::Region& from, mlir::Region& to, const OpImport& parent);
 
   LocationImporter& locations;
   llvm::DenseMap<mlir::Value, mlir::Value> values;

@@ -1,4 +1,4 @@
-// A rule for each of a SparseCore's ops that is not simply a twin of ours.
+// A rule for each of a SparseCore's ops that is not in the table of op_mappings.cc.
 #include "llvm/ADT/StringSwitch.h"
 #include "lowering/mosaic.h"
 #include "lowering/op_importer.h"
@@ -10,17 +10,17 @@ using namespace mlir;
 namespace smalti::mosaic {
 namespace {
 
-StringRef reductionKindOf(const Incoming& in) {
+StringRef reductionKindOf(const OpImport& in) {
   return bodyOf(in.attributes.get("kind"), "reduction_kind").value_or("");
 }
 
-LogicalResult importBarrier(Incoming& in) {
+LogicalResult importBarrier(OpImport& in) {
   if (!in.hasArity(1, 0)) return in.malformed();
-  if (matchPattern(in.operands[0], m_Zero())) return in.build("smalti.subcore_barrier", {}, {});
+  if (matchPattern(in.operands[0], m_Zero())) return in.build<SubcoreBarrierOp>({}, {});
   return emitError(in.location) << "Smalti supports only barrier 0 of a SparseCore";
 }
 
-LogicalResult importScan(Incoming& in) {
+LogicalResult importScan(OpImport& in) {
   const auto kind = llvm::StringSwitch<std::optional<ScanKind>>(reductionKindOf(in))
                         .Case("sum", ScanKind::Add)
                         .Cases({"max", "maxf", "maxui"}, ScanKind::Max)
@@ -36,10 +36,10 @@ LogicalResult importScan(Incoming& in) {
   }
   NamedAttrList attributes;
   attributes.set("kind", in.builder.getAttr<ScanKindAttr>(*kind));
-  return in.build("smalti.scan", in.operands, result, attributes);
+  return in.build<ScanOp>(in.operands, result, attributes);
 }
 
-LogicalResult importAllReduce(Incoming& in) {
+LogicalResult importAllReduce(OpImport& in) {
   const StringRef kind = reductionKindOf(in);
   if (kind != "sum" && kind != "find_first_set") return success();
   in.take("kind");
@@ -47,11 +47,11 @@ LogicalResult importAllReduce(Incoming& in) {
   NamedAttrList attributes;
   attributes.set("kind", in.builder.getAttr<MaskReductionAttr>(
                              kind == "sum" ? MaskReduction::Count : MaskReduction::First));
-  return in.build("smalti.mask_reduce", in.operands, in.resultTypes, attributes);
+  return in.build<MaskReduceOp>(in.operands, in.resultTypes, attributes);
 }
 
 // In the dialect, the narrow vector's rank tells the format.
-LogicalResult importLanes(Incoming& in) {
+LogicalResult importLanes(OpImport& in) {
   const bool packs = in.name == "tpu.pack_subelements";
   if (!in.hasArity(packs ? 2 : 1, 1)) return in.malformed();
   auto narrow = dyn_cast<VectorType>(packs ? in.resultTypes[0] : in.operands[0].getType());
@@ -68,9 +68,9 @@ LogicalResult importLanes(Incoming& in) {
   VectorBuilder b(in);
   if (!packs) {
     const Value source = isByRows ? b.interleave(in.operands[0]) : in.operands[0];
-    return in.build("smalti.unpack_lanes", source, in.resultTypes, attributes);
+    return in.build<UnpackLanesOp>(source, in.resultTypes, attributes);
   }
-  if (failed(in.build("smalti.pack_lanes", in.operands, ours, attributes))) return failure();
+  if (failed(in.build<PackLanesOp>(in.operands, ours, attributes))) return failure();
   if (isByRows) in.results = {b.deinterleave(in.results[0], narrow.getDimSize(0))};
   return success();
 }

@@ -1,5 +1,6 @@
 add_subdirectory(interp)
 add_subdirectory(target)
+add_subdirectory(dialect)
 add_subdirectory(lowering)
 add_subdirectory(tools)
 

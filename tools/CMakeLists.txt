@@ -1,5 +1,5 @@
 add_executable(smalti-opt smalti_opt.cc)
-target_link_libraries(smalti-opt PRIVATE smalti_dialect smalti_lowering MLIRBytecodeWriter)
+target_link_libraries(smalti-opt PRIVATE smalti_translations MLIROptLib MLIRTranslateLib LLVMRemarks)
 
 add_library(smalti_npy STATIC npy.cc)
 target_link_libraries(smalti_npy PUBLIC smalti_runtime)

@@ -1,14 +1,21 @@
 // smalti-opt: checks, optimises and prints kernels, and converts them to and from Mosaic.
+//
+// Each part of the input goes through up to four stages, with bytecode between them: the import,
+// parseKernel, MlirOptMain and the export. MlirOptMain is not given the text itself, because its
+// parser has none of parseKernel's limits.
 #include "dialect/context.h"
-#include "dialect/optimize.h"
+#include "dialect/passes.h"
 #include "dialect/source.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/SourceMgr.h"
-#include "lowering/listing.h"
+#include "lowering/translations.h"
 #include "mlir/Bytecode/BytecodeWriter.h"
+#include "mlir/IR/AsmState.h"
 #include "mlir/Support/FileUtilities.h"
-#include "mlir/Support/ToolUtilities.h"
+#include "mlir/Support/Timing.h"
+#include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "mlir/Tools/mlir-translate/Translation.h"
 #include "tools/output.h"
 
 using namespace mlir;
@@ -17,130 +24,242 @@ namespace cl = llvm::cl;
 namespace smalti {
 namespace {
 
+enum ExitStatus : uint8_t { kPassed = 0, kFailed = 1, kWrongUsage = 2 };
+
+// MLIR's flags that --help lists. The first stands for all passes. The others work too.
+constexpr StringLiteral kListedFlags[] = {"smalti-optimize",
+                                          "pass-pipeline",
+                                          "list-passes",
+                                          "emit-bytecode",
+                                          "split-input-file",
+                                          "verify-diagnostics",
+                                          "mlir-print-debuginfo",
+                                          "mlir-print-local-scope",
+                                          "mlir-print-op-generic",
+                                          "mlir-print-ir-after-all",
+                                          "mlir-print-ir-before-all",
+                                          "mlir-timing"};
+
+// These take `=true` and `=false`, which MLIR's flags of the same names would read as a value.
+constexpr StringLiteral kBooleanFlags[] = {"smalti-optimize", kImportTranslation,
+                                           kExportTranslation, "split-input-file",
+                                           "verify-diagnostics"};
+
 cl::OptionCategory category("Options");
-cl::opt<std::string> inputPath(cl::Positional, cl::desc("<input>"), cl::init("-"),
-                               cl::cat(category));
-cl::opt<std::string> outputPath("o", cl::desc("Where to write"), cl::value_desc("file"),
-                                cl::init("-"), cl::cat(category));
-cl::opt<bool> shouldOptimize(
-    "smalti-optimize", cl::cat(category),
-    cl::desc("Fold, merge common subexpressions, hoist invariants and erase dead code"));
-cl::opt<bool> shouldImport("import-mosaic", cl::cat(category),
-                           cl::desc("Read Mosaic, as --export-mosaic writes it in text"));
-cl::opt<bool> shouldExport("export-mosaic", cl::cat(category),
-                           cl::desc("Write Mosaic, with its call in a comment"));
-cl::opt<int> mosaicVersion("mosaic-version",
-                           cl::desc("The version of Mosaic that --export-mosaic writes"),
-                           cl::init(kNewestMosaicVersion), cl::cat(category));
-cl::opt<bool> emitBytecode("emit-bytecode", cl::desc("Write bytecode, not text"),
-                           cl::cat(category));
-cl::opt<bool> printLocations("mlir-print-debuginfo", cl::desc("Write locations"),
-                             cl::cat(category));
-cl::opt<bool> printInline("mlir-print-local-scope",
-                          cl::desc("Write the dialect's locations in place, with no aliases"),
-                          cl::cat(category));
-cl::opt<bool> printGeneric("mlir-print-op-generic", cl::desc("Write ops in the generic form"),
-                           cl::cat(category));
-cl::opt<bool> splitInput("split-input-file",
-                         cl::desc("Treat each part between `// -----` lines alone"),
-                         cl::cat(category));
-cl::opt<bool> verifyDiagnostics("verify-diagnostics",
-                                cl::desc("Check errors against `expected-error` comments"),
-                                cl::cat(category));
 
-// Emits the error, if that is what `result` holds.
-template <typename T>
-FailureOr<T> unwrap(std::variant<T, SourceError> result, MLIRContext* context) {
-  const auto* error = std::get_if<SourceError>(&result);
-  if (error == nullptr) return std::get<T>(std::move(result));
-  const ArrayRef<SourceFrame> frames = error->frames;
-  if (frames.empty()) return emitError(UnknownLoc::get(context)) << error->message;
-  // The diagnostic handler shows points, and not ranges.
-  return emitError(FileLineColLoc::get(context, frames[0].file, frames[0].line, frames[0].column))
-         << error->message;
-}
+// The passes and translations must be registered before this is made.
+struct Flags {
+  cl::opt<std::string> input{cl::Positional, cl::desc("<input>"), cl::init("-"), cl::cat(category)};
+  cl::opt<std::string> output{"o", cl::desc("Where to write"), cl::value_desc("file"),
+                              cl::init("-"), cl::cat(category)};
+  cl::list<const Translation*, bool, TranslationParser> translations{"", cl::desc("Translations"),
+                                                                     cl::cat(category)};
+  cl::opt<int> mosaicVersion{"mosaic-version",
+                             cl::desc("The version of Mosaic that --export-mosaic writes"),
+                             cl::init(kNewestMosaicVersion), cl::cat(category)};
 
-LogicalResult writeMosaic(StringRef source, StringRef name, MLIRContext* context,
-                          raw_ostream& output) {
-  const ExportOptions options{.version = mosaicVersion, .optimize = shouldOptimize};
-  const FailureOr<MosaicKernel> kernel = unwrap(exportMosaic(source, name, options), context);
-  if (failed(kernel)) return failure();
-  const FailureOr<std::string> text = emitBytecode
-                                          ? FailureOr(kernel->bytecode)
-                                          : unwrap(makeListing(*kernel, printLocations), context);
-  if (succeeded(text)) output << *text;
-  return text;
-}
-
-LogicalResult writeDialect(StringRef source, StringRef name, MLIRContext* context,
-                           raw_ostream& output) {
-  FailureOr<ParsedKernel> parsed = unwrap(parseKernel(source, name), context);
-  if (failed(parsed)) return failure();
-  if (shouldOptimize) {
-    optimize(parsed->kernel);
-    if (!verifiedKernel(*parsed->module)) return failure();
+  // Null unless its flag is given.
+  const Translation* requested(StringRef name) {
+    const Translation* translation = nullptr;
+    translations.getParser().parse(translations, name, "", translation);
+    return llvm::is_contained(translations, translation) ? translation : nullptr;
   }
-  if (emitBytecode) return writeBytecodeToFile(*parsed->module, output);
-  OpPrintingFlags flags;
-  flags.enableDebugInfo(printLocations).printGenericOpForm(printGeneric).useLocalScope(printInline);
-  parsed->module->print(output, flags.assumeVerified());
-  if (printInline) output << '\n';
-  return success();
+};
+
+// Emits a diagnostic of another context again, at its innermost frame.
+void forward(Diagnostic& diagnostic, MLIRContext* context) {
+  const auto point = [&](Location location) { return pointOf(framesOf(location), context); };
+  InFlightDiagnostic copy =
+      context->getDiagEngine().emit(point(diagnostic.getLocation()), diagnostic.getSeverity());
+  copy << diagnostic.str();
+  for (Diagnostic& note : diagnostic.getNotes())
+    copy.attachNote(point(note.getLocation())) << note.str();
 }
 
-LogicalResult convert(StringRef input, StringRef name, MLIRContext* context, raw_ostream& output) {
-  const ModuleFormat format = emitBytecode ? ModuleFormat::kBytecode : ModuleFormat::kText;
-  const FailureOr<std::string> source =
-      shouldImport ? unwrap(importListing(input, format), context) : FailureOr(input.str());
-  if (failed(source)) return failure();
-  return (shouldExport ? writeMosaic : writeDialect)(*source, name, context, output);
-}
+class Driver {
+ public:
+  Driver(Flags& flags, DialectRegistry& registry, const MlirOptMainConfig& config)
+      : importer(flags.requested(kImportTranslation)),
+        exporter(flags.requested(kExportTranslation)),
+        mosaicVersion(flags.mosaicVersion),
+        registry(registry),
+        config(config) {}
 
-LogicalResult processPart(std::unique_ptr<llvm::MemoryBuffer> part, raw_ostream& output) {
-  const StringRef input = part->getBuffer();
-  const StringRef name = part->getBufferIdentifier();
-  llvm::SourceMgr sources;
-  sources.AddNewSourceBuffer(std::move(part), llvm::SMLoc());
-  MLIRContext context(MLIRContext::Threading::DISABLED);
-  if (!verifyDiagnostics) {
-    const SourceMgrDiagnosticHandler handler(sources, &context);
-    return convert(input, name, &context, output);
+  LogicalResult processPart(std::unique_ptr<llvm::MemoryBuffer> part, raw_ostream& output) {
+    const llvm::MemoryBufferRef input = part->getMemBufferRef();
+    llvm::SourceMgr sources;
+    sources.AddNewSourceBuffer(std::move(part), llvm::SMLoc());
+    // It only takes the diagnostics of every stage, so that one handler sees them all.
+    MLIRContext context(MLIRContext::Threading::DISABLED);
+    if (!config.shouldVerifyDiagnostics()) {
+      const SourceMgrDiagnosticHandler handler(sources, &context);
+      return runStages(input, output, &context);
+    }
+    SourceMgrDiagnosticVerifierHandler handler(sources, &context, config.verifyDiagnosticsLevel());
+    std::ignore = runStages(input, output, &context);
+    return handler.verify();
   }
-  SourceMgrDiagnosticVerifierHandler handler(sources, &context);
-  std::ignore = convert(input, name, &context, output);
-  return handler.verify();
-}
 
-int refuse(const Twine& why) {
+  bool hasBadPipeline = false;
+
+ private:
+  LogicalResult runStages(llvm::MemoryBufferRef input, raw_ostream& output, MLIRContext* context) {
+    const StringRef name = input.getBufferIdentifier();
+    FailureOr<std::string> text = input.getBuffer().str();
+    if (importer != nullptr) text = translate(*importer, *text, name, context);
+    if (succeeded(text)) text = parseToBytecode(*text, name, context);
+    if (succeeded(text)) text = runPasses(*text, name, context);
+    if (succeeded(text) && exporter != nullptr) text = translate(*exporter, *text, name, context);
+    if (succeeded(text)) output << *text;
+    return text;
+  }
+
+  static FailureOr<std::string> translate(const Translation& translation, StringRef input,
+                                          StringRef name, MLIRContext* context) {
+    const auto sources = std::make_shared<llvm::SourceMgr>();
+    sources->AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(input, name), llvm::SMLoc());
+    std::string output;
+    llvm::raw_string_ostream stream(output);
+    if (failed(translation(sources, stream, context))) return failure();
+    return output;
+  }
+
+  static FailureOr<std::string> parseToBytecode(StringRef input, StringRef name,
+                                                MLIRContext* context) {
+    auto parsed = parseKernel(input, name);
+    if (const auto* error = std::get_if<SourceError>(&parsed))
+      return emitSourceError(*error, context);
+    std::string output;
+    llvm::raw_string_ostream stream(output);
+    if (failed(writeBytecodeToFile(*std::get<ParsedKernel>(parsed).module, stream)))
+      return failure();
+    return output;
+  }
+
+  LogicalResult buildPipeline(PassManager& pipeline, MLIRContext* context) {
+    pipeline.getContext()->printOpOnDiagnostic(false);
+    pipeline.getContext()->getDiagEngine().registerHandler(
+        [context](Diagnostic& diagnostic) { forward(diagnostic, context); });
+    // --pass-pipeline replaces whatever its pass manager holds.
+    PassManager requested(pipeline.getContext(), pipeline.getOpAnchorName(), pipeline.getNesting());
+    hasBadPipeline = failed(config.setupPassPipeline(requested));
+    if (hasBadPipeline) return failure();
+    if (exporter != nullptr) {
+      pipeline.addPass(createLegalizeForMosaicPass(mosaicVersion));
+      keepVectorsInLoops(requested);
+    }
+    std::string passes;
+    llvm::raw_string_ostream stream(passes);
+    llvm::interleaveComma(requested.getPasses(), stream,
+                          [&](Pass& pass) { pass.printAsTextualPipeline(stream); });
+    return parsePassPipeline(passes, pipeline);
+  }
+
+  FailureOr<std::string> runPasses(StringRef input, StringRef name, MLIRContext* context) {
+    MlirOptMainConfig stage = config;
+    stage.splitInputFile("")
+        .verifyDiagnostics(SourceMgrDiagnosticVerifierHandler::Level::None)
+        .emitBytecode(config.shouldEmitBytecode() || exporter != nullptr)
+        .setPassPipelineSetupFn(
+            [&](PassManager& pipeline) { return buildPipeline(pipeline, context); });
+    std::string output;
+    llvm::raw_string_ostream stream(output);
+    if (failed(MlirOptMain(stream, llvm::MemoryBuffer::getMemBufferCopy(input, name), registry,
+                           stage))) {
+      return failure();
+    }
+    // MlirOptMain adds an empty line, which smalti-opt's output has never had.
+    if (!stage.shouldEmitBytecode() && output.ends_with("\n\n")) output.pop_back();
+    return output;
+  }
+
+  const Translation* importer;
+  const Translation* exporter;
+  int mosaicVersion;
+  DialectRegistry& registry;
+  const MlirOptMainConfig& config;
+};
+
+ExitStatus refuse(const Twine& why) {
   llvm::errs() << "smalti-opt: " << why << '\n';
-  return 2;
+  return kWrongUsage;
 }
 
-int run() {
-  if (mosaicVersion.getNumOccurrences() != 0 && !shouldExport)
+ExitStatus run(Flags& flags, DialectRegistry& registry, const MlirOptMainConfig& config) {
+  if (config.shouldListPasses() || config.shouldShowDialects())
+    return succeeded(MlirOptMain(llvm::outs(), nullptr, registry, config)) ? kPassed : kFailed;
+  if (flags.mosaicVersion.getNumOccurrences() != 0 && !flags.requested(kExportTranslation))
     return refuse("--mosaic-version needs --export-mosaic");
   std::string problem;
-  std::unique_ptr<llvm::MemoryBuffer> input = openInputFile(inputPath, &problem);
+  std::unique_ptr<llvm::MemoryBuffer> input = openInputFile(flags.input, &problem);
   if (!input) return refuse(problem);
-  // The output may be the input, so it is touched only at the end.
+  // The output may be the input, so it is written only at the end.
   std::string output;
   llvm::raw_string_ostream stream(output);
-  const StringRef marker = splitInput ? kDefaultSplitMarker : "";
-  const bool isSound =
-      succeeded(splitAndProcessBuffer(std::move(input), processPart, stream, marker, marker));
-  if (!isSound && outputPath != "-") return 1;
-  if (llvm::Error error = writeOutput(outputPath, output))
+  Driver driver(flags, registry, config);
+  const auto processPart = [&](std::unique_ptr<llvm::MemoryBuffer> part, raw_ostream& out) {
+    return driver.processPart(std::move(part), out);
+  };
+  const bool passed =
+      succeeded(splitAndProcessBuffer(std::move(input), processPart, stream,
+                                      config.inputSplitMarker(), config.outputSplitMarker()));
+  if (driver.hasBadPipeline) return kWrongUsage;
+  if (!passed && flags.output != "-") return kFailed;
+  if (llvm::Error error = writeOutput(flags.output, output))
     return refuse("cannot write " + llvm::toString(std::move(error)));
-  return isSound ? 0 : 1;
+  return passed ? kPassed : kFailed;
+}
+
+// Turns --flag=true into --flag, and drops --flag=false.
+std::vector<std::string> withPlainBooleans(ArrayRef<char*> given) {
+  std::vector<std::string> arguments;
+  for (const StringRef argument : given) {
+    const auto [flag, value] = argument.split('=');
+    const bool isBoolean =
+        flag.starts_with("-") && llvm::is_contained(kBooleanFlags, flag.ltrim('-'));
+    if (isBoolean && (value == "0" || value.equals_insensitive("false"))) continue;
+    const bool isTrue = isBoolean && (value == "1" || value.equals_insensitive("true"));
+    arguments.emplace_back(isTrue ? flag : argument);
+  }
+  return arguments;
+}
+
+// MLIR keeps pointers into `arguments`, for the options of passes.
+bool parseFlags(const std::vector<std::string>& arguments) {
+  for (const StringRef name : kListedFlags) {
+    if (cl::Option* option = cl::getRegisteredOptions().lookup(name)) option->addCategory(category);
+  }
+  cl::HideUnrelatedOptions(category);
+  cl::SetVersionPrinter([](raw_ostream& out) { out << "smalti-opt " SMALTI_VERSION "\n"; });
+  const auto pointers =
+      llvm::map_to_vector(arguments, [](const auto& text) { return text.c_str(); });
+  return cl::ParseCommandLineOptions(static_cast<int>(pointers.size()), pointers.data(),
+                                     "Checks, optimises and converts Smalti kernels.\n",
+                                     &llvm::errs());
 }
 
 }  // namespace
 }  // namespace smalti
 
 int main(int argc, char** argv) {
+  using namespace smalti;
   const llvm::InitLLVM llvm(argc, argv);
-  cl::HideUnrelatedOptions(smalti::category);
-  cl::SetVersionPrinter([](llvm::raw_ostream& out) { out << "smalti-opt " SMALTI_VERSION "\n"; });
-  const char* overview = "Checks, optimises and converts Smalti kernels.\n";
-  return cl::ParseCommandLineOptions(argc, argv, overview, &llvm::errs()) ? smalti::run() : 2;
+  DialectRegistry registry;
+  registerDialects(registry);
+  registerPasses();
+  TranslationOptions translationOptions;
+  registerMosaicTranslations(translationOptions);
+
+  Flags flags;
+  MlirOptMainConfig::registerCLOptions(registry);
+  registerAsmPrinterCLOptions();
+  registerPassManagerCLOptions();
+  registerDefaultTimingManagerCLOptions();
+  const std::vector<std::string> arguments = withPlainBooleans(ArrayRef(argv, argc));
+  if (!parseFlags(arguments)) return kWrongUsage;
+
+  const MlirOptMainConfig config = MlirOptMainConfig::createFromCLOptions();
+  translationOptions = {.version = flags.mosaicVersion,
+                        .emitBytecode = config.shouldEmitBytecode()};
+  return run(flags, registry, config);
 }

@@ -80,6 +80,7 @@ struct WindowPlan {
   Dims high_padding;
   bool refetched = false;  // An output that is fetched again when the grid returns to a block.
   int copies = 1;          // How many a TPU keeps on chip.
+  bool may_borrow = true;  // It may point into its array, where that is safe, instead of copying.
 
   bool output() const { return spec.role == Role::kOutput; }
 };

@@ -131,7 +131,7 @@ void Window::Enter() {
   if (buffer_.watchers > 0) core_.Announce(WholePlace(buffer_), AccessKind::kFetch, true);
 
   buffer_.array_strides.clear();
-  borrowed_ = !compat.zeroed && TryBorrow();
+  borrowed_ = plan_.may_borrow && !compat.zeroed && TryBorrow();
   if (!borrowed_) {
     if (!buffer_.storage) buffer_.storage = Storage(buffer_.size * buffer_.element_bytes());
     buffer_.data = buffer_.storage.data();

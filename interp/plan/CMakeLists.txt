@@ -1,20 +1,21 @@
 add_library(smalti_plan STATIC
+  buffer_uses.cc
   builder.cc
   chain.cc
   control.cc
   declarations.cc
-  dry.cc
   elementwise.cc
   expand.cc
+  fusion.cc
   matrix_unit_ops.cc
   memory_ops.cc
-  op_work.cc
   plan.cc
   polling.cc
   scalar_ops.cc
-  schedule.cc
-  segments.cc
   sparse_ops.cc
-  vector_ops.cc)
-compile_in_batches(smalti_plan 8 op_work.cc)  # Its `using enum` clashes with the others'.
+  vector_ops.cc
+  cost/dry_run.cc
+  cost/op_cost.cc
+  cost/segments.cc)
+compile_in_batches(smalti_plan 9 cost/op_cost.cc)  # Its `using enum` clashes with the others'.
 target_link_libraries(smalti_plan PUBLIC smalti_runtime PRIVATE smalti_dialect smalti_mlir_headers)

@@ -8,6 +8,7 @@
 #include "interp/ops/shape.h"
 #include "interp/simd/scalar.h"
 #include "llvm/ADT/TypeSwitch.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 
@@ -25,17 +26,16 @@ uint32_t StoredBits(mlir::Attribute number) {
 
 int64_t BytesOf(const ValueType& type) { return type.count * type.bytes(); }
 
-// The operand of an op that only rearranges or repeats it.
-mlir::Value Rearranged(mlir::Operation* op) {
-  // By name, to keep the vector dialect's headers out of this file.
-  const llvm::StringRef name = op->getName().getStringRef();
-  return name == "vector.broadcast" || name == "vector.shape_cast" ? op->getOperand(0) : nullptr;
+// Null for any other op.
+mlir::Value BroadcastOrReshapeSource(mlir::Operation* op) {
+  return mlir::isa<mlir::vector::BroadcastOp, mlir::vector::ShapeCastOp>(op) ? op->getOperand(0)
+                                                                             : nullptr;
 }
 
-// The scalar or constant that a value repeats, or else the first value on the way that does not.
-mlir::Value Unrepeated(mlir::Value value) {
-  while (IsBlock(value) && value.getDefiningOp() != nullptr) {
-    const mlir::Value source = Rearranged(value.getDefiningOp());
+// Looks through broadcasts and reshapes.
+mlir::Value SplatSource(mlir::Value value) {
+  while (IsVector(value) && value.getDefiningOp() != nullptr) {
+    const mlir::Value source = BroadcastOrReshapeSource(value.getDefiningOp());
     if (!source) break;
     value = source;
   }
@@ -43,9 +43,9 @@ mlir::Value Unrepeated(mlir::Value value) {
 }
 
 bool IsUniform(mlir::Value value) {
-  value = Unrepeated(value);
+  value = SplatSource(value);
   mlir::SplatElementsAttr splat;
-  return !IsBlock(value) || mlir::matchPattern(value, mlir::m_Constant(&splat));
+  return !IsVector(value) || mlir::matchPattern(value, mlir::m_Constant(&splat));
 }
 
 }  // namespace
@@ -73,11 +73,11 @@ Dims DimsOf(llvm::ArrayRef<int64_t> values) {
   return Dims(std::span(values.data(), values.size()));
 }
 
-bool IsBlock(mlir::Value value) { return mlir::isa<mlir::VectorType>(value.getType()); }
+bool IsVector(mlir::Value value) { return mlir::isa<mlir::VectorType>(value.getType()); }
 
-bool IsMadeOnDemand(mlir::Operation* op) {
+bool IsRematerialized(mlir::Operation* op) {
   return op->hasTrait<mlir::OpTrait::ConstantLike>() ||
-         (Rearranged(op) && IsUniform(op->getResult(0)));
+         (BroadcastOrReshapeSource(op) && IsUniform(op->getResult(0)));
 }
 
 SourceLocation ToSourceLocation(const SourceFrame& frame) {
@@ -139,15 +139,15 @@ Slot Builder::FreeSlots::Take(int& count) {
 
 Slot Builder::Define(mlir::Value value) {
   if (mlir::isa<RefType>(value.getType())) return slots_[value] = refs_.Take(program_.ref_slots);
-  if (!IsBlock(value)) return slots_[value] = NewScalar();
+  if (!IsVector(value)) return slots_[value] = NewScalar();
   vector_bytes_ += BytesOf(*TypeOf(value.getType()));
   program_.most_vector_bytes = std::max(program_.most_vector_bytes, vector_bytes_);
-  return slots_[value] = NewBlock();
+  return slots_[value] = NewVector();
 }
 
 std::optional<Slot> Builder::UniformOf(mlir::Value value) {
   if (!IsUniform(value)) return std::nullopt;
-  value = Unrepeated(value);
+  value = SplatSource(value);
   mlir::Attribute number;
   if (!mlir::matchPattern(value, mlir::m_Constant(&number))) return slots_.lookup(value);
   if (auto splat = mlir::dyn_cast<mlir::SplatElementsAttr>(number)) {
@@ -159,13 +159,22 @@ std::optional<Slot> Builder::UniformOf(mlir::Value value) {
 Slot Builder::Splat(Slot scalar, const ValueType* type) {
   const Slot slot = NewTemporary();
   EmitOp(ops::Splat{.scalar = scalar, .type = type, .result = slot});
+  MaterializeIfPlain(slot, type);
   return slot;
+}
+
+void Builder::MaterializeIfPlain(Slot slot, const ValueType* type) {
+  if (!plain_ || type->shape.empty()) return;
+  // To concatenate one vector is to copy it.
+  const Slot copy = NewTemporary();
+  EmitOp(ops::Concatenate{.sources = {slot}, .axis = 0, .type = type, .result = copy});
+  Emit({.run = ops::MoveVector, .result = slot, .a = copy});
 }
 
 Slot Builder::Use(mlir::Value value) {
   if (const auto known = slots_.find(value); known != slots_.end()) return known->second;
   if (const std::optional<Slot> scalar = UniformOf(value)) {
-    return IsBlock(value) ? Splat(*scalar, TypeOf(value.getType())) : *scalar;
+    return IsVector(value) ? Splat(*scalar, TypeOf(value.getType())) : *scalar;
   }
   mlir::DenseElementsAttr elements;
   mlir::matchPattern(value, mlir::m_Constant(&elements));
@@ -193,7 +202,7 @@ std::optional<Slot> Builder::UseIfAny(mlir::Value value) {
 void Builder::Release(mlir::Value value) {
   const auto known = slots_.find(value);
   if (known == slots_.end()) return;
-  if (IsBlock(value)) {
+  if (IsVector(value)) {
     vector_bytes_ -= BytesOf(*TypeOf(value.getType()));
     ReleaseVector(known->second);
   }

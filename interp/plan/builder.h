@@ -22,16 +22,17 @@ namespace smalti::interp {
 
 ElementType ElementTypeOf(mlir::Type type);  // Of a scalar, vector, tensor or ref.
 Dims DimsOf(llvm::ArrayRef<int64_t> values);
-bool IsBlock(mlir::Value value);
+bool IsVector(mlir::Value value);
 
-// Constants and splats get no slot of their own, and are made where they are used.
-bool IsMadeOnDemand(mlir::Operation* op);
+// Constants and splats get no slot of their own, and are made again at each use.
+bool IsRematerialized(mlir::Operation* op);
 
 class Builder {
  public:
-  explicit Builder(Program& program) : program_(program), code_(&program.body) {}
+  Builder(Program& program, bool plain) : program_(program), plain_(plain), code_(&program.body) {}
 
   Program& program() { return program_; }
+  bool plain() const { return plain_; }  // See PlanOptions.
 
   SiteId SiteOf(mlir::Location location);
   // Instructions from here on have this op's site.
@@ -42,16 +43,16 @@ class Builder {
   void Fail(FindingKind kind, std::string message);
   const std::optional<Finding>& failure() const { return failure_; }
 
-  const ValueType* TypeOf(mlir::Type type);  // A scalar is a block of rank 0.
+  const ValueType* TypeOf(mlir::Type type);  // A scalar has rank 0.
   const ValueType* TypeOf(ElementType element, const Dims& shape);
 
   Slot Constant(Lane bits);
   Slot NewScalar();
-  Slot NewBlock() { return vectors_.Take(program_.vector_slots); }
+  Slot NewVector() { return vectors_.Take(program_.vector_slots); }
   // For a ref that is set once, before the grid starts.
-  Slot NewLastingRef() { return program_.ref_slots++; }
-  // A block that is released after the current op.
-  Slot NewTemporary() { return temporaries_.emplace_back(NewBlock()); }
+  Slot NewPersistentRef() { return program_.ref_slots++; }
+  // A vector that is released after the current op.
+  Slot NewTemporary() { return temporaries_.emplace_back(NewVector()); }
   std::vector<Slot> TakeTemporaries() { return std::exchange(temporaries_, {}); }
 
   Slot Define(mlir::Value value);
@@ -59,9 +60,11 @@ class Builder {
   Slot Use(mlir::Value value);
   std::vector<Slot> Use(mlir::ValueRange values);
   std::optional<Slot> UseIfAny(mlir::Value value);
-  // The scalar that a value is, or that fills it.
+  // The slot of a scalar, or of a splat's one element.
   std::optional<Slot> UniformOf(mlir::Value value);
   Slot Splat(Slot scalar, const ValueType* type);
+  // Replaces a vector, which may be a view, with a dense copy.
+  void MaterializeIfPlain(Slot slot, const ValueType* type);
   // After a value's last use. Its slot may be given out again.
   void Release(mlir::Value value);
   void ReleaseVector(Slot slot);
@@ -95,6 +98,7 @@ class Builder {
   };
 
   Program& program_;
+  bool plain_;
   std::vector<Instruction>* code_;
   SiteId site_ = kCallSite;
   std::optional<Finding> failure_;

@@ -1,4 +1,4 @@
-// Turns a unit of elementwise ops into a chain: lane ops in SSA form, then registers for them.
+// Turns a group of elementwise ops into a chain: first lane ops in SSA form, then their registers.
 #include "interp/ops/chain.h"
 
 #include <algorithm>
@@ -174,26 +174,25 @@ class ChainWriter : public LaneWriter {
 
 }  // namespace
 
-void EmitChain(Builder& builder, const Schedule& schedule, const Unit& unit) {
+void EmitChain(Builder& builder, const FusedBlock& fused, const FusionGroup& group) {
   ChainWriter writer(builder);
-  for (mlir::Operation* op : unit.chain) writer.Write(op);
-  for (mlir::Operation* op : unit.chain) {
+  for (mlir::Operation* op : group.chain) writer.Write(op);
+  for (mlir::Operation* op : group.chain) {
     for (const mlir::Value result : op->getResults()) {
-      if (schedule.Escapes(result))
-        writer.AddOutput(result, builder.Define(result), /*last=*/false);
+      if (fused.Escapes(result)) writer.AddOutput(result, builder.Define(result), /*last=*/false);
     }
   }
   std::optional<Chain::Sink> sink;
-  if (auto store = mlir::cast_if_present<StoreOp>(unit.op)) {
+  if (auto store = mlir::cast_if_present<StoreOp>(group.op)) {
     sink = {
         .store = PlanStore(builder, store), .site = builder.SiteOf(store.getLoc()), .spent = {}};
     sink->store.value = builder.NewTemporary();
-    writer.AddOutput(ThroughAbsorbed(store.getValue()), sink->store.value, /*last=*/true);
-    for (const mlir::Value value : unit.last_used) {
+    writer.AddOutput(SkipFusedOp(store.getValue()), sink->store.value, /*last=*/true);
+    for (const mlir::Value value : group.last_used) {
       if (const std::optional<Slot> slot = writer.InputSlot(value)) sink->spent.push_back(*slot);
     }
   }
-  Chain chain = writer.Finish(builder.TypeOf(unit.chain[0]->getResult(0).getType())->shape);
+  Chain chain = writer.Finish(builder.TypeOf(group.chain[0]->getResult(0).getType())->shape);
   chain.sink = std::move(sink);
   builder.EmitOp(std::move(chain));
 }

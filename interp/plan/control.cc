@@ -3,8 +3,8 @@
 
 #include "interp/ops/scalar.h"
 #include "interp/ops/view.h"
+#include "interp/plan/cost/segments.h"
 #include "interp/plan/emit.h"
-#include "interp/plan/timed.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 namespace smalti::interp {
@@ -13,23 +13,23 @@ namespace {
 
 namespace scf = mlir::scf;
 
-// Assigns all at once: a value may come from a slot that another one goes to.
+// A parallel copy: a source may be the target of an earlier move.
 void EmitMoves(Builder& builder, mlir::ValueRange values, llvm::ArrayRef<Slot> targets) {
-  const auto move = [&](bool block, Slot to, Slot from) {
+  const auto move = [&](bool is_vector, Slot to, Slot from) {
     if (to != from)
-      builder.Emit({.run = block ? ops::MoveVector : ops::MoveScalar, .result = to, .a = from});
+      builder.Emit({.run = is_vector ? ops::MoveVector : ops::MoveScalar, .result = to, .a = from});
   };
   std::vector<Slot> sources = builder.Use(values);
   for (size_t i = 0; i < sources.size(); ++i) {
-    const bool block = IsBlock(values[i]);
+    const bool is_vector = IsVector(values[i]);
     const bool overwritten = llvm::any_of(llvm::seq(i), [&](size_t earlier) {
-      return IsBlock(values[earlier]) == block && targets[earlier] == sources[i];
+      return IsVector(values[earlier]) == is_vector && targets[earlier] == sources[i];
     });
     if (!overwritten) continue;
-    const Slot saved = block ? builder.NewTemporary() : builder.NewScalar();
-    move(block, saved, std::exchange(sources[i], saved));
+    const Slot saved = is_vector ? builder.NewTemporary() : builder.NewScalar();
+    move(is_vector, saved, std::exchange(sources[i], saved));
   }
-  for (size_t i = 0; i < sources.size(); ++i) move(IsBlock(values[i]), targets[i], sources[i]);
+  for (size_t i = 0; i < sources.size(); ++i) move(IsVector(values[i]), targets[i], sources[i]);
 }
 
 void ReleaseTemporaries(Builder& builder) {
@@ -46,15 +46,15 @@ void BindAll(Builder& builder, mlir::ValueRange values, llvm::ArrayRef<Slot> slo
   for (const auto [value, slot] : llvm::zip(values, slots)) builder.Bind(value, slot);
 }
 
-// Weighs the work of a loop's body while it lives.
-class Repeating {
+// While in scope, multiplies the builder's estimate of work by a loop's trip count.
+class LoopWeight {
  public:
-  Repeating(Builder& builder, std::optional<int64_t> trips)
+  LoopWeight(Builder& builder, std::optional<int64_t> trips)
       : builder_(builder), outer_(builder.repeats) {
     constexpr int64_t kGuessedTrips = 8;
     builder.repeats *= static_cast<double>(trips.value_or(kGuessedTrips));
   }
-  ~Repeating() { builder_.repeats = outer_; }
+  ~LoopWeight() { builder_.repeats = outer_; }
 
  private:
   Builder& builder_;
@@ -88,8 +88,8 @@ void Emit(Builder& builder, scf::ForOp op) {
                    .c = builder.Use(op.getStep())};
   const int32_t entry = builder.Emit(loop);
   const std::optional<llvm::APInt> trips = op.getStaticTripCount();
-  const Repeating repeating(builder,
-                            trips ? std::optional<int64_t>(trips->getZExtValue()) : std::nullopt);
+  const LoopWeight weight(builder,
+                          trips ? std::optional<int64_t>(trips->getZExtValue()) : std::nullopt);
   EmitBlock(builder, *op.getBody(), carried);
   builder.At(op);
   loop.run = ops::RepeatLoop;
@@ -103,7 +103,7 @@ void Emit(Builder& builder, scf::WhileOp op) {
   BindAll(builder, op.getAfterArguments(), results);
   EmitMoves(builder, op.getInits(), carried);
   ReleaseTemporaries(builder);
-  const Repeating repeating(builder, std::nullopt);
+  const LoopWeight weight(builder, std::nullopt);
   const int32_t top = builder.here();
   const Slot condition = builder.NewScalar();
   results.insert(results.begin(), condition);
@@ -169,21 +169,30 @@ void EmitOp(Builder& builder, mlir::Operation* op) {
                "Smalti cannot run " + op->getName().getStringRef().str());
 }
 
-Statement StatementOf(Builder& builder, const Unit& unit) {
+void MaterializeResultsIfPlain(Builder& builder, mlir::Operation* op) {
+  if (!builder.plain() || builder.failure()) return;
+  for (const mlir::Value result : op->getResults()) {
+    if (IsVector(result))
+      builder.MaterializeIfPlain(builder.Use(result), builder.TypeOf(result.getType()));
+  }
+}
+
+Statement StatementOf(Builder& builder, const FusionGroup& group) {
   Statement statement{
       .first_instruction = builder.here(), .effect = Statement::Effect::kNone, .sites = {}};
-  for (mlir::Operation* op : unit.chain) statement.sites.push_back(builder.SiteOf(op->getLoc()));
-  if (unit.op == nullptr) return statement;
-  statement.sites.push_back(builder.SiteOf(unit.op->getLoc()));
-  if (mlir::isa<StoreOp>(unit.op)) {
+  for (mlir::Operation* op : group.chain) statement.sites.push_back(builder.SiteOf(op->getLoc()));
+  if (group.op == nullptr) return statement;
+  statement.sites.push_back(builder.SiteOf(group.op->getLoc()));
+  if (mlir::isa<StoreOp>(group.op)) {
     statement.effect = Statement::Effect::kStore;
-  } else if (unit.op->getNumResults() == 0 || unit.op->getNumRegions() > 0) {
+  } else if (group.op->getNumResults() == 0 || group.op->getNumRegions() > 0) {
     statement.effect = Statement::Effect::kOther;
   }
   return statement;
 }
 
-// Semaphores go first, so that a DMA that is never waited for is reported once, as that.
+// Semaphores are freed first. A DMA that is never awaited is then reported as such, and not again
+// when its buffer is freed.
 void FreeScoped(Builder& builder, size_t kept) {
   Program& program = builder.program();
   std::vector<int>& scoped = builder.scoped;
@@ -204,22 +213,24 @@ void FreeScoped(Builder& builder, size_t kept) {
 void EmitBlock(Builder& builder, mlir::Block& block, llvm::ArrayRef<Slot> results) {
   const size_t outer_scoped = builder.scoped.size();
   std::vector<Statement>& statements = builder.program().statements;
-  const Schedule schedule(block);
-  for (const Unit& unit : schedule.units()) {
+  const FusedBlock fused(block, /*fuse=*/!builder.plain());
+  for (const FusionGroup& group : fused.groups()) {
     if (builder.failure()) break;
-    builder.At(unit.chain.empty() ? unit.op : unit.chain[0]);
-    statements.push_back(StatementOf(builder, unit));
-    if (!unit.chain.empty()) {
-      EmitChain(builder, schedule, unit);
-    } else if (unit.op->hasTrait<mlir::OpTrait::IsTerminator>()) {
-      EmitMoves(builder, unit.op->getOperands(), results);
+    builder.At(group.chain.empty() ? group.op : group.chain[0]);
+    statements.push_back(StatementOf(builder, group));
+    if (!group.chain.empty()) {
+      EmitChain(builder, fused, group);
+    } else if (group.op->hasTrait<mlir::OpTrait::IsTerminator>()) {
+      EmitMoves(builder, group.op->getOperands(), results);
     } else {
-      EmitOp(builder, unit.op);
+      EmitOp(builder, group.op);
+      MaterializeResultsIfPlain(builder, group.op);
     }
-    // One without instructions has nowhere to stop, though it may still part two that have.
+    // A breakpoint cannot stop at a statement without instructions. It stays, since it separates
+    // its neighbours.
     if (statements.back().first_instruction == builder.here()) statements.back().sites.clear();
     ReleaseTemporaries(builder);
-    for (const mlir::Value value : unit.last_used) builder.Release(value);
+    for (const mlir::Value value : group.last_used) builder.Release(value);
   }
   FreeScoped(builder, outer_scoped);
 }

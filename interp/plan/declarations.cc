@@ -1,10 +1,11 @@
 // The kernel's grid, operands, results and scratch.
 #include "absl/strings/str_cat.h"
+#include "dialect/effects.h"
 #include "dialect/source.h"
 #include "interp/machine/wording.h"
 #include "interp/ops/scalar.h"
+#include "interp/plan/cost/dry_run.h"
 #include "interp/plan/emit.h"
-#include "interp/plan/timed.h"
 #include "mlir/IR/Matchers.h"
 
 namespace smalti::interp {
@@ -13,7 +14,7 @@ namespace {
 
 // Many times what any chip has. Larger buffers are refused even with the checks off, before the
 // host runs out of memory.
-constexpr int64_t kMostOnChipBytes = int64_t{2} << 30;
+constexpr int64_t kMaxOnChipBytes = int64_t{2} << 30;
 
 Space SpaceOf(RefType type) {
   switch (type.getSpace()) {
@@ -32,73 +33,6 @@ Space SpaceOf(RefType type) {
   }
 }
 
-// Whether a compiler can tell, without running the kernel, which store a load would see.
-bool IsStatic(mlir::Operation* access, mlir::ValueRange indices, mlir::Value root) {
-  return access->getBlock() == root.getParentBlock() &&
-         llvm::all_of(indices, [](mlir::Value index) {
-           return mlir::matchPattern(index, mlir::m_Constant());
-         });
-}
-
-template <typename Op>
-bool NamesPeer(Op op) {
-  return op.getDevice() || op.getCore() || op.getSubcore();
-}
-
-void NoteUses(const Program& program, mlir::Value root, BufferSpec& spec) {
-  bool dynamic = false;
-  bool filled_here = false;
-  bool awaited = false;
-  llvm::SmallVector<mlir::Value> refs = {root};
-  while (!refs.empty()) {
-    const mlir::Value ref = refs.pop_back_val();
-    for (mlir::Operation* user : ref.getUsers()) {
-      if (auto load = mlir::dyn_cast<LoadOp>(user)) {
-        spec.read = true;
-        dynamic |= !IsStatic(user, load.getIndices(), root);
-      } else if (auto store = mlir::dyn_cast<StoreOp>(user)) {
-        spec.written = true;
-        dynamic |= !IsStatic(user, store.getIndices(), root);
-      } else if (auto indirect = mlir::dyn_cast<IndirectDmaStartOp>(user)) {
-        spec.read |= indirect.getTarget() != ref || indirect.getAdd();
-        spec.written |= indirect.getTarget() == ref;
-        filled_here |= indirect.getTarget() == ref;
-        spec.viewed = spec.kept = true;
-      } else if (mlir::isa<IndexedLoadOp, IndexedStoreOp, FetchAndAddOp>(user)) {
-        spec.read |= !mlir::isa<IndexedStoreOp>(user);
-        spec.written |= !mlir::isa<IndexedLoadOp>(user);
-        spec.remotely_accessible |= mlir::isa<FetchAndAddOp>(user);
-        spec.viewed = dynamic = true;
-      } else if (auto dma = mlir::dyn_cast<DmaStartOp>(user)) {
-        spec.read |= dma.getSource() == ref;
-        spec.written |= dma.getTarget() == ref;
-        (NamesPeer(dma) ? spec.remotely_accessible : filled_here) |= dma.getTarget() == ref;
-        spec.viewed = true;
-        // The compiler turns a copy within one memory into loads and stores.
-        spec.kept |= dma.getSource().getType().getSpace() != dma.getTarget().getType().getSpace();
-      } else if (auto wait = mlir::dyn_cast<DmaWaitOp>(user)) {
-        spec.viewed = true;
-        if (wait.getSide() == DmaSide::Target && wait.getTarget() == ref) {
-          (NamesPeer(wait) ? spec.remotely_accessible : awaited) = true;
-        }
-      } else {
-        spec.viewed = true;
-        spec.read |= mlir::isa<PrintRefOp>(user);
-        if (user->getNumResults() == 1 && mlir::isa<RefType>(user->getResult(0).getType()))
-          refs.push_back(user->getResult(0));
-      }
-    }
-  }
-  // The peer may run another kernel. Then only the wait tells which buffer it fills.
-  spec.remotely_accessible =
-      program.has_remote_ops &&
-      (spec.remotely_accessible || (awaited && !filled_here && program.communicates) ||
-       spec.space == Space::kSemaphore);
-  spec.remotely_accessible |= spec.space == Space::kVmemShared;
-  spec.written |= spec.remotely_accessible && spec.space != Space::kSemaphore;
-  spec.kept |= dynamic && spec.read && spec.written;
-}
-
 BufferSpec SpecOf(Builder& builder, mlir::Value ref, std::string name, Role role) {
   const auto type = mlir::cast<RefType>(ref.getType());
   builder.At(ref.getDefiningOp());
@@ -110,10 +44,10 @@ BufferSpec SpecOf(Builder& builder, mlir::Value ref, std::string name, Role role
                   .site = builder.site(),
                   .counts_bytes = mlir::isa<DmaSemaphoreType>(type.getElementType()),
                   .shape_only = IsShapeOnly(ref)};
-  NoteUses(builder.program(), ref, spec);
+  AnalyzeUses(builder.program(), ref, spec);
   const int64_t bytes =
       Product(spec.shape) * (type.holdsSemaphores() ? sizeof(Semaphore) : StoredBytes(spec.type));
-  if (spec.space != Space::kHbm && bytes > kMostOnChipBytes) {
+  if (spec.space != Space::kHbm && bytes > kMaxOnChipBytes) {
     builder.Fail(FindingKind::kMemoryLimit,
                  absl::StrCat(DescribeBuffer(spec), ", far more than any chip holds"));
   }
@@ -127,7 +61,7 @@ std::string NameOf(DeclarationOpInterface declaration, const char* role, size_t 
 // The first line of the map itself, if it has any.
 SiteId IndexSite(Builder& builder, WindowOpInterface op) {
   for (mlir::Operation& inner : op.getIndexMap().getOps()) {
-    if (!IsMadeOnDemand(&inner) && !framesOf(inner.getLoc()).empty())
+    if (!IsRematerialized(&inner) && !framesOf(inner.getLoc()).empty())
       return builder.SiteOf(inner.getLoc());
   }
   return framesOf(op.getLoc()).empty() ? kCallSite : builder.SiteOf(op.getLoc());
@@ -147,7 +81,8 @@ WindowPlan& AddWindow(Builder& builder, mlir::Value ref, BufferSpec spec, int ar
   window.index.assign(spec.shape.size(), kZeroSlot);
   window.spec = std::move(spec);
   window.array = array;
-  window.ref = builder.NewLastingRef();
+  window.may_borrow = !builder.plain();
+  window.ref = builder.NewPersistentRef();
   builder.Bind(ref, window.ref);
   return window;
 }
@@ -189,7 +124,6 @@ int AddOperand(Program& program, const BufferSpec& ref, const Dims& shape) {
   program.arrays[array].operand = program.signature.operands.size();
   program.signature.operands.push_back(
       {ref.name, ref.type, {shape.begin(), shape.end()}, ref.shape_only});
-  program.steps_in_order |= ref.written;
   return array;
 }
 
@@ -204,7 +138,6 @@ int AddResult(Program& program, const BufferSpec& ref, const Dims& shape, Output
   plan.spec.written = true;
   program.signature.results.push_back(
       {ref.name, ref.type, {shape.begin(), shape.end()}, ref.shape_only});
-  program.steps_in_order |= op.getAliases() || op.isArrayItself() || op.getElementIndexed();
   return array;
 }
 
@@ -223,20 +156,20 @@ void PlanOperandOrResult(Builder& builder, WindowOpInterface op) {
   ArrayPlan& plan = program.arrays[array];
   plan.spec.space = spec.space;
   if (spec.space == Space::kSemaphore) {
-    const Slot ref = builder.NewLastingRef();
+    const Slot ref = builder.NewPersistentRef();
     program.locals.push_back(
         {.spec = std::move(spec), .ref = ref, .owner = OwnerOf(op.getRef()), .keys = array});
     return builder.Bind(op.getRef(), ref);
   }
   if (!op.getRef().use_empty() && !IsLinear(op.getRef().getType()) &&
       IsOnlyReinterpreted(op.getRef())) {
-    // Findings then count as the kernel does.
+    // With the view's shape, findings give the indices that the kernel uses.
     const auto view = mlir::cast<RefType>(op.getRef().user_begin()->getResult(0).getType());
     plan.tiled_shape = std::exchange(plan.spec.shape, DimsOf(view.getShape()));
   }
   plan.spec.written |= spec.written;
   plan.spec.remotely_accessible |= spec.remotely_accessible;
-  builder.Bind(op.getRef(), plan.refs.emplace_back(builder.NewLastingRef()));
+  builder.Bind(op.getRef(), plan.refs.emplace_back(builder.NewPersistentRef()));
 }
 
 void PlanGrid(Builder& builder, KernelOp kernel) {
@@ -263,28 +196,23 @@ void PlanGrid(Builder& builder, KernelOp kernel) {
   }
 }
 
-void NoteDealings(Program& program, KernelOp kernel) {
-  bool has_barrier = false;
+void AnalyzeCommunication(Program& program, KernelOp kernel) {
   for (SubcoresOp subcores : kernel.getOps<SubcoresOp>())
     program.core_kinds.push_back(KindOf(subcores.getKind()));
   if (program.core_kinds.empty()) program.core_kinds.push_back(CoreKind::kTensorCore);
-  bool names_peer = program.core_kinds.size() > 1;
-  kernel.walk([&](mlir::Operation* op) {
-    names_peer |= mlir::isa<FetchAndAddOp>(op);
-    has_barrier |= mlir::isa<BarrierSemaphoreOp>(op);
-    if (auto dma = mlir::dyn_cast<DmaStartOp>(op)) names_peer |= NamesPeer(dma);
-    if (auto signal = mlir::dyn_cast<SemaphoreSignalOp>(op)) names_peer |= NamesPeer(signal);
-    if (auto operand = mlir::dyn_cast<WindowOpInterface>(op)) {
-      program.passes_semaphores |=
-          mlir::cast<RefType>(operand.getRef().getType()).holdsSemaphores();
-    }
+  program.passes_semaphores = llvm::any_of(kernel.getOps<WindowOpInterface>(), [](auto operand) {
+    return operand.getRef().getType().holdsSemaphores();
   });
-  program.communicates = kernel.communicates() || has_barrier;
-  program.has_remote_ops = program.needs_pod() || names_peer;
+  const Effects effects = effectsWithin(kernel);
+  const bool has_barrier = effects.has(Effect::kDeviceBarrier);
+  program.communicates =
+      kernel.getHasCommunication() || effects.has(Effect::kSendToDevice) || has_barrier;
+  program.has_remote_ops =
+      program.needs_pod() || program.core_kinds.size() > 1 || effects.has(Effect::kSend);
   program.starts_with_barrier =
       program.communicates && !has_barrier && !kernel.getSkipDeviceBarrier();
   program.collective_id = kernel.getCollectiveId().value_or(0);
-  program.steps_in_order |= program.has_remote_ops || program.is_sparse();
+  program.prints = effects.has(Effect::kPrint);
 }
 
 }  // namespace
@@ -330,13 +258,14 @@ int PlanLocal(Builder& builder, mlir::Value ref, llvm::StringRef name, Role role
   if (locals.back().spec.space != Space::kSemaphore) locals.back().owner = OwnerOf(ref);
   if (role == Role::kScoped && !locals.back().owner)
     locals.back().owner = KindOf(coreTypeOf(ref.getDefiningOp()));
-  if (role != Role::kScoped) locals.back().ref = builder.NewLastingRef();
+  if (role != Role::kScoped) locals.back().ref = builder.NewPersistentRef();
   return index;
 }
 
 void PlanDeclarations(Builder& builder, KernelOp kernel) {
   Program& program = builder.program();
-  NoteDealings(program, kernel);
+  AnalyzeCommunication(program, kernel);
+  program.steps_in_order = builder.plain() || stepsMustRunInOrder(kernel);
   PlanGrid(builder, kernel);
   builder.WriteTo(program.index_maps);
   for (DeclarationOpInterface declaration : kernel.getDeclarations()) {

@@ -4,117 +4,125 @@
 
 #include "dialect/ops.h"
 #include "interp/plan/builder.h"
-#include "llvm/ADT/StringMap.h"
+#include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 
 namespace smalti::interp {
 
 namespace {
 
 namespace arith = mlir::arith;
+namespace math = mlir::math;
 using Id = LaneWriter::Id;
 using Ids = llvm::SmallVector<Id, 2>;
 using enum LaneOp;
 
-// What a narrow type needs around an op on 32-bit lanes.
-enum Fix : uint8_t {
+// The conversions that a narrow type needs around an op on 32-bit lanes.
+enum Fixup : uint8_t {
   kAsIs = 0,
   kNarrowResult = 1,      // Round or wrap it to the result's type.
   kUnsignedOperands = 2,  // Zero-extend them.
 };
 
+// An op that is at most one lane op.
 struct Direct {
-  std::optional<LaneOp> op;  // Absent for a cast, which only the fixes carry out.
-  unsigned fixes;
+  std::optional<LaneOp> op;  // Absent for a cast, which needs only the fixups.
+  unsigned fixups;
 };
 
-const llvm::StringMap<Direct>& DirectOps() {
+using DirectOps = llvm::DenseMap<mlir::TypeID, Direct>;
+
+template <typename Op>
+DirectOps::value_type Row(std::optional<LaneOp> op, unsigned fixups) {
+  return {mlir::TypeID::get<Op>(), {op, fixups}};
+}
+
+// Null for any other op.
+const Direct* FindDirect(mlir::Operation* op) {
   constexpr unsigned kUnsigned = kUnsignedOperands | kNarrowResult;
-  static const llvm::StringMap<Direct> ops = {
-      {"arith.addf", {kAddF, kNarrowResult}},
-      {"arith.subf", {kSubF, kNarrowResult}},
-      {"arith.mulf", {kMulF, kNarrowResult}},
-      {"arith.divf", {kDivF, kNarrowResult}},
-      {"arith.remf", {kRemF, kNarrowResult}},
-      {"arith.negf", {kNegF, kAsIs}},
-      {"arith.maximumf", {kMaximumF, kAsIs}},
-      {"arith.minimumf", {kMinimumF, kAsIs}},
-      {"arith.addi", {kAddI, kNarrowResult}},
-      {"arith.subi", {kSubI, kNarrowResult}},
-      {"arith.muli", {kMulI, kNarrowResult}},
-      {"arith.divsi", {kDivS, kNarrowResult}},
-      {"arith.divui", {kDivU, kUnsigned}},
-      {"arith.remsi", {kRemS, kAsIs}},
-      {"arith.remui", {kRemU, kUnsigned}},
-      {"arith.maxsi", {kMaxS, kAsIs}},
-      {"arith.minsi", {kMinS, kAsIs}},
-      {"arith.maxui", {kMaxU, kAsIs}},  // Sign extension keeps the unsigned order.
-      {"arith.minui", {kMinU, kAsIs}},
-      {"arith.andi", {kAnd, kAsIs}},
-      {"arith.ori", {kOr, kAsIs}},
-      {"arith.xori", {kXor, kAsIs}},
-      {"arith.shli", {kShl, kNarrowResult}},
-      {"arith.shrsi", {kShrS, kAsIs}},
-      {"arith.shrui", {kShrU, kUnsigned}},
-      {"arith.select", {kSelect, kAsIs}},
-      {"arith.extf", {std::nullopt, kAsIs}},
-      {"arith.extsi", {std::nullopt, kAsIs}},
-      {"arith.extui", {std::nullopt, kUnsignedOperands}},
-      {"arith.truncf", {std::nullopt, kNarrowResult}},
-      {"arith.trunci", {std::nullopt, kNarrowResult}},
-      {"arith.sitofp", {kSToFloat, kNarrowResult}},
-      {"arith.uitofp", {kUToFloat, kUnsigned}},
-      {"math.absf", {kAbsF, kAsIs}},
-      {"math.absi", {kAbsI, kNarrowResult}},
-      {"math.ctpop", {kPopCount, kUnsigned}},
-      {"math.isfinite", {kIsFinite, kAsIs}},
-      {"math.ceil", {kCeil, kAsIs}},
-      {"math.floor", {kFloor, kAsIs}},
-      {"math.round", {kRound, kAsIs}},
-      {"math.roundeven", {kRoundEven, kAsIs}},
-      {"math.sqrt", {kSqrt, kNarrowResult}},
-      {"math.rsqrt", {kRsqrt, kNarrowResult}},
-      {"math.exp", {kExp, kNarrowResult}},
-      {"math.exp2", {kExp2, kNarrowResult}},
-      {"math.log", {kLog, kNarrowResult}},
-      {"math.log2", {kLog2, kNarrowResult}},
-      {"math.log1p", {kLog1p, kNarrowResult}},
-      {"math.powf", {kPow, kNarrowResult}},
-      {"math.sin", {kSin, kNarrowResult}},
-      {"math.cos", {kCos, kNarrowResult}},
-      {"math.tan", {kTan, kNarrowResult}},
-      {"math.atan2", {kAtan2, kNarrowResult}},
-      {"math.tanh", {kTanh, kNarrowResult}},
-      {"math.erf", {kErf, kNarrowResult}},
-      {"smalti.reciprocal", {kReciprocal, kNarrowResult}},
-      {"smalti.logistic", {kLogistic, kNarrowResult}},
+  static const DirectOps rows = {
+      Row<arith::AddFOp>(kAddF, kNarrowResult),
+      Row<arith::SubFOp>(kSubF, kNarrowResult),
+      Row<arith::MulFOp>(kMulF, kNarrowResult),
+      Row<arith::DivFOp>(kDivF, kNarrowResult),
+      Row<arith::RemFOp>(kRemF, kNarrowResult),
+      Row<arith::NegFOp>(kNegF, kAsIs),
+      Row<arith::MaximumFOp>(kMaximumF, kAsIs),
+      Row<arith::MinimumFOp>(kMinimumF, kAsIs),
+      Row<arith::AddIOp>(kAddI, kNarrowResult),
+      Row<arith::SubIOp>(kSubI, kNarrowResult),
+      Row<arith::MulIOp>(kMulI, kNarrowResult),
+      Row<arith::DivSIOp>(kDivS, kNarrowResult),
+      Row<arith::DivUIOp>(kDivU, kUnsigned),
+      Row<arith::RemSIOp>(kRemS, kAsIs),
+      Row<arith::RemUIOp>(kRemU, kUnsigned),
+      Row<arith::MaxSIOp>(kMaxS, kAsIs),
+      Row<arith::MinSIOp>(kMinS, kAsIs),
+      Row<arith::MaxUIOp>(kMaxU, kAsIs),  // Sign extension keeps the unsigned order.
+      Row<arith::MinUIOp>(kMinU, kAsIs),
+      Row<arith::AndIOp>(kAnd, kAsIs),
+      Row<arith::OrIOp>(kOr, kAsIs),
+      Row<arith::XOrIOp>(kXor, kAsIs),
+      Row<arith::ShLIOp>(kShl, kNarrowResult),
+      Row<arith::ShRSIOp>(kShrS, kAsIs),
+      Row<arith::ShRUIOp>(kShrU, kUnsigned),
+      Row<arith::SelectOp>(kSelect, kAsIs),
+      Row<arith::ExtFOp>(std::nullopt, kAsIs),
+      Row<arith::ExtSIOp>(std::nullopt, kAsIs),
+      Row<arith::ExtUIOp>(std::nullopt, kUnsignedOperands),
+      Row<arith::TruncFOp>(std::nullopt, kNarrowResult),
+      Row<arith::TruncIOp>(std::nullopt, kNarrowResult),
+      Row<arith::SIToFPOp>(kSToFloat, kNarrowResult),
+      Row<arith::UIToFPOp>(kUToFloat, kUnsigned),
+      Row<math::AbsFOp>(kAbsF, kAsIs),
+      Row<math::AbsIOp>(kAbsI, kNarrowResult),
+      Row<math::CtPopOp>(kPopCount, kUnsigned),
+      Row<math::IsFiniteOp>(kIsFinite, kAsIs),
+      Row<math::CeilOp>(kCeil, kAsIs),
+      Row<math::FloorOp>(kFloor, kAsIs),
+      Row<math::RoundOp>(kRound, kAsIs),
+      Row<math::RoundEvenOp>(kRoundEven, kAsIs),
+      Row<math::SqrtOp>(kSqrt, kNarrowResult),
+      Row<math::RsqrtOp>(kRsqrt, kNarrowResult),
+      Row<math::ExpOp>(kExp, kNarrowResult),
+      Row<math::Exp2Op>(kExp2, kNarrowResult),
+      Row<math::LogOp>(kLog, kNarrowResult),
+      Row<math::Log2Op>(kLog2, kNarrowResult),
+      Row<math::Log1pOp>(kLog1p, kNarrowResult),
+      Row<math::PowFOp>(kPow, kNarrowResult),
+      Row<math::SinOp>(kSin, kNarrowResult),
+      Row<math::CosOp>(kCos, kNarrowResult),
+      Row<math::TanOp>(kTan, kNarrowResult),
+      Row<math::Atan2Op>(kAtan2, kNarrowResult),
+      Row<math::TanhOp>(kTanh, kNarrowResult),
+      Row<math::ErfOp>(kErf, kNarrowResult),
+      Row<ReciprocalOp>(kReciprocal, kNarrowResult),
+      Row<LogisticOp>(kLogistic, kNarrowResult),
   };
-  return ops;
+  const auto row = rows.find(op->getName().getTypeID());
+  return row == rows.end() ? nullptr : &row->second;
 }
 
-bool IsCountLeadingZeros(mlir::Operation* op) {
-  return op->getName().getStringRef() == "math.ctlz";
-}
-
-class Speller {
+class LaneLowering {
  public:
-  Speller(mlir::Operation* op, llvm::ArrayRef<Id> operands, LaneWriter& writer)
+  LaneLowering(mlir::Operation* op, llvm::ArrayRef<Id> operands, LaneWriter& writer)
       : in_(operands),
         from_(ElementTypeOf(op->getOperand(0).getType())),
         to_(ElementTypeOf(op->getResult(0).getType())),
         writer_(writer) {}
 
-  Id Spell(const Direct& direct) {
+  Id Lower(const Direct& direct) {
     llvm::SmallVector<Id, 3> operands(in_);
-    if ((direct.fixes & kUnsignedOperands) != 0) {
+    if ((direct.fixups & kUnsignedOperands) != 0) {
       for (Id& operand : operands) operand = Bits(operand, from_);
     }
     const Id result = direct.op ? writer_.Apply(*direct.op, operands) : operands[0];
-    return (direct.fixes & kNarrowResult) != 0 ? Narrowed(result) : result;
+    return (direct.fixups & kNarrowResult) != 0 ? Narrowed(result) : result;
   }
 
-  Id Spell(arith::CmpIOp op) {
+  Id Lower(arith::CmpIOp op) {
     using enum arith::CmpIPredicate;
     const arith::CmpIPredicate is = op.getPredicate();
     if (is == eq || is == ne) return Compare(is == eq ? kEqI : kNeI, false);
@@ -124,7 +132,7 @@ class Speller {
     return Compare(kLeU, is == uge);
   }
 
-  Id Spell(arith::CmpFOp op) {
+  Id Lower(arith::CmpFOp op) {
     using enum arith::CmpFPredicate;
     const arith::CmpFPredicate is = op.getPredicate();
     if (is == OLT || is == OGT) return Compare(kLtF, is == OGT);
@@ -133,25 +141,25 @@ class Speller {
     return is == OEQ ? equal : With(kXor, equal, ~Lane{0});
   }
 
-  Id Spell(arith::FPToSIOp) {
+  Id Lower(arith::FPToSIOp) {
     const Id wide = writer_.Apply(kFloatToS, in_);
     if (BitsOf(to_) == 32) return wide;
     const Lane greatest = MaskOf(to_) >> 1;
     return With(kMaxS, With(kMinS, wide, greatest), ~greatest);
   }
 
-  Id Spell(arith::FPToUIOp) {
+  Id Lower(arith::FPToUIOp) {
     const Id wide = writer_.Apply(kFloatToU, in_);
     return BitsOf(to_) == 32 ? wide : Narrowed(With(kMinU, wide, MaskOf(to_)));
   }
 
-  Id Spell(ReducePrecisionOp op) {
+  Id Lower(ReducePrecisionOp op) {
     const Id exponent = writer_.Constant(std::min<int64_t>(op.getExponentBits(), 8));
     const Id mantissa = writer_.Constant(std::min<int64_t>(op.getMantissaBits(), 23));
     return Narrowed(writer_.Apply(kReducePrecision, {in_[0], exponent, mantissa}));
   }
 
-  Id Spell(PackOp op) {
+  Id Lower(PackOp op) {
     const ElementType packed = ElementTypeOf(op.getPackedType());
     Id word = Bits(in_[0], packed);
     for (size_t i = 1; i < in_.size(); ++i) {
@@ -160,7 +168,7 @@ class Speller {
     return Narrowed(word);
   }
 
-  Id Spell(UnpackOp op) {
+  Id Lower(UnpackOp op) {
     const ElementType packed = ElementTypeOf(op.getPackedType());
     return FromBits(With(kShrU, in_[0], op.getIndex() * BitsOf(packed)), packed);
   }
@@ -178,7 +186,7 @@ class Speller {
     if (BitsOf(to_) == 32) {
       return {writer_.Apply(kMulI, in_), writer_.Apply(is_signed ? kMulHighS : kMulHighU, in_)};
     }
-    const Id product = Spell(Direct{kMulI, is_signed ? kAsIs : kUnsignedOperands});
+    const Id product = Lower(Direct{kMulI, is_signed ? kAsIs : kUnsignedOperands});
     return {Narrowed(product), Narrowed(With(kShrS, product, BitsOf(to_)))};
   }
 
@@ -222,25 +230,22 @@ bool IsElementwise(mlir::Operation* op) {
     return bitcast.getSource().getType().getElementTypeBitWidth() ==
            bitcast.getType().getElementTypeBitWidth();
   }
-  return DirectOps().contains(op->getName().getStringRef()) || IsCountLeadingZeros(op) ||
+  return FindDirect(op) != nullptr ||
          mlir::isa<arith::CmpIOp, arith::CmpFOp, arith::FPToSIOp, arith::FPToUIOp, arith::BitcastOp,
-                   arith::MulSIExtendedOp, arith::MulUIExtendedOp, ReducePrecisionOp, PackOp,
-                   UnpackOp>(op);
+                   arith::MulSIExtendedOp, arith::MulUIExtendedOp, math::CountLeadingZerosOp,
+                   ReducePrecisionOp, PackOp, UnpackOp>(op);
 }
 
 Ids WriteElementwise(mlir::Operation* op, llvm::ArrayRef<Id> operands, LaneWriter& writer) {
-  Speller speller(op, operands, writer);
-  if (const auto direct = DirectOps().find(op->getName().getStringRef());
-      direct != DirectOps().end()) {
-    return {speller.Spell(direct->second)};
-  }
-  if (IsCountLeadingZeros(op)) return {speller.CountLeadingZeros()};
+  LaneLowering lowering(op, operands, writer);
+  if (const Direct* direct = FindDirect(op)) return {lowering.Lower(*direct)};
   return llvm::TypeSwitch<mlir::Operation*, Ids>(op)
       .Case<arith::CmpIOp, arith::CmpFOp, arith::FPToSIOp, arith::FPToUIOp, ReducePrecisionOp,
-            PackOp, UnpackOp>([&](auto typed) { return Ids{speller.Spell(typed)}; })
-      .Case([&](arith::MulSIExtendedOp) { return speller.MultiplyExtended(true); })
-      .Case([&](arith::MulUIExtendedOp) { return speller.MultiplyExtended(false); })
-      .Default([&](mlir::Operation*) { return Ids{speller.Bitcast()}; });
+            PackOp, UnpackOp>([&](auto typed) { return Ids{lowering.Lower(typed)}; })
+      .Case([&](math::CountLeadingZerosOp) { return Ids{lowering.CountLeadingZeros()}; })
+      .Case([&](arith::MulSIExtendedOp) { return lowering.MultiplyExtended(true); })
+      .Case([&](arith::MulUIExtendedOp) { return lowering.MultiplyExtended(false); })
+      .Default([&](mlir::Operation*) { return Ids{lowering.Bitcast()}; });
 }
 
 }  // namespace smalti::interp

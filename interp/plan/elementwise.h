@@ -1,4 +1,4 @@
-// Elementwise ops of any type, spelt as lane ops. Scalars and chains share the spelling.
+// Lowers elementwise ops of any type to ops on 32-bit lanes, for scalars and for chains alike.
 #ifndef SMALTI_INTERP_PLAN_ELEMENTWISE_H_
 #define SMALTI_INTERP_PLAN_ELEMENTWISE_H_
 
@@ -12,7 +12,7 @@
 
 namespace smalti::interp {
 
-// Takes lane ops, and numbers their results as it likes.
+// Receives the lane ops. The ids of their results mean something only to the writer.
 class LaneWriter {
  public:
   using Id = uint32_t;

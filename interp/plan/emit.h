@@ -1,11 +1,12 @@
-// The planner's families of ops. Those that return bool are false for an op of another family.
+// The planner's steps, and an emitter for each family of ops, which is false for any other op.
 #ifndef SMALTI_INTERP_PLAN_EMIT_H_
 #define SMALTI_INTERP_PLAN_EMIT_H_
 
 #include "dialect/ops.h"
 #include "interp/ops/access.h"
 #include "interp/plan/builder.h"
-#include "interp/plan/schedule.h"
+#include "interp/plan/fusion.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 namespace smalti::interp {
 
@@ -17,20 +18,28 @@ void PlanDeclarations(Builder& builder, KernelOp kernel);
 // A buffer that is not an operand's. Returns its index among the program's locals.
 int PlanLocal(Builder& builder, mlir::Value ref, llvm::StringRef name, Role role);
 
+// Sets the fields of `spec` that say how the kernel uses the buffer that `root` declares.
+void AnalyzeUses(const Program& program, mlir::Value root, BufferSpec& spec);
+
 // The terminator's operands go to `results`.
 void EmitBlock(Builder& builder, mlir::Block& block, llvm::ArrayRef<Slot> results);
 
-void EmitChain(Builder& builder, const Schedule& schedule, const Unit& unit);
+void EmitChain(Builder& builder, const FusedBlock& fused, const FusionGroup& group);
 bool EmitScalarOp(Builder& builder, mlir::Operation* op);
 bool EmitMemoryOp(Builder& builder, mlir::Operation* op);
 bool EmitVectorOp(Builder& builder, mlir::Operation* op);
 bool EmitMatrixUnitOp(Builder& builder, mlir::Operation* op);
 bool EmitSparseOp(Builder& builder, mlir::Operation* op);
 
-// Calls `emit` with the op as the one of `Ops` that it is, if it is one.
+// If the op is one of `Ops`, calls `emit` with it as that type.
 template <typename... Ops, typename Emit>
 bool Dispatch(mlir::Operation* op, Emit emit) {
-  return ((mlir::isa<Ops>(op) && (emit(mlir::cast<Ops>(op)), true)) || ...);
+  return llvm::TypeSwitch<mlir::Operation*, bool>(op)
+      .template Case<Ops...>([&](auto typed) {
+        emit(typed);
+        return true;
+      })
+      .Default(false);
 }
 
 // Without its value and mask.

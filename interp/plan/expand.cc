@@ -1,4 +1,5 @@
-// Ops that the interpreter runs as several simpler ones, whose checks then serve for them too.
+// Rewrites some ops as several simpler ones, so that they need no instructions or checks of their
+// own.
 #include "dialect/dialect.h"
 #include "interp/plan/emit.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -30,19 +31,19 @@ class Expander {
   }
 
  private:
-  static VectorType TypeOf(Value block) { return mlir::cast<VectorType>(block.getType()); }
-  static bool With(mlir::Operation* op, Value value) {
+  static VectorType TypeOf(Value value) { return mlir::cast<VectorType>(value.getType()); }
+  static bool ReplaceResult(mlir::Operation* op, Value value) {
     op->getResult(0).replaceAllUsesWith(value);
     return true;
   }
 
   Value Int(int64_t value) { return arith::ConstantIntOp::create(b_, value, 32); }
-  Value Spread(Value scalar, VectorType like) {
+  Value Splat(Value scalar, VectorType like) {
     return vector::BroadcastOp::create(b_, like.clone(scalar.getType()), scalar);
   }
-  Value Reshaped(Value block, llvm::ArrayRef<int64_t> shape) {
-    return vector::ShapeCastOp::create(b_, VectorType::get(shape, TypeOf(block).getElementType()),
-                                       block);
+  Value Reshaped(Value value, llvm::ArrayRef<int64_t> shape) {
+    return vector::ShapeCastOp::create(b_, VectorType::get(shape, TypeOf(value).getElementType()),
+                                       value);
   }
   Value Transposed(Value matrix) {
     return vector::TransposeOp::create(b_, matrix, llvm::ArrayRef<int64_t>{1, 0});
@@ -55,30 +56,31 @@ class Expander {
     return position ? position : Int(0);
   }
 
-  // Where each element that the mask selects lies, when those of a row have no gaps between them.
+  // The indices of a compressed access, in which a row's selected elements are contiguous in
+  // memory.
   llvm::SmallVector<Value> CompressedIndices(mlir::ValueRange first, Value mask) {
     const Value ones = Ones(mask);
     const VectorType type = TypeOf(ones);
     llvm::SmallVector<Value> indices;
     for (const auto [in_ref, start] : llvm::enumerate(first)) {
       const int64_t axis = static_cast<int64_t>(in_ref) + type.getRank() - std::ssize(first);
-      Value step = Spread(Int(0), type);
+      Value step = Splat(Int(0), type);
       if (axis == type.getRank() - 1) {
         step =
             arith::SubIOp::create(b_, ScanOp::create(b_, type, ScanKind::Add, ones, nullptr), ones);
       } else if (axis >= 0) {
         step = IotaOp::create(b_, type, axis);
       }
-      indices.push_back(arith::AddIOp::create(b_, Spread(start, type), step));
+      indices.push_back(arith::AddIOp::create(b_, Splat(start, type), step));
     }
     return indices;
   }
 
   bool Replace(LoadOp op) {
     return op.getCompressed() &&
-           With(op, IndexedLoadOp::create(b_, op.getType(), op.getRef(),
-                                          CompressedIndices(op.getIndices(), op.getMask()),
-                                          op.getMask()));
+           ReplaceResult(op, IndexedLoadOp::create(b_, op.getType(), op.getRef(),
+                                                   CompressedIndices(op.getIndices(), op.getMask()),
+                                                   op.getMask()));
   }
 
   bool Replace(StoreOp op) {
@@ -100,15 +102,15 @@ class Expander {
   }
 
   bool Replace(PrintOp op) {
-    if (op.getValues().empty() || !IsBlock(op.getValues()[0])) return false;
-    Value block = op.getValues()[0];
-    if (TypeOf(block).getElementType().isInteger(1)) block = Ones(block);
-    const VectorType type = TypeOf(block);
+    if (op.getValues().empty() || !IsVector(op.getValues()[0])) return false;
+    Value value = op.getValues()[0];
+    if (TypeOf(value).getElementType().isInteger(1)) value = Ones(value);
+    const VectorType type = TypeOf(value);
     b_.createBlock(&ScopeOp::create(b_, mlir::TypeRange()).getRegion());
     const auto ref =
         RefType::get(b_.getContext(), type.getShape(), type.getElementType(), MemorySpace::Cmem);
     const Value held = AllocOp::create(b_, ref, "", nullptr);
-    StoreOp::create(b_, block, held, llvm::SmallVector<Value>(type.getRank(), Int(0)), nullptr,
+    StoreOp::create(b_, value, held, llvm::SmallVector<Value>(type.getRank(), Int(0)), nullptr,
                     nullptr);
     const std::string label = op.getParsedFormat().texts[0];
     PrintRefOp::create(b_, label.empty() ? label : label + " ", held);
@@ -127,7 +129,7 @@ class Expander {
     return barrier_ = ScratchOp::create(b_, type, "subcore_barrier", nullptr);
   }
 
-  // The others report to subcore 0, which then lets them go.
+  // The other subcores signal subcore 0, which waits for them all and then signals each one.
   bool Replace(SubcoreBarrierOp /*op*/) {
     const int64_t subcores = kernel_.getSize(AxisSemantics::SubcoreParallel);
     const Value semaphore = BarrierSemaphore();
@@ -150,21 +152,22 @@ class Expander {
     const RefType part = op.getType();
     llvm::SmallVector<Value> offsets(part.getRank(), Int(0));
     offsets.back() = arith::MulIOp::create(b_, Subcore(), Int(part.getShape().back()));
-    return With(op, SliceOp::create(b_, part, op.getSource(), offsets, mlir::ValueRange()));
+    return ReplaceResult(op,
+                         SliceOp::create(b_, part, op.getSource(), offsets, mlir::ValueRange()));
   }
 
   bool Replace(MaskReduceOp op) {
     const VectorType type = op.getMask().getType().clone(b_.getI32Type());
     const bool counts = op.getKind() == MaskReduction::Count;
     const Value none = Int(counts ? 0 : type.getNumElements());
-    const Value config =
-        counts ? Ones(op.getMask())
-               : arith::SelectOp::create(b_, op.getMask(), IotaOp::create(b_, type, 0),
-                                         Spread(none, type));
+    const Value terms = counts
+                            ? Ones(op.getMask())
+                            : arith::SelectOp::create(b_, op.getMask(), IotaOp::create(b_, type, 0),
+                                                      Splat(none, type));
     const Value total = vector::MultiDimReductionOp::create(
-        b_, config, none, llvm::ArrayRef<bool>{true},
+        b_, terms, none, llvm::ArrayRef<bool>{true},
         counts ? vector::CombiningKind::ADD : vector::CombiningKind::MINSI);
-    return With(op, Spread(total, op.getType()));
+    return ReplaceResult(op, Splat(total, op.getType()));
   }
 
   bool Replace(PackLanesOp op) {
@@ -177,8 +180,8 @@ class Expander {
     if (op.getType().getRank() == 1) rows = Transposed(rows);
     rows = Reshaped(rows, op.getType().getShape());
     if (mlir::isa<mlir::FloatType>(wide.getElementType()))
-      return With(op, arith::TruncFOp::create(b_, op.getType(), rows));
-    return With(op, arith::TruncIOp::create(b_, op.getType(), rows));
+      return ReplaceResult(op, arith::TruncFOp::create(b_, op.getType(), rows));
+    return ReplaceResult(op, arith::TruncIOp::create(b_, op.getType(), rows));
   }
 
   bool Replace(UnpackLanesOp op) {
@@ -189,16 +192,17 @@ class Expander {
                            : Reshaped(op.getSource(), {2, lanes});
     const Value half = vector::ExtractOp::create(b_, rows, op.getIndex());
     if (mlir::isa<mlir::FloatType>(wide.getElementType()))
-      return With(op, arith::ExtFOp::create(b_, wide, half));
-    if (op.getIsUnsigned()) return With(op, arith::ExtUIOp::create(b_, wide, half));
-    return With(op, arith::ExtSIOp::create(b_, wide, half));
+      return ReplaceResult(op, arith::ExtFOp::create(b_, wide, half));
+    if (op.getIsUnsigned()) return ReplaceResult(op, arith::ExtUIOp::create(b_, wide, half));
+    return ReplaceResult(op, arith::ExtSIOp::create(b_, wide, half));
   }
 
-  // Along the rows of a single column, elements pack as they do along the last axis.
+  // vector.bitcast packs along the last axis, and smalti.bitcast along rows. They agree on a
+  // column.
   bool Replace(vector::BitCastOp op) {
     const VectorType result = op.getResultVectorType();
     const Value column = Reshaped(op.getSource(), {op.getSourceVectorType().getNumElements(), 1});
-    return With(
+    return ReplaceResult(
         op, Reshaped(BitcastOp::create(
                          b_, VectorType::get({result.getNumElements(), 1}, result.getElementType()),
                          column),

@@ -37,10 +37,8 @@ void Emit(Builder& builder, MxuPopOp op) {
 }  // namespace
 
 bool EmitMatrixUnitOp(Builder& builder, mlir::Operation* op) {
-  return Dispatch<MxuPushOp, MxuMultiplyOp, MxuPopOp>(op, [&](auto typed) {
-    Emit(builder, typed);
-    builder.program().steps_in_order = true;
-  });
+  return Dispatch<MxuPushOp, MxuMultiplyOp, MxuPopOp>(op,
+                                                      [&](auto typed) { Emit(builder, typed); });
 }
 
 }  // namespace smalti::interp

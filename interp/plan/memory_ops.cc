@@ -1,4 +1,5 @@
 // Ops on refs: views, loads, stores, DMAs and semaphores.
+#include "dialect/effects.h"
 #include "interp/ops/debug.h"
 #include "interp/ops/shape.h"
 #include "interp/ops/sync.h"
@@ -49,7 +50,7 @@ void Emit(Builder& builder, SliceOp op) {
 void Emit(Builder& builder, SqueezeOp op) {
   uint32_t axes = (1U << op.getSource().getType().getRank()) - 1;
   for (const int64_t kept : op.getKeptAxes()) axes &= ~(1U << kept);
-  if (!IsAbsorbed(op.getSource().getDefiningOp())) {
+  if (!IsFusedIntoUser(op.getSource().getDefiningOp())) {
     return builder.EmitOp(ops::Squeeze{builder.Use(op.getSource()), builder.Define(op), axes});
   }
   ops::Slice slice = PlanSlice(builder, op.getSource().getDefiningOp<SliceOp>());
@@ -63,7 +64,7 @@ void Emit(Builder& builder, ReshapeOp op) {
                                  DimsOf(op.getType().getShape())});
 }
 
-// The declaration has put the elements in the order of the memory.
+// The buffer is already kept in a TPU's order (see IsOnlyReinterpreted), so this is a reshape.
 void Emit(Builder& builder, ReinterpretOp op) {
   if (!isUntiled(op.getSource()) && !IsLinear(op.getSource().getType()) &&
       !IsOnlyReinterpreted(op.getSource())) {
@@ -113,7 +114,7 @@ void Emit(Builder& builder, InSpaceOp op) {
 
 void Emit(Builder& builder, LoadOp op) {
   const ops::Address address = AddressOf(builder, op, op.getType());
-  if (!IsBlock(op)) return builder.EmitOp(ops::ScalarLoad{address, builder.Define(op)});
+  if (!IsVector(op)) return builder.EmitOp(ops::ScalarLoad{address, builder.Define(op)});
   const ValueType* type = builder.TypeOf(op.getType());
   const bool repeats = Product(address.shape) != type->count;
   const std::optional<Slot> mask = builder.UseIfAny(op.getMask());
@@ -138,8 +139,8 @@ void Emit(Builder& builder, LoadOp op) {
 
 void Emit(Builder& builder, StoreOp op) {
   ops::Store store = PlanStore(builder, op);
-  store.value = builder.Use(ThroughAbsorbed(op.getValue()));
-  if (!IsBlock(op.getValue())) return builder.EmitOp(ops::ScalarStore{store.address, store.value});
+  store.value = builder.Use(SkipFusedOp(op.getValue()));
+  if (!IsVector(op.getValue())) return builder.EmitOp(ops::ScalarStore{store.address, store.value});
   store.mask = builder.UseIfAny(op.getMask());
   builder.AddWork(Product(store.address.shape));
   builder.EmitOp(std::move(store));
@@ -154,7 +155,7 @@ ops::Peer PeerOf(Builder& builder, Op op, mlir::Value semaphore) {
 }
 
 void Emit(Builder& builder, DmaStartOp op) {
-  // A local copy has one semaphore, which tells of both sides.
+  // A local copy signals one semaphore, when both of its sides are done.
   const mlir::Value sent = op.isRemote() ? op.getSourceSemaphore() : nullptr;
   const mlir::Value arrived =
       sent || !op.getSourceSemaphore() ? op.getTargetSemaphore() : op.getSourceSemaphore();
@@ -195,7 +196,6 @@ void Emit(Builder& builder, BarrierSemaphoreOp op) {
 
 void Emit(Builder& builder, PrintRefOp op) {
   builder.EmitOp(ops::PrintRef{op.getLabel().str(), builder.Use(op.getRef())});
-  builder.program().steps_in_order = builder.program().prints = true;
 }
 
 }  // namespace

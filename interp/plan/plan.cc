@@ -5,8 +5,9 @@
 #include "dialect/optimize.h"
 #include "dialect/source.h"
 #include "interp/ops/scalar.h"
+#include "interp/plan/cost/dry_run.h"
+#include "interp/plan/cost/segments.h"
 #include "interp/plan/emit.h"
-#include "interp/plan/timed.h"
 
 namespace smalti::interp {
 
@@ -21,7 +22,7 @@ Finding FindingOf(SourceError error) {
   return finding;
 }
 
-// As the export leaves it, so that the segments are those of the TPU compiler's input.
+// As the export does, so that the segments are those of the TPU compiler's input.
 void OptimizeForTpu(KernelOp kernel) { optimize(kernel, /*hoistVectors=*/false); }
 
 }  // namespace
@@ -33,11 +34,12 @@ Planned Plan(std::string_view source, std::string_view name, const PlanOptions& 
   auto program = std::make_shared<Program>();
   program->signature.name = kernel.getName();
   program->vmem_limit_bytes = kernel.getVmemLimitBytes();
-  Builder builder(*program);
+  Builder builder(*program, options.plain);
   builder.At(kernel);  // The first site is the call site.
   if (options.figures != nullptr) {
     OptimizeForTpu(kernel);
-    CutIntoSegments(builder, kernel, *options.figures);
+    program->segments = CutIntoSegments(kernel, *options.figures,
+                                        [&](mlir::Location at) { return builder.SiteOf(at); });
   }
   Expand(kernel);
   if (options.dry) {

@@ -16,8 +16,11 @@ namespace smalti::interp {
 
 struct PlanOptions {
   const Figures* figures = nullptr;  // Given those of a chip, the program can be timed on it.
-  // The program computes only what decides its time, and its results are worthless.
+  // The program computes only what decides its time, and its results are meaningless.
   bool dry = false;
+  // For tests to compare the fast paths with. Every vector and window is a dense copy, each op is
+  // an instruction of its own, and the steps run in order.
+  bool plain = false;
 };
 
 using Planned = std::variant<std::shared_ptr<const Program>, Finding>;
@@ -30,7 +33,7 @@ Planned Plan(std::string_view source, std::string_view name, const PlanOptions& 
 // What is wrong with a source that does not parse or verify.
 std::optional<Label> MistakeIn(std::string_view source, std::string_view name);
 
-// The kernel's text, with locations from which the TPU compiler's schedule tells each instruction's
+// The kernel's text, with locations from which the TPU compiler's dump shows each instruction's
 // segment: the file "segment", at the line of its number plus 1.
 std::variant<std::string, Finding> LabelSegments(std::string_view source, std::string_view name);
 

@@ -65,7 +65,6 @@ void Emit(Builder& builder, PrintOp op) {
                             .is_unsigned = placed && format.isUnsigned[i]});
   }
   builder.EmitOp(std::move(print));
-  builder.program().steps_in_order = builder.program().prints = true;
 }
 
 void Emit(Builder& builder, PrngSeedOp op) {

@@ -37,7 +37,7 @@ void Emit(Builder& builder, IndirectDmaStartOp op) {
   builder.EmitOp(ops::IndirectDma{.source = builder.Use(op.getSource()),
                                   .target = builder.Use(op.getTarget()),
                                   .offsets = builder.Use(op.getOffsets()),
-                                  .offsets_are_ref = !IsBlock(op.getOffsets()),
+                                  .offsets_are_ref = !IsVector(op.getOffsets()),
                                   .semaphore = builder.Use(op.getSemaphore()),
                                   .skipped = builder.UseIfAny(op.getSkipped()),
                                   .gathers = op.isGather(),

@@ -1,4 +1,4 @@
-// Ops on whole blocks that are not elementwise.
+// Ops on vectors that are not elementwise.
 #include <algorithm>
 
 #include "interp/memory/strided.h"
@@ -16,7 +16,7 @@ namespace {
 
 namespace vector = mlir::vector;
 
-// With every axis as it is in the source.
+// Starts as the identity, which the caller edits.
 ops::Restride ViewFor(Builder& builder, mlir::Operation* op) {
   const mlir::Value result = op->getResult(0);
   ops::Restride view{.source = builder.Use(op->getOperand(0)),
@@ -59,7 +59,7 @@ void Emit(Builder& builder, vector::ShapeCastOp op) {
 
 void Emit(Builder& builder, vector::ExtractOp op) {
   builder.EmitOp(ops::Extract{builder.Use(op.getSource()), DimsOf(op.getStaticPosition()),
-                              IsBlock(op) ? builder.TypeOf(op.getType()) : nullptr,
+                              IsVector(op) ? builder.TypeOf(op.getType()) : nullptr,
                               builder.Define(op)});
 }
 
@@ -77,12 +77,12 @@ void Emit(Builder& builder, vector::MultiDimReductionOp op) {
   const Slot start = builder.Use(op.getAcc());
   const ops::Reduce reduce{.op = LaneOpFor(op.getKind(), IsFloat(type->element)),
                            .source = builder.Use(op.getSource()),
-                           .accumulator = IsBlock(op) ? start : builder.Splat(start, type),
+                           .accumulator = IsVector(op) ? start : builder.Splat(start, type),
                            .axes = DimsOf(axes),
-                           .result = IsBlock(op) ? builder.Define(op) : builder.NewTemporary()};
+                           .result = IsVector(op) ? builder.Define(op) : builder.NewTemporary()};
   builder.EmitOp(reduce);
   builder.AddWork(op.getSourceVectorType().getNumElements());
-  if (!IsBlock(op)) builder.EmitOp(ops::Extract{reduce.result, {}, nullptr, builder.Define(op)});
+  if (!IsVector(op)) builder.EmitOp(ops::Extract{reduce.result, {}, nullptr, builder.Define(op)});
 }
 
 void Emit(Builder& builder, ArgReduceOp op) {
@@ -176,7 +176,6 @@ void Emit(Builder& builder, GatherOp op) {
 
 void Emit(Builder& builder, PrngBitsOp op) {
   builder.EmitOp(ops::RandomBits{builder.TypeOf(op.getType()), builder.Define(op)});
-  builder.program().steps_in_order = true;
 }
 
 void Emit(Builder& builder, StochasticRoundOp op) {

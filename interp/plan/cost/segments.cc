@@ -1,7 +1,9 @@
-// Cuts a kernel's body wherever its time may depend on something else than its own work.
+#include "interp/plan/cost/segments.h"
+
 #include <algorithm>
 
-#include "interp/plan/timed.h"
+#include "dialect/effects.h"
+#include "interp/plan/cost/op_cost.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 namespace smalti::interp {
@@ -43,11 +45,9 @@ class Cutter {
       if (mlir::isa<DeclarationOpInterface>(op)) continue;
       ops.push_back(&op);
       if (op.hasTrait<mlir::OpTrait::IsTerminator>()) return cut_before(op.getIterator());
-      if (op.getNumRegions() > 0 ||
-          mlir::isa<DmaStartOp, DmaWaitOp, IndirectDmaStartOp, IndirectDmaWaitOp, SemaphoreSignalOp,
-                    SemaphoreWaitOp, SemaphoreReadOp, SubcoreBarrierOp>(op)) {
+      // When a semaphore is signalled or awaited matters to DMAs and to other cores.
+      if (op.getNumRegions() > 0 || effectsOf(&op).has(Effect::kSemaphore))
         cut_before(op.getIterator());
-      }
       const int branches = op.getNumRegions() > 0 && !mlir::isa<ScopeOp>(op) ? 1 : 0;
       for (mlir::Region& region : op.getRegions()) {
         stretch_ += branches;
@@ -61,17 +61,18 @@ class Cutter {
   int stretch_ = 0;
 };
 
-Segment SegmentOf(Builder& builder, const Cut& cut, WorkCounter& counter) {
+Segment SegmentOf(const Cut& cut, WorkCounter& counter,
+                  llvm::function_ref<SiteId(mlir::Location)> site_of) {
   Segment segment{.work = {}, .stretch = cut.stretch, .copies = cut.copies, .lines = {}};
   llvm::MapVector<SiteId, Work> by_site;
   for (mlir::Operation* op : cut.ops) {
     const Work work = counter.Count(op);
     segment.work.Add(work);
-    by_site[builder.SiteOf(op->getLoc())].Add(work);
+    by_site[site_of(op->getLoc())].Add(work);
   }
-  // The iterations of an unrolled loop fill one another's waits.
+  // The iterations of an unrolled loop hide one another's latency.
   segment.work.latency /= static_cast<double>(cut.copies);
-  // A line costs time as far as it uses the resources that the segment is short of.
+  // A line's share of the time is weighted towards the segment's busiest units.
   double total = 0;
   for (const auto& [site, work] : by_site) {
     double weight = work.idle;
@@ -88,16 +89,18 @@ Segment SegmentOf(Builder& builder, const Cut& cut, WorkCounter& counter) {
 
 }  // namespace
 
-void CutIntoSegments(Builder& builder, KernelOp kernel, const Figures& figures) {
-  std::vector<Segment>& segments = builder.program().segments;
+std::vector<Segment> CutIntoSegments(KernelOp kernel, const Figures& figures,
+                                     llvm::function_ref<SiteId(mlir::Location)> site_of) {
+  std::vector<Segment> segments;
   WorkCounter counter(figures);
   mlir::OpBuilder marker(kernel.getContext());
   for (const Cut& cut : Cutter(kernel).cuts) {
     marker.setInsertionPoint(cut.block, cut.end);
     TraceStopOp::create(marker, marker.getUnknownLoc())
         ->setAttr(kSegmentAttrName, marker.getI64IntegerAttr(std::ssize(segments)));
-    segments.push_back(SegmentOf(builder, cut, counter));
+    segments.push_back(SegmentOf(cut, counter, site_of));
   }
+  return segments;
 }
 
 std::optional<int64_t> SegmentEndedBy(mlir::Operation* op) {

@@ -1,18 +1,21 @@
 // How many instructions of each kind the TPU compiler makes of an op. The counts are
 // estimates: see docs/timing.md.
+#include "interp/plan/cost/op_cost.h"
+
 #include <algorithm>
 #include <cmath>
 
 #include "dialect/dialect.h"
-#include "interp/plan/timed.h"
-#include "llvm/ADT/StringSwitch.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "mlir/IR/Matchers.h"
+#include "mlir/IR/TypeUtilities.h"
 
 namespace smalti::interp {
 
 namespace {
 
+namespace arith = mlir::arith;
+namespace math = mlir::math;
 namespace vector = mlir::vector;
 using enum Resource;
 using mlir::Value;
@@ -33,34 +36,44 @@ struct Instructions {
 };
 
 Instructions InstructionsOf(mlir::Operation* op) {
-  const llvm::StringRef name = op->getName().stripDialect();
-  llvm::APInt divisor;
-  const bool by_constant = op->getNumOperands() == 2 &&
-                           mlir::matchPattern(op->getOperand(1), mlir::m_ConstantInt(&divisor));
-  const double division = !by_constant ? 150 : divisor.isPowerOf2() ? 3 : 20;
-  auto reciprocal = mlir::dyn_cast<ReciprocalOp>(op);
-  return llvm::StringSwitch<Instructions>(name)
-      .Case("bitcast", {0})
-      .Cases({"exp2", "log2", "tanh"}, {1, 1})
-      .Cases({"exp", "log"}, {2, 1})
-      .Case("reciprocal", {reciprocal && reciprocal.getApprox() ? 1.0 : 3.0, 1})
-      .Cases({"divf", "rsqrt"}, {3, 1})
-      .Cases({"sqrt", "log1p", "erf"}, {8, 1})
-      .Case("logistic", {4, 2})
-      .Cases({"powf", "atan2", "remf"}, {40, 2})
-      .Cases({"sin", "cos", "tan"}, {110})
-      .Cases({"divsi", "divui", "remsi", "remui"}, {division})
-      .Cases({"mulsi_extended", "mului_extended"}, {20})
-      .Cases({"fptosi", "fptoui", "maxsi", "minsi", "isfinite"}, {2})
-      .Cases({"round", "reduce_precision"}, {6})
-      .Default({1});
+  const auto costs = [](double plain, double transcendental = 0) {
+    return [=](auto) { return Instructions{plain, transcendental}; };
+  };
+  return llvm::TypeSwitch<mlir::Operation*, Instructions>(op)
+      .Case<arith::BitcastOp, BitcastOp, vector::BitCastOp>(costs(0))
+      .Case<math::Exp2Op, math::Log2Op, math::TanhOp>(costs(1, 1))
+      .Case<math::ExpOp, math::LogOp>(costs(2, 1))
+      .Case([](ReciprocalOp reciprocal) {
+        return Instructions{reciprocal.getApprox() ? 1.0 : 3.0, 1};
+      })
+      .Case<arith::DivFOp, math::RsqrtOp>(costs(3, 1))
+      .Case<math::SqrtOp, math::Log1pOp, math::ErfOp>(costs(8, 1))
+      .Case<LogisticOp>(costs(4, 2))
+      .Case<math::PowFOp, math::Atan2Op, arith::RemFOp>(costs(40, 2))
+      .Case<math::SinOp, math::CosOp, math::TanOp>(costs(110))
+      .Case<arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp>([](auto division) {
+        llvm::APInt divisor;
+        if (!mlir::matchPattern(division.getRhs(), mlir::m_ConstantInt(&divisor)))
+          return Instructions{150};
+        return Instructions{divisor.isPowerOf2() ? 3.0 : 20.0};
+      })
+      .Case<arith::MulSIExtendedOp, arith::MulUIExtendedOp>(costs(20))
+      .Case<arith::FPToSIOp, arith::FPToUIOp, arith::MaxSIOp, arith::MinSIOp, math::IsFiniteOp>(
+          costs(2))
+      .Case<math::RoundOp, ReducePrecisionOp>(costs(6))
+      .Default(costs(1));
 }
 
-double BitsOfValue(Value value) {
-  const int bits = BitsOf(ElementTypeOf(value.getType()));
-  // A mask has a register to itself, as the values that it selects do.
-  return bits == 1 ? 32 : bits;
+bool HasVectorType(Value value) { return mlir::isa<mlir::VectorType>(value.getType()); }
+bool HoldsFloats(Value value) {
+  return mlir::isa<mlir::FloatType>(mlir::getElementTypeOrSelf(value));
 }
+unsigned ElementBits(Value value) {
+  return mlir::getElementTypeOrSelf(value).getIntOrFloatBitWidth();
+}
+
+// A mask takes a whole register, as the values that it selects do.
+double BitsOfValue(Value value) { return ElementBits(value) == 1 ? 32 : ElementBits(value); }
 
 llvm::ArrayRef<int64_t> ShapeOf(Value value) {
   const auto type = mlir::dyn_cast<mlir::VectorType>(value.getType());
@@ -101,7 +114,7 @@ class WorkCounter::Op {
         .Case<PrngBitsOp>([&](auto bits) { Use(kVector, 8 * Registers(bits)); })
         .Default([&](mlir::Operation*) { AddElementwise(); });
     for (const Value result : op_->getResults()) {
-      if (!IsBlock(result)) continue;
+      if (!HasVectorType(result)) continue;
       counter_.layouts_[result] = layout_;
       AddSpills(result);
     }
@@ -117,7 +130,7 @@ class WorkCounter::Op {
   };
 
   Layout LayoutOf(Value value) const {
-    return IsBlock(value) ? counter_.layouts_.lookup(value) : Layout{true, true, true};
+    return HasVectorType(value) ? counter_.layouts_.lookup(value) : Layout{true, true, true};
   }
 
   static Extent ExtentOf(Value value, const Layout& layout) {
@@ -130,7 +143,7 @@ class WorkCounter::Op {
     return extent;
   }
 
-  // The distinct ones.
+  // A register that is replicated along an axis counts once.
   double Registers(Value value, const Layout& layout, double bits) const {
     const Extent extent = ExtentOf(value, layout);
     if (is_sparse_) return std::ceil(extent.planes * extent.rows * extent.lanes * bits / 32 / 16);
@@ -163,7 +176,7 @@ class WorkCounter::Op {
     work_.latency = is_sparse_ ? kTranscendentalLatency : kCrossLaneLatency;
   }
 
-  // What has several users, and is too large to wait for them in registers, goes through VMEM.
+  // A value with several users that is too large to stay in registers spills to VMEM.
   void AddSpills(Value value) {
     const double registers = Registers(value);
     if (registers <= counter_.figures_.registers / 2.0 || value.hasOneUse() ||
@@ -180,7 +193,7 @@ class WorkCounter::Op {
       return;
     const Value result = op_->getResult(0);
     const Instructions each = InstructionsOf(op_);
-    if (!IsBlock(result)) {
+    if (!HasVectorType(result)) {
       // A scalar transcendental goes to the vector unit and back.
       work_.idle += each.transcendental * kVectorToScalarCycles;
       return Use(kScalar, std::min(each.plain, 10.0));
@@ -189,10 +202,11 @@ class WorkCounter::Op {
     double widest = BitsOfValue(result);
     double narrowest = widest;
     for (const Value operand : op_->getOperands()) {
+      if (mlir::isa<RefType>(operand.getType())) continue;
       const Layout other = LayoutOf(operand);
       layout_ = {layout_.same_planes && other.same_planes, layout_.same_rows && other.same_rows,
                  layout_.same_lanes && other.same_lanes, layout_.is_column || other.is_column};
-      if (BitsOf(ElementTypeOf(operand.getType())) == 1) continue;
+      if (ElementBits(operand) == 1) continue;
       widest = std::max(widest, BitsOfValue(operand));
       narrowest = std::min(narrowest, BitsOfValue(operand));
     }
@@ -209,24 +223,23 @@ class WorkCounter::Op {
 
   // Each halving or doubling of the width is an instruction for each register that it gives.
   void AddConversion(double narrowest) {
-    const bool changes_kind = IsFloat(ElementTypeOf(op_->getOperand(0).getType())) !=
-                              IsFloat(ElementTypeOf(op_->getResult(0).getType()));
+    const bool changes_kind = HoldsFloats(op_->getOperand(0)) != HoldsFloats(op_->getResult(0));
     const double steps = narrowest >= 16 && !changes_kind ? 1 : 3;
     Use(kVector, steps * Registers(op_->getResult(0), layout_,
                                    std::max(BitsOfValue(op_->getResult(0)), 16.0)));
   }
 
   void Add(LoadOp op) {
-    if (!IsBlock(op)) return Use(kScalar, 3);
+    if (!HasVectorType(op)) return Use(kScalar, 3);
     Use(kLoad, ResultRegisters());
   }
 
   void Add(StoreOp op) {
     const Value value = op.getValue();
-    if (!IsBlock(value)) return Use(kScalar, 2);
+    if (!HasVectorType(value)) return Use(kScalar, 2);
     const double registers = Registers(value, {}, BitsOfValue(value));
     Use(kStore, registers);
-    // Part of a word is loaded, blended and stored.
+    // A store to a part of a word is a load, a blend and a store.
     const double packing = 32 / BitsOfValue(value);
     if (op.getMask() || std::fmod(ExtentOf(value, {}).rows, packing) != 0) {
       Use(kLoad, registers);
@@ -248,10 +261,8 @@ class WorkCounter::Op {
 
   // Rows of this type that pass through a unit in a cycle.
   double RowsPerCycle(Value lhs, Value rhs) const {
-    const ElementType left = ElementTypeOf(lhs.getType());
-    const ElementType right = ElementTypeOf(rhs.getType());
-    if (BitsOf(left) > 8 || BitsOf(right) > 8) return issue_.matrix_rows;
-    return issue_.matrix_rows * (IsFloat(left) ? issue_.float8_speed_up : issue_.int8_speed_up);
+    if (ElementBits(lhs) > 8 || ElementBits(rhs) > 8) return issue_.matrix_rows;
+    return issue_.matrix_rows * (HoldsFloats(lhs) ? issue_.float8_speed_up : issue_.int8_speed_up);
   }
 
   void Add(MatmulOp op) {
@@ -275,7 +286,7 @@ class WorkCounter::Op {
     const double side = issue_.matrix_side;
     const double depth_tiles = std::ceil(k / side);
     const double tiles = batches * passes * depth_tiles * std::ceil(n / side);
-    // Few tiles are each given to several units, which then share the rows.
+    // With fewer tiles than units, several units take the same tile and split the rows.
     const double sharers = std::max(issue_.matrix_units / tiles, 1.0);
     const double rows = std::ceil(m / sharers / kSublanes) * kSublanes;
     const double speed_up = RowsPerCycle(op.getLhs(), op.getRhs()) / issue_.matrix_rows;
@@ -341,7 +352,7 @@ class WorkCounter::Op {
       CrossLanes(registers);
   }
 
-  // The unit takes whole squares, and gives their narrow side padded.
+  // The transpose unit works on 128 x 128 squares, and pads a partial one.
   void Transpose(Value source) {
     const Extent extent = ExtentOf(source, {});
     const double squares =
@@ -395,8 +406,8 @@ class WorkCounter::Op {
     }
   }
 
-  // A piece that is smaller than a register is doubled until it fills one, which then serves for
-  // all.
+  // A piece that is smaller than a register is doubled until it fills one, which is then
+  // replicated.
   void Repeat(Value piece, int64_t from_end) {
     layout_ = LayoutOf(piece);
     const Extent extent = ExtentOf(piece, {});
@@ -410,7 +421,7 @@ class WorkCounter::Op {
   }
 
   void Add(vector::ExtractOp op) {
-    if (IsBlock(op)) return;
+    if (HasVectorType(op)) return;
     Use(kVector, 1);
     work_.latency = is_sparse_ ? kTranscendentalLatency : kVectorToScalarCycles;
   }
@@ -436,7 +447,7 @@ class WorkCounter::Op {
     const double after = Registers(result, layout_, 32);
     Use(kVector, instructions * (std::max(before - after, 0.0) + (over_rows ? 6 * after : 0)));
     if (over_lanes) CrossLanes(after);
-    if (!IsBlock(result)) work_.latency += kVectorToScalarCycles;
+    if (!HasVectorType(result)) work_.latency += kVectorToScalarCycles;
   }
 
   void Add(vector::MultiDimReductionOp op) { Reduce(op.getSource(), op.getReductionDims(), 1); }

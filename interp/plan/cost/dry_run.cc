@@ -1,7 +1,8 @@
-// Slices a kernel back from whatever decides its time. A DMA's place in a buffer does not, unless
-// the buffer's contents do.
+#include "interp/plan/cost/dry_run.h"
+
 #include "dialect/dialect.h"
-#include "interp/plan/timed.h"
+#include "dialect/effects.h"
+#include "interp/plan/cost/segments.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace smalti::interp {
@@ -13,11 +14,21 @@ using mlir::Operation;
 using mlir::OpOperand;
 using mlir::Value;
 
-constexpr llvm::StringLiteral kShapeOnlyAttrName = "smalti.hollow";
+constexpr llvm::StringLiteral kShapeOnlyAttrName = "smalti.shape_only";
 
 bool IsRef(Value value) { return mlir::isa<RefType>(value.getType()); }
-bool HasHiddenState(Operation* op) {
-  return mlir::isa<PrngSeedOp, PrngBitsOp, MxuPushOp, MxuMultiplyOp, MxuPopOp>(op);
+
+// State in a core that is in no ref. If any op's result needs it, all ops on it are kept.
+constexpr Effects kHiddenState = {Effect::kSeedRandom, Effect::kDrawRandom, Effect::kMatrixUnits};
+
+// Whether the op is to be erased unless the slice needs it. Ops without effects are left to the
+// optimiser.
+bool IsErasable(Operation* op) {
+  using enum Effect;
+  Effects untimed = {kRead, kWrite, kSend, kPrint, kAssert, kHint};
+  untimed |= kHiddenState;
+  const Effects effects = effectsOf(op);
+  return !effects.empty() && effects.hasOnly(untimed) && !SegmentEndedBy(op);
 }
 
 // The operands from which a result of an op with regions, or an argument of one, gets its value.
@@ -52,29 +63,25 @@ class Slicer {
     for (OutputOp output : kernel.getOutputs()) {
       if (!output.getAliases()) continue;
       DeclarationOpInterface input = declarations[*output.getAliases()];
-      twins_[input.getRef()] = output.getRef();
-      twins_[output.getRef()] = input.getRef();
+      aliases_[input.getRef()] = output.getRef();
+      aliases_[output.getRef()] = input.getRef();
     }
     kernel.walk([&](Operation* op) { NeedWhatDecides(op); });
     while (!pending_.empty()) Follow(pending_.pop_back_val());
   }
 
   void Strip() {
-    llvm::SmallVector<Operation*> idle;
+    llvm::SmallVector<Operation*> unneeded;
     kernel_.walk([&](Operation* op) {
       if (mlir::isa<DeclarationOpInterface, AllocOp>(op) && !HasContents(op->getResult(0)))
         op->setAttr(kShapeOnlyAttrName, mlir::UnitAttr::get(op->getContext()));
-      // The others stay for their effect, or go once nothing uses them.
-      const bool is_effect = mlir::isa<StoreOp, IndexedStoreOp, FetchAndAddOp, AssertOp, PrintOp,
-                                       PrintRefOp, TraceValueOp, DelayOp>(op) ||
-                             HasHiddenState(op);
-      if (is_effect && !kept_.contains(op)) idle.push_back(op);
+      if (IsErasable(op) && !kept_.contains(op)) unneeded.push_back(op);
       for (OpOperand& operand : op->getOpOperands()) {
         if (!IsRef(operand.get()) && !needed_.contains(&operand) && !IsConstant(operand.get()))
           operand.set(Zero(operand.get().getType()));
       }
     });
-    for (Operation* op : idle) op->erase();
+    for (Operation* op : unneeded) op->erase();
   }
 
  private:
@@ -92,7 +99,7 @@ class Slicer {
   }
 
   bool HasContents(Value root) const {
-    return mlir::cast<RefType>(root.getType()).holdsSemaphores() || filled_.contains(root);
+    return mlir::cast<RefType>(root.getType()).holdsSemaphores() || needed_buffers_.contains(root);
   }
 
   void Need(OpOperand& operand) {
@@ -114,12 +121,18 @@ class Slicer {
         .Case([&](scf::ForOp loop) {
           Need(op->getOpOperands().take_front(loop.getNumControlOperands()));
         })
-        .Case<DmaStartOp, DmaWaitOp, SemaphoreSignalOp, SemaphoreWaitOp>([&](auto) { Keep(op); })
+        // A DMA's addresses do not change its time: here the rows, and below a slice's offsets.
+        .Case([](IndirectDmaStartOp) {})
         .Case([&](SliceOp slice) {
           slice.getType().holdsSemaphores() ? Keep(op) : Need(slice.getDynamicSizesMutable());
         })
         .Case([&](YieldOp) {
           if (mlir::isa<WindowOpInterface>(op->getParentOp())) Keep(op);
+        })
+        .Default([&](Operation*) {
+          const Effects effects = effectsOf(op);
+          if (effects.hasAny({Effect::kSemaphore, Effect::kUnknown})) Keep(op);
+          if (effects.has(Effect::kUnknown)) NeedContentsReadBy(op);
         });
   }
 
@@ -131,44 +144,42 @@ class Slicer {
       return;
     }
     Keep(op);
-    if (mlir::isa<LoadOp, IndexedLoadOp, FetchAndAddOp>(op)) NeedContents(op->getOperand(0));
-    if (HasHiddenState(op) && !std::exchange(keeps_hidden_state_, true)) {
+    NeedContentsReadBy(op);
+    if (effectsOf(op).hasAny(kHiddenState) && !std::exchange(keeps_hidden_state_, true)) {
       kernel_.walk([&](Operation* other) {
-        if (HasHiddenState(other)) Keep(other);
+        if (effectsOf(other).hasAny(kHiddenState)) Keep(other);
       });
     }
   }
 
   void NeedContents(Value ref) {
     const Value root = rootOf(ref);
-    if (filled_.insert(root).second) pending_.push_back(root);
+    if (needed_buffers_.insert(root).second) pending_.push_back(root);
   }
 
-  // `ref` is a root or a view of one.
-  void FollowContents(Value ref) {
-    if (const Value twin = twins_.lookup(ref)) NeedContents(twin);
-    for (Operation* user : ref.getUsers()) {
-      if (auto dma = mlir::dyn_cast<DmaStartOp>(user)) {
-        if (dma.getTarget() == ref) NeedContents(dma.getSource());
-      } else if (auto indirect = mlir::dyn_cast<IndirectDmaStartOp>(user)) {
-        if (indirect.getTarget() != ref) continue;
-        Keep(user);
-        NeedContents(indirect.getSource());
-        if (IsRef(indirect.getOffsets())) NeedContents(indirect.getOffsets());
-      } else if (mlir::isa<StoreOp, IndexedStoreOp, FetchAndAddOp>(user)) {
-        Keep(user);
-      } else if (user->getNumResults() == 1 && IsRef(user->getResult(0))) {
-        Keep(user);
-        pending_.push_back(user->getResult(0));
-      }
+  void NeedContentsReadBy(Operation* op) {
+    for (OpOperand& operand : op->getOpOperands()) {
+      if (effectsOn(operand).has(Effect::kRead)) NeedContents(operand.get());
     }
   }
 
+  // Keeps every write to the buffer, and the views that give the writes their addresses.
+  void FollowContents(Value root) {
+    if (const Value alias = aliases_.lookup(root)) NeedContents(alias);
+    forEachUse(root, [&](OpOperand& use) {
+      Operation* user = use.getOwner();
+      if (!mlir::isa<mlir::ViewLikeOpInterface>(user) && !effectsOn(use).has(Effect::kWrite))
+        return;
+      Keep(user);
+      NeedContentsReadBy(user);
+    });
+  }
+
   KernelOp kernel_;
-  llvm::DenseMap<Value, Value> twins_;  // An output and the input that it aliases.
+  llvm::DenseMap<Value, Value> aliases_;  // An output and the input that it aliases.
   llvm::SmallVector<Value> pending_;
   llvm::DenseSet<Value> followed_;
-  llvm::DenseSet<Value> filled_;
+  llvm::DenseSet<Value> needed_buffers_;
   llvm::DenseSet<OpOperand*> needed_;
   llvm::DenseSet<Operation*> kept_;
   bool keeps_hidden_state_ = false;

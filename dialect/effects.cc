@@ -1,0 +1,128 @@
+#include "dialect/effects.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+
+namespace smalti {
+namespace {
+
+constexpr Effects kUnknownEffects = {Effect::kUnknown, Effect::kRead, Effect::kWrite};
+
+bool isRefType(Type type) { return isa<RefType>(type); }
+
+Effects classify(const MemoryEffects::EffectInstance& instance) {
+  using enum Effect;
+  const MemoryEffects::Effect* kind = instance.getEffect();
+  if (isa<MemoryEffects::Allocate>(kind) && instance.getEffectValue<OpResult>()) return {kAllocate};
+  if (!isa<MemoryEffects::Read, MemoryEffects::Write>(kind)) return kUnknownEffects;
+  const auto either = [&](Effect ifRead, Effect ifWritten) {
+    return [=](auto*) { return Effects{isa<MemoryEffects::Read>(kind) ? ifRead : ifWritten}; };
+  };
+  const auto always = [&](Effect effect) { return either(effect, effect); };
+  return TypeSwitch<SideEffects::Resource*, Effects>(instance.getResource())
+      .Case<SideEffects::DefaultResource>(either(kRead, kWrite))
+      .Case<resource::Assertions>(always(kAssert))
+      .Case<resource::Console>(always(kPrint))
+      .Case<resource::DeviceBarrier>(always(kDeviceBarrier))
+      .Case<resource::DmaEngine>(either(kAwaitDma, kStartDma))
+      .Case<resource::MatrixUnits>(always(kMatrixUnits))
+      .Case<resource::OtherCores>(either(kReceive, kSend))
+      .Case<resource::OtherDevices>(either(kReceive, kSendToDevice))
+      .Case<resource::Placement>(always(kOverlay))
+      .Case<resource::Profiler>(always(kHint))
+      .Case<resource::RandomGenerator>(either(kDrawRandom, kSeedRandom))
+      .Case<resource::Semaphores>(always(kSemaphore))
+      .Default(kUnknownEffects);
+}
+
+// Accesses through the result of such an op could not be traced to their buffer.
+bool hidesAView(Operation* op) {
+  return llvm::any_of(op->getResultTypes(), isRefType) &&
+         llvm::any_of(op->getOperandTypes(), isRefType) && !isa<ViewLikeOpInterface>(op);
+}
+
+// Those on `use`, or all if it is null.
+Effects collectEffects(Operation* op, OpOperand* use) {
+  if (hidesAView(op)) return kUnknownEffects;
+  auto declared = dyn_cast<MemoryEffectOpInterface>(op);
+  if (!declared) {
+    if (isa<KernelOp, SubcoresOp, DeclarationOpInterface>(op)) return {Effect::kDeclare};
+    const bool onlyHoldsOps = op->hasTrait<OpTrait::HasRecursiveMemoryEffects>() && use == nullptr;
+    return onlyHoldsOps ? Effects() : kUnknownEffects;
+  }
+  SmallVector<MemoryEffects::EffectInstance, 8> instances;
+  declared.getEffects(instances);
+  Effects all;
+  for (const MemoryEffects::EffectInstance& instance : instances) {
+    const Effects effects = classify(instance);
+    // An access that names no ref may be to any.
+    const bool isOnAnyRef = !instance.getValue() && effects.hasAny(kUnknownEffects);
+    if (use == nullptr || isOnAnyRef || instance.getEffectValue<OpOperand*>() == use)
+      all |= effects;
+  }
+  return all;
+}
+
+bool declarationOrdersSteps(DeclarationOpInterface declaration) {
+  if (isa<ScratchOp>(*declaration)) return false;
+  if (auto output = dyn_cast<OutputOp>(*declaration))
+    return output.getAliases() || output.isArrayItself() || output.getElementIndexed();
+  return declaration.getRef().getType().holdsSemaphores() ||
+         effectsOnBuffer(declaration.getRef()).has(Effect::kWrite);
+}
+
+}  // namespace
+
+Effects effectsOf(Operation* op) { return collectEffects(op, nullptr); }
+
+Effects effectsWithin(Operation* op) {
+  Effects all;
+  op->walk([&](Operation* inner) { all |= effectsOf(inner); });
+  return all;
+}
+
+Effects effectsOn(OpOperand& use) {
+  return isRefType(use.get().getType()) ? collectEffects(use.getOwner(), &use) : Effects();
+}
+
+Value viewSourceOf(Value ref) {
+  auto view = ref.getDefiningOp<ViewLikeOpInterface>();
+  // The import asks before it verifies, when a view may lack its operand.
+  return view && view->getNumOperands() > 0 ? view.getViewSource() : nullptr;
+}
+
+Value rootOf(Value ref) {
+  while (const Value source = viewSourceOf(ref)) ref = source;
+  return ref;
+}
+
+void forEachUse(Value ref, function_ref<void(OpOperand&)> visit) {
+  SmallVector<Value> pending = {ref};
+  while (!pending.empty()) {
+    for (OpOperand& use : pending.pop_back_val().getUses()) {
+      visit(use);
+      auto view = dyn_cast<ViewLikeOpInterface>(use.getOwner());
+      if (view && view.getViewSource() == use.get()) pending.push_back(view.getViewDest());
+    }
+  }
+}
+
+Effects effectsOnBuffer(Value ref) {
+  Effects all;
+  forEachUse(ref, [&](OpOperand& use) { all |= effectsOn(use); });
+  return all;
+}
+
+bool stepsMustRunInOrder(KernelOp kernel) {
+  using enum Effect;
+  // Any effect that is not listed orders the steps. Those on refs depend on the ref's declaration.
+  constexpr Effects kUnordered = {kRead,    kWrite,      kAllocate, kDeclare,
+                                  kOverlay, kSemaphore,  kStartDma, kAwaitDma,
+                                  kReceive, kSeedRandom, kAssert,   kHint};
+  return kernel.getHasCommunication() || kernel.runsOnSparseCore() ||
+         !effectsWithin(kernel).hasOnly(kUnordered) ||
+         llvm::any_of(kernel.getDeclarations(), declarationOrdersSteps);
+}
+
+}  // namespace smalti

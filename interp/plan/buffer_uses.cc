@@ -1,0 +1,59 @@
+// How a kernel uses each of its buffers.
+#include "dialect/effects.h"
+#include "interp/plan/emit.h"
+#include "mlir/IR/Matchers.h"
+
+namespace smalti::interp {
+
+namespace {
+
+// Whether a compiler can tell, without running the kernel, which elements the op accesses.
+bool HasStaticAddress(mlir::Operation* op, mlir::Value root) {
+  return llvm::TypeSwitch<mlir::Operation*, bool>(op)
+      .Case<LoadOp, StoreOp>([&](auto access) {
+        return op->getBlock() == root.getParentBlock() &&
+               llvm::all_of(access.getIndices(), [](mlir::Value index) {
+                 return mlir::matchPattern(index, mlir::m_Constant());
+               });
+      })
+      .Case([](PrintRefOp) { return true; })
+      .Default(false);
+}
+
+// The TPU compiler turns a copy within one memory into loads and stores.
+bool NeedsDmaEngine(mlir::Operation* op) {
+  auto dma = mlir::dyn_cast<DmaStartOp>(op);
+  return !dma || dma.getSource().getType().getSpace() != dma.getTarget().getType().getSpace();
+}
+
+}  // namespace
+
+void AnalyzeUses(const Program& program, mlir::Value root, BufferSpec& spec) {
+  Effects all;
+  bool has_dynamic_access = false;
+  bool is_dma_target = false;
+  forEachUse(root, [&](mlir::OpOperand& use) {
+    mlir::Operation* user = use.getOwner();
+    const Effects effects = effectsOn(use);
+    all |= effects;
+    spec.viewed |= !mlir::isa<LoadOp, StoreOp>(user);
+    if (!effects.hasAny({Effect::kRead, Effect::kWrite})) return;
+    if (effectsOf(user).has(Effect::kStartDma)) {
+      is_dma_target |= effects.has(Effect::kWrite);
+      spec.kept |= NeedsDmaEngine(user);
+    } else {
+      has_dynamic_access |= !HasStaticAddress(user, root);
+    }
+  });
+  // The sender may run another kernel. Then only the wait shows which buffer it fills.
+  const bool awaits_peer = all.has(Effect::kAwaitDma) && !is_dma_target && program.communicates;
+  const bool is_semaphore = spec.space == Space::kSemaphore;
+  const bool peer_writes = all.hasAny({Effect::kSend, Effect::kReceive}) || awaits_peer;
+  spec.remotely_accessible =
+      spec.space == Space::kVmemShared || (program.has_remote_ops && (peer_writes || is_semaphore));
+  spec.read = all.has(Effect::kRead);
+  spec.written = all.has(Effect::kWrite) || (spec.remotely_accessible && !is_semaphore);
+  spec.kept |= has_dynamic_access && spec.read && spec.written;
+}
+
+}  // namespace smalti::interp

@@ -1,0 +1,129 @@
+#include "interp/plan/fusion.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "dialect/effects.h"
+#include "interp/plan/builder.h"
+#include "interp/plan/cost/segments.h"
+#include "interp/plan/elementwise.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+namespace smalti::interp {
+
+namespace {
+
+constexpr int kPending = -1;
+
+llvm::ArrayRef<int64_t> ShapeOf(mlir::Value value) {
+  return mlir::cast<mlir::VectorType>(value.getType()).getShape();
+}
+
+bool DiffersInUnitAxes(mlir::Value a, mlir::Value b) {
+  const auto long_axes = [](mlir::Value value) {
+    return llvm::make_filter_range(ShapeOf(value), [](int64_t size) { return size != 1; });
+  };
+  return llvm::equal(long_axes(a), long_axes(b));
+}
+
+}  // namespace
+
+bool IsFusedIntoUser(mlir::Operation* op) {
+  if (op == nullptr || !op->hasOneUse()) return false;
+  mlir::Operation* user = *op->user_begin();
+  if (user->getBlock() != op->getBlock()) return false;
+  if (mlir::isa<SliceOp>(op)) return mlir::isa<SqueezeOp>(user);
+  auto store = mlir::dyn_cast<StoreOp>(user);
+  return store && store.getValue() == op->getResult(0) &&
+         mlir::isa<mlir::vector::ShapeCastOp>(op) &&
+         DiffersInUnitAxes(op->getOperand(0), op->getResult(0));
+}
+
+mlir::Value SkipFusedOp(mlir::Value value) {
+  return IsFusedIntoUser(value.getDefiningOp()) ? value.getDefiningOp()->getOperand(0) : value;
+}
+
+FusedBlock::FusedBlock(mlir::Block& block, bool fuse) : block_(block) {
+  for (mlir::Operation& op : block) {
+    if (!IsRematerialized(&op) && !IsFusedIntoUser(&op) &&
+        (!op.hasTrait<Hint>() || SegmentEndedBy(&op)) && !mlir::isa<DeclarationOpInterface>(op)) {
+      Add(&op);
+      if (!fuse) FlushAll();
+    }
+  }
+  FlushAll();
+  for (mlir::Operation& op : block) {
+    if (!positions_.contains(&op)) continue;
+    for (const mlir::Value result : op.getResults())
+      groups_[LastUse(result)].last_used.push_back(result);
+  }
+}
+
+void FusedBlock::Add(mlir::Operation* op) {
+  // On its own, a bitcast is only another view of its operand.
+  const bool chains = IsElementwise(op) && IsVector(op->getResult(0)) &&
+                      (!mlir::isa<BitcastOp>(op) || IsPending(op->getOperand(0)));
+  if (chains) {
+    auto chain = llvm::find_if(pending_, [&](const auto& ops) {
+      return ShapeOf(ops[0]->getResult(0)) == ShapeOf(op->getResult(0));
+    });
+    if (chain == pending_.end()) chain = pending_.emplace(pending_.end());
+    chain->push_back(op);
+    positions_[op] = kPending;
+    return;
+  }
+  if (auto store = mlir::dyn_cast<StoreOp>(op); store && !store.getMask()) {
+    const mlir::Value stored = SkipFusedOp(store.getValue());
+    if (IsPending(stored) && stored.hasOneUse()) return Flush(stored, op);
+  }
+  // A chain that is delayed past a write would force the loads that feed it to copy their elements.
+  if (op->getNumRegions() > 0 || op->hasTrait<mlir::OpTrait::IsTerminator>() ||
+      effectsOf(op).has(Effect::kWrite))
+    FlushAll();
+  for (const mlir::Value operand : op->getOperands()) Flush(operand);
+  Append({.chain = {}, .op = op, .last_used = {}});
+}
+
+void FusedBlock::Append(FusionGroup group) {
+  const int position = static_cast<int>(groups_.size());
+  for (mlir::Operation* op : group.chain) positions_[op] = position;
+  if (group.op != nullptr) positions_[group.op] = position;
+  groups_.push_back(std::move(group));
+}
+
+bool FusedBlock::IsPending(mlir::Value value) const {
+  const auto position = positions_.find(value.getDefiningOp());
+  return position != positions_.end() && position->second == kPending;
+}
+
+void FusedBlock::Flush(mlir::Value value, mlir::Operation* store) {
+  if (!IsPending(value)) return;
+  const auto found = llvm::find_if(
+      pending_, [&](const auto& ops) { return ShapeOf(ops[0]->getResult(0)) == ShapeOf(value); });
+  FusionGroup group{.chain = std::move(*found), .op = store, .last_used = {}};
+  pending_.erase(found);
+  if (store != nullptr) FlushAll();
+  Append(std::move(group));
+}
+
+void FusedBlock::FlushAll() {
+  for (auto& chain : std::exchange(pending_, {}))
+    Append({.chain = std::move(chain), .op = nullptr, .last_used = {}});
+}
+
+int FusedBlock::LastUse(mlir::Value value) const {
+  int last = positions_.lookup(value.getDefiningOp());
+  // Scalars keep their slots.
+  if (!IsVector(value) && !mlir::isa<RefType>(value.getType())) return last;
+  for (mlir::Operation* user : value.getUsers()) {
+    if (IsFusedIntoUser(user)) user = *user->user_begin();
+    last = std::max(last, positions_.lookup(block_.findAncestorOpInBlock(*user)));
+  }
+  return last;
+}
+
+bool FusedBlock::Escapes(mlir::Value value) const {
+  return LastUse(value) != positions_.lookup(value.getDefiningOp());
+}
+
+}  // namespace smalti::interp

@@ -1,0 +1,1 @@
+smalti_test(effects_test effects_test.cc LINK smalti_dialect)
