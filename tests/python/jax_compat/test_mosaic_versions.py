@@ -20,6 +20,8 @@ from sparse_support import LANES, in_subcore
 pytestmark = pytest.mark.every_jax
 ROOT = Path(__file__).parents[3]
 SAMPLES = sorted([*ROOT.glob("tests/dialect/version_*.mlir"), *ROOT.glob("examples/*.mlir")])
+# The samples that an older version of Mosaic cannot express.
+OLDEST = {"version_1_union": 22, "version_1_tensor_core": 22}
 NEWEST = mosaic.mosaic_version(None)
 ON_NEWEST_JAX = pytest.mark.skipif(jax.__version_info__ < (0, 12, 2), reason="needs JAX 0.12.2")
 
@@ -33,13 +35,16 @@ def export(text, version):
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.stem)
 def test_jaxlib_verifies_the_export_of_each_sample(sample):
     refusal = mosaic_verifier.verify_export(sample.read_text(), sample.name)
-    assert refusal is None or (NEWEST <= 15 and "this JAX's Mosaic has no op" in refusal)
+    if NEWEST < OLDEST.get(sample.stem, 0):
+        assert "needs Mosaic version" in refusal
+    else:
+        assert refusal is None or (NEWEST <= 15 and "this JAX's Mosaic has no op" in refusal)
 
 
 @ON_NEWEST_JAX
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.stem)
 def test_the_newest_jaxlib_verifies_every_version_of_each_sample(sample):
-    for version in range(11, _native.NEWEST_MOSAIC_VERSION + 1):
+    for version in range(OLDEST.get(sample.stem, 11), _native.NEWEST_MOSAIC_VERSION + 1):
         done = export(sample.read_text(), version)
         assert done.returncode == 0, done.stderr
         mosaic_verifier.verify(done.stdout)
