@@ -19,7 +19,6 @@ class Legalizer {
             [&](auto) { return needNewerOps(op); })
         .Case<SubcoresOp, UnionOp, AnnotateOp, PowerStateOp, MatmulOp, LoadOp, StoreOp>(
             [&](auto typed) { return legalize(typed); })
-        .Case<MxuMultiplyOp, MxuPopOp>([&](auto mxu) { return legalizeQueue(mxu); })
         .Case([&](SemaphoreSignalOp signal) { return legalizeCore(signal, signal.getSemaphore()); })
         .Case<DmaStartOp, DmaWaitOp>(
             [&](auto dma) { return legalizeCore(dma, dma.getTargetSemaphore()); })
@@ -58,13 +57,6 @@ class Legalizer {
   LogicalResult needNewerOps(Operation* op) const {
     if (!readerLacksNewerOps()) return success();
     return op->emitError() << "this JAX's Mosaic has no op for " << op->getName();
-  }
-
-  template <typename Op>
-  LogicalResult legalizeQueue(Op op) const {
-    if (op.getAccumulator() || options.readerVersion > kLastVersionWithoutMxuQueue)
-      return success();
-    return op.emitError() << "this JAX's Mosaic has no op for a matrix unit's queue";
   }
 
   // These two change no result.

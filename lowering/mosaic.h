@@ -34,8 +34,6 @@ inline constexpr int kVersionWithSublaneMaskOperand = 23;
 // JAX used `wait_dma2`, and none of `logistic`, `log2` and `cmpf une`, while it wrote versions up
 // to this one.
 inline constexpr int kLastVersionOfOlderOps = 15;
-// JAX 0.10.2 writes this version, and has no ops for a matrix unit's queue.
-inline constexpr int kLastVersionWithoutMxuQueue = 11;
 
 // Lets the context hold serialised Mosaic: its ops unregistered, its attributes and types as text.
 void prepareContext(mlir::MLIRContext* context);

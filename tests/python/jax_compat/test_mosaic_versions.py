@@ -34,6 +34,8 @@ def export(text, version):
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.stem)
 def test_jaxlib_verifies_the_export_of_each_sample(sample):
+    if sample.stem == "version_1_matrix_units" and jax.__version_info__ < (0, 11):
+        pytest.skip("it has no ops for the queue, but the same Mosaic version as JAX 0.11")
     refusal = mosaic_verifier.verify_export(sample.read_text(), sample.name)
     if NEWEST < OLDEST.get(sample.stem, 0):
         assert "needs Mosaic version" in refusal
