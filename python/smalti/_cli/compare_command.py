@@ -14,7 +14,7 @@ from smalti._session import session
 
 
 def add_to(commands: Any) -> None:
-    purpose = "hold results and times against a real TPU's"
+    purpose = "compare results and times with a real TPU's"
     forms = "--record FILE (script.py | -m module) [args...] | --against FILE"
     parser = parsing.add_command(commands, "compare", purpose, forms, _main)
     mode = parser.add_mutually_exclusive_group(required=True)
