@@ -31,6 +31,44 @@ def pytest_addoption(parser):
         type=float,
         help="end the xdist worker of a test that takes longer, and count the test as too large",
     )
+    parser.addoption(
+        "--kernels",
+        metavar="FOLDER",
+        type=Path,
+        help="save the kernels of each test's first computation there, and end the test",
+    )
+
+
+class _KernelKeeper:
+    """For alarms.py, which needs no results. Running the kernels would take far longer."""
+
+    def __init__(self, folder):
+        self.folder, self.lowered, self.test = folder, [], None
+
+    def pytest_runtest_setup(self, item):
+        from smalti._emulation import lowering
+        from smalti._jax_compat import compilation
+
+        if self.test is None:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            lowering.after_each_kernel(lambda _, kernel: self.lowered.append(kernel.source))
+            compilation.before_compiling(self.save)
+        self.test, self.lowered = item.nodeid, []
+
+    def save(self, _, compiler_options):
+        from smalti._base import chips
+        from smalti._base.options import current_options
+
+        chip = current_options().chip
+        for source in self.lowered:
+            file = self.folder / f"{_hash(source):064x}.mlir"
+            file.write_text(source)
+            limit = chips.scoped_vmem_bytes(chip, compiler_options.items())
+            row = {"test": self.test, "file": file.name, "tpu": chip.name, "vmem": limit}
+            with (self.folder / "index.jsonl").open("a") as index:
+                print(json.dumps(row), file=index)
+        if self.lowered:
+            pytest.skip("its kernels are saved")
 
 
 def _hash(text):
@@ -76,6 +114,8 @@ def pytest_runtest_call(item):
 
 
 def pytest_configure(config):
+    if config.option.kernels:
+        config.pluginmanager.register(_KernelKeeper(config.option.kernels))
     if config.option.tally and not hasattr(config, "workerinput"):
         config.pluginmanager.register(_Tally(Path(config.option.tally)))
 
