@@ -34,9 +34,17 @@ target_link_libraries(smalti_dialect PUBLIC
   smalti_mlir_headers MLIRArithDialect MLIRMathDialect MLIRParser MLIRSCFDialect MLIRTransformUtils
   MLIRVectorDialect MLIRViewLikeInterface)
 
+add_library(smalti_rules STATIC
+  rules/alignment_rules.cc rules/checker.cc rules/divisibility.cc rules/dma_rules.cc
+  rules/matmul_rules.cc rules/names.cc rules/shape_rules.cc rules/tiling.cc rules/type_rules.cc)
+compile_in_batches(smalti_rules 9)
+# Mostly tables, which gain nothing from more.
+target_compile_options(smalti_rules PRIVATE -O1)
+target_link_libraries(smalti_rules PUBLIC smalti_target smalti_dialect PRIVATE absl::strings)
+
 # Apart, so that only smalti-opt links MLIR's pass manager.
 add_library(smalti_passes STATIC passes.cc)
-target_link_libraries(smalti_passes PUBLIC smalti_dialect MLIRPass)
+target_link_libraries(smalti_passes PUBLIC smalti_rules MLIRPass)
 
 # Rewrites docs/ops.md. A test fails if that would change it.
 if(SMALTI_BUILD_TESTS)

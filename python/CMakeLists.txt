@@ -20,6 +20,7 @@ nanobind_add_module(_native ${keep_symbols} NB_SUPPRESS_WARNINGS NOMINSIZE
   BACKEND_MODULE nanobind_backend BACKEND_PYPI nanobind_backend STABLE_ABI_VERSION 3.11
   native/binding/chips.cc
   native/binding/module.cc
+  native/binding/rules.cc
   native/binding/timing.cc
   native/ffi/buffers.cc
   native/ffi/dot_handler.cc

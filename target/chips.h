@@ -34,6 +34,7 @@ struct Chip {
   int64_t hbm_bytes;  // Of one device.
 
   // The rest may be left out.
+  int64_t usable_hbm_bytes = hbm_bytes;  // What XLA's errors say that a program may use.
   SparseCores sparse = {};
   std::string_view product_name = {};   // Such as "Trillium". --tpu takes it too.
   std::string_view cloud_name = {};     // In the names of Cloud's slices, if that is not `name`.

@@ -19,8 +19,8 @@ using Pair = std::pair<absl::string_view, absl::string_view>;
 // After these the kernel cannot run on, so there is nothing to accept.
 bool CanBeAccepted(FindingKind kind) {
   return kind != FindingKind::kDeadlock && kind != FindingKind::kUnsupported &&
-         kind != FindingKind::kTargetRefusal && kind != FindingKind::kNoKernels &&
-         kind != FindingKind::kTimeout && kind != FindingKind::kHostLost;
+         kind != FindingKind::kNoKernels && kind != FindingKind::kTimeout &&
+         kind != FindingKind::kHostLost;
 }
 
 bool Covers(const Acceptance& acceptance, const Finding& finding) {

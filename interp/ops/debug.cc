@@ -43,6 +43,11 @@ void Assert::Run(Core& core) const {
   if (holds.taint == 0 && holds.bits == 0) core.Raise(fault::FailedAssertion{message});
 }
 
+void WatchIndex::Run(Core& core) const {
+  if (core.scalar(index).taint == 0 && !core.ignores_waits())
+    values->Add(core.scalar(index).AsInt());
+}
+
 void Print::Run(Core& core) const {
   std::string line;
   for (const Field& field : fields) {

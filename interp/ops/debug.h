@@ -1,4 +1,4 @@
-// Assertions and printing.
+// Assertions, printing and watched values.
 #ifndef SMALTI_INTERP_OPS_DEBUG_H_
 #define SMALTI_INTERP_OPS_DEBUG_H_
 
@@ -31,6 +31,14 @@ struct Print {
 struct PrintRef {
   std::string label;
   Slot ref;
+  void Run(Core& core) const;
+};
+
+// Notes an index whose alignment the TPU compiler could not prove.
+struct WatchIndex {
+  Slot index;
+  std::shared_ptr<IndexValues> values;
+
   void Run(Core& core) const;
 };
 

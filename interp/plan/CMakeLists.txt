@@ -11,6 +11,7 @@ add_library(smalti_plan STATIC
   memory_ops.cc
   plan.cc
   polling.cc
+  refusals.cc
   scalar_ops.cc
   sparse_ops.cc
   vector_ops.cc
@@ -18,4 +19,4 @@ add_library(smalti_plan STATIC
   cost/op_cost.cc
   cost/segments.cc)
 compile_in_batches(smalti_plan 9 cost/op_cost.cc)  # Its `using enum` clashes with the others'.
-target_link_libraries(smalti_plan PUBLIC smalti_runtime PRIVATE smalti_dialect smalti_mlir_headers)
+target_link_libraries(smalti_plan PUBLIC smalti_runtime PRIVATE smalti_rules smalti_mlir_headers)

@@ -1,10 +1,12 @@
 // Blocks and structured control flow, as jumps.
 #include <algorithm>
 
+#include "interp/ops/debug.h"
 #include "interp/ops/scalar.h"
 #include "interp/ops/view.h"
 #include "interp/plan/cost/segments.h"
 #include "interp/plan/emit.h"
+#include "interp/plan/refusals.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 namespace smalti::interp {
@@ -159,6 +161,11 @@ void EmitOp(Builder& builder, mlir::Operation* op) {
   if (const std::optional<int64_t> segment = SegmentEndedBy(op)) {
     builder.Emit({.run = ops::EndSegment, .a = static_cast<Slot>(*segment)});
     return;
+  }
+  if (const std::optional<size_t> number = RefusalWatchedBy(op)) {
+    return builder.EmitOp(
+        ops::WatchIndex{.index = builder.Use(op->getOperand(0)),
+                        .values = builder.program().refusals[*number].index_values});
   }
   if (EmitVectorOp(builder, op) || EmitScalarOp(builder, op) || EmitMemoryOp(builder, op) ||
       EmitSparseOp(builder, op) || EmitMatrixUnitOp(builder, op))

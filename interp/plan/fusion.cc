@@ -7,6 +7,7 @@
 #include "interp/plan/builder.h"
 #include "interp/plan/cost/segments.h"
 #include "interp/plan/elementwise.h"
+#include "interp/plan/refusals.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 namespace smalti::interp {
@@ -46,7 +47,8 @@ mlir::Value SkipFusedOp(mlir::Value value) {
 FusedBlock::FusedBlock(mlir::Block& block, bool fuse) : block_(block) {
   for (mlir::Operation& op : block) {
     if (!IsRematerialized(&op) && !IsFusedIntoUser(&op) &&
-        (!op.hasTrait<Hint>() || SegmentEndedBy(&op)) && !mlir::isa<DeclarationOpInterface>(op)) {
+        (!op.hasTrait<Hint>() || SegmentEndedBy(&op) || RefusalWatchedBy(&op)) &&
+        !mlir::isa<DeclarationOpInterface>(op)) {
       Add(&op);
       if (!fuse) FlushAll();
     }

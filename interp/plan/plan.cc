@@ -8,6 +8,7 @@
 #include "interp/plan/cost/dry_run.h"
 #include "interp/plan/cost/segments.h"
 #include "interp/plan/emit.h"
+#include "interp/plan/refusals.h"
 
 namespace smalti::interp {
 
@@ -36,6 +37,7 @@ Planned Plan(std::string_view source, std::string_view name, const PlanOptions& 
   program->vmem_limit_bytes = kernel.getVmemLimitBytes();
   Builder builder(*program, options.plain);
   builder.At(kernel);  // The first site is the call site.
+  if (options.chip != nullptr) program->refusals = FindRefusals(kernel, *options.chip);
   if (options.figures != nullptr) {
     OptimizeForTpu(kernel);
     program->segments = CutIntoSegments(kernel, *options.figures,

@@ -21,6 +21,7 @@ struct PlanOptions {
   // For tests to compare the fast paths with. Every vector and window is a dense copy, each op is
   // an instruction of its own, and the steps run in order.
   bool plain = false;
+  const Chip* chip = nullptr;  // Given one, the program has what its compiler would refuse.
 };
 
 using Planned = std::variant<std::shared_ptr<const Program>, Finding>;

@@ -40,16 +40,19 @@ std::string DescribePosition(const Core& core) {
 void RequireSparseCore(Core& core) {
   const Chip& chip = *core.options().chip;
   if (core.name().core < chip.sparse.cores && core.name().subcore < chip.sparse.subcores) return;
-  core.log().Add({FindingKind::kTargetRefusal, kCallSite}, [&](Finding& finding) {
-    finding.message =
-        chip.sparse.cores == 0
-            ? absl::StrCat("the kernel runs on a SparseCore, and ", std::string(chip.name),
-                           " has none")
-            : absl::StrCat("the kernel's grid needs more than the ", chip.sparse.cores,
-                           " SparseCores of ", chip.sparse.subcores, " vector subcores that ",
-                           std::string(chip.name), " has");
-    finding.help = "size the grid by pltpu.get_tpu_info().sparse_core, or choose another chip";
-  });
+  Finding* refusal =
+      core.log().Add({FindingKind::kTargetRefusal, kCallSite}, [&](Finding& finding) {
+        finding.message =
+            chip.sparse.cores == 0
+                ? absl::StrCat("the kernel runs on a SparseCore, and ", std::string(chip.name),
+                               " has none")
+                : absl::StrCat("the kernel's grid needs more than the ", chip.sparse.cores,
+                               " SparseCores of ", chip.sparse.subcores, " vector subcores that ",
+                               std::string(chip.name), " has");
+        finding.help = "size the grid by pltpu.get_tpu_info().sparse_core, or choose another chip";
+      });
+  // The kernel cannot run, so there is nothing to accept.
+  if (refusal != nullptr) refusal->accepted_because.clear();
   core.Halt();
 }
 

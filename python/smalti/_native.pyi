@@ -26,6 +26,7 @@ class Chip:
     cores_per_chip: int
     cores_per_device: int
     hbm_bytes: int
+    usable_hbm_bytes: int
     vmem_bytes: int
     default_scoped_vmem_bytes: int
     product_name: str
@@ -90,6 +91,8 @@ class KernelCalls:
     calls: int
 
 def record(finding: Finding, tpu: str, /) -> None: ...  # The caller raises it, if it is an error.
+def record_unless_accepted(finding: Finding, tpu: str, accept: str, /) -> bool: ...
+def is_accepted(finding: Finding, accept: str, /) -> bool: ...  # One item on each line.
 def record_unseen(finding: Finding, tpu: str, /) -> None: ...
 def mark_seen(message: str, /) -> list[Entry]: ...
 def take_deferred() -> str: ...
@@ -131,7 +134,31 @@ def export_mosaic(
     source: str, name: str, version: int, optimize: bool, /
 ) -> CustomCall | SourceError: ...  # In that version, or the newest that Smalti writes.
 def import_mosaic(mosaic: str, call: CustomCall, /) -> str | Finding: ...
-def plan(digest: str, source: str, name: str, /) -> bool | Finding: ...  # If it needs the pod.
+def plan(digest: str, source: str, name: str, chip: Chip, /) -> bool | Finding:
+    """Whether the kernel needs the pod, unless it cannot run."""
+
+NEWEST_JAX_OF_RULES: str
+
+class Rule:
+    name: str
+    condition: str
+    chips: list[str]
+    is_for_sparse_core: bool
+    is_certain: bool
+    message: str
+    remedy: str
+    evidence: str
+    last_libtpu: str
+
+class Refusal:
+    finding: Finding  # Its help goes by the runs so far.
+    rule: str
+    cites_op: bool
+    has_unseen_index: bool  # Running the kernel would show whether a promise about it is true.
+    def as_warning(self, note: str, /) -> Refusal: ...
+
+def rules() -> list[Rule]: ...
+def refusals_of(digest: str, source: str, name: str, chip: Chip, /) -> list[Refusal]: ...
 def allow_scoped_vmem(digest: str, size: int, /) -> None: ...
 def use_poison(element_type: str, /) -> int | None: ...  # Its bits, if the type can spare any.
 def kernel_handler() -> object: ...

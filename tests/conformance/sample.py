@@ -60,14 +60,15 @@ class _KernelKeeper:
         from smalti._base.options import current_options
 
         chip = current_options().chip
-        for source in self.lowered:
+        lowered, self.lowered = self.lowered, []
+        for source in lowered:
             file = self.folder / f"{_hash(source):064x}.mlir"
             file.write_text(source)
             limit = chips.scoped_vmem_bytes(chip, compiler_options.items())
             row = {"test": self.test, "file": file.name, "tpu": chip.name, "vmem": limit}
             with (self.folder / "index.jsonl").open("a") as index:
                 print(json.dumps(row), file=index)
-        if self.lowered:
+        if lowered:
             pytest.skip("its kernels are saved")
 
 
@@ -108,8 +109,8 @@ def pytest_runtest_call(item):
     try:
         return (yield)
     finally:
-        session.settle()
         timer.cancel()
+        session.settle()
         item.user_properties.append(("kernels", sum(k.calls for k in _native.kernels())))
 
 

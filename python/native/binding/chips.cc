@@ -33,6 +33,7 @@ void BindChips(nb::module_& m) {
       .def_ro("vmem_bytes", &Chip::vmem_bytes)
       .def_ro("default_scoped_vmem_bytes", &Chip::default_scoped_vmem_bytes)
       .def_ro("hbm_bytes", &Chip::hbm_bytes)
+      .def_ro("usable_hbm_bytes", &Chip::usable_hbm_bytes)
       .def_ro("product_name", &Chip::product_name)
       .def_ro("cloud_name", &Chip::cloud_name)
       .def_ro("libtpu_family", &Chip::libtpu_family)

@@ -24,6 +24,7 @@
 #include "lowering/export.h"
 #include "lowering/import.h"
 #include "python/native/binding/chips.h"
+#include "python/native/binding/rules.h"
 #include "python/native/binding/timing.h"
 #include "python/native/ffi/handlers.h"
 #include "python/native/process/activity.h"
@@ -92,8 +93,8 @@ std::variant<CustomCall, SourceError> Export(std::string_view source, std::strin
 
 // Whether the kernel needs the pod, unless it cannot run.
 std::variant<bool, Finding> Plan(std::string_view digest, std::string_view source,
-                                 std::string_view name) {
-  interp::Planned planned = PlanCached(digest, source, name);
+                                 std::string_view name, const Chip& chip) {
+  interp::Planned planned = PlanCached(digest, source, name, *FindChip(chip.name));
   if (auto* finding = std::get_if<Finding>(&planned)) return std::move(*finding);
   return NeedsPod(*std::get<0>(planned));
 }
@@ -139,6 +140,24 @@ void Record(const Finding& finding, std::string tpu) {
   if (FindingStore::Get().Add(finding, source, kDelivery)) {
     NotifyFinding({.finding = finding, .source = source});
   }
+}
+
+// `accepted` has one item on each line. The finding gets the reason, or a note on a near miss.
+bool Accept(Finding& finding, std::string_view accepted) {
+  interp::RunOptions options;
+  const absl::Status status = AddAcceptedAndBreakpoints(accepted, "", options);
+  if (!status.ok()) throw nb::value_error(std::string(status.message()).c_str());
+  finding.accepted_because = ReasonToAccept(finding, options.accepted).value_or("");
+  return !finding.accepted_because.empty();
+}
+
+bool RecordUnlessAccepted(Finding& finding, std::string tpu, std::string_view accepted) {
+  if (Accept(finding, accepted)) {
+    FindingStore::Get().AddAccepted(finding, {.tpu = std::move(tpu)});
+    return false;
+  }
+  Record<Delivery::kRaised>(finding, std::move(tpu));
+  return true;
 }
 
 void BindFindings(nb::module_& m) {
@@ -190,6 +209,9 @@ void BindFindingStore(nb::module_& m) {
       .def_ro("tpu", &KernelCalls::tpu)
       .def_ro("calls", &KernelCalls::calls);
   m.def("record", Record<Delivery::kRaised>);
+  m.def("record_unless_accepted", RecordUnlessAccepted);
+  m.def("is_accepted",
+        [](Finding finding, std::string_view accepted) { return Accept(finding, accepted); });
   m.def("record_unseen", Record<Delivery::kFailed>);
   m.def("mark_seen",
         [](std::string_view message) { return FindingStore::Get().MarkSeen(message); });
@@ -282,6 +304,7 @@ NB_MODULE(_native, m) {
   smalti::python::BindFindings(m);
   smalti::python::BindFindingStore(m);
   smalti::python::BindKernels(m);
+  smalti::python::BindRules(m);
   smalti::python::BindTiming(m);
   smalti::python::BindJob(m);
   smalti::python::BindProcess(m);

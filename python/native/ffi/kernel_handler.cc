@@ -230,7 +230,7 @@ ffi::Error HandleKernel(ffi::RunId run, int32_t device_id, ffi::BufferR0<ffi::U3
                        .most_spans = IsFirstTimed(call) ? kMostSpans : 0});
   }
   const interp::Planned planned =
-      PlanCached(attrs.digest, attrs.kernel, attrs.name, timing ? options.chip : nullptr);
+      PlanCached(attrs.digest, attrs.kernel, attrs.name, *options.chip, timing.has_value());
   if (const auto* finding = std::get_if<interp::Finding>(&planned)) {
     return Report(call, *options.chip, {finding, 1});
   }

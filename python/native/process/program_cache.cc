@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <mutex>
 #include <string>
+#include <tuple>
 
 #include "absl/container/flat_hash_map.h"
 
@@ -13,7 +14,7 @@ namespace {
 // More distinct kernels than one step of a large model runs.
 constexpr size_t kCapacity = 256;
 
-using Key = std::pair<std::string, const Chip*>;
+using Key = std::tuple<std::string, const Chip*, bool>;
 
 struct Slot {
   std::shared_ptr<const interp::Program> program;
@@ -29,8 +30,8 @@ struct Cache {
 }  // namespace
 
 interp::Planned PlanCached(std::string_view digest, std::string_view source, std::string_view name,
-                           const Chip* timed_on) {
-  const Key key(digest, timed_on);
+                           const Chip& chip, bool timed) {
+  const Key key(digest, &chip, timed);
   static Cache& cache = *new Cache;
   // Held while planning, so that devices that miss together plan once.
   const std::scoped_lock lock(cache.mutex);
@@ -39,7 +40,7 @@ interp::Planned PlanCached(std::string_view digest, std::string_view source, std
     return hit->second.program;
   }
   interp::Planned planned =
-      interp::Plan(source, name, {.figures = timed_on != nullptr ? timed_on->figures : nullptr});
+      interp::Plan(source, name, {.figures = timed ? chip.figures : nullptr, .chip = &chip});
   if (const auto* program = std::get_if<0>(&planned)) {
     if (cache.slots.size() == kCapacity) {
       cache.slots.erase(std::ranges::min_element(

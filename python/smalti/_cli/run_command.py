@@ -16,11 +16,10 @@ from smalti._session import session
 
 _MAX_HOSTS = 256
 
+_CHIPS = {"tpu": {"metavar": "CHIPS", "help": "one or more, such as v5e,v6e-8,7x (default: v6e)"}}
 _FLAGS: Mapping[str, Mapping[str, dict[str, Any]]] = {
-    "run": FLAGS,
-    "compile": FLAGS
-    | {"tpu": {"metavar": "CHIPS", "help": "one or more, such as v5e,v6e,7x (default: v6e)"}}
-    | COMPILE_FLAGS,
+    "run": FLAGS | _CHIPS,
+    "compile": FLAGS | _CHIPS | COMPILE_FLAGS,
     "profile": FLAGS,
 }
 
@@ -85,14 +84,15 @@ def _profiling(args: argparse.Namespace, options: Options) -> Options:
 
 def _options_by_chip(command: str, given: dict[str, Any]) -> dict[Any, Options]:
     """By each value for --tpu. Raises ValueError."""
-    if command != "compile":
+    if command == "profile":
         return {given["tpu"]: Options().updated(**given)}
     from smalti._libtpu import tpu_compiler
 
     by_chip: dict[Any, Options] = {}
     for tpu in [None] if given["tpu"] is None else given["tpu"].split(","):
-        options = Options().updated(**given | {"tpu": tpu}, compile=True)
-        tpu_compiler.check_available(options.chip.name)
+        options = Options().updated(**given | {"tpu": tpu}, compile=command == "compile")
+        if options.compile:
+            tpu_compiler.check_available(options.chip.name)
         if options not in by_chip.values():
             by_chip[tpu] = options
     return by_chip

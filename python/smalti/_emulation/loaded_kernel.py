@@ -125,15 +125,13 @@ def _lower_for_tpu(ctx: Any, *operands: Any, kernel: MlirKernel) -> list[Any]:
 def _lower_for_cpu(ctx: Any, *operands: Any, kernel: MlirKernel) -> list[Any]:
     _check_not_partitioned(ctx, kernel)
     startup.start_interpreter()
-    options, for_compiler = current_options(), None
-    if options.compile:
-        for_compiler = verdicts.KernelToCompile(
-            kernel.export(mosaic.mosaic_version(ctx)),
-            options,
-            Frame(*kernel.location) if kernel.location else None,
-            frames.call_site(),
-            lowering_rules.device_count(ctx),
-        )
+    options, site = current_options(), frames.call_site()
+    version, devices = mosaic.mosaic_version(ctx), lowering_rules.device_count(ctx)
+
+    def for_compiler() -> verdicts.KernelToCompile:
+        definition = Frame(*kernel.location) if kernel.location else None
+        return verdicts.KernelToCompile(kernel.export(version), options, definition, site, devices)
+
     return lowering.emit_kernel(
         ctx,
         kernel.text,
@@ -144,6 +142,7 @@ def _lower_for_cpu(ctx: Any, *operands: Any, kernel: MlirKernel) -> list[Any]:
         has_side_effect=kernel.call.side_effects != "PURE",
         origin=kernel.origin,
         for_compiler=for_compiler,
+        site=site,
     )
 
 

@@ -20,7 +20,14 @@ from smalti._base import chips
 from smalti._base.hardware import usable_cores
 from smalti._base.options import Options, current_options
 from smalti._base.tpu_call import TpuCall, cost_estimate_in
-from smalti._emulation import async_dispatch, hbm, interpret_params, multihost, refusals
+from smalti._emulation import (
+    async_dispatch,
+    hbm,
+    interpret_params,
+    multihost,
+    refusals,
+    target_rules,
+)
 from smalti._emulation.xla_ops import cost_analysis
 from smalti._jax_compat import (
     backends,
@@ -94,6 +101,8 @@ class Lowered(NamedTuple):
     results: Sequence[Any]
 
 
+_ForCompiler = Callable[[], verdicts.KernelToCompile | None]
+
 _watchers: list[Callable[[Any, Lowered], None]] = []
 _keeps_whole_configs = False
 
@@ -105,6 +114,7 @@ def register_handler() -> None:
     jax.ffi.register_ffi_target(TARGET, _native.kernel_handler(), platform="cpu")
     _native.set_usable_cores(usable_cores())
     compilation.edit_computations(_prepare_kernels)
+    target_rules.install()
 
 
 def _prepare_kernels(computation: compilation.Computation) -> compilation.Computation:
@@ -118,10 +128,8 @@ def _prepare_kernels(computation: compilation.Computation) -> compilation.Comput
     setup = _ExecutableSetup(
         computation.devices, any(kernel.needs_pod for kernel in emitted), limits
     ).apply()
-    ours = (
-        _EmittedKernel,
-        verdicts.KernelToCompile,
-    )  # These cannot be pickled, and have done their work.
+    # These cannot be pickled, and have done their work.
+    ours = (_EmittedKernel, verdicts.KernelToCompile, target_rules.KernelToCheck)
     others = [each for each in computation.attached if not isinstance(each, ours)]
     computation = computation._replace(attached=[*others, setup])
     return _assign_devices(computation) if setup.needs_pod else computation
@@ -248,7 +256,11 @@ def _lower_custom_call(tpu_rule: Rule, ctx: Any, *operands: Any, **params: Any) 
     )
     call.jax_accepted = True
     described, source = _import(params, operands, result_types, call.site)
-    for_compiler = _for_compiler(ctx, call, described, config, source)
+    on_host = [i for i, aval in enumerate(ctx.avals_in) if lowering_rules.is_on_host(aval)]
+    devices, options = lowering_rules.device_count(ctx), current_options()
+    for_compiler = functools.partial(
+        _for_compiler, call, described, config, source, on_host, devices, options
+    )
     if isinstance(source, _native.Finding):
         fail(source, for_compiler)
     if problem := interpret_params.problem_with(call.interpret):
@@ -263,6 +275,7 @@ def _lower_custom_call(tpu_rule: Rule, ctx: Any, *operands: Any, **params: Any) 
         aliases=dict(described.aliases),
         has_side_effect=described.side_effects != _native.SideEffects.PURE,
         for_compiler=for_compiler,
+        site=call.site,
         settings=interpret_params.translate(call.interpret),
         # For programs that read a call's settings out of its module.
         frontend=frontend
@@ -272,21 +285,19 @@ def _lower_custom_call(tpu_rule: Rule, ctx: Any, *operands: Any, **params: Any) 
 
 
 def _for_compiler(
-    ctx: Any,
     call: _KernelContext,
     described: _native.CustomCall,
     config: str,
     source: str | _native.Finding,
+    on_host: Sequence[int],
+    devices: int,
+    options: Options,
 ) -> verdicts.KernelToCompile | None:
-    options = current_options()
-    if not options.compile:
-        return None
     plain = TpuCall.of(described)
     operands, results = list(plain.operands), list(plain.results)
     # A call's config says neither which operands are on the host, nor which arrays are semaphores.
-    for i, aval in enumerate(ctx.avals_in):
-        if lowering_rules.is_on_host(aval):
-            operands[i] = operands[i]._replace(memory_space="host")
+    for i in on_host:
+        operands[i] = operands[i]._replace(memory_space="host")
     declared = _native.describe_kernel(source, plain.name) if isinstance(source, str) else None
     if isinstance(declared, _native.CustomCall):
         for ours, theirs in ((operands, declared.operands), (results, declared.results)):
@@ -298,7 +309,6 @@ def _for_compiler(
     complete = dataclasses.replace(
         plain, backend_config=config, operands=tuple(operands), results=tuple(results)
     )
-    devices = lowering_rules.device_count(ctx)
     return verdicts.KernelToCompile(complete, options, call.definition, call.site, devices)
 
 
@@ -312,7 +322,8 @@ def emit_kernel(
     aliases: Mapping[int, int],
     has_side_effect: bool,
     origin: str | None = None,
-    for_compiler: verdicts.KernelToCompile | None = None,
+    for_compiler: _ForCompiler,
+    site: Frame | None,
     settings: interpret_params.InterpretParamsCompat = interpret_params.DEFAULTS,
     frontend: Mapping[str, str] | None = None,
 ) -> list[Any]:
@@ -326,12 +337,19 @@ def emit_kernel(
     if options.dump:
         stem = re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:100]
         _dump(options.dump, f"{stem}-{digest[:8]}.mlir", source)
-    needs_pod = _native.plan(digest, source, origin)
+    needs_pod = _native.plan(digest, source, origin, options.chip)
     if isinstance(needs_pod, _native.Finding):
         fail(needs_pod, for_compiler)
-    if for_compiler:
-        compilation.attach_to_computation(ctx, for_compiler)
+    if options.compile and (to_compile := for_compiler()):
+        compilation.attach_to_computation(ctx, to_compile)
         options = options.without_check("memory-limit")  # The compiler's own figure is exact.
+    spelled = ", ".join(f"{x.type.element_type}{list(x.type.shape)}" for x in operands)
+    compilation.attach_to_computation(
+        ctx,
+        target_rules.KernelToCheck(
+            name, digest, source, origin, spelled, site, options, for_compiler
+        ),
+    )
     too_large = None
     if options.has_check("memory-limit"):
         types = [*(operand.type for operand in operands), *result_types]
@@ -431,11 +449,10 @@ def raise_unsupported(kernel: str, problem: str, advice: str, site: Frame | None
     fail(_native.make_finding("unsupported", True, kernel, problem, places, advice))
 
 
-def fail(
-    finding: _native.Finding, for_compiler: verdicts.KernelToCompile | None = None
-) -> NoReturn:
+def fail(finding: _native.Finding, for_compiler: _ForCompiler | None = None) -> NoReturn:
     # If a TPU would refuse the kernel too, that matters more than what Smalti lacks.
-    if for_compiler and (refusal := verdicts.check(for_compiler, {})):
+    to_compile = for_compiler() if for_compiler and current_options().compile else None
+    if to_compile and (refusal := verdicts.check(to_compile, {})):
         verdicts.raise_errors([refusal])
     _native.record(finding, current_options().chip.name)
     status = "UNIMPLEMENTED" if finding.kind == "unsupported" else "INVALID_ARGUMENT"

@@ -7,7 +7,7 @@ from smalti import _native
 from smalti._base.options import current_options
 from smalti._jax_compat import frames
 from smalti._jax_compat.frames import Frame
-from smalti._report.report import Location, Verdict, add_verdict
+from smalti._report.report import Location, Verdict, add_rule_verdict, add_verdict
 
 _INTERPRET_HELP = (
     "Smalti runs calls with interpret=... as a TPU would; if this kernel is not meant for a TPU, "
@@ -38,9 +38,9 @@ def record(error: Exception, params: Mapping[str, Any], call_site: Frame | None)
     chip = current_options().chip.name
     headline = f"JAX cannot lower this kernel for TPU {chip}"
     reason = " ".join(str(error).split("\n\n")[0].split())
-    if current_options().compile:
-        at = Location(*call_site[:3]) if call_site else None
-        add_verdict(Verdict(name, chip, "refused", "", at, None, None))
+    at = Location(*call_site[:3]) if call_site else None
+    add = add_verdict if current_options().compile else add_rule_verdict
+    add(Verdict(name, chip, "refused", "", at, None, None))
     _native.record(finding(f"{headline}: {reason or type(error).__name__}"), chip)
     error.add_note(finding(headline).render(False).rstrip())
 

@@ -1,5 +1,6 @@
 """Hooks between a finished module and XLA."""
 
+import contextvars
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -56,6 +57,42 @@ def before_compiling(check: Callable[[Sequence[Any], Mapping[str, Any]], None]) 
         return original(self, compiler_options, **kwargs)
 
     names.pxla.MeshComputation.compile = compile
+
+
+class _Call(NamedTuple):
+    run: Callable[[], Any]
+    is_pure: bool
+
+
+_call = contextvars.ContextVar[_Call | None]("call", default=None)
+
+
+def track_calls() -> None:
+    """Tells compiling for a call from compiling ahead of time. A cached call never comes here."""
+    original = names.pjit._pjit_call_impl_python
+
+    @functools.wraps(original)
+    def call(*args: Any, jaxpr: Any, donated_invars: Sequence[bool], **params: Any) -> Any:
+        run = functools.partial(
+            original, *args, jaxpr=jaxpr, donated_invars=donated_invars, **params
+        )
+        token = _call.set(_Call(run, not jaxpr.effects and not any(donated_invars)))
+        try:
+            return run()
+        finally:
+            _call.reset(token)
+
+    names.pjit._pjit_call_impl_python = call
+
+
+def is_compiling_for_call() -> bool:
+    return _call.get() is not None
+
+
+def repeat_call_if_pure() -> Any:
+    """The results of the call that is being compiled for, unless running it would be noticed."""
+    call = _call.get()
+    return call.run()[0] if call and call.is_pure and jax.process_count() == 1 else None
 
 
 class Computation(NamedTuple):

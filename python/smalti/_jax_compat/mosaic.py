@@ -133,3 +133,13 @@ def memory_spaces(config: Any) -> tuple[dict[int, str], dict[int, str]]:
         return {i: space.name.lower().removesuffix("_mem") for i, space in pinned}
 
     return named(config.input_memory_spaces), named(config.output_memory_spaces)
+
+
+def as_mosaic_error(
+    error: Exception, function: str, places: Sequence[tuple[str, int, int]]
+) -> Exception:
+    """What JAX makes of a compiler's error that names an op. The innermost place comes first."""
+    errors = names.mosaic_errors
+    frames = [errors.RawFrame(function, *place) for place in places[:1]]
+    refusal: Exception = errors.MosaicError(*error.args)
+    return refusal.with_traceback(errors.traceback_from_raw_frames(frames))

@@ -340,6 +340,10 @@ pallas_core = _Module(
 )
 passes = _Module("lib.mlir:passmanager", "PassManager")
 primitives = _Module("pallas.primitives", *_optional("run_scoped_p"))
+mosaic_errors = _Module(
+    "pallas.mosaic.error_handling", "MosaicError", "RawFrame", "traceback_from_raw_frames"
+)
+pjit = _Module("pjit", "_pjit_call_impl_python(donated_invars)", "_pjit_call_impl_python(jaxpr)")
 pxla = _Module(
     "interpreters.pxla",
     "MeshComputation._compiler_options_kvs",

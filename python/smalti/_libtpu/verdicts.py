@@ -62,15 +62,19 @@ def question_about(
     return Question(call, chip.name, tuple(sorted(options)), devices if call.communicates() else 1)
 
 
+def answer_for(kernel: KernelToCompile, compiler_options: Mapping[str, Any]) -> Answer:
+    for_tpu = [item for item in compiler_options.items() if not item[0].startswith("xla_cpu_")]
+    question = question_about(kernel.call, kernel.options.chip, for_tpu, kernel.devices)
+    return cached_answer(question, kernel.options.compile_timeout)
+
+
 def check(kernel: KernelToCompile, compiler_options: Mapping[str, Any]) -> _native.Finding | None:
     """Records the verdict and any finding. Returns an error, which the caller must show."""
     chip = kernel.options.chip
-    for_tpu = [item for item in compiler_options.items() if not item[0].startswith("xla_cpu_")]
-    question = question_about(kernel.call, chip, for_tpu, kernel.devices)
-    answer = cached_answer(question, kernel.options.compile_timeout)
+    answer = answer_for(kernel, compiler_options)
     if answer.outcome == "accepted":
         # On some chips the compiler says what the limit is only if the kernel sets it.
-        limit = answer.vmem_limit_bytes or chips.scoped_vmem_bytes(chip, question.options)
+        limit = answer.vmem_limit_bytes or chips.scoped_vmem_bytes(chip, compiler_options.items())
         _record_verdict(kernel, "accepted", answer.vmem_bytes, limit)
         return None
     refusal = explain(answer, chip.name)

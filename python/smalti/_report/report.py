@@ -54,22 +54,41 @@ class Verdict:
 
     kernel: str
     tpu: str
-    verdict: str  # accepted, refused, crashed, timed-out or not-asked
+    verdict: str  # accepted, refused, crashed, timed-out or not-asked; by the rules, also doubtful
     operands: str
     location: Location | None  # The call site.
     vmem_bytes: int | None
     vmem_limit_bytes: int | None
 
 
-_verdicts: dict[Verdict, None] = {}  # This process's, in order.
+@dataclasses.dataclass
+class _Verdicts:
+    """This process's, in order."""
+
+    of_compiler: dict[Verdict, None] = dataclasses.field(default_factory=dict)
+    of_rules: dict[Verdict, None] = dataclasses.field(default_factory=dict)
+    has_compiled_ahead: bool = False
+
+
+_verdicts = _Verdicts()
 
 
 def add_verdict(verdict: Verdict) -> None:
-    _verdicts[verdict] = None
+    _verdicts.of_compiler[verdict] = None
+
+
+def add_rule_verdict(verdict: Verdict) -> None:
+    _verdicts.of_rules[verdict] = None
+
+
+def note_compiled_ahead() -> None:
+    _verdicts.has_compiled_ahead = True
 
 
 def forget_verdicts() -> None:
-    _verdicts.clear()
+    _verdicts.of_compiler.clear()
+    _verdicts.of_rules.clear()
+    _verdicts.has_compiled_ahead = False
 
 
 def finding_of(entry: _native.Entry) -> Finding:
@@ -102,6 +121,8 @@ class Report:
     verdicts: list[Verdict] = dataclasses.field(default_factory=list)
     accepted: list[Accepted] = dataclasses.field(default_factory=list)
     predicted_seconds: dict[tuple[str, str], float] = dataclasses.field(default_factory=dict)
+    rule_verdicts: list[Verdict] = dataclasses.field(default_factory=list)
+    has_compiled_ahead: bool = False  # A kernel, which then need not run. It is not saved.
 
     @classmethod
     def so_far(cls) -> Self:
@@ -110,9 +131,11 @@ class Report:
         return cls(
             [finding_of(entry) for entry in _native.entries()],
             collections.Counter(calls),
-            list(_verdicts),
+            list(_verdicts.of_compiler),
             [Accepted(finding_of(e), e.finding.accepted_because) for e in _native.accepted()],
             kernel_profile.seconds_by_name(),
+            list(_verdicts.of_rules),
+            _verdicts.has_compiled_ahead,
         )
 
     @classmethod
@@ -131,6 +154,7 @@ class Report:
                 for k in data["kernels"]
                 if "predicted_seconds" in k
             },
+            [_verdict_from_json(verdict) for verdict in data.get("rule_verdicts", ())],
         )
 
     def write(self, path: Path) -> None:
@@ -146,6 +170,8 @@ class Report:
         }
         if self.verdicts:
             data["verdicts"] = [dataclasses.asdict(verdict) for verdict in self.verdicts]
+        if self.rule_verdicts:
+            data["rule_verdicts"] = [dataclasses.asdict(each) for each in self.rule_verdicts]
         if self.accepted:
             data["accepted"] = [_to_json(a.finding) | {"reason": a.reason} for a in self.accepted]
         text = json.dumps(data, indent=2) + "\n"
@@ -183,13 +209,16 @@ class Report:
             self.predicted_seconds[kernel] = ours + (theirs - ours) * share
         self.calls += other.calls
         self.verdicts = list(dict.fromkeys([*self.verdicts, *other.verdicts]))
+        self.rule_verdicts = list(dict.fromkeys([*self.rule_verdicts, *other.rule_verdicts]))
+        self.has_compiled_ahead |= other.has_compiled_ahead
 
     def of_severity(self, severity: str) -> list[Finding]:
         return [finding for finding in self.findings if finding.severity == severity]
 
     def summary(self, tpu: str, *, asked: bool = False) -> str:
         """`asked` is whether the run would ask the TPU compiler about its kernels."""
-        names = {name for name, _ in self.calls} | {verdict.kernel for verdict in self.verdicts}
+        names = {name for name, _ in self.calls}
+        names |= {verdict.kernel for verdict in (*self.verdicts, *self.rule_verdicts)}
         counts = (
             wording.count(len(names), "kernel"),
             wording.count(self.calls.total(), "call"),
@@ -197,7 +226,9 @@ class Report:
             wording.count(len(self.of_severity("warning")), "warning"),
             *([f"{len(self.accepted)} accepted"] if self.accepted else []),
         )
-        compiler = self._tally() if asked else "the TPU compiler was not asked"
+        compiler = self._tally() if asked or self.verdicts else "the TPU compiler was not asked"
+        if self.rule_verdicts:
+            compiler = f"checked by built-in rules; {compiler}"
         return f"smalti: emulated TPU {tpu}: {', '.join(counts)}; {compiler}"
 
     def _tally(self) -> str:

@@ -148,8 +148,9 @@ class Session:
         line = report.summary(", ".join(names), asked=runs[0].compile)
         if runs[0].profile and runs[0].profile.uses_compiler:
             line = line.replace("was not asked", "was asked for its schedules")
-        has_table = report.verdicts and self.shows_verdict_table
-        return f"{verdict_table.render(report.verdicts, names)}\n{line}" if has_table else line
+        verdicts = report.verdicts + (report.rule_verdicts if len(runs) > 1 else [])
+        has_table = verdicts and self.shows_verdict_table
+        return f"{verdict_table.render(verdicts, names)}\n{line}" if has_table else line
 
     def report_runs(self, report: Report, runs: Sequence[Options]) -> None:
         """Ends a command that has not run a program in its own process."""
@@ -165,7 +166,8 @@ class Session:
 
     def warn_if_no_kernels(self, report: Report) -> None:
         """Libraries fall back to plain JAX silently, and such a run would look like a pass."""
-        if not (report.calls or report.findings or report.verdicts or self._has_predicted):
+        has_compiled = report.verdicts or report.has_compiled_ahead
+        if not (report.calls or report.findings or has_compiled or self._has_predicted):
             help_text = "check that the program takes its TPU path, and uses the kernel's result"
             finding = _native.make_finding(
                 "no-kernels", False, "", "the program ran no TPU kernel", [], help_text

@@ -37,7 +37,7 @@ def test_jaxlib_verifies_the_export_of_each_sample(sample):
     if sample.stem == "version_1_matrix_units" and jax.__version_info__ < (0, 11):
         pytest.skip("it has no ops for the queue, but the same Mosaic version as JAX 0.11")
     refusal = mosaic_verifier.verify_export(sample.read_text(), sample.name)
-    if NEWEST < OLDEST.get(sample.stem, 0):
+    if OLDEST.get(sample.stem, 0) > NEWEST:
         assert "needs Mosaic version" in refusal
     else:
         assert refusal is None or (NEWEST <= 15 and "this JAX's Mosaic has no op" in refusal)

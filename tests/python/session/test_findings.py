@@ -161,7 +161,7 @@ def test_dump_writes_a_kernel_that_plans(tmp_path):
         double(X, name="a/../b")
     (file,) = (tmp_path / "new").iterdir()
     assert re.fullmatch(r"a_+b-[0-9a-f]{8}\.mlir", file.name)
-    assert _native.plan(str(file), file.read_text(), file.name) is False
+    assert _native.plan(str(file), file.read_text(), file.name, _native.chips()[0]) is False
 
 
 @pytest.fixture
@@ -214,11 +214,11 @@ def test_a_program_outlives_its_place_in_the_cache(tmp_path):
     with smalti.options(dump=tmp_path):
         compiled = jax.jit(double).lower(X).compile()
     source = next(tmp_path.iterdir()).read_text()
-    assert _native.plan("first", source, "k") is False
-    assert _native.plan("first", "not read on a hit", "k") is False
+    assert _native.plan("first", source, "k", _native.chips()[0]) is False
+    assert _native.plan("first", "not read on a hit", "k", _native.chips()[0]) is False
     for digest in range(256):
-        _native.plan(str(digest), source, "k")
-    assert _native.plan("first", "read on a miss", "k") is not None
+        _native.plan(str(digest), source, "k", _native.chips()[0])
+    assert _native.plan("first", "read on a miss", "k", _native.chips()[0]) is not None
     assert_array_equal(compiled(X), X * 2)
 
 

@@ -1,0 +1,134 @@
+"""Asks the built-in rules whether the TPU compiler would refuse a computation's kernels."""
+
+import contextlib
+import contextvars
+import dataclasses
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+
+from smalti import _native
+from smalti._base import wording
+from smalti._base.options import Options
+from smalti._jax_compat import compilation, mosaic, names
+from smalti._jax_compat.frames import Frame
+from smalti._libtpu import tpu_compiler, verdicts
+from smalti._report import report
+from smalti._report.report import Location, Verdict
+
+_is_in_trial = contextvars.ContextVar("is_in_trial", default=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class KernelToCheck:
+    name: str
+    digest: str
+    source: str
+    origin: str
+    operands: str
+    site: Frame | None
+    options: Options
+    # Only libtpu needs it, and it takes time to make.
+    for_compiler: Callable[[], verdicts.KernelToCompile | None] = dataclasses.field(compare=False)
+
+    def refusals(self) -> list[_native.Refusal]:
+        if not self.options.has_check("target-refusal"):
+            return []
+        found = _native.refusals_of(self.digest, self.source, self.origin, self.options.chip)
+        if names.version(jax.__version__) <= names.version(_native.NEWEST_JAX_OF_RULES):
+            return found
+        doubt = (
+            f"the rules hold up to JAX {_native.NEWEST_JAX_OF_RULES}; the compiler that comes "
+            f"with JAX {jax.__version__} may have lifted this one"
+        )
+        return [refusal.as_warning(doubt) for refusal in found]
+
+    def is_accepted(self, refusal: _native.Refusal) -> bool:
+        return _native.is_accepted(refusal.finding, "\n".join(self.options.accept))
+
+
+def install() -> None:
+    """As on a TPU, a kernel is refused when its computation is compiled."""
+    compilation.before_compiling(_check_all)
+    compilation.track_calls()
+
+
+def _check_all(attached: Sequence[Any], compiler_options: Mapping[str, Any]) -> None:
+    kernels = dict.fromkeys(each for each in attached if isinstance(each, KernelToCheck))
+    if not kernels or _is_in_trial.get():
+        return
+    if not compilation.is_compiling_for_call():
+        report.note_compiled_ahead()
+    errors = [error for kernel in kernels for error in _check(kernel, compiler_options)]
+    if errors:
+        raise _exception_for(errors)
+
+
+def _check(
+    kernel: KernelToCheck, compiler_options: Mapping[str, Any]
+) -> list[tuple[_native.Finding, bool]]:
+    """Records the verdict and the findings. Returns each error, and whether it cites an op."""
+    refusals = kernel.refusals()
+    standing = [refusal for refusal in refusals if not kernel.is_accepted(refusal)]
+    asked = _for_libtpu(kernel) if standing or (refusals and kernel.options.compile) else None
+    outcome = verdicts.answer_for(asked, compiler_options).outcome if asked else None
+    if outcome == "accepted":
+        _own_up(kernel, refusals)
+        refusals = []
+    if asked and kernel.options.compile:
+        return []  # The compiler's own finding says it.
+    if asked and outcome == "refused" and not any(each.finding.is_error for each in standing):
+        return [(error, False) for error in [verdicts.check(asked, compiler_options)] if error]
+    if not kernel.options.break_at and any(
+        each.has_unseen_index and each.finding.is_error and each in standing for each in refusals
+    ):
+        _watch_indices()
+    accept, tpu = "\n".join(kernel.options.accept), kernel.options.chip.name
+    worded = [(refusal.finding, refusal.cites_op) for refusal in refusals]
+    recorded = [each for each in worded if _native.record_unless_accepted(each[0], tpu, accept)]
+    errors = [each for each in recorded if each[0].is_error]
+    _record_verdict(kernel, "refused" if errors else "doubtful" if recorded else "accepted")
+    return errors
+
+
+def _for_libtpu(kernel: KernelToCheck) -> verdicts.KernelToCompile | None:
+    is_known = kernel.options.chip.name in tpu_compiler.known_chips()
+    return kernel.for_compiler() if is_known and tpu_compiler.libtpu_version() else None
+
+
+def _own_up(kernel: KernelToCheck, refusals: Sequence[_native.Refusal]) -> None:
+    for refusal in refusals:
+        at = "".join(f" at {wording.location(x.file, x.line)}" for x in refusal.finding.labels[:1])
+        print(
+            f"smalti: libtpu {tpu_compiler.libtpu_version()} accepts kernel `{kernel.name}` for "
+            f"TPU {kernel.options.chip.name}, though the rule `{refusal.rule}` objects{at}. "
+            "That is Smalti's fault, and not the kernel's; please report it.",
+            file=sys.stderr,
+        )
+
+
+def _watch_indices() -> None:
+    """Runs the refused call once. Whether a promise would be true depends on its operands."""
+    token = _is_in_trial.set(True)
+    try:
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            jax.block_until_ready(compilation.repeat_call_if_pure())
+    finally:
+        _is_in_trial.reset(token)
+
+
+def _record_verdict(kernel: KernelToCheck, verdict: str) -> None:
+    if kernel.options.has_check("target-refusal") and not kernel.options.compile:
+        at = Location(*kernel.site[:3]) if kernel.site else None
+        tpu = kernel.options.chip.name
+        report.add_rule_verdict(Verdict(kernel.name, tpu, verdict, kernel.operands, at, None, None))
+
+
+def _exception_for(errors: Sequence[tuple[_native.Finding, bool]]) -> Exception:
+    """Of the type that JAX gives the compiler's first error."""
+    error = verdicts.exception_for([finding for finding, _ in errors])
+    first, cites_op = errors[0]
+    places = [(label.file, label.line, label.column) for label in first.labels]
+    return mosaic.as_mosaic_error(error, first.kernel, places) if cites_op else error
