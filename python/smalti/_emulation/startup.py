@@ -42,7 +42,7 @@ def after_interpreter_starts(action: Callable[[], object]) -> None:
 
 def emulate_tpus() -> None:
     """Turns JAX's CPU devices into TPUs. Call it once, after JAX has been imported."""
-    from smalti._emulation import identity, lowering
+    from smalti._emulation import identity, lowering, program_hbm
     from smalti._emulation.xla_ops import cost_analysis, dots, empty, tpu_only, transcendentals
 
     if not any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ):
@@ -50,6 +50,7 @@ def emulate_tpus() -> None:
     identity.install()
     start_interpreter()
     lowering.install()
+    program_hbm.install()
     dots.install()
     transcendentals.install()
     tpu_only.install()

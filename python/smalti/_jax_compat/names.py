@@ -210,11 +210,13 @@ core = _Module(
     "ShapedArray.memory_space",
     "auto_insert_reshard",
     "eval_context",
+    "physical_aval",
     *_optional("JaxprEqn.source_info"),
     "DebugInfo.arg_names",
     "DebugInfo.func_filename",
     "DebugInfo.func_lineno",
     "DebugInfo.func_name",
+    "DebugInfo.result_paths",
     "Jaxpr.debug_info",
 )
 custom_call = _Module(
@@ -346,14 +348,29 @@ mosaic_errors = _Module(
 pjit = _Module("pjit", "_pjit_call_impl_python(donated_invars)", "_pjit_call_impl_python(jaxpr)")
 pxla = _Module(
     "interpreters.pxla",
+    "AllArgsInfo.debug_info",
     "MeshComputation._compiler_options_kvs",
+    "MeshComputation._executable",
+    "MeshComputation._platforms",
     "MeshComputation.compile(compiler_options)",
     "MeshComputation.compile_args",
+    "MeshComputation.stablehlo",
+    "MeshExecutable._in_shardings",
+    "MeshExecutable._out_shardings",
+    "MeshExecutable.memory_analysis",
+    "UnloadedMeshExecutable.from_hlo(all_args_info)",
     "UnloadedMeshExecutable.from_hlo(compiler_options_kvs)",
     "UnloadedMeshExecutable.from_hlo(device_list)",
+    "UnloadedMeshExecutable.from_hlo(global_in_avals)",
+    "UnloadedMeshExecutable.from_hlo(global_out_avals)",
     "UnloadedMeshExecutable.from_hlo(host_callbacks)",
+    "UnloadedMeshExecutable.from_hlo(in_layouts)",
     "UnloadedMeshExecutable.from_hlo(keepalive)",
+    "UnloadedMeshExecutable.from_hlo(kept_var_idx)",
+    "UnloadedMeshExecutable.from_hlo(num_devices)",
+    "UnloadedMeshExecutable.from_hlo(out_layouts)",
     "UnloadedMeshExecutable.keepalive",
+    "is_default_layout",
 )
 registration = _Module(
     "pallas.mosaic.pallas_call_registration",
