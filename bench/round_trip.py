@@ -53,7 +53,8 @@ def collect(program: Program) -> list[Kernel]:
     def emit_and_keep(
         ctx: Any, source: str, name: str, operands: Any, *args: Any, **kw: Any
     ) -> Any:
-        kernel = kernels.setdefault(source, Kernel(source, kw.pop("for_compiler").call))
+        kernel = kernels.setdefault(source, Kernel(source, kw["for_compiler"]().call))
+        kw["for_compiler"] = lambda: None
         keep_operands(ctx, kernel, operands)
         return emit(ctx, source, name, operands, *args, **kw)
 

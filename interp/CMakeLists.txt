@@ -1,4 +1,4 @@
-# Each layer may use only those above it; tools/check_includes.py holds them to that.
+# Each layer may use only those above it; tools/check_includes.py checks that.
 add_subdirectory(base)
 add_subdirectory(diagnostics)
 add_subdirectory(simd)

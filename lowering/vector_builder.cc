@@ -1,6 +1,7 @@
 #include "lowering/vector_builder.h"
 
 #include "dialect/dialect.h"
+#include "dialect/rules/description.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/IR/TypeUtilities.h"
 
@@ -17,6 +18,11 @@ VectorType withShape(Value source, ArrayRef<int64_t> shape) {
 
 SmallVector<int64_t> shapeOf(Value vector) {
   return SmallVector<int64_t>(cast<VectorType>(vector.getType()).getShape());
+}
+
+VectorBuilder::VectorBuilder(const OpImport& in)
+    : ImplicitLocOpBuilder(
+          NameLoc::get(in.builder.getStringAttr(rules::kDecomposedName), in.location), in.builder) {
 }
 
 Value VectorBuilder::integer(int64_t value) {

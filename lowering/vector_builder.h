@@ -16,7 +16,7 @@ inline mlir::VectorType flatten(mlir::VectorType type) {
 
 class VectorBuilder : public mlir::ImplicitLocOpBuilder {
  public:
-  explicit VectorBuilder(const OpImport& in) : ImplicitLocOpBuilder(in.location, in.builder) {}
+  explicit VectorBuilder(const OpImport& in);
 
   mlir::Value integer(int64_t value);
   mlir::Value broadcast(mlir::Value value, llvm::ArrayRef<int64_t> shape);

@@ -1,4 +1,4 @@
-// The most that one core can multiply and add, to hold the kernels against.
+// The most that one core can multiply and add, to compare the kernels with.
 #ifndef SMALTI_BENCH_MATMUL_PEAK_H_
 #define SMALTI_BENCH_MATMUL_PEAK_H_
 

@@ -41,6 +41,11 @@ RulesByOp rulesFor(const Chip& chip) {
   return rules;
 }
 
+bool isDecomposed(Operation* op) {
+  const auto named = dyn_cast<NameLoc>(op->getLoc());
+  return named && named.getName().getValue() == StringRef(kDecomposedName);
+}
+
 // Stops once `visit` returns false.
 void forEachMatch(KernelOp kernel, const Chip& chip,
                   function_ref<bool(const Rule&, Operation*, const Match&)> visit) {
@@ -51,7 +56,7 @@ void forEachMatch(KernelOp kernel, const Chip& chip,
   kernel->walk<WalkOrder::PreOrder>([&](Operation* op) {
     integers.visit(op);
     const auto candidates = rules.find(op->getName().getTypeID());
-    if (candidates == rules.end()) return WalkResult::advance();
+    if (candidates == rules.end() || isDecomposed(op)) return WalkResult::advance();
     // What stands outside the code of any kind of core counts as the SparseCore's.
     const bool isOnSparseCore = usesSparseCore && (!op->getParentOfType<SubcoresOp>() ||
                                                    coreTypeOf(op) != CoreType::TensorCore);

@@ -10,6 +10,10 @@ namespace smalti::rules {
 // The newest JAX that the rules are known to hold for.
 inline constexpr std::string_view kNewestJax = "0.12.2";
 
+// The name of the location of ops that together stand for one of Mosaic's. The TPU compiler never
+// sees those, so no rule applies to them.
+inline constexpr std::string_view kDecomposedName = "smalti.decomposed";
+
 // See Rule.
 struct Description {
   std::string_view name;

@@ -35,6 +35,10 @@ bool isOfIntegers(MatmulOp op) {
 
 bool isWideInteger(MatmulOp op, Type element) { return isOfIntegers(op) && element.isInteger(32); }
 
+bool isTooNarrowForPrecision(MatmulOp op, Type element) {
+  return op.getPrecision() == Precision::Highest && element.isFloat(16);
+}
+
 Match operandTypes(MatmulOp op) {
   return {.facts = {{"lhs", spellElement(op.getLhs().getType())},
                     {"rhs", spellElement(op.getRhs().getType())}}};
@@ -59,6 +63,11 @@ std::optional<int64_t> queuedRowsAfter(Operation* last, int64_t unit) {
   return result.wasInterrupted() ? std::nullopt : std::optional(rows);
 }
 
+constexpr std::string_view kPrecisionProblem =
+    "this matmul asks for the highest precision with an operand of {type}";
+constexpr std::string_view kPrecisionRemedy =
+    "widen both operands to f32, or pass precision=lax.Precision.DEFAULT, which is exact for bf16; "
+    "jax_default_matmul_precision may be the cause";
 constexpr std::string_view kOperandProblem =
     "this matmul has an operand of {type}, which this chip's matrix unit does not take";
 constexpr std::string_view kOperandMessage =
@@ -70,17 +79,28 @@ constexpr std::string_view kWideRemedy = "narrow the operands to int8, or multip
 
 std::vector<Rule> matmulRules() {
   return {
-      {.name = "highest-precision-of-narrow-type",
-       .condition = "A matmul at the highest precision has a 16-bit float operand.",
+      {.name = "highest-precision-of-narrow-types",
+       .condition = "A matmul at the highest precision has a 16-bit float operand, and none of "
+                    "f32. JAX 0.12.2 drops the precision of such a matmul itself.",
        .confidence = kCertain,
-       .problem = "this matmul asks for the highest precision with an operand of {type}",
+       .problem = kPrecisionProblem,
        .message = "Bad {side} type",
-       .remedy = "pass precision=lax.Precision.DEFAULT, which is exact for bf16, or widen both "
-                 "operands to f32; jax_default_matmul_precision may be the cause",
+       .remedy = kPrecisionRemedy,
        .evidence = "helion 1ff57c92; 6 reports, some of autumn 2026",
        .matcher = onOperand([](MatmulOp op, Type element) {
-         return op.getPrecision() == Precision::Highest && (element.isBF16() || element.isF16());
+         return isTooNarrowForPrecision(op, element) &&
+                !op.getLhs().getType().getElementType().isF32() &&
+                !op.getRhs().getType().getElementType().isF32();
        })},
+      {.name = "highest-precision-of-mixed-types",
+       .condition = "The same, where the other operand is f32.",
+       .confidence = kProbable,
+       .problem = kPrecisionProblem,
+       .message = "Bad {side} type",
+       .remedy = kPrecisionRemedy,
+       .evidence =
+           "tilejax a07925b1, on v5e (October 2026); but JAX 0.12.2 passes the precision on",
+       .matcher = onOperand(isTooNarrowForPrecision)},
       {.name = "integer-matmul",
        .condition = "A matmul of integers.",
        .chips = {.last = 4},

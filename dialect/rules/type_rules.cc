@@ -3,7 +3,6 @@
 #include "dialect/dialect.h"
 #include "dialect/rules/names.h"
 #include "dialect/rules/rule.h"
-#include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
@@ -34,10 +33,8 @@ bool isByteOrLessVector(Type type) { return isVectorOf(type, 2, 8); }
 bool isHalfVector(Type type) { return isa<VectorType>(type) && getElementTypeOrSelf(type).isF16(); }
 
 MaybeMatch matchSelectOfMasks(arith::SelectOp op) {
-  // With these arms it folds to its condition, or to the opposite.
-  const bool folds = op.getTrueValue() == op.getFalseValue();
   return matchIf(isVectorOf(op.getType(), 1, 1) && isa<VectorType>(op.getCondition().getType()) &&
-                 !folds);
+                 op.getTrueValue() != op.getFalseValue());
 }
 
 constexpr std::string_view kByteProblem = "this does arithmetic on a vector of {type}";
@@ -142,16 +139,6 @@ std::vector<Rule> typeRules() {
        .remedy = "add the random bits to the value's own, and clear the low ones",
        .evidence = "a skip in JAX's tpu_ops_test.py (August 2026); Mosaic's open passes",
        .matcher = on<StochasticRoundOp>([](StochasticRoundOp) { return Match(); })},
-      {.name = "bf16-argmax",
-       .condition = "`argmax` or `argmin` of bf16.",
-       .chips = {.last = 5},
-       .confidence = kProbable,
-       .problem = "an argmax or argmin of bf16 needs v6e or later",
-       .message = "",
-       .remedy = "convert the values to f32 first",
-       .evidence = "a skip in JAX's tpu_ops_test.py (August 2026)",
-       .matcher = onOperandType<ArgReduceOp>(
-           [](Type type) { return getElementTypeOrSelf(type).isBF16(); })},
   };
 }
 

@@ -58,3 +58,10 @@ def emulate():
             yield
 
     return as_chip
+
+
+@pytest.fixture
+def without_rules():
+    """For a test of the interpreter whose kernel the TPU compiler would refuse."""
+    with override_options(current_options().without_check("target-refusal")):
+        yield

@@ -12,7 +12,7 @@ import jax
 from smalti import _native
 from smalti._base import wording
 from smalti._base.options import Options
-from smalti._jax_compat import compilation, mosaic, names
+from smalti._jax_compat import compilation, mosaic
 from smalti._jax_compat.frames import Frame
 from smalti._libtpu import tpu_compiler, verdicts
 from smalti._report import report
@@ -37,7 +37,7 @@ class KernelToCheck:
         if not self.options.has_check("target-refusal"):
             return []
         found = _native.refusals_of(self.digest, self.source, self.origin, self.options.chip)
-        if names.version(jax.__version__) <= names.version(_native.NEWEST_JAX_OF_RULES):
+        if not mosaic.is_jax_newer_than(_native.NEWEST_JAX_OF_RULES):
             return found
         doubt = (
             f"the rules hold up to JAX {_native.NEWEST_JAX_OF_RULES}; the compiler that comes "

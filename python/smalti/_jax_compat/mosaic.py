@@ -16,6 +16,10 @@ from smalti._jax_compat.stablehlo import ir
 _VERSION = "stable_mosaic.version"
 
 
+def is_jax_newer_than(release: str) -> bool:
+    return names.version(jax.__version__) > names.version(release)
+
+
 def mosaic_has_logistic() -> bool:
     return hasattr(names.mosaic.tpu, "logistic")
 

@@ -18,7 +18,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-TESTED = ("0.10.2", "0.11.0", "0.12.2")
+TESTED = ("0.10.2", "0.11.0", "0.12.1", "0.12.2")
 
 
 def version(text: str) -> tuple[int, ...]:

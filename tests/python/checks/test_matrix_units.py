@@ -67,6 +67,7 @@ def test_the_queue_gives_rows_in_order(dtype, sums):
         ("push load pop push", "has a right operand staged"),
     ],
 )
+@pytest.mark.usefixtures("without_rules")
 def test_steps_out_of_order(steps, says):
     def kernel(lhs, rhs, out):
         for step in steps.split():

@@ -12,6 +12,7 @@ import random
 
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from check_support import attempt, build, copy, vmem
 from jax import lax
 from jax.experimental import pallas as pl
@@ -98,11 +99,13 @@ def agreed_verdict(program, name):
     return sorted(verdict) or ["silent"]
 
 
+@pytest.mark.usefixtures("without_rules")
 def test_the_programs_are_correct_before_they_are_mutated():
     for seed in range(5):
         assert agreed_verdict(correct_program(random.Random(seed)), seed) == ["silent"]
 
 
+@pytest.mark.usefixtures("without_rules")
 def test_verdicts_agree():
     counts = collections.Counter()
     seen = set()

@@ -219,6 +219,7 @@ NEAR_MISSES = {
 
 @pytest.mark.parametrize("view", NEAR_MISSES)
 @pytest.mark.parametrize("access", ["load", "store"])
+@pytest.mark.usefixtures("without_rules")
 def test_overlap_is_exact(faulty, expect, view, access):
     def kernel(x_ref, o_ref, buf, sem):
         buf[...] = jnp.zeros_like(buf)

@@ -70,7 +70,7 @@ def test_a_correct_program_with_its_own_jax_settings():
     assert done.stderr.splitlines() == [
         "leaving",
         "smalti: emulated TPU v5e: 1 kernel, 2 calls, 0 errors, 0 warnings; "
-        "the TPU compiler was not asked",
+        "checked by built-in rules; the TPU compiler was not asked",
     ]
     assert done.returncode == 0
     kernels = [{"name": "doubler", "tpu": "v5e", "calls": 2}]

@@ -21,7 +21,7 @@ F16 = jnp.float16
 
 @pytest.fixture(params=["all", "none"])
 def checks(request):
-    with smalti.options(checks=request.param):
+    with smalti.options(checks=request.param, accept="target-refusal in *: every type is tried"):
         yield request.param
     assert {finding.kind for finding in smalti.findings()} <= {"uninitialized"}
 
@@ -147,6 +147,7 @@ def test_sent_to_another_device(checks):
 
 
 @pytest.mark.parametrize("dtype", [F32, I32, BF16, F16])
+@pytest.mark.usefixtures("without_rules")
 def test_undefined_data_is_still_found_after_a_kernel_has_copied_it(dtype):
     def half(o_ref):
         o_ref[:4] = jnp.ones((4, 128), dtype)

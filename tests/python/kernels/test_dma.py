@@ -13,6 +13,7 @@ pytestmark = pytest.mark.every_jax
 
 
 @pytest.mark.parametrize("rows", [0, 5, 16])
+@pytest.mark.usefixtures("without_rules")
 def test_a_copy_of_run_time_size(rows):
     def kernel(at, x_ref, _, o_ref, done):
         source = x_ref.at[pl.ds(at[0], at[1]), 128:]

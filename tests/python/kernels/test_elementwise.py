@@ -53,6 +53,7 @@ def with_special_values(array):
 
 @pytest.mark.every_jax
 @pytest.mark.parametrize("dtype", INTEGERS)
+@pytest.mark.usefixtures("without_rules")
 def test_integer_ops(dtype):
     x, y = sample(SHAPE, dtype), sample(SHAPE, dtype, 1)
     y[0] = x[0]
@@ -121,6 +122,7 @@ def test_transcendentals():
 
 
 @pytest.mark.parametrize("source", [*INTEGERS, jnp.int4, *FLOATS, np.bool_])
+@pytest.mark.usefixtures("without_rules")
 def test_conversions(source):
     x = sample(SHAPE, source) if source not in FLOATS else (90 * sample(SHAPE, F32)).astype(source)
     targets = [*INTEGERS, F32, BF16, np.bool_]
@@ -199,6 +201,7 @@ STEP = st.tuples(st.sampled_from(OPS), st.integers(0, 99), st.integers(0, 99))
     dtype=st.sampled_from([jnp.int32, jnp.int8]),
     steps=st.lists(STEP, min_size=1, max_size=25),
 )
+@pytest.mark.usefixtures("without_rules")
 def test_random_chains_over_broadcast_operands(shape, dtype, steps):
     def chain(*values):
         values = [*values, values[0].dtype.type(3)]

@@ -43,6 +43,7 @@ REARRANGEMENTS = [
     dtype=st.sampled_from([jnp.int32, jnp.int16, jnp.int8]),
     steps=st.lists(st.sampled_from(REARRANGEMENTS), min_size=2, max_size=7),
 )
+@pytest.mark.usefixtures("without_rules")
 def test_random_rearrangements(dtype, steps):
     def rearranged(x):
         for step in steps:
