@@ -25,7 +25,8 @@ class Expander {
     const bool replaced =
         llvm::TypeSwitch<mlir::Operation*, bool>(op)
             .Case<LoadOp, StoreOp, PrintOp, SubcoreBarrierOp, OwnPartOp, MaskReduceOp, PackLanesOp,
-                  UnpackLanesOp, vector::BitCastOp>([&](auto typed) { return Replace(typed); })
+                  UnpackLanesOp, MatmulOp, vector::BitCastOp>(
+                [&](auto typed) { return Replace(typed); })
             .Default(false);
     if (replaced) op->erase();
   }
@@ -195,6 +196,18 @@ class Expander {
       return ReplaceResult(op, arith::ExtFOp::create(b_, wide, half));
     if (op.getIsUnsigned()) return ReplaceResult(op, arith::ExtUIOp::create(b_, wide, half));
     return ReplaceResult(op, arith::ExtSIOp::create(b_, wide, half));
+  }
+
+  // The matmul kernels sum in floats only if an operand is one. bf16 holds every 8-bit integer.
+  bool Replace(MatmulOp op) {
+    VectorType lhs = op.getLhs().getType();
+    if (lhs.getElementType().isFloat() || op.getRhs().getType().getElementType().isFloat() ||
+        op.getType().getElementType().isInteger())
+      return false;
+    const mlir::Type element =
+        lhs.getElementTypeBitWidth() <= 8 ? b_.getBF16Type() : b_.getF32Type();
+    op.getLhsMutable().assign(arith::SIToFPOp::create(b_, lhs.clone(element), op.getLhs()));
+    return false;
   }
 
   // vector.bitcast packs along the last axis, and smalti.bitcast along rows. They agree on a

@@ -115,11 +115,6 @@ void Emit(Builder& builder, MatmulOp op) {
   };
   const ValueType* lhs = builder.TypeOf(op.getLhs().getType());
   const ValueType* type = builder.TypeOf(op.getType());
-  if (IsFloat(type->element) && !IsFloat(lhs->element) &&
-      !IsFloat(ElementTypeOf(op.getRhs().getType()))) {
-    return builder.Fail(FindingKind::kUnsupported,
-                        "Smalti cannot run a matmul of integers with a float result");
-  }
   const bool from_zero = builder.UniformOf(op.getAcc()) == kZeroSlot;
   const ops::Contraction contraction{
       .lhs = builder.Use(op.getLhs()),

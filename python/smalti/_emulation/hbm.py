@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 from smalti import _native
+from smalti._base.options import Options
 from smalti._base.tpu_call import DTYPES
 from smalti._jax_compat import lowering_rules
 
@@ -20,6 +21,24 @@ def _bytes(shape: Sequence[int], element_type: str) -> int:
 
 def _quoted(name: str) -> str:
     return f"`{name}`" if name else "one"
+
+
+def _in_xlas_words(used: int, limit: int) -> str:
+    def size(count: int) -> str:
+        power = min((count.bit_length() - 1) // 10, 5)
+        return f"{count / 1024**power:.{(0, 1, 2)[min(power, 2)]}f}{'BKMGTP'[power]}"
+
+    return (
+        "RESOURCE_EXHAUSTED: XLA:TPU compile permanent error. Ran out of memory in memory space "
+        f"hbm. Used {size(used)} of {size(limit)} hbm. Exceeded hbm capacity by "
+        f"{size(used - limit)}."
+    )
+
+
+def raise_unless_accepted(error: _native.Finding, used: int, options: Options) -> None:
+    if _native.record_unless_accepted(error, options.chip.name, "\n".join(options.accept)):
+        words = _in_xlas_words(used, options.chip.usable_hbm_bytes)
+        raise jax.errors.JaxRuntimeError(f"{words}\n\n{error.render(False).rstrip()}")
 
 
 def may_not_fit(
@@ -38,10 +57,9 @@ def may_not_fit(
     return call
 
 
-def refusal(
-    call: _native.CustomCall, numbers: Sequence[int], chip: _native.Chip
-) -> _native.Finding | None:
+def check_call(call: _native.CustomCall, numbers: Sequence[int], options: Options) -> None:
     """`numbers` are the operands' value numbers: equal ones are the same array."""
+    chip = options.chip
     aliased = {result for _, result in call.aliases}
     own_results = [array for i, array in enumerate(call.results) if i not in aliased]
     operands: dict[tuple[int, int], _native.CallArray] = {}
@@ -55,7 +73,7 @@ def refusal(
     ]
     total = sum(size for size, _ in sizes)
     if total <= chip.hbm_bytes:
-        return None
+        return
     largest = [
         (n, name) for n, name in sorted(sizes, reverse=True)[:_MOST_LISTED] if n > total / 100
     ]
@@ -66,4 +84,5 @@ def refusal(
     )
     labels = [_native.Label(at, "the kernel is called here") for at in call.call_site[:1]]
     advice = "use smaller arrays, or shard them over more devices"
-    return _native.make_finding("memory-limit", True, call.kernel_name, message, labels, advice)
+    error = _native.make_finding("memory-limit", True, call.kernel_name, message, labels, advice)
+    raise_unless_accepted(error, total, options)

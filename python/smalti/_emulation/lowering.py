@@ -63,7 +63,7 @@ class _KernelContext:
 @dataclasses.dataclass
 class _EmittedKernel:
     digest: str
-    chip: _native.Chip
+    options: Options
     needs_pod: bool
     too_large: _native.CustomCall | None  # Set if it may not fit in HBM: see hbm.may_not_fit.
 
@@ -124,7 +124,9 @@ def _prepare_kernels(computation: compilation.Computation) -> compilation.Comput
         return computation
     _check_hbm(computation.module, emitted)
     options = computation.options.items()
-    limits = {kernel.digest: chips.scoped_vmem_bytes(kernel.chip, options) for kernel in emitted}
+    limits = {
+        kernel.digest: chips.scoped_vmem_bytes(kernel.options.chip, options) for kernel in emitted
+    }
     setup = _ExecutableSetup(
         computation.devices, any(kernel.needs_pod for kernel in emitted), limits
     ).apply()
@@ -136,14 +138,12 @@ def _prepare_kernels(computation: compilation.Computation) -> compilation.Comput
 
 
 def _check_hbm(module: Any, emitted: Sequence[_EmittedKernel]) -> None:
-    large = {each.digest: (each.too_large, each.chip) for each in emitted if each.too_large}
+    large = {each.digest: (each.too_large, each.options) for each in emitted if each.too_large}
     for op, numbers in value_numbering.numbered_calls(module, TARGET) if large else ():
         if found := large.get(stablehlo.ffi_text(op, "digest")):
-            call, chip = found
+            call, options = found
             # The first operand is the logical device.
-            if refusal := hbm.refusal(call, numbers[1:], chip):
-                _native.record(refusal, chip.name)
-                verdicts.raise_errors([refusal])
+            hbm.check_call(call, numbers[1:], options)
 
 
 def _assign_devices(computation: compilation.Computation) -> compilation.Computation:
@@ -354,9 +354,7 @@ def emit_kernel(
     if options.has_check("memory-limit"):
         types = [*(operand.type for operand in operands), *result_types]
         too_large = hbm.may_not_fit(ctx, types, source, origin, options.chip)
-    compilation.attach_to_computation(
-        ctx, _EmittedKernel(digest, options.chip, needs_pod, too_large)
-    )
+    compilation.attach_to_computation(ctx, _EmittedKernel(digest, options, needs_pod, too_large))
 
     devices = lowering_rules.device_count(ctx)
     async_dispatch.expect_kernel(has_peers=devices > 1)

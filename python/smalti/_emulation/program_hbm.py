@@ -16,6 +16,7 @@ from jax.experimental.layout import Layout
 from smalti import _native
 from smalti._base import wording
 from smalti._base.options import Options, current_options
+from smalti._emulation import hbm
 from smalti._emulation.padding import LANES, SUBLANES, padded_bytes, unpadded_bytes
 from smalti._jax_compat import frames, programs
 from smalti._jax_compat.programs import Program, Shard
@@ -75,10 +76,7 @@ def _check(program: Program, options: Options) -> bool:
     used = _total(footprint.arrays)
     if used > limit:
         error = _error(program, footprint, options.chip)
-        if _record(error, options):
-            raise jax.errors.JaxRuntimeError(
-                f"{_in_xlas_words(used, limit)}\n\n{error.render(False).rstrip()}"
-            )
+        hbm.raise_unless_accepted(error, used, options)
         return False
     if used + cpu.temp_size_in_bytes <= limit:
         return True
@@ -127,18 +125,6 @@ def _likely_temporaries(program: Program, footprint: _Footprint) -> int:
     rest: int = max(0, program.cpu_memory.temp_size_in_bytes - widened)
     # A half, since a TPU fuses more and recomputes when it is short; a half again for narrow types.
     return rest // (4 if _NARROW_TYPE.search(text) else 2)
-
-
-def _in_xlas_words(used: int, limit: int) -> str:
-    def size(count: int) -> str:
-        power = min((count.bit_length() - 1) // 10, 5)
-        return f"{count / 1024**power:.{(0, 1, 2)[min(power, 2)]}f}{'BKMGTP'[power]}"
-
-    return (
-        "RESOURCE_EXHAUSTED: XLA:TPU compile permanent error. Ran out of memory in memory space "
-        f"hbm. Used {size(used)} of {size(limit)} hbm. Exceeded hbm capacity by "
-        f"{size(used - limit)}."
-    )
 
 
 def _error(program: Program, footprint: _Footprint, chip: _native.Chip) -> _native.Finding:

@@ -88,3 +88,10 @@ def test_a_blocked_kernel_equals_the_plain_dot_bit_for_bit():
     got = pl.pallas_call(kernel, like((256, 256)), grid=(4, 4), in_specs=specs, out_specs=out)(x, y)
     assert_same(got, jnp.dot(x, y))
     assert error(np.asarray(got), rounded(x) @ rounded(y)) < 1e-6
+
+
+def test_integers_with_a_float_result(emulate):
+    a, b = sample((32, 128), np.int8), sample((128, 128), np.int8, seed=1)
+    with emulate("7x"):
+        got = in_kernel(lambda a, b: lax.dot(a, b, preferred_element_type=jnp.float32), a, b)
+    assert_same(got, (a.astype(int) @ b.astype(int)).astype(np.float32))

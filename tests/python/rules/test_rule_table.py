@@ -100,15 +100,15 @@ def accumulating(tpu):
     return in_dialect("", ops, tpu)
 
 
-def flat_gather(shape):
-    axis = shape.count("x")
+def gather_of_iota(shape, element="i32", tpu=None):
+    axis, vector = shape.count("x"), f"vector<{shape}x{element}>"
+    ref = f"!smalti.ref<{shape}x{element}, vmem>"
     return in_dialect(
-        f"%s = smalti.scratch : !smalti.ref<{shape}xi32, vmem>",
-        f"""%i = smalti.iota axis {axis} : vector<{shape}xi32>
-        %g = smalti.gather %i[%i] axis {axis}
-            : vector<{shape}xi32>, vector<{shape}xi32> -> vector<{shape}xi32>
-        smalti.store %g, %s[{", ".join(["%c0"] * (axis + 1))}]
-            : vector<{shape}xi32> -> !smalti.ref<{shape}xi32, vmem>""",
+        f"%s = smalti.scratch : {ref}",
+        f"""%i = smalti.iota axis {axis} : {vector}
+        %g = smalti.gather %i[%i] axis {axis} : {vector}, {vector} -> {vector}
+        smalti.store %g, %s[{", ".join(["%c0"] * (axis + 1))}] : {vector} -> {ref}""",
+        tpu,
     )
 
 
@@ -237,8 +237,8 @@ PAIRS = {
     "row-gather": on_two_chips(gather((8, 128), 0), "v4", "v5e"),
     "gather-across-rows": [gather((16, 128), 0), gather((8, 256), 0)],
     "gather-widths": [gather((16, 128), 1, BF16, I32), gather((16, 128), 1, F32, I32)],
-    "narrow-gather": on_two_chips(gather((16, 128), 1, BF16, I16), "v5e", "v6e"),
-    "flat-gather": [flat_gather("128"), flat_gather("1x128")],
+    "narrow-gather": [gather_of_iota("16x128", "i16", tpu) for tpu in ("v5e", "v6e")],
+    "flat-gather": [gather_of_iota("128"), gather_of_iota("1x128")],
     "flat-roll": [
         Kernel(lambda n, x: pltpu.roll(x[...], n, 0), vmem(128)),
         Kernel(lambda n, x: pltpu.roll(x[...], n, 1), vmem(1, 128)),
