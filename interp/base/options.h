@@ -71,8 +71,6 @@ struct RunOptions {
   int threads = 1;
   int32_t device_id = 0;  // Its place in the mesh.
   uint64_t seed = 0;      // Which of the legal orders the cores and devices run in.
-  // The VMEM of a kernel that sets no limit of its own, if the program has changed the chip's.
-  std::optional<int64_t> scoped_vmem_bytes{};
   // The kernel stops soon after this turns true.
   const std::atomic<bool>* interrupt = nullptr;
   // Takes each line that the kernel prints. The default writes to standard output.

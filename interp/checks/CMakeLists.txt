@@ -6,6 +6,7 @@ add_library(smalti_checks STATIC
   early_fetch.cc
   in_flight_dmas.cc
   memory_limit.cc
+  out_of_memory_words.cc
   race.cc
   race_wording.cc
   revisit.cc

@@ -38,6 +38,7 @@ struct Refusal {
   Finding finding;
   std::string rule{};
   bool cites_op = false;  // As in rules::Rule.
+  std::string words{};    // The compiler's own, if the finding does not have them.
   // If a promise about an index would satisfy the compiler: its name, which may be empty.
   std::string index_name{};
   std::shared_ptr<IndexValues> index_values{};

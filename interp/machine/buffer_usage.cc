@@ -24,8 +24,8 @@ int64_t TotalBytes(const std::vector<BufferUse>& uses, bool (*counts)(const Buff
   return total;
 }
 
-std::vector<BufferUse> BufferUses(const Program& planned, const Chip& chip, int64_t steps,
-                                  Space space, bool of_subcores) {
+std::vector<BufferUse> BufferUses(const Program& planned, const Chip& chip, Space space,
+                                  bool of_subcores) {
   const Program& program = planned.whole ? *planned.whole : planned;
   const auto add_local = [&](std::vector<BufferUse>& uses, const LocalPlan& local) {
     const BufferSpec& spec = local.spec;
@@ -35,7 +35,8 @@ std::vector<BufferUse> BufferUses(const Program& planned, const Chip& chip, int6
     // The compiler drops a buffer that nothing reads, and may keep one in registers.
     const bool is_shared = spec.space == Space::kVmemShared;
     const int sharers = is_shared ? chip.sparse.subcores : static_cast<int>(of_subcores);
-    if ((spec.space == space || is_shared) && (spec.kept || (spec.read && spec.written)))
+    if ((spec.space == space || is_shared) && (spec.kept || (spec.read && spec.written)) &&
+        !spec.forwarded)
       uses.push_back({&spec, 1, spec.kept, false, sharers});
   };
   std::vector<BufferUse> uses;
@@ -51,7 +52,7 @@ std::vector<BufferUse> BufferUses(const Program& planned, const Chip& chip, int6
     if (window.spec.space != space || program.is_sparse() != of_subcores) continue;
     const BufferSpec& array = program.arrays[window.array].spec;
     const bool whole = window.spec.shape == array.shape;
-    const bool moves = steps > 1 && (!whole || window.by_element);
+    const bool moves = !whole || window.by_element;
     BufferUse& use = uses.emplace_back(BufferUse{&window.spec, moves ? window.copies : 1, true});
     use.sharers = static_cast<int>(of_subcores);
     // XLA may keep the array itself on chip, outside the kernel's limit. It does so of its own

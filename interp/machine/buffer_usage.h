@@ -28,9 +28,9 @@ struct BufferUse {
   int64_t bytes() const { return each() * copies; }
 };
 
-// When most is allocated, the largest first. `steps` is the number of the grid's points.
-std::vector<BufferUse> BufferUses(const Program& program, const Chip& chip, int64_t steps,
-                                  Space space, bool of_subcores);
+// When most is allocated, the largest first.
+std::vector<BufferUse> BufferUses(const Program& program, const Chip& chip, Space space,
+                                  bool of_subcores);
 
 int64_t TotalBytes(const std::vector<BufferUse>& uses, bool (*counts)(const BufferUse&) = nullptr);
 

@@ -19,6 +19,7 @@
 #include "interp/base/signature.h"
 #include "interp/base/source_location.h"
 #include "interp/diagnostics/refusal.h"
+#include "interp/machine/live_values.h"
 #include "interp/machine/segment.h"
 #include "interp/machine/values.h"
 #include "interp/memory/buffer.h"
@@ -127,6 +128,7 @@ struct Program {
   std::vector<std::shared_ptr<const void>> ops;
 
   std::vector<Refusal> refusals;  // Only if it is planned for a chip.
+  LiveValues live_values;         // Likewise.
   std::vector<Segment> segments;  // Only if it is planned for timing.
   // For a dry run, the kernel with all its ops, whose buffers are those that a TPU would need.
   std::shared_ptr<const Program> whole;

@@ -32,6 +32,7 @@ struct BufferSpec {
   bool read = false;          // The kernel has a load or DMA from it.
   bool viewed = false;        // Something other than a plain load or store uses it.
   bool kept = false;          // It is used in a way that a compiler cannot replace with registers.
+  bool forwarded = false;     // It is read only where it was just written, so a compiler drops it.
   bool remotely_accessible =
       false;                // Another core's DMAs or signals may reach it, throughout the call.
   bool shape_only = false;  // It has no memory: in a dry run, its contents decide nothing.

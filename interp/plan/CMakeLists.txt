@@ -7,6 +7,7 @@ add_library(smalti_plan STATIC
   elementwise.cc
   expand.cc
   fusion.cc
+  liveness.cc
   matrix_unit_ops.cc
   memory_ops.cc
   plan.cc
@@ -18,5 +19,5 @@ add_library(smalti_plan STATIC
   cost/dry_run.cc
   cost/op_cost.cc
   cost/segments.cc)
-compile_in_batches(smalti_plan 9 cost/op_cost.cc)  # Its `using enum` clashes with the others'.
+compile_in_batches(smalti_plan 9 cost/op_cost.cc liveness.cc)  # Its `using enum` clashes with the others'.
 target_link_libraries(smalti_plan PUBLIC smalti_runtime PRIVATE smalti_rules smalti_mlir_headers)

@@ -7,14 +7,16 @@ namespace smalti::interp {
 
 namespace {
 
+bool AreConstants(mlir::ValueRange indices) {
+  return llvm::all_of(
+      indices, [](mlir::Value index) { return mlir::matchPattern(index, mlir::m_Constant()); });
+}
+
 // Whether a compiler can tell, without running the kernel, which elements the op accesses.
 bool HasStaticAddress(mlir::Operation* op, mlir::Value root) {
   return llvm::TypeSwitch<mlir::Operation*, bool>(op)
       .Case<LoadOp, StoreOp>([&](auto access) {
-        return op->getBlock() == root.getParentBlock() &&
-               llvm::all_of(access.getIndices(), [](mlir::Value index) {
-                 return mlir::matchPattern(index, mlir::m_Constant());
-               });
+        return op->getBlock() == root.getParentBlock() && AreConstants(access.getIndices());
       })
       .Case([](PrintRefOp) { return true; })
       .Default(false);
@@ -24,6 +26,31 @@ bool HasStaticAddress(mlir::Operation* op, mlir::Value root) {
 bool NeedsDmaEngine(mlir::Operation* op) {
   auto dma = mlir::dyn_cast<DmaStartOp>(op);
   return !dma || dma.getSource().getType().getSpace() != dma.getTarget().getType().getSpace();
+}
+
+// Whether each load repeats the address of an earlier store in its block. Such is the accumulator
+// of a matmul with one step along k, and tokamax has timed kernels that fit only without it.
+bool IsForwarded(mlir::Value root) {
+  using Address = std::tuple<mlir::Block*, mlir::Type, llvm::hash_code>;
+  const auto address = [](auto access, mlir::Type type) {
+    return Address(access->getBlock(), type, llvm::hash_combine_range(access.getIndices()));
+  };
+  const auto is_plain = [](auto access) {
+    return !access.getMask() && !access.getStrides() && AreConstants(access.getIndices());
+  };
+  llvm::DenseMap<Address, mlir::Operation*> first_stores;
+  for (mlir::Operation* user : root.getUsers()) {
+    auto store = mlir::dyn_cast<StoreOp>(user);
+    if (!store || !is_plain(store)) continue;
+    mlir::Operation*& first = first_stores[address(store, store.getValue().getType())];
+    if (first == nullptr || store->isBeforeInBlock(first)) first = store;
+  }
+  return llvm::all_of(root.getUsers(), [&](mlir::Operation* user) {
+    auto load = mlir::dyn_cast<LoadOp>(user);
+    if (!load) return mlir::isa<StoreOp>(user);
+    mlir::Operation* store = first_stores.lookup(address(load, load.getType()));
+    return is_plain(load) && store != nullptr && store->isBeforeInBlock(load);
+  });
 }
 
 }  // namespace
@@ -54,6 +81,7 @@ void AnalyzeUses(const Program& program, mlir::Value root, BufferSpec& spec) {
   spec.read = all.has(Effect::kRead);
   spec.written = all.has(Effect::kWrite) || (spec.remotely_accessible && !is_semaphore);
   spec.kept |= has_dynamic_access && spec.read && spec.written;
+  spec.forwarded = !spec.viewed && IsForwarded(root);
 }
 
 }  // namespace smalti::interp

@@ -8,6 +8,7 @@
 #include "interp/plan/cost/dry_run.h"
 #include "interp/plan/cost/segments.h"
 #include "interp/plan/emit.h"
+#include "interp/plan/liveness.h"
 #include "interp/plan/refusals.h"
 
 namespace smalti::interp {
@@ -51,6 +52,8 @@ Planned Plan(std::string_view source, std::string_view name, const PlanOptions& 
     StripForDryRun(kernel);
   }
   optimize(kernel);
+  if (options.chip != nullptr)
+    program->live_values = FindLiveValues(builder, kernel, *options.chip);
 
   builder.At(kernel);
   PlanDeclarations(builder, kernel);

@@ -145,9 +145,8 @@ class TimingObserver : public Observer {
         std::ranges::max(links_, {}, &Channel::busy_seconds).busy_seconds() / cores_;
     profile.hbm_bytes += hbm_bytes_;
     profile.link_bytes += link_bytes_;
-    profile.vmem_bytes =
-        TotalBytes(BufferUses(core_.program(), *core_.options().chip, Product(core_.grid()),
-                              Space::kVmem, core_.name().kind != CoreKind::kTensorCore));
+    profile.vmem_bytes = TotalBytes(BufferUses(core_.program(), *core_.options().chip, Space::kVmem,
+                                               core_.name().kind != CoreKind::kTensorCore));
     for (size_t i = 0; i < segments_.size(); ++i) {
       if (runs_[i] > 0) AddUp(segments_[i], static_cast<double>(runs_[i]), seconds_[i]);
     }

@@ -154,12 +154,21 @@ class Refusal:
     finding: Finding  # Its help goes by the runs so far.
     rule: str
     cites_op: bool
+    words: str  # The compiler's own, if the finding does not have them.
     has_unseen_index: bool  # Running the kernel would show whether a promise about it is true.
     def as_warning(self, note: str, /) -> Refusal: ...
 
+class MemoryFit:
+    vmem_bytes: int  # With an estimate of the spills. Both are 0 for a SparseCore's kernel.
+    vmem_limit_bytes: int
+    of_buffers: list[Refusal]
+    of_values: list[Refusal]
+
 def rules() -> list[Rule]: ...
 def refusals_of(digest: str, source: str, name: str, chip: Chip, /) -> list[Refusal]: ...
-def allow_scoped_vmem(digest: str, size: int, /) -> None: ...
+def memory_fit_of(
+    digest: str, source: str, name: str, chip: Chip, scoped_vmem_bytes: int, /
+) -> MemoryFit: ...
 def use_poison(element_type: str, /) -> int | None: ...  # Its bits, if the type can spare any.
 def kernel_handler() -> object: ...
 def math_handler() -> object: ...
@@ -187,6 +196,8 @@ class Profile(TypedDict):  # Only for type checkers.
     hbm_bytes: int
     link_bytes: int
     vmem_bytes: int
+    spilled_bytes: int
+    live_lines: list[tuple[str, int]]
     lines: list[tuple[tuple[str, int], float, float]]
     traffic: dict[str, tuple[int, int, int, int]]
     spans: list[tuple[str, int, tuple[str, int], int, float, float, str]]
@@ -201,7 +212,6 @@ class DryKernel:
         figures: Figures,
         schedule: Sequence[int],
         devices: Sequence[tuple[int, Sequence[bytes]]],  # Each one's place, and needed operands.
-        vmem_limit_bytes: int | None,  # None leaves the memory limits unchecked.
         /,
     ) -> list[Profile] | Finding: ...
 

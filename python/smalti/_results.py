@@ -22,25 +22,45 @@ class Prediction:
 
 @dataclasses.dataclass(frozen=True)
 class Candidate:
-    """One point of a search. `seconds` is predicted, and `problem` says why it was dropped."""
+    """One point of a search. `seconds` is predicted, and `problem` says why it was dropped.
+
+    `warning` says why the TPU compiler may refuse it. `vmem_bytes` is an estimate, for the kernel
+    that comes nearest to its limit.
+    """
 
     config: Mapping[str, Any]
     seconds: float | None
     problem: str | None
+    warning: str | None = None
+    vmem_bytes: int | None = None
+    vmem_limit_bytes: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Tuning:
-    """`candidates` has the quickest first, and those that were dropped last."""
+    """`candidates` has the quickest first, then any with a warning, then any that were dropped."""
 
     best: Mapping[str, Any]
     candidates: tuple[Candidate, ...]
     tpu: str
+    compiler: bool = False  # Whether libtpu was asked about each candidate.
 
     def __str__(self) -> str:
-        rows = [["candidate", f"predicted on {self.tpu}", ""]]
+        rows = [["candidate", f"predicted on {self.tpu}", "VMEM", ""]]
         for each in self.candidates:
-            verdict = "best, and checked" if each.config is self.best else each.problem or ""
+            verdicts = [
+                "best, and checked" * (each.config is self.best),
+                each.problem or each.warning,
+            ]
             seconds = "-" if each.seconds is None else wording.seconds(each.seconds)
-            rows.append([wording.settings(each.config), seconds, verdict])
-        return wording.columns(rows)
+            limit = each.vmem_limit_bytes
+            vmem = wording.share_of_vmem(each.vmem_bytes or 0, limit) if limit else "-"
+            rows.append(
+                [wording.settings(each.config), seconds, vmem, "; ".join(filter(None, verdicts))]
+            )
+        judge = (
+            "the TPU compiler was asked about each candidate"
+            if self.compiler
+            else "checked by built-in rules; the TPU compiler was not asked"
+        )
+        return f"{wording.columns(rows)}\n\nVMEM is an estimate; {judge}"

@@ -253,7 +253,6 @@ void BindKernels(nb::module_& m) {
   m.def("export_mosaic", Export, WithoutGil());
   m.def("describe_kernel", describeKernel, WithoutGil());
   m.def("plan", Plan, WithoutGil());
-  m.def("allow_scoped_vmem", AllowScopedVmem);
   m.def("use_poison", UsePoison);
   m.def("kernel_handler", [] { return nb::capsule(KernelHandler()); });
   m.def("math_handler", [] { return nb::capsule(MathHandler()); });

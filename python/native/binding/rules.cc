@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "dialect/rules/description.h"
+#include "interp/checks/memory_limit.h"
 #include "interp/machine/program.h"
 #include "python/native/process/program_cache.h"
 
@@ -13,6 +14,7 @@ namespace nb = nanobind;
 namespace smalti::python {
 namespace {
 
+using interp::MemoryFit;
 using interp::Refusal;
 
 std::vector<Refusal> RefusalsOf(std::string_view digest, std::string_view source,
@@ -21,6 +23,13 @@ std::vector<Refusal> RefusalsOf(std::string_view digest, std::string_view source
   const interp::Planned planned = PlanCached(digest, source, name, *FindChip(chip.name));
   const auto* program = std::get_if<0>(&planned);
   return program != nullptr ? (*program)->refusals : std::vector<Refusal>();
+}
+
+MemoryFit MemoryFitOf(std::string_view digest, std::string_view source, std::string_view name,
+                      const Chip& chip, int64_t scoped_vmem_bytes) {
+  const interp::Planned planned = PlanCached(digest, source, name, *FindChip(chip.name));
+  const auto* program = std::get_if<0>(&planned);
+  return program != nullptr ? CheckMemory(**program, chip, scoped_vmem_bytes) : MemoryFit();
 }
 
 Refusal AsWarning(Refusal refusal, std::string note) {
@@ -50,12 +59,20 @@ void BindRules(nb::module_& m) {
       .def_prop_ro("finding", &Refusal::WithAdvice)
       .def_ro("rule", &Refusal::rule)
       .def_ro("cites_op", &Refusal::cites_op)
+      .def_ro("words", &Refusal::words)
       .def_prop_ro("has_unseen_index",
                    [](const Refusal& refusal) {
                      return refusal.index_values != nullptr && refusal.index_values->empty();
                    })
       .def("as_warning", AsWarning);
   m.def("refusals_of", RefusalsOf, nb::call_guard<nb::gil_scoped_release>());
+
+  nb::class_<MemoryFit>(m, "MemoryFit")
+      .def_ro("vmem_bytes", &MemoryFit::vmem_bytes)
+      .def_ro("vmem_limit_bytes", &MemoryFit::vmem_limit_bytes)
+      .def_ro("of_buffers", &MemoryFit::of_buffers)
+      .def_ro("of_values", &MemoryFit::of_values);
+  m.def("memory_fit_of", MemoryFitOf, nb::call_guard<nb::gil_scoped_release>());
 }
 
 }  // namespace smalti::python

@@ -1,6 +1,5 @@
 #include "python/native/binding/timing.h"
 
-#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -57,20 +56,15 @@ std::vector<const void*> Bind(const interp::Signature& signature,
 std::variant<nb::list, Finding> RunDry(
     const DryKernel& kernel, const Chip& chip, const Figures& figures,
     const std::vector<int64_t>& schedule,
-    const std::vector<std::pair<int32_t, std::vector<nb::bytes>>>& devices,
-    std::optional<int64_t> vmem_limit_bytes) {
+    const std::vector<std::pair<int32_t, std::vector<nb::bytes>>>& devices) {
   const interp::Program& program = *kernel.program;
   std::vector<interp::DryDevice> dry;
   dry.reserve(devices.size());
   for (const auto& [id, operands] : devices)
     dry.push_back(
         {id, Bind(program.signature, operands), {.figures = figures, .compiled_cycles = schedule}});
-  interp::RunOptions options{.chip = &chip,
-                             .checks = {},
-                             .scoped_vmem_bytes = vmem_limit_bytes,
-                             .interrupt = &InterruptFlag()};
+  interp::RunOptions options{.chip = &chip, .checks = {}, .interrupt = &InterruptFlag()};
   options.checks.set(static_cast<size_t>(FindingKind::kUninitialized));
-  options.checks.set(static_cast<size_t>(FindingKind::kMemoryLimit), vmem_limit_bytes.has_value());
   interp::RunResult result;
   {
     const nb::gil_scoped_release released;
@@ -117,7 +111,7 @@ void BindTiming(nb::module_& m) {
                      return needs;
                    })
       .def_prop_ro("needs_pod", [](const DryKernel& kernel) { return kernel.program->needs_pod(); })
-      .def("run", RunDry, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+      .def("run", RunDry);
   m.def("plan_dry", PlanDry, nb::call_guard<nb::gil_scoped_release>());
   m.def("label_segments", interp::LabelSegments, nb::call_guard<nb::gil_scoped_release>());
   m.def("note_handler", [] { return nb::capsule(NoteHandler()); });

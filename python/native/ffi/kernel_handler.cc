@@ -190,7 +190,6 @@ interp::RunOptions OptionsOf(const KernelAttributes& attrs, int32_t place_in_mes
           .threads = ThreadsFor(attrs.threads, 1),
           .device_id = place_in_mesh,
           .seed = static_cast<uint64_t>(attrs.seed),
-          .scoped_vmem_bytes = AllowedScopedVmem(attrs.digest),
           .interrupt = &InterruptFlag(),
           .print = NotifyPrint,
           .on_break = NotifyPause,

@@ -31,6 +31,9 @@ nb::dict Describe(const interp::Program& program, const interp::Profile& profile
   nb::list lines;
   for (const auto& [site, seconds] : profile.lines)
     lines.append(nb::make_tuple(place(site), seconds.busy, seconds.stalled));
+  nb::list live_lines;
+  for (const interp::LiveValue& value : program.live_values.largest)
+    live_lines.append(place(value.made_at));
   nb::dict traffic;
   for (const auto& [ref, bytes] : profile.traffic)
     traffic[Text(ref)] =
@@ -58,6 +61,8 @@ nb::dict Describe(const interp::Program& program, const interp::Profile& profile
   described["hbm_bytes"] = profile.hbm_bytes;
   described["link_bytes"] = profile.link_bytes;
   described["vmem_bytes"] = profile.vmem_bytes;
+  described["spilled_bytes"] = program.live_values.spilled_bytes;
+  described["live_lines"] = live_lines;
   described["lines"] = lines;
   described["traffic"] = traffic;
   described["spans"] = spans;

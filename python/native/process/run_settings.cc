@@ -2,10 +2,8 @@
 
 #include <algorithm>
 #include <atomic>
-#include <mutex>
 #include <string>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -16,16 +14,6 @@ namespace smalti::python {
 namespace {
 
 std::atomic<int> usable_cores = 1;
-
-struct Allowances {
-  std::mutex mutex;
-  absl::flat_hash_map<std::string, int64_t> by_digest;
-};
-
-Allowances& TheAllowances() {
-  static auto* const allowances = new Allowances;  // XLA's threads may outlive static destructors.
-  return *allowances;
-}
 
 template <typename Item>
 absl::Status ParseLines(std::string_view text, absl::StatusOr<Item> (*parse)(std::string_view),
@@ -63,20 +51,6 @@ absl::Status AddAcceptedAndBreakpoints(std::string_view accepted, std::string_vi
   absl::Status status = ParseLines(accepted, interp::ParseAcceptance, options.accepted);
   status.Update(ParseLines(breakpoints, ParseBreakpoint, options.breakpoints));
   return status;
-}
-
-void AllowScopedVmem(std::string_view digest, int64_t bytes) {
-  Allowances& allowances = TheAllowances();
-  const std::scoped_lock lock(allowances.mutex);
-  int64_t& allowed = allowances.by_digest[std::string(digest)];
-  allowed = std::max(allowed, bytes);
-}
-
-std::optional<int64_t> AllowedScopedVmem(std::string_view digest) {
-  Allowances& allowances = TheAllowances();
-  const std::scoped_lock lock(allowances.mutex);
-  const auto allowed = allowances.by_digest.find(std::string(digest));
-  return allowed == allowances.by_digest.end() ? std::nullopt : std::optional(allowed->second);
 }
 
 void SetUsableCores(int cores) { usable_cores = cores; }

@@ -3,7 +3,6 @@
 #define SMALTI_PYTHON_NATIVE_PROCESS_RUN_SETTINGS_H_
 
 #include <cstdint>
-#include <optional>
 #include <string_view>
 
 #include "absl/status/statusor.h"
@@ -17,11 +16,6 @@ absl::StatusOr<interp::Breakpoint> ParseBreakpoint(std::string_view text);
 // Each text has one item on each line.
 absl::Status AddAcceptedAndBreakpoints(std::string_view accepted, std::string_view breakpoints,
                                        interp::RunOptions& options);
-
-// A compiler option can change the VMEM that a kernel may use, after its call has been written. If
-// computations differ in that, the kernel gets the most that any allows.
-void AllowScopedVmem(std::string_view digest, int64_t bytes);
-std::optional<int64_t> AllowedScopedVmem(std::string_view digest);
 
 // The hosts of a job must compile the very same calls, so those ask for 0 threads by default.
 void SetUsableCores(int cores);

@@ -20,6 +20,10 @@ def size(count: float) -> str:
     return f"{count / each:.4g} {unit}"
 
 
+def share_of_vmem(used: int, limit: int) -> str:
+    return f"{used / 2**20:.2f} of {limit / 2**20:.4g} MiB"
+
+
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 

@@ -150,5 +150,5 @@ def _main(args: argparse.Namespace) -> int:
         return 1
     except KeyboardInterrupt:
         return exit_status.INTERRUPTED
-    print(f"{tuning}\n\nbest: {wording.printable(wording.settings(tuning.best))}")
+    print(f"{tuning}\nbest: {wording.printable(wording.settings(tuning.best))}")
     return 0

@@ -16,7 +16,6 @@ import jax
 from jax.experimental import pallas as pl
 
 from smalti import _native
-from smalti._base import chips
 from smalti._base.hardware import usable_cores
 from smalti._base.options import Options, current_options
 from smalti._base.tpu_call import TpuCall, cost_estimate_in
@@ -74,7 +73,6 @@ class _ExecutableSetup:
 
     devices: Sequence[Any]
     needs_pod: bool
-    scoped_vmem_bytes: Mapping[str, int]  # By each kernel's digest.
 
     def apply(self) -> "_ExecutableSetup":
         async_dispatch.expect_kernel(has_peers=len(self.devices) > 1)
@@ -82,12 +80,10 @@ class _ExecutableSetup:
         _number_devices(self.devices[0].client)
         if self.needs_pod and len({device.process_index for device in self.devices}) > 1:
             multihost.join()
-        for digest, size in self.scoped_vmem_bytes.items():
-            _native.allow_scoped_vmem(digest, size)
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _load_setup, (self.devices, self.needs_pod, self.scoped_vmem_bytes)
+        return _load_setup, (self.devices, self.needs_pod)
 
 
 def _load_setup(*fields: Any) -> _ExecutableSetup:
@@ -123,13 +119,7 @@ def _prepare_kernels(computation: compilation.Computation) -> compilation.Comput
     if not emitted:
         return computation
     _check_hbm(computation.module, emitted)
-    options = computation.options.items()
-    limits = {
-        kernel.digest: chips.scoped_vmem_bytes(kernel.options.chip, options) for kernel in emitted
-    }
-    setup = _ExecutableSetup(
-        computation.devices, any(kernel.needs_pod for kernel in emitted), limits
-    ).apply()
+    setup = _ExecutableSetup(computation.devices, any(each.needs_pod for each in emitted)).apply()
     # These cannot be pickled, and have done their work.
     ours = (_EmittedKernel, verdicts.KernelToCompile, target_rules.KernelToCheck)
     others = [each for each in computation.attached if not isinstance(each, ours)]
@@ -363,7 +353,8 @@ def emit_kernel(
         "digest": digest,
         "name": origin,
         "tpu": options.chip.name,
-        "checks": options.checks,
+        # The limits are checked when the computation is compiled, under its compiler options.
+        "checks": options.without_check("memory-limit").checks,
         "exact": options.numerics == "exact",
         "threads": options.threads or 0,
         "device_count": devices,
@@ -453,5 +444,4 @@ def fail(finding: _native.Finding, for_compiler: _ForCompiler | None = None) -> 
     if to_compile and (refusal := verdicts.check(to_compile, {})):
         verdicts.raise_errors([refusal])
     _native.record(finding, current_options().chip.name)
-    status = "UNIMPLEMENTED" if finding.kind == "unsupported" else "INVALID_ARGUMENT"
-    raise jax.errors.JaxRuntimeError(f"{status}: {finding.render(False).rstrip()}")
+    raise verdicts.exception_for([finding])

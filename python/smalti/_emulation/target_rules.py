@@ -5,12 +5,12 @@ import contextvars
 import dataclasses
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
 from smalti import _native
-from smalti._base import wording
+from smalti._base import chips, wording
 from smalti._base.options import Options
 from smalti._jax_compat import compilation, mosaic
 from smalti._jax_compat.frames import Frame
@@ -33,20 +33,45 @@ class KernelToCheck:
     # Only libtpu needs it, and it takes time to make.
     for_compiler: Callable[[], verdicts.KernelToCompile | None] = dataclasses.field(compare=False)
 
-    def refusals(self) -> list[_native.Refusal]:
-        if not self.options.has_check("target-refusal"):
-            return []
-        found = _native.refusals_of(self.digest, self.source, self.origin, self.options.chip)
-        if not mosaic.is_jax_newer_than(_native.NEWEST_JAX_OF_RULES):
-            return found
-        doubt = (
-            f"the rules hold up to JAX {_native.NEWEST_JAX_OF_RULES}; the compiler that comes "
-            f"with JAX {jax.__version__} may have lifted this one"
-        )
-        return [refusal.as_warning(doubt) for refusal in found]
-
     def is_accepted(self, refusal: _native.Refusal) -> bool:
         return _native.is_accepted(refusal.finding, "\n".join(self.options.accept))
+
+
+class Assessment(NamedTuple):
+    refusals: list[_native.Refusal]
+    vmem_bytes: int | None  # An estimate.
+    vmem_limit_bytes: int | None
+
+
+class _Error(NamedTuple):
+    finding: _native.Finding
+    cites_op: bool = False
+    words: str = ""
+
+
+def assess(
+    digest: str, source: str, origin: str, options: Options, compiler_options: Mapping[str, Any]
+) -> Assessment:
+    """What the rules and the limits of VMEM and SMEM say, for the checks that are on."""
+    kernel = (digest, source, origin, options.chip)
+    found = _native.refusals_of(*kernel) if options.has_check("target-refusal") else []
+    if not options.has_check("memory-limit"):
+        return Assessment(_as_of_this_jax(found), None, None)
+    limit = chips.scoped_vmem_bytes(options.chip, compiler_options.items())
+    fit = _native.memory_fit_of(*kernel, limit)
+    sizes = (fit.vmem_bytes, fit.vmem_limit_bytes) if fit.vmem_limit_bytes else (None, None)
+    # The buffers' sizes do not depend on the compiler's version.
+    return Assessment([*_as_of_this_jax([*found, *fit.of_values]), *fit.of_buffers], *sizes)
+
+
+def _as_of_this_jax(refusals: list[_native.Refusal]) -> list[_native.Refusal]:
+    if not mosaic.is_jax_newer_than(_native.NEWEST_JAX_OF_RULES):
+        return refusals
+    doubt = (
+        f"the rules hold up to JAX {_native.NEWEST_JAX_OF_RULES}; the compiler that comes "
+        f"with JAX {jax.__version__} may have lifted this one"
+    )
+    return [refusal.as_warning(doubt) for refusal in refusals]
 
 
 def install() -> None:
@@ -66,11 +91,10 @@ def _check_all(attached: Sequence[Any], compiler_options: Mapping[str, Any]) -> 
         raise _exception_for(errors)
 
 
-def _check(
-    kernel: KernelToCheck, compiler_options: Mapping[str, Any]
-) -> list[tuple[_native.Finding, bool]]:
-    """Records the verdict and the findings. Returns each error, and whether it cites an op."""
-    refusals = kernel.refusals()
+def _check(kernel: KernelToCheck, compiler_options: Mapping[str, Any]) -> list[_Error]:
+    """Records the verdict and the findings."""
+    assessed = assess(kernel.digest, kernel.source, kernel.origin, kernel.options, compiler_options)
+    refusals = assessed.refusals
     standing = [refusal for refusal in refusals if not kernel.is_accepted(refusal)]
     asked = _for_libtpu(kernel) if standing or (refusals and kernel.options.compile) else None
     outcome = verdicts.answer_for(asked, compiler_options).outcome if asked else None
@@ -80,16 +104,19 @@ def _check(
     if asked and kernel.options.compile:
         return []  # The compiler's own finding says it.
     if asked and outcome == "refused" and not any(each.finding.is_error for each in standing):
-        return [(error, False) for error in [verdicts.check(asked, compiler_options)] if error]
+        return [_Error(error) for error in [verdicts.check(asked, compiler_options)] if error]
     if not kernel.options.break_at and any(
         each.has_unseen_index and each.finding.is_error and each in standing for each in refusals
     ):
         _watch_indices()
     accept, tpu = "\n".join(kernel.options.accept), kernel.options.chip.name
-    worded = [(refusal.finding, refusal.cites_op) for refusal in refusals]
-    recorded = [each for each in worded if _native.record_unless_accepted(each[0], tpu, accept)]
-    errors = [each for each in recorded if each[0].is_error]
-    _record_verdict(kernel, "refused" if errors else "doubtful" if recorded else "accepted")
+    worded = [_Error(refusal.finding, refusal.cites_op, refusal.words) for refusal in refusals]
+    recorded = [
+        each for each in worded if _native.record_unless_accepted(each.finding, tpu, accept)
+    ]
+    errors = [each for each in recorded if each.finding.is_error]
+    verdict = "refused" if errors else "doubtful" if recorded else "accepted"
+    _record_verdict(kernel, verdict, assessed)
     return errors
 
 
@@ -100,6 +127,8 @@ def _for_libtpu(kernel: KernelToCheck) -> verdicts.KernelToCompile | None:
 
 def _own_up(kernel: KernelToCheck, refusals: Sequence[_native.Refusal]) -> None:
     for refusal in refusals:
+        if refusal.finding.kind == "memory-limit" and not refusal.finding.is_error:
+            continue  # It only said that the kernel might not fit.
         at = "".join(f" at {wording.location(x.file, x.line)}" for x in refusal.finding.labels[:1])
         print(
             f"smalti: libtpu {tpu_compiler.libtpu_version()} accepts kernel `{kernel.name}` for "
@@ -119,16 +148,20 @@ def _watch_indices() -> None:
         _is_in_trial.reset(token)
 
 
-def _record_verdict(kernel: KernelToCheck, verdict: str) -> None:
-    if kernel.options.has_check("target-refusal") and not kernel.options.compile:
+def _record_verdict(kernel: KernelToCheck, verdict: str, assessed: Assessment) -> None:
+    # With the rules off, fitting is not enough to be accepted.
+    has_verdict = kernel.options.has_check("target-refusal") or verdict != "accepted"
+    if has_verdict and not kernel.options.compile:
         at = Location(*kernel.site[:3]) if kernel.site else None
         tpu = kernel.options.chip.name
-        report.add_rule_verdict(Verdict(kernel.name, tpu, verdict, kernel.operands, at, None, None))
+        sizes = (assessed.vmem_bytes, assessed.vmem_limit_bytes)
+        report.add_rule_verdict(Verdict(kernel.name, tpu, verdict, kernel.operands, at, *sizes))
 
 
-def _exception_for(errors: Sequence[tuple[_native.Finding, bool]]) -> Exception:
+def _exception_for(errors: Sequence[_Error]) -> Exception:
     """Of the type that JAX gives the compiler's first error."""
-    error = verdicts.exception_for([finding for finding, _ in errors])
-    first, cites_op = errors[0]
+    words = "\n".join(each.words for each in errors if each.words)
+    error = verdicts.exception_for([each.finding for each in errors], words)
+    first, cites_op, _ = errors[0]
     places = [(label.file, label.line, label.column) for label in first.labels]
     return mosaic.as_mosaic_error(error, first.kernel, places) if cites_op else error

@@ -41,9 +41,11 @@ def _check_all(attached: Sequence[Any], compiler_options: Mapping[str, Any]) -> 
     raise_errors([error for kernel in kernels if (error := check(kernel, compiler_options))])
 
 
-def exception_for(errors: Sequence[_native.Finding]) -> Exception:
+def exception_for(errors: Sequence[_native.Finding], words: str = "") -> Exception:
+    """`words` are the compiler's, for programs that look for them."""
     codes = {"memory-limit": "RESOURCE_EXHAUSTED", "unsupported": "UNIMPLEMENTED"}
     text = "\n\n".join(error.render(False).rstrip() for error in errors)
+    text += f"\n\nIn the TPU compiler's words: {words}" if words else ""
     error: Exception = jax.errors.JaxRuntimeError(
         f"{codes.get(errors[0].kind, 'INTERNAL')}: {text}"
     )

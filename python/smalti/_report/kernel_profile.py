@@ -69,7 +69,9 @@ class KernelProfile:
     chip: _native.Chip
     is_sparse: bool
     calls: int = 0
-    vmem_bytes: int = 0
+    vmem_bytes: int = 0  # Of its buffers.
+    spilled_bytes: int = 0
+    live_lines: tuple[Line, ...] = ()  # Those of the largest values that spill.
     timelines: dict[int, list[Span]] = dataclasses.field(default_factory=dict)  # By device.
     has_all_spans: bool = True
     _totals: collections.defaultdict[object, float] = dataclasses.field(
@@ -81,6 +83,8 @@ class KernelProfile:
     def add(self, device: int, call: "_native.Profile") -> None:
         self.calls += 1
         self.vmem_bytes = call["vmem_bytes"]
+        self.spilled_bytes = call["spilled_bytes"]
+        self.live_lines = tuple(dict.fromkeys(call["live_lines"]))
         totals = self._totals
         for key in _SUMMED:
             totals[key] += call[key]  # type: ignore[literal-required]
@@ -169,12 +173,18 @@ class KernelProfile:
                 "predicted link use",
                 f"{use:.0%} of the busiest link, for {wording.size(sent)} in all",
             )
-        yield (
-            "predicted VMEM",
-            f"{wording.size(self.vmem_bytes)} a core, before the compiler's spills",
-        )
+        yield "predicted VMEM", self._vmem()
+        if self.live_lines:
+            yield "largest live values", ", ".join(wording.location(*at) for at in self.live_lines)
         dmas, peers = (seconds(self.mean(f"{cause}_stall_seconds")) for cause in ("dma", "peer"))
         yield "predicted stalls", f"{dmas} for DMAs, {peers} for other cores or devices"
+
+    def _vmem(self) -> str:
+        buffers, spilled = map(wording.size, (self.vmem_bytes, self.spilled_bytes))
+        if not self.spilled_bytes:
+            return f"about {buffers} a core, all in buffers"
+        total = wording.size(self.vmem_bytes + self.spilled_bytes)
+        return f"about {total} a core: {buffers} of buffers, and {spilled} of live values"
 
     def line_rows(self) -> list[list[str]]:
         rows = [["line", "predicted busy", "predicted stall", "source"]]

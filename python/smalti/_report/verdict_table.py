@@ -1,13 +1,15 @@
 """The table of the TPU compiler's verdicts: kernels and their call sites down, chips across."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from smalti._base import wording
 from smalti._report.report import Verdict
 
 
-def render(verdicts: Sequence[Verdict], chips: Sequence[str]) -> str:
+def render(asked: Sequence[Verdict], by_rules: Sequence[Verdict], chips: Sequence[str]) -> str:
+    """The VMEM in the rules' verdicts is an estimate, and is marked as one."""
+    verdicts, exact = [*asked, *by_rules], set(asked)
     rows = collections.defaultdict[tuple[str, str], list[Verdict]](list)
     for verdict in verdicts:
         at = verdict.location
@@ -15,16 +17,18 @@ def render(verdicts: Sequence[Verdict], chips: Sequence[str]) -> str:
     chips = list(dict.fromkeys([*chips, *(verdict.tpu for verdict in verdicts)]))
     lines = [["kernel", "at", *(f"{chip} (VMEM)" for chip in chips)]]
     for names, row in rows.items():
-        lines.append([*names, *(_cell([v for v in row if v.tpu == chip]) for chip in chips)])
+        cells = (_cell([v for v in row if v.tpu == chip], exact) for chip in chips)
+        lines.append([*names, *cells])
     return wording.columns(lines)
 
 
-def _cell(verdicts: Sequence[Verdict]) -> str:
+def _cell(verdicts: Sequence[Verdict], exact: Container[Verdict]) -> str:
     """One line may call a kernel with several shapes. The fullest one's VMEM is shown."""
     counts = collections.Counter(verdict.verdict.replace("-", " ") for verdict in verdicts)
     parts = [f"{n} {word}" if len(verdicts) > 1 else word for word, n in counts.items()]
-    sizes = [(v.vmem_bytes or 0, v.vmem_limit_bytes) for v in verdicts if v.vmem_limit_bytes]
+    sizes = [(v.vmem_bytes or 0, v.vmem_limit_bytes, v) for v in verdicts if v.vmem_limit_bytes]
     if sizes:
-        used, limit = max(sizes, key=lambda size: size[0] / size[1])
-        parts.append(f"{'up to ' * (len(sizes) > 1)}{used / 2**20:.2f} of {limit / 2**20:.4g} MiB")
+        used, limit, fullest = max(sizes, key=lambda size: size[0] / size[1])
+        hedge = "up to " * (len(sizes) > 1) + "about " * (fullest not in exact)
+        parts.append(hedge + wording.share_of_vmem(used, limit))
     return ", ".join(parts) or "not reached"

@@ -148,9 +148,10 @@ class Session:
         line = report.summary(", ".join(names), asked=runs[0].compile)
         if runs[0].profile and runs[0].profile.uses_compiler:
             line = line.replace("was not asked", "was asked for its schedules")
-        verdicts = report.verdicts + (report.rule_verdicts if len(runs) > 1 else [])
-        has_table = verdicts and self.shows_verdict_table
-        return f"{verdict_table.render(verdicts, names)}\n{line}" if has_table else line
+        by_rules = report.rule_verdicts if len(runs) > 1 else []
+        if not (self.shows_verdict_table and (report.verdicts or by_rules)):
+            return line
+        return f"{verdict_table.render(report.verdicts, by_rules, names)}\n{line}"
 
     def report_runs(self, report: Report, runs: Sequence[Options]) -> None:
         """Ends a command that has not run a program in its own process."""

@@ -51,6 +51,7 @@ _predictions = itertools.count()
 
 @dataclasses.dataclass(eq=False)
 class Kernel:
+    digest: str
     source: str
     origin: str
     devices: int
@@ -191,7 +192,8 @@ class _Editor:
             dry = _native.plan_dry(source, origin, self._figures)
             if isinstance(dry, _native.Finding):
                 raise verdicts.exception_for([dry])
-            self._kernels[digest] = Kernel(source, origin, attributes["device_count"].value, dry)
+            devices = attributes["device_count"].value
+            self._kernels[digest] = Kernel(digest, source, origin, devices, dry)
         return self._kernels[digest]
 
     def _add_note(self, probe: Probe, block: Any, operands: Sequence[Any], num_shards: int) -> None:

@@ -26,13 +26,15 @@ def workload(function: Callable[..., Any], args: Sequence[Any]) -> Workload:
         return dry_module.workload(function, args, chips.figures_of(options.chip))
 
 
-def predict(
-    function: Callable[..., Any], args: Sequence[Any], *, compiler: bool, must_fit: bool = False
-) -> Prediction:
-    """With `must_fit`, raises JaxRuntimeError for a kernel whose buffers exceed its VMEM limit."""
-    options = current_options()
+def predict(function: Callable[..., Any], args: Sequence[Any], *, compiler: bool) -> Prediction:
     if compiler:
-        tpu_compiler.check_available(options.chip.name)
+        tpu_compiler.check_available(current_options().chip.name)
+    return time_of(workload(function, args), compiler=compiler)
+
+
+def time_of(work: Workload, *, compiler: bool, must_fit: bool = False) -> Prediction:
+    """With `must_fit`, the compiler holds each kernel to its VMEM limit."""
+    options = current_options()
 
     def schedule_of(kernel: Kernel) -> Sequence[int]:
         if not compiler:
@@ -41,9 +43,7 @@ def predict(
             kernel.source, kernel.origin, options, kernel.devices, must_fit=must_fit
         )
 
-    limit = chips.scoped_vmem_bytes(options.chip, ()) if must_fit else None
-    figures = chips.figures_of(options.chip)
-    return add_up(workload(function, args), options.chip, figures, schedule_of, limit)
+    return add_up(work, options.chip, chips.figures_of(options.chip), schedule_of)
 
 
 def add_up(
@@ -51,7 +51,6 @@ def add_up(
     chip: _native.Chip,
     figures: _native.Figures,
     schedule_of: Callable[[Kernel], Sequence[int]],
-    vmem_limit_bytes: int | None = None,
 ) -> Prediction:
     """The time is that of the device with the most to do."""
     cores = chip.cores_per_device
@@ -71,7 +70,7 @@ def add_up(
         schedule = schedule_of(kernel)
         for call, times in counts.items():
             devices = [(int.from_bytes(index, sys.byteorder), rest) for _, (index, *rest) in call]
-            profiles = kernel.dry.run(chip, figures, schedule, devices, vmem_limit_bytes)
+            profiles = kernel.dry.run(chip, figures, schedule, devices)
             if isinstance(profiles, _native.Finding):
                 raise verdicts.exception_for([profiles])
             for (device, _), profile in zip(call, profiles, strict=True):

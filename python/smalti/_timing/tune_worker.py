@@ -1,13 +1,16 @@
 """The tasks of a search. Each may be the first thing that its process does with Smalti."""
 
 import contextlib
+import dataclasses
 import functools
 import pickle
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
-from smalti._base.options import Options, override_options
+from smalti import _native
+from smalti._base.options import Options, current_options, override_options
+from smalti._results import Candidate
 from smalti._session import session
 
 _start_lock = threading.Lock()
@@ -17,6 +20,7 @@ class Search(NamedTuple):
     tpu: str
     devices: int | None
     numerics: str
+    accept: tuple[str, ...]
     compiler: bool
     tolerance: float
     payload: bytes  # The factory, the reference and the arguments. Loading it may start JAX.
@@ -37,6 +41,7 @@ class Failure(NamedTuple):
 @contextlib.contextmanager
 def _emulating(search: Search) -> Iterator[tuple[Any, Any, tuple[Any, ...]]]:
     options = Options().updated(tpu=search.tpu, devices=search.devices, numerics=search.numerics)
+    options = dataclasses.replace(options, accept=search.accept)
     with _start_lock:
         if not session.is_enabled:
             session.start(options, report_at_exit=False)
@@ -58,12 +63,35 @@ def _task(function: Callable[..., Any]) -> Callable[[Search, bytes], Any]:
 
 
 @_task
-def predict(search: Search, factory: Any, _: Any, args: Any, config: Mapping[str, Any]) -> float:
+def predict(search: Search, factory: Any, _: Any, args: Any, config: Any) -> Candidate:
+    """The result has no config, which may not be fit to be pickled."""
     from smalti._timing import predictor
 
-    return predictor.predict(
-        factory(**config), args, compiler=search.compiler, must_fit=True
-    ).seconds
+    work = predictor.workload(factory(**config), args)
+    candidate = _assess(work, by_rules=not search.compiler)
+    if candidate.problem:
+        return candidate
+    prediction = predictor.time_of(work, compiler=search.compiler, must_fit=True)
+    return dataclasses.replace(candidate, seconds=prediction.seconds)
+
+
+def _assess(work: Any, *, by_rules: bool) -> Candidate:
+    """With the VMEM of the fullest kernel, and the first error and warning."""
+    from smalti._emulation import target_rules
+    from smalti._timing.dry_module import Kernel
+
+    options = current_options()
+    kernels = dict.fromkeys(probe for probe, _ in work.probes if isinstance(probe, Kernel))
+    assessed = [target_rules.assess(k.digest, k.source, k.origin, options, {}) for k in kernels]
+    findings = [refusal.finding for each in assessed for refusal in each.refusals if by_rules]
+    first: dict[str, str] = {}
+    for finding in findings:
+        if not _native.is_accepted(finding, "\n".join(options.accept)):
+            severity = "error" if finding.is_error else "warning"
+            first.setdefault(severity, f"{severity}[{finding.kind}]: {finding.message}")
+    sizes = [(a.vmem_bytes or 0, a.vmem_limit_bytes) for a in assessed if a.vmem_limit_bytes]
+    vmem = max(sizes, key=lambda size: size[0] / size[1]) if sizes else (None, None)
+    return Candidate({}, None, first.get("error"), first.get("warning"), *vmem)
 
 
 def _results(function: Callable[..., Any], args: Any) -> list[Any]:

@@ -106,20 +106,22 @@ class _Workers:
 def _rank(
     workers: _Workers, configs: Sequence[Config], advance: Callable[[], None]
 ) -> list[Candidate]:
-    outcomes = {}
+    outcomes: dict[int, Any] = {}
     for index, outcome in workers.run_each(tune_worker.predict, configs):
         outcomes[index] = outcome
         advance()
     return [
         Candidate(config, None, outcome.why)
         if isinstance(outcome, Failure)
-        else Candidate(config, outcome, None)
-        for config, outcome in zip(configs, map(outcomes.get, range(len(configs))), strict=True)
+        else dataclasses.replace(outcome, config=config)
+        for config, outcome in ((configs[i], outcomes[i]) for i in range(len(configs)))
     ]
 
 
-def _order(candidate: Candidate) -> tuple[bool, float]:
-    return candidate.problem is not None, candidate.seconds or float("inf")
+def _order(candidate: Candidate) -> tuple[bool, bool, float]:
+    is_dropped = candidate.problem is not None
+    is_doubtful = candidate.warning is not None and not is_dropped
+    return is_dropped, is_doubtful, candidate.seconds or float("inf")
 
 
 def _check(workers: _Workers, candidates: list[Candidate], *, has_reference: bool) -> None:
@@ -138,7 +140,8 @@ def _check(workers: _Workers, candidates: list[Candidate], *, has_reference: boo
     if isinstance(expected, Failure):
         raise RuntimeError(f"the reference fails: {expected.why}")
     # A faulty candidate mostly leaves work out, so the slowest is the likeliest to be right.
-    for slowest in [] if has_reference else reversed(remaining()):
+    by_time = sorted(remaining(), key=lambda each: each.seconds or 0)
+    for slowest in [] if has_reference else reversed(by_time):
         expected = workers.run(tune_worker.evaluate, slowest.config)
         if not isinstance(expected, Failure):
             break
@@ -175,7 +178,13 @@ def tune(
             f"the factory and its arguments cannot be sent to a worker: {error}"
         ) from error
     search = Search(
-        options.chip.name, options.devices, options.numerics, compiler, tolerance, payload
+        options.chip.name,
+        options.devices,
+        options.numerics,
+        options.accept,
+        compiler,
+        tolerance,
+        payload,
     )
     bar = rich.progress.Progress(
         *rich.progress.Progress.get_default_columns(),
@@ -193,4 +202,4 @@ def tune(
     if candidates[0].problem is not None:
         rows = [[wording.settings(c.config), c.problem or ""] for c in candidates[:_MOST_LISTED]]
         raise RuntimeError(f"none of the {len(configs)} candidates works:\n{wording.columns(rows)}")
-    return Tuning(candidates[0].config, tuple(candidates), options.chip.name)
+    return Tuning(candidates[0].config, tuple(candidates), options.chip.name, compiler)

@@ -66,6 +66,11 @@ def barely(x_ref, o_ref, buf):
     o_ref[...] = buf[:8]
 
 
+def shifted(x_ref, o_ref, buf):
+    buf[:16] = jnp.concat([x_ref[...]] * 2)
+    o_ref[...] = buf[8:16]
+
+
 def never_read(x_ref, o_ref, buf):
     buf[pl.ds(pl.program_id(0) * 8, 8)] = o_ref[...] = x_ref[...]
 
@@ -102,6 +107,7 @@ PROBES = {
     "index-along-unit-axis": (None, lambda: windows((768, 128), (1, 2))),
     "whole-array": (None, lambda: windows((768, 128), (2, 1), blocks=1, index=lambda i, j: j)),
     "whole-array-over": ("warning", lambda: windows((1280, 128), (1,), blocks=1)),
+    "whole-array-no-room": ("error", lambda: windows(TILE, (1,), blocks=1, limit=1 / 4096)),
     "one-column": ("warning", lambda: windows((640, 1))),
     "one-long-column": ("error", lambda: windows((640, 1), blocks=500)),
     "one-row": (None, lambda: windows((512, 1, 128))),
@@ -111,7 +117,8 @@ PROBES = {
     "24-rows-bf16": (None, lambda: windows((36, 24, 128), dtype=BF16)),
     "eight-rows-int8": (None, lambda: windows((192, 8, 128), dtype=jnp.int8)),
     "scratch": ("error", lambda: scratch(by_dma, HBM)),
-    "scratch-barely-used": ("warning", lambda: scratch(barely)),
+    "scratch-barely-used": ("warning", lambda: scratch(shifted)),
+    "scratch-read-as-written": (None, lambda: scratch(barely)),
     "scratch-never-read": (None, lambda: scratch(never_read)),
     "scope": ("error", lambda: scopes(2560, 1)),
     "scopes-in-turn": (None, lambda: scopes(1280, 2)),
@@ -130,6 +137,80 @@ def test_limits(name):
     _, findings = attempt(run)
     severities = [finding.severity for finding in findings if finding.kind == KIND]
     assert severities == ([severity] if severity else [])
+
+
+def accumulating(steps):
+    """Its windows take 0.75 MiB of the 1 that it may use, and its sums 0.5 MiB more."""
+
+    def kernel(x_hbm, o_hbm, sums):
+        def step(x_ref, o_ref):
+            @pl.when(pl.program_id(1) == 0)
+            def _():
+                sums[...] = jnp.zeros_like(sums)
+
+            sums[...] += x_ref[...].astype(F32)
+            o_ref[...] = sums[...].astype(BF16)
+
+        pltpu.emit_pipeline(
+            step,
+            grid=(2, steps),
+            in_specs=pl.BlockSpec((1024, 128), lambda i, k: (i, k)),
+            out_specs=pl.BlockSpec((1024, 128), lambda i, _: (i, 0)),
+        )(x_hbm, o_hbm)
+
+    specs = {"ins": [HBM], "outs": HBM, "scratch": [vmem(1024, 128)]}
+    call = build(kernel, like((2048, 128), BF16), **specs, compiler_params=limited(1))
+    return jax.jit(call).lower(like((2048, 128 * steps), jnp.int8))
+
+
+def test_the_sums_of_a_single_step_take_no_room():
+    accumulating(steps=1).compile()
+    assert smalti.findings() == []
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"take 1\.25 MiB"):
+        accumulating(steps=2).compile()
+
+
+def two_windows():
+    """Of 20 MiB each, after a grid's bound and a prefetch."""
+
+    def kernel(_, x_ref, o_ref):
+        o_ref[...] = x_ref[...]
+
+    def call(steps, x):
+        block = pl.BlockSpec((2560, 1024), lambda i, _: (i, 0))
+        spec = pltpu.PrefetchScalarGridSpec(1, (steps[0],), [block], block)
+        return pl.pallas_call(kernel, x, grid_spec=spec)(steps, x)
+
+    return jax.jit(call).lower(like((1,), I32), like((5120, 1024)))
+
+
+@pytest.mark.every_jax
+def test_shapes_suffice_and_the_error_has_the_compilers_words():
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"^RESOURCE_EXHAUSTED") as caught:
+        two_windows().compile()
+    for words in (
+        "Ran out of memory in memory space vmem",
+        "size 40.00M and limit 32.00M exceeded scoped vmem limit by 8.00M",
+        "input window allocation for operator input 1. The window shape is f32[2560,1024], while "
+        "the full shape is f32[5120,1024]. This allocation has 2 buffering levels.",
+        "output window allocation for operator output 0",
+    ):
+        assert words in str(caught.value)
+
+
+def test_each_compilation_has_its_own_limit():
+    two_windows().compile({"xla_tpu_scoped_vmem_limit_kib": 40 * 1024})
+    assert smalti.findings() == []
+    for _ in range(2):
+        with pytest.raises(jax.errors.JaxRuntimeError, match=KIND):
+            two_windows().compile()
+    assert len(smalti.findings()) == 1
+
+
+def test_a_kernel_that_is_accepted_runs():
+    with smalti.options(accept=f"{KIND} in kernel: XLA keeps the array in VMEM"):
+        assert not windows((520, 128)).any()
+    assert smalti.findings() == []
 
 
 @pytest.mark.parametrize(("chip", "fits"), [("v5e", False), ("v5p", True)])

@@ -41,3 +41,17 @@ def test_a_refusal_by_both_is_reported_once(compiling, emulate, capsys, asks_alw
     (finding,) = smalti.findings()
     assert ("would refuse" in finding.message) != asks_always
     assert "fault" not in capsys.readouterr().err
+
+
+@with_stand_in
+@pytest.mark.usefixtures("compiler")
+def test_the_compiler_overrules_the_estimate_of_vmem(capsys):
+    def softmax(x_ref, o_ref):
+        weights = jnp.exp(x_ref[...])
+        o_ref[...] = weights / weights.sum(1, keepdims=True)
+
+    # The stand-in counts only buffers, and these take 24 of the 32 MiB.
+    x = like((3072, 1024))
+    jax.jit(pl.pallas_call(softmax, x)).lower(x).compile()
+    assert smalti.findings() == []
+    assert "fault" not in capsys.readouterr().err

@@ -6,6 +6,7 @@ import json
 import linecache
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -33,6 +34,18 @@ def test_a_matmul_fetches_its_operands_again():
     assert kernel.vmem_bytes == 2 * (256 * 512 * 2 + 512 * 512 * 2 + 256 * 512 * 4)
     busiest = max(kernel.costs(), key=lambda cost: cost.busy)
     assert "jnp.dot" in linecache.getline(*busiest.line)
+
+
+def test_vmem_includes_the_live_values():
+    def kernel(x_ref, o_ref):
+        weights = jax.lax.exp(x_ref[...])
+        o_ref[...] = weights / weights.sum(1, keepdims=True)
+
+    x = np.ones((512, 512), np.float32)
+    profile = profile_of(pl.pallas_call(kernel, like(x.shape)), x)
+    said = "about 2.75 MiB a core: 2 MiB of buffers, and 768 KiB of live values"
+    assert dict(profile.facts())["predicted VMEM"] == said
+    assert "lax.exp" in linecache.getline(*profile.live_lines[0])
 
 
 def test_bytes_that_are_fetched_and_never_read():

@@ -3,14 +3,18 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 import distributed
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
 from timing_support import MATMUL_FILE, make_matmul, numpy_matmul, smalti_command
 
 import smalti
-from kernel_support import BF16, like
+from kernel_support import BF16, F32, like
 from smalti._cli import tune_command
 
+MIB = 2**20
 X = like((1024, 1024), BF16)
 
 
@@ -47,6 +51,39 @@ def test_what_does_not_fit_is_dropped_and_the_slowest_stands_in_for_a_reference(
     assert tuning.best == space[1]
     assert problems(tuning)[2048, 128, 2048].startswith("error[memory-limit]")
     assert "the slowest candidate's" in problems(tuning)[512, 256, 2048]
+
+
+def make_softmax(rows, dtype="float32"):
+    def kernel(x_ref, o_ref):
+        weights = jnp.exp(x_ref[...])
+        weights /= weights.sum(1, keepdims=True)
+        o_ref[...] = (weights + (x_ref[...].astype(dtype) + 1 > 1000)).astype(F32)
+
+    block, params = (
+        pl.BlockSpec((rows, 128), lambda i: (i, 0)),
+        pltpu.CompilerParams(vmem_limit_bytes=2 * MIB),
+    )
+    return lambda x: pl.pallas_call(
+        kernel, x, grid=(len(x) // rows,), in_specs=[block], out_specs=block, compiler_params=params
+    )(x)
+
+
+def test_what_may_not_fit_comes_after_what_does_and_what_is_refused_is_dropped():
+    space = [{"rows": 2048}, {"rows": 1024}, {"rows": 512, "dtype": "int8"}, {"rows": 64}]
+    with ThreadPoolExecutor(1) as threads:
+        x = like((16384, 128))
+        tuning = smalti.tune(make_softmax, space, x, executor=threads, progress=False)
+    fits, doubtful, too_large, refused = tuning.candidates
+    assert (tuning.best, fits.warning, fits.vmem_bytes) == ({"rows": 64}, None, MIB // 8)
+    assert doubtful.seconds < fits.seconds
+    # Four blocks of 0.5 MiB, and one more of weights, of which the registers hold half.
+    assert (doubtful.vmem_bytes, doubtful.vmem_limit_bytes) == (2.25 * MIB, 2 * MIB)
+    assert doubtful.warning.startswith("warning[memory-limit]")
+    assert too_large.problem.startswith("error[memory-limit]")
+    assert refused.problem.startswith("error[target-refusal]")
+    assert "2.25 of 2 MiB" in str(tuning)
+    assert str(tuning).endswith("the TPU compiler was not asked")
+    assert smalti.predict(make_softmax(2048), x).seconds > 0
 
 
 def test_a_dask_cluster(capsys):
