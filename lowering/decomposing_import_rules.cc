@@ -120,6 +120,14 @@ Value isBelow(VectorBuilder& b, Value indices, int64_t limit) {
                                b.broadcast(b.integer(limit), shapeOf(indices)));
 }
 
+// Undefined, as memory that nothing has written is.
+Value undefinedMatrix(VectorBuilder& b, VectorType type) {
+  const Value unwritten = AllocOp::create(
+      b, RefType::get(b.getContext(), type.getShape(), type.getElementType(), MemorySpace::Vmem),
+      "", nullptr);
+  return LoadOp::create(b, type, unwritten, SmallVector<Value>(2, b.integer(0)), nullptr, nullptr);
+}
+
 LogicalResult importBroadcastInSublanes(OpImport& in) {
   const VectorType type = in.hasArity(1, 1) ? asVector(in.operands[0].getType()) : nullptr;
   const auto lane = in.take<IntegerAttr>("lane");
@@ -128,12 +136,7 @@ LogicalResult importBroadcastInSublanes(OpImport& in) {
   const ArrayRef<int64_t> shape = type.getShape();
   const Value lanes = arith::AddIOp::create(
       b, iota(b, shape, 0), b.broadcast(b.integer(lane.getValue().getSExtValue()), shape));
-  // The rows whose lane does not exist are undefined, as memory that nothing has written is.
-  const Value unwritten = AllocOp::create(
-      b, RefType::get(b.getContext(), shape, type.getElementType(), MemorySpace::Vmem), "",
-      nullptr);
-  const Value undefined =
-      LoadOp::create(b, type, unwritten, SmallVector<Value>(2, b.integer(0)), nullptr, nullptr);
+  const Value undefined = undefinedMatrix(b, type);  // For the rows whose lane does not exist.
   const Value gathered = GatherOp::create(b, type, in.operands[0], lanes, 1);
   in.results = {arith::SelectOp::create(b, isBelow(b, lanes, shape[1]), gathered, undefined)};
   return success();
@@ -175,8 +178,21 @@ LogicalResult importMaskCast(OpImport& in) {
   if (!to) return in.malformed();
   VectorBuilder b(in);
   const int64_t words = (*from)[0] * (*from)[1] * std::min(from->back(), to->back());
-  const Value firsts = b.slice(
-      b.reshape(in.operands[0], {words, std::max<int64_t>(from->back() / to->back(), 1)}), 1, 0, 1);
+  const int64_t merged = std::max<int64_t>(from->back() / to->back(), 1);
+  const Value parts = b.reshape(in.operands[0], {words, merged});
+  Value firsts = b.slice(parts, 1, 0, 1);
+  if (merged > 1) {
+    // Parts that become one must be equal.
+    const Value junk =
+        b.broadcast(undefinedMatrix(b, VectorType::get({1, 1}, b.getI32Type())), {words, 1});
+    const Value undefined = arith::CmpIOp::create(b, arith::CmpIPredicate::ne, junk,
+                                                  b.broadcast(b.integer(0), {words, 1}));
+    const Value first = firsts;
+    for (int64_t part = 1; part < merged; ++part) {
+      const Value differs = arith::XOrIOp::create(b, first, b.slice(parts, 1, part, 1));
+      firsts = arith::SelectOp::create(b, differs, undefined, firsts);
+    }
+  }
   const Value repeated =
       b.broadcast(firsts, {words, std::max<int64_t>(to->back() / from->back(), 1)});
   in.results = {b.reshape(repeated, cast<VectorType>(in.resultTypes[0]).getShape())};

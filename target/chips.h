@@ -18,6 +18,19 @@ struct SparseCores {
   int64_t subcore_vmem_bytes = 0;  // The shared VMEM is made of these too.
 };
 
+// The worst errors of f32 functions, in ULP. The other functions' are at most 3.5.
+struct Accuracy {
+  float erf = 0;
+  float exp = 0;
+  float exp2 = 0;
+  float log = 0;
+  float log1p = 0;
+  float log2 = 0;
+  float logistic = 0;
+  float tan = 0;
+  float tanh = 0;
+};
+
 struct Chip {
   std::string_view name;         // Such as "v5e".
   std::string_view device_kind;  // As JAX reports it, such as "TPU v5 lite".
@@ -35,6 +48,7 @@ struct Chip {
 
   // The rest may be left out.
   int64_t usable_hbm_bytes = hbm_bytes;  // What XLA's errors say that a program may use.
+  Accuracy accuracy = {};                // For `rough` numerics.
   SparseCores sparse = {};
   std::string_view product_name = {};   // Such as "Trillium". --tpu takes it too.
   std::string_view cloud_name = {};     // In the names of Cloud's slices, if that is not `name`.

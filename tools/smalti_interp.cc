@@ -41,7 +41,8 @@ cl::opt<std::string> check_names("checks",
                                  cl::init("all"), cl::value_desc("a,b"), cl::cat(category));
 cl::opt<bool> strict("strict", cl::desc("Warnings fail too"), cl::cat(category));
 cl::opt<std::string> numerics_name(
-    "numerics", cl::desc("How to round: tpu (default), or exact for IEEE throughout"),
+    "numerics",
+    cl::desc("How to round: tpu (default), rough for the chip's errors too, or exact for IEEE"),
     cl::init("tpu"), cl::value_desc("name"), cl::cat(category));
 cl::opt<int> threads("threads", cl::desc("Default: the cores that the process may use"),
                      cl::cat(category));
@@ -65,9 +66,10 @@ CheckSet Checks() {
 
 Numerics ParseNumerics() {
   const std::string lower = llvm::StringRef(numerics_name).lower();
-  if (lower != "tpu" && lower != "exact")
-    Refuse("there are no numerics named '" + numerics_name + "'; there are tpu, exact");
-  return lower == "exact" ? Numerics::kExact : Numerics::kTpu;
+  if (lower == "tpu") return Numerics::kTpu;
+  if (lower == "rough") return Numerics::kRough;
+  if (lower == "exact") return Numerics::kExact;
+  Refuse("there are no numerics named '" + numerics_name + "'; there are tpu, rough, exact");
 }
 
 RunOptions ParseOptions() {

@@ -28,7 +28,11 @@ struct Acceptance {
   std::string reason{};
 };
 
-enum class Numerics : uint8_t { kTpu, kExact };
+enum class Numerics : uint8_t {
+  kTpu,
+  kExact,
+  kRough,  // As kTpu, but transcendentals err as much as the chip's.
+};
 
 struct Breakpoint {
   LinePattern line;
@@ -67,6 +71,8 @@ struct InterpretParamsCompat {
 struct RunOptions {
   const Chip* chip = nullptr;  // Required.
   Numerics numerics = Numerics::kTpu;
+  // Whether a gather's indices count modulo its axis. Otherwise a stray one's value is undefined.
+  bool gathers_wrap = true;
   CheckSet checks = DefaultChecks();
   int threads = 1;
   int32_t device_id = 0;  // Its place in the mesh.

@@ -1,7 +1,6 @@
 // Catches undefined data that decides an address, a branch, a loop bound or a semaphore count, or
-// that reaches an output. It is out-of-bounds if it was loaded from outside a buffer.
-// Misses what reaches a later kernel in a type too narrow to hold poison, or through arithmetic
-// outside a kernel that changes the poison's bits.
+// that reaches an output. It is out-of-bounds if it was loaded or gathered from a stray index.
+// Misses what reaches a later kernel through an op outside kernels that changes the poison's bits.
 #include <algorithm>
 #include <array>
 #include <map>
@@ -29,8 +28,8 @@ struct Explanation {
 
 Explanation Explain(const Origin& origin) {
   constexpr const char* kSelect = "discard the undefined elements with jnp.where";
-  if (origin.buffer == nullptr) return {"one of more sources than Smalti tells apart", kSelect};
-  const std::string name = Quoted(*origin.buffer);
+  if (!origin.is_known()) return {"one of more sources than Smalti tells apart", kSelect};
+  const std::string name = origin.buffer != nullptr ? Quoted(*origin.buffer) : "";
   switch (origin.kind) {
     case OriginKind::kPadding:
       return {
@@ -62,6 +61,11 @@ Explanation Explain(const Origin& origin) {
                        " whose memory has since been written through another group of its "
                        "pl.RefUnion"),
           absl::StrCat("write ", name, " again before reading it, or take it out of the union")};
+    case OriginKind::kUnseeded:
+      return {"the random generator, which this core has not seeded in this call",
+              "call pltpu.prng_seed first, on every core that draws"};
+    case OriginKind::kStrayGather:
+      return {"outside a vector", "clamp or wrap the index, or discard the value with jnp.where"};
     case OriginKind::kStray:
       return {
           absl::StrCat("outside ", name),
@@ -82,6 +86,12 @@ Explanation Explain(const Origin& origin) {
           ? absl::StrCat("write all of ", name, ", at every block of its array")
           : absl::StrCat("write ", name,
                          " before reading it; an output block is not fetched, even when aliased")};
+}
+
+const char* WhatTpuGives(const Origin& origin) {
+  if (origin.kind == OriginKind::kUnseeded) return "whatever state the generator was left in";
+  return origin.kind == OriginKind::kStrayGather ? "whatever the gather happens to give"
+                                                 : "whatever the memory held";
 }
 
 // Counts elements of an array, and keeps the smallest box around them.
@@ -143,10 +153,11 @@ class UndefinedCheck : public Check {
 
  private:
   bool Concerns(const Origin& origin) const {
-    return (origin.kind == OriginKind::kStray) == (kind_ == FindingKind::kOutOfBounds);
+    return origin.is_stray() == (kind_ == FindingKind::kOutOfBounds);
   }
 
   static std::string Subject(const Origin& origin) {
+    if (origin.kind == OriginKind::kStrayGather) return "a value gathered from a stray index";
     if (origin.kind != OriginKind::kStray) return "undefined data";
     return absl::StrCat("a value loaded from outside ",
                         origin.buffer != nullptr ? Quoted(*origin.buffer) : "its buffer");
@@ -157,7 +168,11 @@ class UndefinedCheck : public Check {
     if (origin.buffer != nullptr) AddBuffer(finding, core_, *origin.buffer);
     if (!origin.overrun) finding.context.push_back("it comes from " + explanation.source);
     std::string read_label = "undefined data is read here";
-    if (origin.overrun) read_label = "loaded from " + DescribeOverrun(*origin.overrun);
+    if (origin.overrun) {
+      read_label = absl::StrCat(origin.kind == OriginKind::kStray ? "loaded" : "gathered", " from ",
+                                DescribeOverrun(*origin.overrun));
+    }
+    if (origin.kind == OriginKind::kUnseeded) read_label = "the bits are drawn here";
     if (origin.kind == OriginKind::kContested) read_label = "the map gives both cores that block";
     for (const ProgramPoint& read : origin.reads) AddLabel(finding, core_, read, read_label);
     if (origin.kind == OriginKind::kUnwritten && !origin.reads.empty() &&
@@ -165,7 +180,8 @@ class UndefinedCheck : public Check {
       finding.notes.emplace_back(
           "each core has its own scratch and windows, and runs its own part of the grid");
     }
-    if (origin.overrun && origin.overrun->begin < 0) finding.notes.emplace_back(kNegativeIndexNote);
+    if (origin.buffer != nullptr && origin.overrun && origin.overrun->begin < 0)
+      finding.notes.emplace_back(kNegativeIndexNote);
     finding.help = std::move(explanation.help);
   }
 
@@ -176,9 +192,8 @@ class UndefinedCheck : public Check {
       finding.message = absl::StrCat(Subject(origin), " decides ", WhatIsDecided(decision));
       AddLabel(finding, core_, core_.now(), "used here");
       AddOrigin(finding, origin);
-      finding.notes.emplace_back(
-          "on a TPU, the value is whatever the memory held, so the kernel may halt, hang or go "
-          "wrong");
+      finding.notes.push_back(absl::StrCat("on a TPU, the value is ", WhatTpuGives(origin),
+                                           ", so the kernel may halt, hang or go wrong"));
     });
   }
 
@@ -210,8 +225,9 @@ class UndefinedCheck : public Check {
         AddLabel(finding, core_, output.last_undefined_write,
                  "undefined data is last written here");
       }
-      finding.notes.emplace_back(
-          "on a TPU, these elements depend on whatever the memory held, which may be a NaN");
+      finding.notes.push_back(
+          absl::StrCat("on a TPU, these elements depend on ", WhatTpuGives(origin),
+                       origin.kind == OriginKind::kUnseeded ? "" : ", which may be a NaN"));
     });
   }
 

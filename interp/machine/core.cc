@@ -123,7 +123,7 @@ void Core::Start(const GridPartition& partition, int64_t begin, int64_t end) {
 }
 
 void Core::OpenWindows() {
-  const FloatMode mode(options().numerics == Numerics::kTpu);
+  const FloatMode mode(options().numerics != Numerics::kExact);
   if (state_ == State::kRunning && next_step_ < end_step_) UnlessOutOfMemory([&] { BeginStep(); });
 }
 
@@ -140,7 +140,7 @@ void Core::RunIgnoringWaits(std::unique_ptr<Observer> observer, const std::atomi
 }
 
 Core::State Core::Resume() {
-  const FloatMode mode(options().numerics == Numerics::kTpu);
+  const FloatMode mode(options().numerics != Numerics::kExact);
   if (state_ == State::kWaiting) state_ = State::kRunning;
   UnlessOutOfMemory([&] {
     while (state_ == State::kRunning) {
@@ -219,7 +219,7 @@ void Core::EndSteps() {
 }
 
 std::vector<Dims> Core::OutputIndicesAt(const GridPartition& partition, int64_t step) {
-  const FloatMode mode(options().numerics == Numerics::kTpu);
+  const FloatMode mode(options().numerics != Numerics::kExact);
   state_ = State::kRunning;
   partition_ = &partition;
   position_ = IndexAt(step, partition.shape);

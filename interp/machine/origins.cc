@@ -8,7 +8,7 @@ template <typename Matches>
 OriginId Origins::Find(int first, int last, const Origin& fresh, Matches matches) {
   for (int id = first; id < last; ++id) {
     Origin& origin = origins_[id];
-    if (origin.buffer == nullptr) origin = fresh;
+    if (!origin.is_known()) origin = fresh;
     if (origin.kind == fresh.kind && origin.buffer == fresh.buffer && matches(origin)) return id;
   }
   origins_[last].kind = fresh.kind;
@@ -25,14 +25,27 @@ Taint Origins::GuessFor(OriginKind kind, const BufferSpec& buffer) {
       Find(1, kLastGuess, {.kind = kind, .buffer = &buffer}, [](const Origin&) { return true; }));
 }
 
-Taint Origins::TaintForStray(const BufferSpec& buffer, ProgramPoint load, const Overrun& overrun) {
-  const Origin fresh{
-      .kind = OriginKind::kStray, .buffer = &buffer, .reads = {load}, .overrun = overrun};
-  const OriginId id = Find(kFirstStray, origins_.size() - 1, fresh,
-                           [&](const Origin& origin) { return origin.reads[0].site == load.site; });
-  // The latest stray load of a line is the likeliest to be the one that is used.
-  if (origins_[id].buffer != nullptr) origins_[id] = fresh;
+Taint Origins::TaintForLine(const Origin& fresh) {
+  const bool is_stray = fresh.is_stray();
+  const OriginId id = Find(
+      is_stray ? kFirstStray : kLastGuess + 1, is_stray ? origins_.size() - 1 : kFirstStray - 1,
+      fresh, [&](const Origin& origin) { return origin.reads[0].site == fresh.reads[0].site; });
+  // The latest value of a line is the likeliest to be the one that is used.
+  if (origins_[id].is_known()) origins_[id] = fresh;
   return TaintFrom(id);
+}
+
+Taint Origins::TaintForStray(const BufferSpec& buffer, ProgramPoint load, const Overrun& overrun) {
+  return TaintForLine(
+      {.kind = OriginKind::kStray, .buffer = &buffer, .reads = {load}, .overrun = overrun});
+}
+
+Taint Origins::TaintForStrayGather(ProgramPoint gather, const Overrun& overrun) {
+  return TaintForLine({.kind = OriginKind::kStrayGather, .reads = {gather}, .overrun = overrun});
+}
+
+Taint Origins::TaintForUnseeded(ProgramPoint draw) {
+  return TaintForLine({.kind = OriginKind::kUnseeded, .reads = {draw}});
 }
 
 void Origins::NoteRead(Taint taint, const BufferSpec& buffer, ProgramPoint load) {

@@ -22,14 +22,20 @@ enum class OriginKind : uint8_t {
   kContested,    // An output block that two cores write back.
   kRepeatedRow,  // A row that a scatter writes twice.
   kOverlaid,     // A ref of a union, after a write through another of its groups.
+  kUnseeded,     // Random bits with no seed before them.
   kStray,        // A load from outside a buffer.
+  kStrayGather,  // A gather from outside a vector.
 };
 
 struct Origin {
   OriginKind kind = OriginKind::kUnwritten;
-  const BufferSpec* buffer = nullptr;  // Null for the one that stands for all that did not fit.
+  const BufferSpec* buffer = nullptr;  // Null if an op made it, whose line is then in `reads`.
   std::vector<ProgramPoint> reads{};   // The first few lines that loaded it.
   std::optional<Overrun> overrun{};
+
+  // False for the one that stands for all that did not fit.
+  bool is_known() const { return buffer != nullptr || !reads.empty(); }
+  bool is_stray() const { return kind == OriginKind::kStray || kind == OriginKind::kStrayGather; }
 };
 
 class Origins {
@@ -38,6 +44,8 @@ class Origins {
   // For elements that may be defined after all: see IsGuess.
   Taint GuessFor(OriginKind kind, const BufferSpec& buffer);
   Taint TaintForStray(const BufferSpec& buffer, ProgramPoint load, const Overrun& overrun);
+  Taint TaintForStrayGather(ProgramPoint gather, const Overrun& overrun);
+  Taint TaintForUnseeded(ProgramPoint draw);
   void NoteRead(Taint taint, const BufferSpec& buffer, ProgramPoint load);
 
   const Origin& Of(Taint taint) const { return origins_[OriginOf(taint)]; }
@@ -49,6 +57,8 @@ class Origins {
   // Finds or adds an origin among the numbers from `first` to `last`.
   template <typename Matches>
   OriginId Find(int first, int last, const Origin& fresh, Matches matches);
+
+  Taint TaintForLine(const Origin& fresh);
 
   std::array<Origin, 256> origins_;
 };

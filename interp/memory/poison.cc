@@ -1,10 +1,12 @@
 #include "interp/memory/poison.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 
 #include "interp/memory/strided.h"
 #include "interp/simd/kernels.h"
+#include "interp/simd/scalar_formats.h"
 
 namespace smalti::interp {
 
@@ -12,13 +14,96 @@ namespace {
 
 std::atomic<bool> poison_exists = false;
 
-uint32_t Poisoned(ElementType type, uint32_t bits, Taint taint) {
+uint32_t Poisoned(ElementType type, uint32_t bits, Taint taint, uint32_t poison) {
   const Taint nibbles = NibblesOf(type);
-  if ((taint & nibbles) == nibbles) return PoisonBits(type);
+  if ((taint & nibbles) == nibbles) return poison;
   for (int nibble = 0; nibble < 8; ++nibble) {
     if ((taint >> nibble & 1) != 0) bits &= ~(0xFU << 4 * nibble);
   }
   return bits;
+}
+
+using Period = std::array<uint32_t, kPoisonPeriod>;
+using PoisonFound = absl::FunctionRef<void(int64_t offset, int64_t count)>;
+
+Period PeriodOf(ElementType type) {
+  Period period;
+  for (int i = 0; i < kPoisonPeriod; ++i) period[i] = PoisonAt(type, i);
+  return period;
+}
+
+// Finds whole periods among the elements from `first` to `last`, by their bits within `mask`. A
+// chance match beside a period does not count.
+void FindPeriods(const Buffer& buffer, int64_t first, int64_t last, const Period& period,
+                 uint32_t mask, PoisonFound found) {
+  WithWord(StoredBytes(buffer.spec->type), [&]<typename Word>(Word) {
+    const auto* words = reinterpret_cast<const Word*>(buffer.data);
+    const auto matches = [&](int64_t at, int count) {
+      uint32_t differences = 0;
+      for (int i = 0; i < count; ++i) differences |= words[at + i] ^ period[i];
+      return (differences & mask) == 0;
+    };
+    const int64_t aligned = (first + kPoisonPeriod - 1) / kPoisonPeriod * kPoisonPeriod;
+    for (int64_t begin = aligned, end = 0; begin < last; begin = end + kPoisonPeriod) {
+      end = begin;
+      while (end + kPoisonPeriod <= last && matches(end, 4) && matches(end, kPoisonPeriod))
+        end += kPoisonPeriod;
+      if (end > begin) found(begin, end - begin);
+    }
+  });
+}
+
+// Calls `found` for each run of elements whose bits within `mask` are `pattern`.
+void FindRuns(const Buffer& buffer, int64_t first, int64_t last, uint32_t pattern, uint32_t mask,
+              PoisonFound found) {
+  const int bytes = StoredBytes(buffer.spec->type);
+  for (int64_t begin = first, end = 0; begin < last; begin = end) {
+    begin += FindPattern(bytes, buffer.data + begin * bytes, last - begin, pattern, mask);
+    end = begin;
+    while (end < last && (ReadWord(bytes, buffer.data, end) & mask) == pattern) ++end;
+    if (end > begin) found(begin, end - begin);
+  }
+}
+
+void FindInWideFloats(const Buffer& buffer, PoisonFound found) {
+  using enum ElementType;
+  const ElementType type = buffer.spec->type;
+  const uint32_t sign = 1U << (BitsOf(type) - 1);
+  const uint32_t nan = NarrowScalar(type, scalar::kQuietNan);
+  const Period period = PeriodOf(type);
+  Period negated = period;
+  for (uint32_t& bits : negated) bits ^= sign;
+  // Among every value of a 16-bit type, one element matches; two neighbours do not.
+  const auto found_if_several = [&](int64_t offset, int64_t count) {
+    if (count > 1 || buffer.size == 1) found(offset, count);
+  };
+  FindRuns(buffer, 0, buffer.size, nan, nan, [&](int64_t first, int64_t count) {
+    const int64_t last = first + count;
+    FindPeriods(buffer, first, last, period, sign, found);
+    FindPeriods(buffer, first, last, negated, sign, found);
+    if (type != kF32)
+      return FindRuns(buffer, first, last, PoisonBits(type), sign - 1, found_if_several);
+    FindRuns(buffer, first, last, PoisonBits(type), sign - 1, found);
+    for (const ElementType narrow : {kBf16, kF16})
+      FindRuns(buffer, first, last, WidenScalar(narrow, PoisonBits(narrow)), sign - 1,
+               found_if_several);
+  });
+}
+
+void FindPoison(const Buffer& buffer, PoisonFound found) {
+  const ElementType type = buffer.spec->type;
+  if (type == ElementType::kI32) {
+    // Among many random words one may match; two neighbours will not.
+    return FindRuns(buffer, 0, buffer.size, PoisonBits(type), ~0U, [&](int64_t at, int64_t count) {
+      if (count > 1 || buffer.size <= 4096) found(at, count);
+    });
+  }
+  if (PoisonIsReserved(type)) return FindInWideFloats(buffer, found);
+  const Period period = PeriodOf(type);
+  if (BitsOf(type) < 4 || std::ranges::count(period, period[0]) == kPoisonPeriod) return;
+  // XLA changes the last bit of this type's NaNs.
+  const uint32_t mask = type == ElementType::kF8E5M2 ? 0xFE : scalar::LowBits(BitsOf(type));
+  FindPeriods(buffer, 0, buffer.size, period, mask, found);
 }
 
 }  // namespace
@@ -26,22 +111,12 @@ uint32_t Poisoned(ElementType type, uint32_t bits, Taint taint) {
 void NotePoison() { poison_exists = true; }
 
 bool TaintPoison(Buffer& buffer, absl::FunctionRef<Taint()> guess) {
-  const ElementType type = buffer.spec->type;
-  if (!poison_exists || !PoisonIsReserved(type)) return false;
-  const int bytes = StoredBytes(type);
-  const uint32_t poison = PoisonBits(type);
-  // Among random bits, or every value of a type, one element may match; two neighbours will not.
-  const int64_t trusted_alone = BitsOf(type) == 16 ? 1 : 4096;
-  const int64_t least_run = type == ElementType::kF32 || buffer.size <= trusted_alone ? 1 : 2;
+  if (!poison_exists) return false;
   Taint taint = 0;
-  for (int64_t begin = 0, end = 0; begin < buffer.size; begin = end) {
-    begin += FindPattern(bytes, buffer.data + begin * bytes, buffer.size - begin, poison);
-    end = begin;
-    while (end < buffer.size && ReadWord(bytes, buffer.data, end) == poison) ++end;
-    if (end - begin < least_run) continue;
+  FindPoison(buffer, [&](int64_t offset, int64_t count) {
     if (taint == 0) taint = guess();
-    buffer.shadow.Fill(begin, end - begin, taint);
-  }
+    buffer.shadow.Fill(offset, count, taint);
+  });
   return !buffer.shadow.AllDefined();
 }
 
@@ -58,7 +133,7 @@ void PoisonTainted(ElementType type, std::byte* data, const Taint* taints, int64
     }
     if (partial == 0) return;
     for (int64_t i = 0; i < count; ++i) {
-      words[i] = static_cast<Word>(Poisoned(type, words[i], WithoutGuess(taints[i])));
+      words[i] = static_cast<Word>(Poisoned(type, words[i], WithoutGuess(taints[i]), poison));
     }
   });
 }
@@ -67,12 +142,13 @@ void PoisonTainted(Buffer& buffer) {
   if (buffer.shadow.AllDefined()) return;
   NotePoison();
   const ElementType type = buffer.spec->type;
+  const Period period = PeriodOf(type);
   WithWord(StoredBytes(type), [&]<typename Word>(Word) {
     buffer.shadow.ForEachUndefined([&](int64_t offset, int64_t count, Taint taint) {
       if (IsGuess(taint)) return;
-      Word* words = reinterpret_cast<Word*>(buffer.data) + offset;
-      std::transform(words, words + count, words,
-                     [&](Word bits) { return static_cast<Word>(Poisoned(type, bits, taint)); });
+      auto* words = reinterpret_cast<Word*>(buffer.data);
+      for (int64_t i = offset; i < offset + count; ++i)
+        words[i] = static_cast<Word>(Poisoned(type, words[i], taint, period[i % kPoisonPeriod]));
     });
   });
 }

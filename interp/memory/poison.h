@@ -1,5 +1,7 @@
-// The bits that undefined elements hold. In types wide enough to spare a pattern, they carry
-// "undefined" from one kernel's results, or from `lax.empty`, to a later kernel's operands.
+// The bits that undefined elements hold. They carry "undefined" from one kernel's results, or from
+// `lax.empty`, to a later kernel's operands, in two ways. A wide type spares a pattern for it.
+// And elements switch between two values in an order that real data does not. For floats those are
+// NaNs of either sign, since XLA's ops keep a NaN's sign where they drop its payload.
 #ifndef SMALTI_INTERP_MEMORY_POISON_H_
 #define SMALTI_INTERP_MEMORY_POISON_H_
 
@@ -26,6 +28,8 @@ constexpr uint32_t PoisonBits(ElementType type) {
       return 0x7F;
     case ElementType::kF8E8M0Fnu:
       return 0xFF;
+    case ElementType::kF4E2M1Fn:
+      return 0xF;
     case ElementType::kI32:
       return 0x8BD5A171;
     default:
@@ -35,6 +39,18 @@ constexpr uint32_t PoisonBits(ElementType type) {
 
 constexpr bool PoisonIsReserved(ElementType type) {
   return BitsOf(type) == 32 || (IsFloat(type) && BitsOf(type) == 16);
+}
+
+inline constexpr int kPoisonPeriod = 32;
+
+// What the undefined element at a row-major offset of an array holds.
+constexpr uint32_t PoisonAt(ElementType type, int64_t offset) {
+  constexpr uint32_t kOrder = 0x8FB4D272;
+  const uint32_t usual = PoisonBits(type);
+  if (type == ElementType::kI32 || (kOrder >> offset % kPoisonPeriod & 1) == 0) return usual;
+  // This leaves alone the types that have only one NaN.
+  if (IsFloat(type) && BitsOf(type) >= 8) return usual | 1U << (BitsOf(type) - 1);
+  return 0x5555U & ((1U << BitsOf(type)) - 1);
 }
 
 // Says that arrays in this process may now hold poison. Until then no operand is searched for it,

@@ -9,6 +9,7 @@
 #include "interp/memory/strided.h"
 #include "interp/ops/lane_taint.h"
 #include "interp/ops/non_finite.h"
+#include "interp/simd/rough.h"
 #include "interp/simd/scalar.h"
 
 namespace smalti::interp::ops {
@@ -40,6 +41,7 @@ class Evaluation {
       : core_(core),
         chain_(chain),
         tainted_(tainted),
+        numerics_(core.options().numerics),
         homes_(chain.registers * kStripLanes * sizeof(Lane)),
         values_(chain.registers, homes_.data<Lane>()) {
     if (!tainted) return;
@@ -171,7 +173,11 @@ class Evaluation {
       out = reinterpret_cast<Lane*>(Output(step.port).data) + Output(step.port).offset;
     }
     const auto [a, b, c] = step.operands;
-    step.kernel(out, values_[a], values_[b], values_[c], count());
+    const LaneKernel kernel = numerics_ == Numerics::kExact ? step.exact_kernel : step.kernel;
+    kernel(out, values_[a], values_[b], values_[c], count());
+    if (numerics_ == Numerics::kRough) [[unlikely]] {
+      Roughen(step.op, core_.options().chip->accuracy, out, count());
+    }
     values_[step.reg] = out;
   }
 
@@ -182,7 +188,8 @@ class Evaluation {
     const Lane* lanes = values_[step.reg];
     if (Contiguous(port) && bytes == sizeof(Lane) && reinterpret_cast<const Lane*>(data) == lanes)
       return;
-    const NarrowKernel narrow = NarrowKernelFor(port.type);
+    const bool as_tpu = step.op == LaneOp::kRoundToBf16 && numerics_ != Numerics::kExact;
+    const NarrowKernel narrow = as_tpu ? TpuBf16Kernel() : NarrowKernelFor(port.type);
     if (Contiguous(port)) return narrow(data, lanes, count());
     for (int64_t row = 0; row < rows_; ++row) {
       narrow(data + row * port.row_stride * bytes, lanes + row * columns_, columns_);
@@ -266,6 +273,7 @@ class Evaluation {
   Core& core_;
   const Chain& chain_;
   bool tainted_;
+  Numerics numerics_;
   Storage homes_;
   Storage taint_homes_;
   absl::InlinedVector<const Lane*, 32> values_;  // A register's home, or an array's own memory.

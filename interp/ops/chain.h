@@ -25,8 +25,9 @@ struct Chain {
     Register reg;  // What is set or, for kWrite, written. Never one of the operands.
     int port = 0;  // The input to read or the output to write. For kCompute, the output that is
                    // written next and is exactly these lanes, or -1.
-    LaneOp op = LaneOp::kCount;
+    LaneOp op = LaneOp::kCount;  // For kWrite, kRoundToBf16 if the lanes are not yet rounded.
     LaneKernel kernel = nullptr;
+    LaneKernel exact_kernel = nullptr;  // For `exact` numerics.
     std::array<Register, 3> operands{};
     SiteId site = kCallSite;
     bool needed = true;  // If not, it runs only to see whether it makes a NaN.

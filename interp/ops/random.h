@@ -1,4 +1,4 @@
-// The core's random generator, and rounding that uses random bits. The bits are not a TPU's.
+// The core's random generator, as published for a v4, and rounding that uses random bits.
 #ifndef SMALTI_INTERP_OPS_RANDOM_H_
 #define SMALTI_INTERP_OPS_RANDOM_H_
 

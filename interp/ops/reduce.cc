@@ -32,6 +32,28 @@ void ReduceAxis(LaneOp op, const Around& at, Lane* out, const Lane* in) {
   }
 }
 
+// How many consecutive elements along an axis share a register.
+int64_t RegisterExtent(const Chip& chip, const ValueType& type, int axis) {
+  constexpr int64_t kRegisterLanes = 128;
+  if (axis == type.shape.size() - 1) return kRegisterLanes;
+  return axis == type.shape.size() - 2 ? chip.sublanes * 32 / BitsOf(type.element) : 1;
+}
+
+// Of equal extremes, the one furthest into its run of `extent` wins, and then the earliest run's.
+int64_t IndexOfExtreme(bool greatest, const float* values, const Around& at, int64_t extent) {
+  int64_t best = 0;
+  float held = values[0];
+  for (int64_t j = 1; j < at.size; ++j) {
+    const float value = values[j * at.inner];
+    if (greatest ? value < held : value > held) continue;
+    const bool ties = value == held || (std::isnan(value) && std::isnan(held));
+    if (ties ? j % extent <= best % extent : std::isnan(held)) continue;
+    best = j;
+    held = value;
+  }
+  return best;
+}
+
 // Adds to the taints of `result` those that reducing `source` along `axes` brings.
 void ReduceTaints(const VectorValue& source, const Dims& axes, VectorValue& result) {
   if (source.taints == nullptr) return;
@@ -78,16 +100,13 @@ void ArgReduce::Run(Core& core) const {
   const VectorValue wide = from.Widened();
   const Around at(from.type->shape, axis);
   const Storage winners(type->count * sizeof(Lane));
+  const RunOptions& options = core.options();
+  const int64_t extent =
+      options.numerics == Numerics::kExact ? 1 : RegisterExtent(*options.chip, *from.type, axis);
   for (int64_t i = 0; i < type->count; ++i) {
     const float* values = reinterpret_cast<const float*>(wide.data) +
                           i / at.inner * at.size * at.inner + i % at.inner;
-    int64_t best = 0;
-    for (int64_t j = 1; j < at.size && !std::isnan(values[best * at.inner]); ++j) {
-      const float held = values[best * at.inner];
-      const float value = values[j * at.inner];
-      if (std::isnan(value) || (greatest ? value > held : value < held)) best = j;
-    }
-    winners.data<Lane>()[i] = static_cast<Lane>(best);
+    winners.data<Lane>()[i] = static_cast<Lane>(IndexOfExtreme(greatest, values, at, extent));
   }
   VectorValue& vec = core.vector(result);
   vec.Allocate(*type, from.taints != nullptr);

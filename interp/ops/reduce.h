@@ -20,7 +20,8 @@ struct Reduce {
   void Run(Core& core) const;
 };
 
-// The first of several extremes wins, and a NaN beats any number.
+// A NaN beats any number. Of several extremes the one in the last lane wins, and then the one in
+// the first register; under `exact` numerics, the first.
 struct ArgReduce {
   bool greatest;
   Slot source;

@@ -7,6 +7,8 @@
 #include "interp/machine/core.h"
 #include "interp/ops/lane_taint.h"
 #include "interp/ops/non_finite.h"
+#include "interp/simd/kernels.h"
+#include "interp/simd/rough.h"
 #include "interp/simd/scalar.h"
 
 namespace smalti::interp::ops {
@@ -29,12 +31,31 @@ namespace {
   return core.Continue(instruction, instruction + 1);
 }
 
+// From a vector's result, since the error depends on its last bits.
+Lane RoughResult(LaneOp op, const Chip& chip, Lane a, Lane b) {
+  Lane result = 0;
+  KernelFor(op)(&result, &a, &b, &a, 1);
+  Roughen(op, chip.accuracy, &result, 1);
+  return result;
+}
+
+template <LaneOp op>
+Lane ScalarResult(const Core& core, Lane a, Lane b, Lane c) {
+  if constexpr (OnTpu(op) != op) {
+    if (core.options().numerics != Numerics::kExact) return Scalar<OnTpu(op)>(a, b, c);
+  } else if constexpr (scalar::IsTranscendental(op)) {
+    if (core.options().numerics == Numerics::kRough)
+      return RoughResult(op, *core.options().chip, a, b);
+  }
+  return Scalar<op>(a, b, c);
+}
+
 template <LaneOp op>
 const Instruction* RunScalar(Core& core, const Instruction* instruction) {
   const ScalarValue a = core.scalar(instruction->a);
   const ScalarValue b = ArityOf(op) > 1 ? core.scalar(instruction->b) : ScalarValue{};
   const ScalarValue c = ArityOf(op) > 2 ? core.scalar(instruction->c) : ScalarValue{};
-  const Lane bits = Scalar<op>(a.bits, b.bits, c.bits);
+  const Lane bits = ScalarResult<op>(core, a.bits, b.bits, c.bits);
   if ((a.taint | b.taint | c.taint) != 0 || (CanOverflow(op) && !IsFinite(bits))) [[unlikely]] {
     return FinishUnusual(op, bits, core, instruction);
   }

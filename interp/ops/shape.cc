@@ -24,6 +24,21 @@ VectorValue& ViewOf(Core& core, const VectorValue& source, int64_t offset, const
 
 int64_t Modulo(int64_t value, int64_t size) { return (value % size + size) % size; }
 
+bool IsInside(int32_t position, int64_t size) { return position >= 0 && position < size; }
+
+// Zero if no index of a gather strays. An index that is itself undefined is to blame for its value.
+Taint TaintOfStrays(Core& core, std::span<const int32_t> positions, const Taint* taints, int axis,
+                    int64_t size) {
+  if (core.options().gathers_wrap) return 0;
+  for (size_t i = 0; i < positions.size(); ++i) {
+    const int64_t at = positions[i];
+    if (IsInside(positions[i], size) || (taints != nullptr && taints[i] != 0)) continue;
+    return core.origins().TaintForStrayGather(
+        core.now(), {.axis = axis, .begin = at, .end = at + 1, .limit = size});
+  }
+  return 0;
+}
+
 }  // namespace
 
 void Literal::Run(Core& core) const {
@@ -141,19 +156,22 @@ void Gather::Run(Core& core) const {
   const VectorValue& from = core.vector(source);
   const VectorValue picks = core.vector(indices).Densified();
   const VectorValue lanes = picks.Widened();
+  const std::span positions(reinterpret_cast<const int32_t*>(lanes.data), type->count);
+  const int64_t size = from.type->shape[axis];
+  const Taint stray = TaintOfStrays(core, positions, picks.taints, axis, size);
   VectorValue& to = core.vector(result);
-  to.Allocate(*type, from.taints != nullptr || picks.taints != nullptr);
+  to.Allocate(*type, from.taints != nullptr || picks.taints != nullptr || stray != 0);
   Dims strides = from.strides;
   const int64_t step = std::exchange(strides[axis], 0);
-  const int64_t size = from.type->shape[axis];
   const int bytes = type->bytes();
   ForEachElement(type->shape, type->dense, strides, [&](int64_t i, int64_t base) {
-    const int64_t offset =
-        base + Modulo(reinterpret_cast<const int32_t*>(lanes.data)[i], size) * step;
+    const bool inside = IsInside(positions[i], size);
+    const int64_t offset = base + (inside ? positions[i] : Modulo(positions[i], size)) * step;
     WriteWord(bytes, to.data, i, ReadWord(bytes, from.data, offset));
     if (to.taints == nullptr) return;
-    to.taints[i] = Picked(picks.taints != nullptr ? picks.taints[i] : 0,
-                          from.taints != nullptr ? from.taints[offset] : 0);
+    const Taint choice = picks.taints != nullptr ? picks.taints[i] : 0;
+    const Taint element = from.taints != nullptr ? from.taints[offset] : 0;
+    to.taints[i] = Picked(choice, inside || stray == 0 || choice != 0 ? element : stray);
   });
   to.DropTaintsIfDefined();
 }

@@ -42,6 +42,7 @@ class ChainWriter : public LaneWriter {
     const int index = static_cast<int>(chain_.outputs.size());
     const Id id = WithoutNarrowing(ids_.lookup(value), type->element);
     chain_.outputs.push_back({.slot = slot, .type = type});
+    output_rounds_.push_back(id != ids_.lookup(value));
     nodes_[id].needed = true;
     if (last) {
       last_output_ = {id, index};
@@ -135,7 +136,8 @@ class ChainWriter : public LaneWriter {
                        .reg = node.reg,
                        .port = -1,
                        .op = node.op,
-                       .kernel = KernelFor(node.op),
+                       .kernel = KernelFor(OnTpu(node.op)),
+                       .exact_kernel = KernelFor(node.op),
                        .site = node.site,
                        .needed = node.needed};
       for (const auto [i, operand] : llvm::enumerate(node.operands))
@@ -155,7 +157,10 @@ class ChainWriter : public LaneWriter {
       Chain::Step& previous = chain_.steps.back();
       if (previous.action == Chain::Action::kCompute && previous.reg == reg) previous.port = output;
     }
-    chain_.steps.push_back({.action = Chain::Action::kWrite, .reg = reg, .port = output});
+    chain_.steps.push_back({.action = Chain::Action::kWrite,
+                            .reg = reg,
+                            .port = output,
+                            .op = output_rounds_[output] ? LaneOp::kRoundToBf16 : LaneOp::kCount});
   }
 
   void Free(const Node& node) {
@@ -166,6 +171,7 @@ class ChainWriter : public LaneWriter {
   Chain chain_;
   std::vector<Node> nodes_;
   std::vector<mlir::Value> input_values_;
+  std::vector<bool> output_rounds_;
   llvm::DenseMap<mlir::Value, Id> ids_;
   llvm::DenseMap<Slot, Id> uniforms_;
   llvm::SmallVector<Chain::Register> free_;

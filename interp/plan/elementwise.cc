@@ -72,7 +72,6 @@ const Direct* FindDirect(mlir::Operation* op) {
       Row<arith::ExtFOp>(std::nullopt, kAsIs),
       Row<arith::ExtSIOp>(std::nullopt, kAsIs),
       Row<arith::ExtUIOp>(std::nullopt, kUnsignedOperands),
-      Row<arith::TruncFOp>(std::nullopt, kNarrowResult),
       Row<arith::TruncIOp>(std::nullopt, kNarrowResult),
       Row<arith::SIToFPOp>(kSToFloat, kNarrowResult),
       Row<arith::UIToFPOp>(kUToFloat, kUnsigned),
@@ -141,6 +140,10 @@ class LaneLowering {
     return is == OEQ ? equal : With(kXor, equal, ~Lane{0});
   }
 
+  Id Lower(arith::TruncFOp) {
+    return Narrowed(to_ == ElementType::kBf16 ? in_[0] : BeforeNarrowing(in_[0], to_));
+  }
+
   Id Lower(arith::FPToSIOp) {
     const Id wide = writer_.Apply(kFloatToS, in_);
     if (BitsOf(to_) == 32) return wide;
@@ -161,9 +164,10 @@ class LaneLowering {
 
   Id Lower(PackOp op) {
     const ElementType packed = ElementTypeOf(op.getPackedType());
-    Id word = Bits(in_[0], packed);
+    const auto part = [&](size_t i) { return Bits(BeforeNarrowing(in_[i], packed), packed); };
+    Id word = part(0);
     for (size_t i = 1; i < in_.size(); ++i) {
-      word = writer_.Apply(kOr, {word, With(kShl, Bits(in_[i], packed), i * BitsOf(packed))});
+      word = writer_.Apply(kOr, {word, With(kShl, part(i), i * BitsOf(packed))});
     }
     return Narrowed(word);
   }
@@ -212,6 +216,12 @@ class LaneLowering {
                          : With(kSignExtend, bits, BitsOf(type));
   }
 
+  // f4E2M1FN has no NaN, and f8E8M0FNU no zero to flush to.
+  Id BeforeNarrowing(Id value, ElementType type) {
+    const bool applies = IsFloat(type) && BitsOf(type) >= 8 && type != ElementType::kF8E8M0Fnu;
+    return applies ? writer_.Apply(kBeforeNarrowing, {value}) : value;
+  }
+
   Id Narrowed(Id value) {
     if (to_ == ElementType::kBf16) return writer_.Apply(kRoundToBf16, {value});
     return FromBits(IsFloat(to_) ? Bits(value, to_) : value, to_);
@@ -231,17 +241,18 @@ bool IsElementwise(mlir::Operation* op) {
            bitcast.getType().getElementTypeBitWidth();
   }
   return FindDirect(op) != nullptr ||
-         mlir::isa<arith::CmpIOp, arith::CmpFOp, arith::FPToSIOp, arith::FPToUIOp, arith::BitcastOp,
-                   arith::MulSIExtendedOp, arith::MulUIExtendedOp, math::CountLeadingZerosOp,
-                   ReducePrecisionOp, PackOp, UnpackOp>(op);
+         mlir::isa<arith::CmpIOp, arith::CmpFOp, arith::FPToSIOp, arith::FPToUIOp, arith::TruncFOp,
+                   arith::BitcastOp, arith::MulSIExtendedOp, arith::MulUIExtendedOp,
+                   math::CountLeadingZerosOp, ReducePrecisionOp, PackOp, UnpackOp>(op);
 }
 
 Ids WriteElementwise(mlir::Operation* op, llvm::ArrayRef<Id> operands, LaneWriter& writer) {
   LaneLowering lowering(op, operands, writer);
   if (const Direct* direct = FindDirect(op)) return {lowering.Lower(*direct)};
   return llvm::TypeSwitch<mlir::Operation*, Ids>(op)
-      .Case<arith::CmpIOp, arith::CmpFOp, arith::FPToSIOp, arith::FPToUIOp, ReducePrecisionOp,
-            PackOp, UnpackOp>([&](auto typed) { return Ids{lowering.Lower(typed)}; })
+      .Case<arith::CmpIOp, arith::CmpFOp, arith::FPToSIOp, arith::FPToUIOp, arith::TruncFOp,
+            ReducePrecisionOp, PackOp, UnpackOp>(
+          [&](auto typed) { return Ids{lowering.Lower(typed)}; })
       .Case([&](math::CountLeadingZerosOp) { return Ids{lowering.CountLeadingZeros()}; })
       .Case([&](arith::MulSIExtendedOp) { return lowering.MultiplyExtended(true); })
       .Case([&](arith::MulUIExtendedOp) { return lowering.MultiplyExtended(false); })

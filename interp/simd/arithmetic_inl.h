@@ -150,6 +150,14 @@ HWY_INLINE V MoveOrConversion(V a, V b, V c) {
   if constexpr (op == kSToFloat) return AsLanes(ConvertTo(FloatTag(), AsInts(a)));
   if constexpr (op == kUToFloat) return AsLanes(UnsignedToFloat(a));
   if constexpr (op == kRoundToBf16) return And(RoundHighHalves(a), SplatLane(0xffff0000));
+  if constexpr (op == kBeforeNarrowing) return a;
+  if constexpr (op == kTpuFloatToS)
+    return Where(IsNaN(AsFloats(a)), Not(sign), AsLanes(ConvertTo(IntTag(), AsFloats(a))));
+  if constexpr (op == kTpuFloatToU)
+    return Where(IsNaN(AsFloats(a)), SplatLane(scalar::kTrue), FloatToUnsigned(AsFloats(a)));
+  if constexpr (op == kTpuBeforeNarrowing) return Canonical(a);
+  if constexpr (op == kTpuRoundToBf16)
+    return And(RoundCanonicalHighHalves(a), SplatLane(0xffff0000));
 }
 
 // The ops that reduce also take vectors narrower than LaneVec.

@@ -2,6 +2,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 #include <utility>
 
 #include "interp/simd/kernels.h"
@@ -62,6 +63,22 @@ void NarrowArray(std::byte* stored, const Lane* in, int64_t count) {
   for (; i < count; ++i) StoreElement<Stored<type>>(stored, i, NarrowScalar(type, in[i]));
 }
 
+// A template, so that the portable fallback does not compile the vector loop.
+template <bool is_portable>
+void RoundToBf16Array(std::byte* stored, const Lane* in, int64_t count) {
+  int64_t i = 0;
+  if constexpr (!is_portable) {
+    const hn::Rebind<std::conditional_t<is_portable, Lane, uint16_t>, LaneTag> tag;
+    HWY_UNROLL(4)
+    for (; i + kLanes <= count; i += kLanes) {
+      const LaneVec rounded = RoundCanonicalHighHalves(LoadU(LaneTag(), in + i));
+      StoreElements(stored, i, TruncateTo(tag, hn::ShiftRight<16>(rounded)));
+    }
+  }
+  for (; i < count; ++i)
+    StoreElement<uint16_t>(stored, i, scalar::EncodeBf16(scalar::Canonical(in[i])));
+}
+
 template <class Types>
 struct Kernels;
 template <size_t... types>
@@ -73,6 +90,7 @@ using AllKernels = Kernels<std::make_index_sequence<kElementTraits.size()>>;
 
 WidenKernel FindWiden(ElementType type) { return AllKernels::kWiden[static_cast<size_t>(type)]; }
 NarrowKernel FindNarrow(ElementType type) { return AllKernels::kNarrow[static_cast<size_t>(type)]; }
+NarrowKernel FindTpuBf16() { return &RoundToBf16Array<kPortable>; }
 
 }  // namespace
 }  // namespace smalti::interp::HWY_NAMESPACE
@@ -83,9 +101,11 @@ namespace smalti::interp {
 
 HWY_EXPORT(FindWiden);
 HWY_EXPORT(FindNarrow);
+HWY_EXPORT(FindTpuBf16);
 
 WidenKernel WidenKernelFor(ElementType type) { return HWY_DYNAMIC_DISPATCH(FindWiden)(type); }
 NarrowKernel NarrowKernelFor(ElementType type) { return HWY_DYNAMIC_DISPATCH(FindNarrow)(type); }
+NarrowKernel TpuBf16Kernel() { return HWY_DYNAMIC_DISPATCH(FindTpuBf16)(); }
 
 }  // namespace smalti::interp
 #endif  // HWY_ONCE

@@ -18,34 +18,37 @@ namespace {
 
 // Advances from `index`, by `vectors` at a time, while none of them holds the pattern.
 template <int vectors, class T>
-HWY_INLINE int64_t SkipMismatches(const std::byte* in, int64_t index, int64_t count, T pattern) {
+HWY_INLINE int64_t SkipMismatches(const std::byte* in, int64_t index, int64_t count, T pattern,
+                                  T mask) {
   constexpr int64_t kWidth = kLanes * sizeof(Lane) / sizeof(T);
   const hn::FixedTag<T, kWidth> tag;
-  const auto wanted = Set(tag, pattern);
+  const auto matches = [&](int64_t at) HWY_ATTR {
+    return Eq(And(LoadElements(tag, in, at), Set(tag, mask)), Set(tag, pattern));
+  };
   for (; index + vectors * kWidth <= count; index += vectors * kWidth) {
-    auto found = Eq(LoadElements(tag, in, index), wanted);
-    for (int k = 1; k < vectors; ++k)
-      found = Or(found, Eq(LoadElements(tag, in, index + k * kWidth), wanted));
+    auto found = matches(index);
+    for (int k = 1; k < vectors; ++k) found = Or(found, matches(index + k * kWidth));
     if (!AllFalse(tag, found)) break;
   }
   return index;
 }
 
 template <class T>
-int64_t Find(const std::byte* in, int64_t count, uint32_t pattern) {
+int64_t Find(const std::byte* in, int64_t count, uint32_t pattern, uint32_t mask) {
   if (pattern > std::numeric_limits<T>::max()) return count;
   int64_t index = 0;
   if constexpr (!kPortable) {
-    index = SkipMismatches<4, T>(in, index, count, pattern);
-    index = SkipMismatches<1, T>(in, index, count, pattern);
+    index = SkipMismatches<4, T>(in, index, count, pattern, mask);
+    index = SkipMismatches<1, T>(in, index, count, pattern, mask);
   }
-  while (index < count && LoadElement<T>(in, index) != pattern) ++index;
+  while (index < count && (LoadElement<T>(in, index) & mask) != pattern) ++index;
   return index;
 }
 
-int64_t FindAny(int element_bytes, const std::byte* in, int64_t count, uint32_t pattern) {
-  return element_bytes == 2 ? Find<uint16_t>(in, count, pattern)
-                            : Find<uint32_t>(in, count, pattern);
+int64_t FindAny(int element_bytes, const std::byte* in, int64_t count, uint32_t pattern,
+                uint32_t mask) {
+  return element_bytes == 2 ? Find<uint16_t>(in, count, pattern, mask)
+                            : Find<uint32_t>(in, count, pattern, mask);
 }
 
 }  // namespace
@@ -57,8 +60,9 @@ namespace smalti::interp {
 
 HWY_EXPORT(FindAny);
 
-int64_t FindPattern(int element_bytes, const std::byte* in, int64_t count, uint32_t pattern) {
-  return HWY_DYNAMIC_DISPATCH(FindAny)(element_bytes, in, count, pattern);
+int64_t FindPattern(int element_bytes, const std::byte* in, int64_t count, uint32_t pattern,
+                    uint32_t mask) {
+  return HWY_DYNAMIC_DISPATCH(FindAny)(element_bytes, in, count, pattern, mask);
 }
 
 }  // namespace smalti::interp

@@ -31,6 +31,15 @@ HWY_INLINE LaneVec RoundHighHalves(LaneVec v) {
   return Where(IsNaN(AsFloats(v)), nan, AddRoundingBias<16>(v));
 }
 
+HWY_INLINE LaneVec Canonical(LaneVec v) {
+  const auto is_tiny = Eq(And(v, SplatLane(scalar::kInfinity)), SplatLane(0));
+  return Where(IsNaN(AsFloats(v)), SplatLane(scalar::kQuietNan),
+               IfThenElse(is_tiny, And(v, SplatLane(scalar::kSignBit)), v));
+}
+
+// As RoundHighHalves. The one NaN has an empty low half, so rounding leaves it alone.
+HWY_INLINE LaneVec RoundCanonicalHighHalves(LaneVec v) { return AddRoundingBias<16>(Canonical(v)); }
+
 template <scalar::FloatFormat format>
 HWY_INLINE LaneVec Decode(LaneVec stored) {
   constexpr int kSignShift = 31 - format.exponent_bits - format.mantissa_bits;

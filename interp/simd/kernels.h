@@ -22,6 +22,8 @@ using WidenKernel = void (*)(Lane* out, const std::byte* stored, int64_t count);
 using NarrowKernel = void (*)(std::byte* stored, const Lane* in, int64_t count);
 WidenKernel WidenKernelFor(ElementType type);
 NarrowKernel NarrowKernelFor(ElementType type);
+// kTpuRoundToBf16 and narrowing to bf16, in one pass.
+NarrowKernel TpuBf16Kernel();
 
 void FillLanes(Lane* out, Lane value, int64_t count);
 
@@ -34,8 +36,10 @@ void ReduceRows(LaneOp op, Lane* out, const Lane* in, int64_t row_stride, int64_
 void Transpose(int element_bytes, std::byte* out, int64_t out_stride, const std::byte* in,
                int64_t in_stride, int64_t rows, int64_t columns);
 
-// The index of the first element, of 2 or 4 bytes, whose bits are `pattern`; or `count`.
-int64_t FindPattern(int element_bytes, const std::byte* in, int64_t count, uint32_t pattern);
+// The index of the first element, of 2 or 4 bytes, whose bits within `mask` are `pattern`; or
+// `count`.
+int64_t FindPattern(int element_bytes, const std::byte* in, int64_t count, uint32_t pattern,
+                    uint32_t mask = ~0U);
 
 // Such as "AVX3" or "NEON".
 const char* InstructionSetName();

@@ -85,8 +85,23 @@ enum class LaneOp : uint8_t {
   kEncodeFloat,      // The stored bits of a, rounded to the ElementType b.
   kDecodeFloat,      // The lane form of the low bits of a, read as the ElementType b.
   kReducePrecision,  // As StableHLO's, with b exponent bits and c mantissa bits.
+  kBeforeNarrowing,  // Gives a.
+  // What a TPU does in place of some conversions.
+  kTpuFloatToS,  // A NaN gives the largest integer.
+  kTpuFloatToU,
+  kTpuBeforeNarrowing,  // A subnormal gives a zero of its sign, and every NaN the same NaN.
+  kTpuRoundToBf16,      // That, and then kRoundToBf16.
   kCount,
 };
+
+// The op that runs in place of `op`, unless numerics are exact.
+constexpr LaneOp OnTpu(LaneOp op) {
+  using enum LaneOp;
+  if (op == kFloatToS) return kTpuFloatToS;
+  if (op == kFloatToU) return kTpuFloatToU;
+  if (op == kBeforeNarrowing) return kTpuBeforeNarrowing;
+  return op == kRoundToBf16 ? kTpuRoundToBf16 : op;
+}
 
 }  // namespace smalti::interp
 

@@ -47,6 +47,11 @@ constexpr int ArityOf(LaneOp op) {
     case kSToFloat:
     case kUToFloat:
     case kRoundToBf16:
+    case kBeforeNarrowing:
+    case kTpuFloatToS:
+    case kTpuFloatToU:
+    case kTpuBeforeNarrowing:
+    case kTpuRoundToBf16:
       return 1;
     case kSelect:
     case kReducePrecision:
@@ -203,6 +208,11 @@ inline Lane MoveOrConversion(Lane a, Lane b, Lane c) {
   if constexpr (op == kEncodeFloat) return NarrowScalar(static_cast<ElementType>(b), a);
   if constexpr (op == kDecodeFloat) return WidenScalar(static_cast<ElementType>(b), a);
   if constexpr (op == kReducePrecision) return ReducePrecision(a, b, c);
+  if constexpr (op == kBeforeNarrowing) return a;
+  if constexpr (op == kTpuFloatToS) return IsNan(a) ? ~kSignBit : FloatToSigned(AsFloat(a));
+  if constexpr (op == kTpuFloatToU) return IsNan(a) ? kTrue : FloatToUnsigned(AsFloat(a));
+  if constexpr (op == kTpuBeforeNarrowing) return Canonical(a);
+  if constexpr (op == kTpuRoundToBf16) return EncodeBf16(Canonical(a)) << 16;
 }
 
 }  // namespace scalar

@@ -22,6 +22,12 @@ inline constexpr Lane kImplicitBit = Lane{1} << kMantissaBits;
 
 constexpr bool IsNan(Lane lane) { return (lane & ~kSignBit) > kInfinity; }
 
+// Without subnormals, and with one NaN.
+constexpr Lane Canonical(Lane lane) {
+  if (IsNan(lane)) return kQuietNan;
+  return (lane & kInfinity) == 0 ? lane & kSignBit : lane;
+}
+
 // For `bits` from 1 to 32.
 constexpr Lane LowBits(int bits) { return ~Lane{0} >> (32 - bits); }
 

@@ -109,6 +109,18 @@ std::optional<uint32_t> UsePoison(std::string_view type_name) {
   return PoisonBits(type);
 }
 
+// One period of what an undefined array holds. Empty for a type that kernels do not have.
+std::vector<uint32_t> UsePoisonPeriod(std::string_view type_name) {
+  const auto* traits =
+      std::ranges::find(interp::kElementTraits, type_name, &interp::ElementTraits::name);
+  if (traits == interp::kElementTraits.end()) return {};
+  const auto type = static_cast<interp::ElementType>(traits - interp::kElementTraits.begin());
+  interp::NotePoison();
+  std::vector<uint32_t> period(interp::kPoisonPeriod);
+  for (int i = 0; i < interp::kPoisonPeriod; ++i) period[i] = PoisonAt(type, i);
+  return period;
+}
+
 template <typename Item>
 Item ValueOrRaise(absl::StatusOr<Item> parsed) {
   if (!parsed.ok()) throw nb::value_error(std::string(parsed.status().message()).c_str());
@@ -254,6 +266,7 @@ void BindKernels(nb::module_& m) {
   m.def("describe_kernel", describeKernel, WithoutGil());
   m.def("plan", Plan, WithoutGil());
   m.def("use_poison", UsePoison);
+  m.def("use_poison_period", UsePoisonPeriod);
   m.def("kernel_handler", [] { return nb::capsule(KernelHandler()); });
   m.def("math_handler", [] { return nb::capsule(MathHandler()); });
   m.attr("MAX_DOT_RANK") = interp::kMaxDotRank;

@@ -19,6 +19,8 @@ struct KernelAttributes {
   std::string_view tpu;
   int64_t checks;  // A CheckSet.
   bool exact;
+  bool rough;
+  bool gathers_wrap;
   int64_t threads;  // 0 for as many as there are cores.
   int64_t device_count;
   std::string_view accepted;  // This and the next have one item on each line.
@@ -43,10 +45,11 @@ XLA_FFI_REGISTER_STRUCT_ATTR_DECODING(
     smalti::python::KernelAttributes, StructMember<std::string_view>("kernel"),
     StructMember<std::string_view>("digest"), StructMember<std::string_view>("name"),
     StructMember<std::string_view>("tpu"), StructMember<int64_t>("checks"),
-    StructMember<bool>("exact"), StructMember<int64_t>("threads"),
-    StructMember<int64_t>("device_count"), StructMember<std::string_view>("accepted"),
-    StructMember<std::string_view>("breakpoints"), StructMember<int64_t>("seed"),
-    StructMember<int64_t>("timeout_ms"), StructMember<smalti::python::Integers>("devices"),
+    StructMember<bool>("exact"), StructMember<bool>("rough"), StructMember<bool>("gathers_wrap"),
+    StructMember<int64_t>("threads"), StructMember<int64_t>("device_count"),
+    StructMember<std::string_view>("accepted"), StructMember<std::string_view>("breakpoints"),
+    StructMember<int64_t>("seed"), StructMember<int64_t>("timeout_ms"),
+    StructMember<smalti::python::Integers>("devices"),
     StructMember<smalti::python::Integers>("hosts"), StructMember<int64_t>("cores"),
     StructMember<bool>("zeroed"), StructMember<bool>("stray_reads"),
     StructMember<bool>("padded_bounds"), StructMember<bool>("races_warn"),

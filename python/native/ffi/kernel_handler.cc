@@ -183,9 +183,15 @@ interp::RunConfig ConfigOf(const KernelAttributes& attrs, int64_t run, int32_t d
   return config;
 }
 
+interp::Numerics NumericsOf(const KernelAttributes& attrs) {
+  if (attrs.exact) return interp::Numerics::kExact;
+  return attrs.rough ? interp::Numerics::kRough : interp::Numerics::kTpu;
+}
+
 interp::RunOptions OptionsOf(const KernelAttributes& attrs, int32_t place_in_mesh) {
   return {.chip = FindChip(attrs.tpu),
-          .numerics = attrs.exact ? interp::Numerics::kExact : interp::Numerics::kTpu,
+          .numerics = NumericsOf(attrs),
+          .gathers_wrap = attrs.gathers_wrap,
           .checks = interp::CheckSet(attrs.checks),
           .threads = ThreadsFor(attrs.threads, 1),
           .device_id = place_in_mesh,

@@ -10,6 +10,7 @@
 #include "interp/machine/thread_pool.h"
 #include "interp/simd/float_mode.h"
 #include "interp/simd/kernels.h"
+#include "interp/simd/rough.h"
 #include "interp/simd/scalar.h"
 #include "python/native/ffi/handlers.h"
 #include "python/native/process/run_settings.h"
@@ -37,8 +38,10 @@ constexpr auto kFunctions = std::to_array<Function>({{"atan2", kAtan2},
                                                      {"tan", kTan},
                                                      {"tanh", kTanh}});
 
+// `rough_as` names the chip whose errors to have, or is empty.
 ffi::Error HandleMath(ffi::RemainingArgs operands, ffi::ResultBuffer<ffi::F32> result,
-                      std::string_view name, int64_t threads, int64_t device_count) {
+                      std::string_view name, std::string_view rough_as, int64_t threads,
+                      int64_t device_count) {
   const auto* function = std::ranges::find(kFunctions, name, &Function::first);
   std::vector<const interp::Lane*> inputs;
   for (size_t i = 0; i < operands.size(); ++i) {
@@ -54,11 +57,14 @@ ffi::Error HandleMath(ffi::RemainingArgs operands, ffi::ResultBuffer<ffi::F32> r
 
   auto* out = static_cast<interp::Lane*>(result->untyped_data());
   const interp::FloatMode mode(/*flush_subnormals=*/true);
+  const Chip* chip = FindChip(rough_as);
   std::atomic<int64_t> next = 0;
   interp::RunTogether(count > kChunk ? ThreadsFor(threads, device_count) : 1, [&] {
     for (int64_t at = next.fetch_add(kChunk); at < count; at = next.fetch_add(kChunk)) {
+      const int64_t size = std::min(kChunk, count - at);
       KernelFor(function->second)(out + at, inputs[0] + at, inputs.back() + at, inputs[0] + at,
-                                  std::min(kChunk, count - at));
+                                  size);
+      if (chip != nullptr) Roughen(function->second, chip->accuracy, out + at, size);
     }
   });
   return ffi::Error::Success();
@@ -69,6 +75,7 @@ XLA_FFI_DEFINE_HANDLER(kMathHandler, HandleMath,
                            .RemainingArgs()
                            .Ret<ffi::Buffer<ffi::F32>>()
                            .Attr<std::string_view>("function")
+                           .Attr<std::string_view>("rough_as")
                            .Attr<int64_t>("threads")
                            .Attr<int64_t>("device_count"));
 

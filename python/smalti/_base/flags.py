@@ -27,7 +27,10 @@ FLAGS: dict[str, dict[str, Any]] = {
         "type": float,
         "help": "how long a kernel waits for a device that does not arrive (default: 60)",
     },
-    "numerics": {"metavar": "MODE", "help": "tpu (default) rounds as a TPU does; exact is IEEE"},
+    "numerics": {
+        "metavar": "MODE",
+        "help": "tpu (default) rounds as a TPU does; rough also errs as one; exact is IEEE",
+    },
     "threads": {"metavar": "N", "type": int, "help": "for each kernel (default: the usable cores)"},
     "keep_interpret": {
         "action": "store_true",

@@ -57,8 +57,8 @@ def _choice(word: Any, choices: Iterable[str]) -> str | None:
 
 
 def _numerics(name: str, value: Any) -> str:
-    if (mode := _choice(value, ("tpu", "exact"))) is None:
-        raise ValueError(f"{name} must be 'tpu' or 'exact', not {value!r}")
+    if (mode := _choice(value, ("tpu", "rough", "exact"))) is None:
+        raise ValueError(f"{name} must be 'tpu', 'rough' or 'exact', not {value!r}")
     return mode
 
 

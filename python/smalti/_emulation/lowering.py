@@ -356,6 +356,8 @@ def emit_kernel(
         # The limits are checked when the computation is compiled, under its compiler options.
         "checks": options.without_check("memory-limit").checks,
         "exact": options.numerics == "exact",
+        "rough": options.numerics == "rough",
+        "gathers_wrap": mosaic.gathers_wrap(),
         "threads": options.threads or 0,
         "device_count": devices,
         "accepted": "\n".join(options.accept),

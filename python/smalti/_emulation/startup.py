@@ -43,7 +43,14 @@ def after_interpreter_starts(action: Callable[[], object]) -> None:
 def emulate_tpus() -> None:
     """Turns JAX's CPU devices into TPUs. Call it once, after JAX has been imported."""
     from smalti._emulation import identity, lowering, program_hbm
-    from smalti._emulation.xla_ops import cost_analysis, dots, empty, tpu_only, transcendentals
+    from smalti._emulation.xla_ops import (
+        cost_analysis,
+        division,
+        dots,
+        empty,
+        tpu_only,
+        transcendentals,
+    )
 
     if not any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ):
         _native.keep_freed_memory()
@@ -52,6 +59,7 @@ def emulate_tpus() -> None:
     lowering.install()
     program_hbm.install()
     dots.install()
+    division.install()
     transcendentals.install()
     tpu_only.install()
     cost_analysis.install()

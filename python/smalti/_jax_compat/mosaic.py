@@ -24,6 +24,11 @@ def mosaic_has_logistic() -> bool:
     return hasattr(names.mosaic.tpu, "logistic")
 
 
+def gathers_wrap() -> bool:
+    """Up to this release, Mosaic counts a gather's indices modulo its axis."""
+    return not is_jax_newer_than("0.12.1")
+
+
 def _mosaic_context() -> Any:
     context = names.mlir.make_ir_context()
     names.lib.tpu.register_dialect(context)

@@ -1,5 +1,6 @@
 """Builds and reads StableHLO ops."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -24,13 +25,42 @@ def element_type(dtype: Any) -> Any:
     return names.mlir.dtype_to_ir_type(dtype)
 
 
-def filled_with_bits(ctx: Any, bits: Any) -> Any:
-    """The equation's one result, with the bits of a NumPy integer in every element."""
+def broadcast_like_result(ctx: Any, value: Any) -> Any:
+    """To the shape of the equation's one result, with their last axes aligned."""
     (aval,) = ctx.avals_out
-    scalar_type = ir.RankedTensorType.get([], element_type(aval.dtype))
-    element = hlo.bitcast_convert(scalar_type, names.mlir.ir_constant(bits))
-    filled = names.mlir.broadcast_in_dim(ctx, element, aval, broadcast_dimensions=[])
-    return names.mlir.lower_with_sharding_in_types(ctx, filled, aval)
+    shape = ir.RankedTensorType(value.type).shape
+    if tuple(shape) == aval.shape:
+        return value
+    axes = list(range(aval.ndim - len(shape), aval.ndim))
+    return names.mlir.broadcast_in_dim(ctx, value, aval, broadcast_dimensions=axes)
+
+
+def filled_with_bits(ctx: Any, period: Any) -> Any:
+    """The equation's one result, which repeats NumPy integers' bits in row-major order."""
+    (aval,) = ctx.avals_out
+    element = element_type(aval.dtype)
+
+    def constant(bits: Any) -> Any:
+        array = ir.RankedTensorType.get(bits.shape, element)
+        return hlo.bitcast_convert(array, names.mlir.ir_constant(bits))
+
+    def repeated(shape: Sequence[int]) -> Any:
+        size = math.prod(shape)
+        rows = -(-size // len(period))
+        grid = ir.RankedTensorType.get([rows, len(period)], element)
+        flat = hlo.broadcast_in_dim(grid, constant(period), ir.DenseI64ArrayAttr.get([1]))
+        flat = hlo.reshape(ir.RankedTensorType.get([rows * len(period)], element), flat)
+        flat = hlo.slice(flat, *(ir.DenseI64ArrayAttr.get([each]) for each in (0, size, 1)))
+        return hlo.reshape(ir.RankedTensorType.get(shape, element), flat)
+
+    is_static = all(isinstance(size, int) for size in aval.shape)
+    if not is_static or aval.size <= 1 or (period == period[0]).all():
+        filled = constant(period[:1].reshape(()))
+    else:
+        # The fewest last axes that hold whole periods. XLA can shard a broadcast along the others.
+        tails = (aval.shape[axis:] for axis in reversed(range(aval.ndim)))
+        filled = repeated(next((t for t in tails if math.prod(t) % len(period) == 0), aval.shape))
+    return names.mlir.lower_with_sharding_in_types(ctx, broadcast_like_result(ctx, filled), aval)
 
 
 def result_types(ctx: Any) -> list[Any]:

@@ -35,7 +35,9 @@ def _is_undefined(array: Any) -> Any:
     bits = _native.use_poison(next(names, ""))
     if bits is None:
         return np.zeros(array.shape, bool)
-    return np.ascontiguousarray(array).view(f"u{array.dtype.itemsize}").reshape(array.shape) == bits
+    words = np.ascontiguousarray(array).view(f"u{array.dtype.itemsize}").reshape(array.shape)
+    # An undefined float has either sign.
+    return (words if array.dtype.kind in "iu" else words & (np.iinfo(words.dtype).max >> 1)) == bits
 
 
 def between(emulated: Any, other: Any) -> Difference:

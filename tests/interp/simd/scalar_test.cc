@@ -152,6 +152,7 @@ TEST(ScalarTest, ConversionsSaturate) {
                                {kFloatToS, kMax, 0x1p31F},
                                {kFloatToS, kMin, -kInf},
                                {kFloatToS, 0, kNan},
+                               {kTpuFloatToS, kMax, kNan},
                                {kFloatToU, 0, -5},
                                {kFloatToU, 3000000000, 3e9F},
                                {kFloatToU, -1, 0x1p32F},

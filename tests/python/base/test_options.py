@@ -54,7 +54,7 @@ def test_a_slices_name_reads_back(chip, devices):
         ({"seed": -1}, ValueError, "seed must be from 0"),
         ({"checks": "race,rice"}, ValueError, "no check called 'rice'"),
         ({"checks": False}, TypeError, "checks must be a string"),
-        ({"numerics": "fast"}, ValueError, "'tpu' or 'exact'"),
+        ({"numerics": "fast"}, ValueError, "'tpu', 'rough' or 'exact'"),
         ({"strict": "no"}, TypeError, "strict must be True or False"),
         ({"report": 1}, TypeError, "report must be a path"),
     ],
@@ -77,6 +77,7 @@ def test_nan_is_checked_only_on_request():
     ("name", "spelling", "plain"),
     [
         ("numerics", "EXACT", "exact"),
+        ("numerics", "Rough", "rough"),
         ("numerics", " Tpu\t", "tpu"),
         ("checks", " All , NaN ", "all,nan"),
         ("checks", "NONE", "none"),

@@ -112,6 +112,16 @@ def test_other_types_are_left_alone(dtype):
         assert_array_equal(jnp.dot(a, a), a @ a)
 
 
+@pytest.mark.parametrize("dtype", [jnp.int4, np.int8, np.uint8, np.int32])
+def test_floats_are_rounded_beside_integers(dtype):
+    x, eye = np.full((8, 8), 1 + 2**-10, np.float32), np.eye(8).astype(dtype)
+    for operands in ((x, eye), (eye, x)):
+        assert_array_equal(lax.dot(*operands, preferred_element_type=np.float32), 1)
+        assert_array_equal(
+            lax.dot(*operands, precision="highest", preferred_element_type=np.float32), x
+        )
+
+
 def test_an_empty_contraction_gives_zeros():
     assert_array_equal(jnp.dot(A[:, :0], B[:0]), np.zeros((16, 128)))
 

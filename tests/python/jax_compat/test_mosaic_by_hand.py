@@ -129,6 +129,26 @@ def test_masks_of_parts_of_words(first, end):
 
 
 @newest
+@pytest.mark.parametrize(("end", "undefined"), [(10, 0), (11, 128)])
+def test_parts_of_a_mask_that_merge_must_be_equal(end, undefined):
+    ref = f"memref<8x128x2xi32, {VMEM}>"
+    text = f"""func.func @main(%o: {ref}) {{
+      %c0 = arith.constant 0 : index
+      %quarters = "tpu.create_subelement_mask"() {{from = 2 : i32, to = {end} : i32}}
+          : () -> vector<8x128x4xi1>
+      %halves = "tpu.mask_cast"(%quarters) : (vector<8x128x4xi1>) -> vector<8x128x2xi1>
+      %y = arith.extui %halves : vector<8x128x2xi1> to vector<8x128x2xi32>
+      vector.store %y, %o[%c0, %c0, %c0] : {ref}, vector<8x128x2xi32>
+      return
+    }}"""
+    halves = np.isin(np.arange(16), range(1, 5)).reshape(8, 1, 2)
+    want = np.broadcast_to(halves, (8, 128, 2)).astype("i4")
+    assert (run(text, want) != want).sum() <= undefined
+    said = [f"{undefined} of the array's" in str(finding) for finding in smalti.findings()]
+    assert said == [True] * bool(undefined)
+
+
+@newest
 def test_a_loop_may_carry_a_ref_that_never_changes():
     ref, vector = f"memref<8x128xf32, {VMEM}>", "vector<8x128xf32>"
     text = f"""func.func @main(%x: {ref}, %o: {ref}) {{

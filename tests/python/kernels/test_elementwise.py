@@ -136,8 +136,8 @@ def test_conversions(source):
 def test_float_to_integer_truncates_and_saturates():
     x = np.array([[1.9, -1.9, 3e9, -3e9, np.inf, np.nan, 200.0]], np.float32)
     wide, narrow = in_kernel(lambda x: (x.astype(I32), x.astype(jnp.int8)), x)
-    assert wide.tolist() == [[1, -1, 2**31 - 1, -(2**31), 2**31 - 1, 0, 200]]
-    assert narrow.tolist() == [[1, -1, 127, -128, 127, 0, 127]]
+    assert wide.tolist() == [[1, -1, 2**31 - 1, -(2**31), 2**31 - 1, 2**31 - 1, 200]]
+    assert narrow.tolist() == [[1, -1, 127, -128, 127, 127, 127]]
 
 
 def test_unspecified_integer_results_do_not_trap():

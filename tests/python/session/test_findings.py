@@ -174,6 +174,7 @@ def call_handler(tmp_path):
     def call(*operands, result=X, **changes):
         attributes = {"kernel": file.read_text(), "digest": str(file), "name": "k", "tpu": "v6e"}
         attributes |= {"checks": 0, "exact": False, "threads": 1, "device_count": 1}
+        attributes |= {"rough": False, "gathers_wrap": True}
         attributes |= {
             "seed": 0,
             "timeout_ms": 1000,

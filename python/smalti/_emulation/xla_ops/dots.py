@@ -83,11 +83,18 @@ def _names_algorithm(asked: Any) -> bool:
     return not isinstance(asked, tuple) or isinstance(asked, lax.DotAlgorithm)
 
 
+def _is_done_in_floats(ctx: Any) -> bool:
+    """A TPU converts integers that are multiplied with floats."""
+    arrays = (*ctx.avals_in, *ctx.avals_out)
+    lhs, rhs, result = (jnp.issubdtype(array.dtype, jnp.floating) for array in arrays)
+    return (lhs or rhs) and result and all(array.dtype.itemsize <= 4 for array in arrays)
+
+
 def _asked_precision(ctx: Any, params: dict[str, Any]) -> str | None:
     arrays = (*ctx.avals_in, *ctx.avals_out)
     if (
-        current_options().numerics != "tpu"
-        or not all(jnp.issubdtype(a.dtype, jnp.floating) and a.dtype.itemsize <= 4 for a in arrays)
+        current_options().numerics == "exact"
+        or not _is_done_in_floats(ctx)
         or not all(isinstance(size, int) and size > 0 for a in arrays for size in a.shape)
         or lowering_rules.fixes_summation_order(params)
     ):

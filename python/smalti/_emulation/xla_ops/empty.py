@@ -32,8 +32,9 @@ def install() -> None:
 
 
 def _needs_zeros(dtype: Any) -> bool:
-    """XLA's ops can turn bf16's pattern into a plain NaN, for which jax_debug_nans would raise."""
-    return dtype == jnp.bfloat16 and execution.is_debugging_nans()
+    """jax_debug_nans would raise for a plain NaN, as fp8 holds and XLA's ops make of bf16's."""
+    is_narrow = jnp.issubdtype(dtype, jnp.floating) and np.dtype(dtype).itemsize == 1
+    return (is_narrow or dtype == jnp.bfloat16) and execution.is_debugging_nans()
 
 
 def _run_empty(run: Callable[..., Any], **params: Any) -> Any:
@@ -49,12 +50,16 @@ def _lower_empty(cpu_rule: lowering_rules.Rule, ctx: Any, **params: Any) -> Any:
     # A random key's type, for one, is not NumPy's.
     if not isinstance(dtype, np.dtype) or _needs_zeros(dtype):
         return cpu_rule(ctx, **params)
-    bits = _native.use_poison(str(stablehlo.element_type(dtype)).removeprefix("u"))
-    if bits is None:
+    period = _native.use_poison_period(str(stablehlo.element_type(dtype)).removeprefix("u"))
+    if period:
+        compilation.attach_to_computation(ctx, _UsesPattern())
+    bits = 1 if dtype == np.bool_ else jax.dtypes.itemsize_bits(dtype)
+    if bits == 1:
+        word: Any = np.bool_
+    elif (word := getattr(jnp, f"uint{bits}", None)) is None or bits > 32:
         return cpu_rule(ctx, **params)
-    compilation.attach_to_computation(ctx, _UsesPattern())
-    # As integers, since XLA may change a NaN's bits on the way.
-    return [stablehlo.filled_with_bits(ctx, np.array(bits, f"u{dtype.itemsize}"))]
+    # A type that kernels lack gets junk. As integers, since XLA may change a NaN's bits on the way.
+    return [stablehlo.filled_with_bits(ctx, np.array(period or [2**bits - 1]).astype(word))]
 
 
 def _without_pattern(array: Any) -> Any:

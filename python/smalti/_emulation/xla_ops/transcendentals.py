@@ -34,7 +34,7 @@ def install() -> None:
 def _is_ours(ctx: Any) -> bool:
     (result,) = ctx.avals_out
     return (
-        current_options().numerics == "tpu"
+        current_options().numerics != "exact"
         and result.dtype in (jnp.float32, jnp.bfloat16, jnp.float16)
         and all(isinstance(size, int) and size > 0 for size in result.shape)
         and lowering_rules.may_call_handlers(ctx)
@@ -44,9 +44,11 @@ def _is_ours(ctx: Any) -> bool:
 def _call(name: str, ctx: Any, *operands: Any) -> Any:
     (result,) = ctx.avals_out
     wide = [stablehlo.convert(operand, ir.F32Type.get()) for operand in operands]
+    options = current_options()
     attributes: dict[str, stablehlo.FfiValue] = {
         "function": name,
-        "threads": current_options().threads or 0,
+        "rough_as": options.chip.name if options.numerics == "rough" else "",
+        "threads": options.threads or 0,
         "device_count": lowering_rules.device_count(ctx),
     }
     cost = cost_analysis.annotation(ctx, transcendentals=math.prod(result.shape))
