@@ -16,3 +16,14 @@ add_library(smalti_checks STATIC
 compile_in_batches(smalti_checks 7)
 target_compile_options(smalti_checks PRIVATE -O2)
 target_link_libraries(smalti_checks PUBLIC smalti_ops)
+
+add_library(smalti_orders STATIC
+  orders/hidden_race.cc
+  orders/order_search.cc
+  orders/replay.cc
+  orders/sync_graph.cc
+  orders/trace.cc
+  orders/trace_recorder.cc)
+compile_in_batches(smalti_orders 6)
+target_compile_options(smalti_orders PRIVATE -O2)
+target_link_libraries(smalti_orders PUBLIC smalti_ops)

@@ -12,8 +12,8 @@
 //
 // Overlap is exact, except that a masked store counts as the box around its mask, and a narrow
 // bitcast view as its whole words.
-// Misses an access after a read of the semaphore, which is taken for a poll that saw its DMAs end;
-// and a race that needs a wait to be ended by another signal than it was in this schedule.
+// Misses an access after a read of the semaphore, which is taken for a poll that saw its DMAs end.
+// orders/ looks for races that need another signal to end a wait than did in this run.
 #include <algorithm>
 #include <map>
 #include <memory>

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "interp/checks/orders/trace.h"
 #include "interp/machine/wording.h"
 
 namespace smalti::interp {
@@ -39,11 +40,13 @@ Finding WordUndelivered(const Message& message, int32_t target, bool too_late) {
 void Device::Inherit(Device& earlier) {
   for (const auto& [key, semaphore] : earlier.persistent_) {
     persistent_[key].Add({.amount = semaphore.count, .sent = semaphore.last_signal});
+    persistent_[key].last_wait = semaphore.last_wait;
   }
   earlier.persistent_.clear();
+  barrier_users_ = std::move(earlier.barrier_users_);
 }
 
-void Device::BeginCall(PendingCall& pending, const RunConfig& config) {
+void Device::BeginCall(PendingCall& pending, const RunConfig& config, Trace* trace) {
   DeviceContext context{
       .devices = config.devices,
       .call = {.kernel = pending.kernel, .count = ++calls_by_kernel_[pending.kernel]},
@@ -51,8 +54,11 @@ void Device::BeginCall(PendingCall& pending, const RunConfig& config) {
       .persistent = &persistent_,
       .clock = clock_};
   ++calls_;
-  call_ = std::make_unique<DeviceCall>(*pending.program, pending.operands, pending.results,
-                                       pending.options, std::move(context));
+  auto call = std::make_unique<DeviceCall>(*pending.program, pending.operands, pending.results,
+                                           pending.options, std::move(context));
+  barrier_users_.Note(call->device_state());
+  if (trace != nullptr) trace->BeginCall(call->device_state(), pending.follows_collective);
+  call_ = std::move(call);
   pending_ = &pending;
   at_entry_ = pending.program->starts_with_barrier;
   closed_ = missing_ = false;
@@ -80,6 +86,7 @@ void Device::Release(RunResult found) {
   std::erase_if(persistent_, [](const auto& entry) { return entry.second.count == 0; });
   outcome_.findings = std::move(found.findings);
   outcome_.accepted = std::move(found.accepted);
+  outcome_.notice = std::move(found.notice);
   // The caller's thread may destroy the promise as soon as it has the value.
   std::promise<RunResult> promise = std::move(std::exchange(pending_, nullptr)->result);
   promise.set_value(std::exchange(outcome_, {}));
@@ -100,7 +107,7 @@ bool Device::IsMeantForThisCall(const Message& message) const {
           message.known_at_entry < device_state.entry.time);
 }
 
-bool Device::Route(Message& message, bool force, std::vector<Finding>& found) {
+bool Device::Route(Message& message, bool force, Trace* trace, std::vector<Finding>& found) {
   if (message.kind == Message::Kind::kAck) {
     if (is_open()) call_->TakeAck(message);
     return true;
@@ -110,7 +117,9 @@ bool Device::Route(Message& message, bool force, std::vector<Finding>& found) {
   const bool is_meant = has_core && (force || IsMeantForThisCall(message));
   if (message.transfer == nullptr && message.semaphore.key != 0 &&
       !(is_meant && SemaphoreAt(*core, message.semaphore))) {
-    persistent_[{message.to.core, message.semaphore.key}].Add(message.AsCredit());
+    Semaphore& semaphore = persistent_[{message.to.core, message.semaphore.key}];
+    if (trace != nullptr) trace->NoteArrival(message, semaphore.count);
+    semaphore.Add(message.AsCredit());
     if (has_core) core->fruitless_polls = 0;
     return true;
   }
@@ -126,10 +135,10 @@ bool Device::Route(Message& message, bool force, std::vector<Finding>& found) {
   return too_late || force;
 }
 
-void Device::RouteInbox(bool force, std::vector<Finding>& found) {
+void Device::RouteInbox(bool force, Trace* trace, std::vector<Finding>& found) {
   std::vector<Message> held;
   for (Message& message : inbox_) {
-    if (!Route(message, force, found)) held.push_back(std::move(message));
+    if (!Route(message, force, trace, found)) held.push_back(std::move(message));
   }
   inbox_ = std::move(held);
 }

@@ -11,12 +11,15 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "interp/pod/leftover_barriers.h"
 #include "interp/pod/round_report.h"
 #include "interp/runtime/delivery.h"
 #include "interp/runtime/device_call.h"
 #include "interp/runtime/run.h"
 
 namespace smalti::interp {
+
+class Trace;
 
 // A call whose thread waits for its result.
 struct PendingCall {
@@ -26,6 +29,8 @@ struct PendingCall {
   std::span<void* const> results{};
   RunOptions options{};
   RunConfig config{};
+  // One of XLA's collectives may lie between the device's previous call and this.
+  bool follows_collective = false;
   std::function<void(std::string_view)> notice{};  // Takes a line about a long wait.
   std::promise<RunResult> result{};
 };
@@ -36,7 +41,7 @@ class Device {
 
   // Takes over the counts that an earlier run has left.
   void Inherit(Device& earlier);
-  void BeginCall(PendingCall& pending, const RunConfig& config);
+  void BeginCall(PendingCall& pending, const RunConfig& config, Trace* trace);
   void SetMissing(bool missing) { missing_ = missing; }
   void Enter(const VectorClock& all_at_entry);
   // Returns the call's findings.
@@ -45,11 +50,15 @@ class Device {
   void Release(RunResult found);
   // For when the run has failed.
   void ForgetSemaphores() { persistent_.clear(); }
+  // For when the program has ended.
+  void ReportLeftovers(std::vector<Finding>& found) const {
+    barrier_users_.ReportLeftovers(persistent_, number_, found);
+  }
 
   void Receive(Message message) { inbox_.push_back(std::move(message)); }
   // Delivers what is for the present call or outlasts calls; with `force`, whatever it holds. Adds
   // to `found` for what comes too late, or to a device that is missing.
-  void RouteInbox(bool force, std::vector<Finding>& found);
+  void RouteInbox(bool force, Trace* trace, std::vector<Finding>& found);
   // For when the run has been aborted.
   void DropMessages();
   int64_t pending_write_bytes() const;
@@ -65,11 +74,12 @@ class Device {
   bool HasFinished(CallId call) const;
   bool IsMeantForThisCall(const Message& message) const;
   // Returns whether it is done with the message.
-  bool Route(Message& message, bool force, std::vector<Finding>& found);
+  bool Route(Message& message, bool force, Trace* trace, std::vector<Finding>& found);
 
   int32_t index_;
   int32_t number_;
   PersistentSemaphores persistent_;
+  BarrierUsers barrier_users_;
   VectorClock clock_;
   absl::flat_hash_map<uint64_t, int64_t> calls_by_kernel_;
   int64_t calls_ = 0;

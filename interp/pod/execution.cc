@@ -7,6 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
+#include "interp/checks/orders/order_search.h"
 #include "interp/diagnostics/acceptance.h"
 #include "interp/machine/thread_pool.h"
 #include "interp/machine/wording.h"
@@ -59,6 +60,7 @@ Execution::Execution(RunConfig config, int32_t host, Send send, std::function<vo
       reports_[config_.hosts[index]];
     }
   }
+  if (reports_.empty()) trace_ = std::make_unique<Trace>(static_cast<int32_t>(devices_.size()));
   idle_detector_.Restart();
 }
 
@@ -67,7 +69,7 @@ void Execution::Submit(PendingCall& pending) {
   Device& device = *devices_.at(pending.options.device_id);
   if (device.call() != nullptr) return queued_.push_back(&pending);
   try {
-    device.BeginCall(pending, config_);
+    device.BeginCall(pending, config_, trace_.get());
   } catch (const std::bad_alloc&) {
     NoteOutOfMemory();
     on_failure_();
@@ -231,6 +233,7 @@ void Execution::Exchange() {
       config_, {statuses_, all.recipients, stalled_rounds_, all.stalled_seconds, all.idle_seconds});
   if (action.kind == kEnter) {
     for (const auto& [index, device] : devices_) device->Enter(all.at_entry);
+    if (trace_ != nullptr) trace_->EnterTogether();
   }
   Perform(action);
 }
@@ -240,7 +243,7 @@ void Execution::Deliver(std::span<const int32_t> forced) {
   std::vector<Device*> receiving;
   int64_t bytes = 0;
   for (const auto& [index, device] : devices_) {
-    device->RouteInbox(std::ranges::count(forced, index) > 0, undelivered);
+    device->RouteInbox(std::ranges::count(forced, index) > 0, trace_.get(), undelivered);
     if (const int64_t more = device->pending_write_bytes(); more > 0) {
       receiving.push_back(device.get());
       bytes += more;
@@ -274,7 +277,7 @@ void Execution::Perform(const Action& action) {
       [[fallthrough]];
     case kRunAhead:
       for (Device* device : Local(action.devices)) Close(*device, /*abandoned=*/false);
-      return;
+      return SearchOrdersIfAllClosed();
     case kRelease:
       for (Device* device : Local(action.devices)) Release(*device);
       return;
@@ -342,6 +345,7 @@ void Execution::NoticeStall() {
 void Execution::Record(Finding finding) {
   // Every host must raise an error, since each has results that it may have spoiled.
   if (!finding.accepted_because.empty()) return found_.accepted.push_back(std::move(finding));
+  has_error_ |= finding.severity == Severity::kError;
   const bool is_for_all = finding.severity == Severity::kError && !aborted_;
   (is_for_all ? own_.errors : found_.findings).push_back(std::move(finding));
 }
@@ -350,6 +354,18 @@ void Execution::Close(Device& device, bool abandoned) {
   RunResult result = device.Close(abandoned);
   Append(result.findings, result.accepted);
   for (Finding& finding : result.findings) Record(std::move(finding));
+}
+
+void Execution::SearchOrdersIfAllClosed() {
+  const auto is_closed = [](const Device* device) { return device->phase() == Phase::kClosed; };
+  if (trace_ == nullptr || !std::ranges::all_of(InKernel(), is_closed)) return;
+  // After an error, the trace may not be one that the kernel's author has meant.
+  if (!has_error_) {
+    SearchResult searched = SearchOrders(*trace_, options_);
+    if (!searched.notice.empty()) found_.notice = std::move(searched.notice);
+    for (Finding& finding : searched.findings) Record(std::move(finding));
+  }
+  trace_->EndSection();
 }
 
 void Execution::Release(Device& device) {

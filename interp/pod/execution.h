@@ -12,6 +12,7 @@
 #include <set>
 #include <vector>
 
+#include "interp/checks/orders/trace.h"
 #include "interp/pod/device.h"
 #include "interp/pod/idle_detector.h"
 #include "interp/pod/round_report.h"
@@ -38,6 +39,11 @@ class Execution {
   // The run ends at its next step.
   void NoteOutOfMemory() { out_of_memory_ = has_new_call_ = true; }
 
+  // Frees what is kept for later calls to be searched with.
+  void DropTrace() {
+    if (trace_ != nullptr) trace_->DropEarlierSections();
+  }
+
   // Does what it can without waiting. Returns whether there was anything.
   bool Step();
   bool is_idle() const;
@@ -56,6 +62,7 @@ class Execution {
   void ReportLost(int32_t host, const std::string& how);
 
   void Close(Device& device, bool abandoned);
+  void SearchOrdersIfAllClosed();
   void Release(Device& device);
   void Fail();
   // Without the other hosts' agreement. `how` tells them what became of this one.
@@ -77,6 +84,7 @@ class Execution {
   std::map<int32_t, std::string> lost_;
   std::vector<PendingCall*> queued_;  // For devices that are in another call.
   RunOptions options_;                // The latest call's.
+  std::unique_ptr<Trace> trace_;      // Null on several hosts, of which none sees all the events.
 
   std::vector<DeviceStatus> statuses_;
   Action::Kind last_action_ = Action::Kind::kIdle;
@@ -89,6 +97,7 @@ class Execution {
   bool has_noticed_ = false;
 
   RunResult found_;  // What the next call to end will return.
+  bool has_error_ = false;
   bool failed_ = false;
   bool out_of_memory_ = false;
   bool aborted_ = false;

@@ -33,6 +33,7 @@ void Pod::Post(std::function<void()> task) {
 }
 
 RunResult Pod::Run(PendingCall& pending) {
+  has_run_ = true;
   std::future<RunResult> result = pending.result.get_future();
   Post([this, &pending] { Submit(pending); });
   return result.get();
@@ -51,6 +52,24 @@ void Pod::NoteFailure(int64_t run) {
 
 void Pod::Forget() {
   Post([this] { latest_.clear(); });
+}
+
+std::vector<Finding> Pod::LeftoverBarriers() {
+  if (!has_run_) return {};
+  // The task shares the promise, because this may return before set_value has.
+  const auto found = std::make_shared<std::promise<std::vector<Finding>>>();
+  Post([this, found] {
+    std::vector<Finding> findings;
+    for (const auto& [peers, devices] : latest_) {
+      // Another thread's computation may yet take the counts.
+      if (std::ranges::any_of(devices,
+                              [](const auto& one) { return one.second->call() != nullptr; }))
+        continue;
+      for (const auto& [index, device] : devices) device->ReportLeftovers(findings);
+    }
+    found->set_value(std::move(findings));
+  });
+  return found->get_future().get();
 }
 
 void Pod::Join(int32_t host, Send send) {
@@ -100,6 +119,9 @@ void Pod::NoteHostLost(int32_t host, std::string how) {
 Execution& Pod::ExecutionFor(const RunConfig& config) {
   for (Entry& entry : executions_) {
     if (entry.run == config.run && entry.devices == config.devices) return entry.execution;
+  }
+  for (Entry& entry : executions_) {
+    if (entry.devices == config.devices && entry.execution.is_idle()) entry.execution.DropTrace();
   }
   size_t alike = 0;
   executions_.remove_if([&](const Entry& entry) {

@@ -3,6 +3,7 @@
 #ifndef SMALTI_INTERP_POD_POD_H_
 #define SMALTI_INTERP_POD_POD_H_
 
+#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
@@ -38,6 +39,8 @@ class Pod {
   bool HasFailed(int64_t run) const;
   // Zeroes the semaphores that earlier runs have left.
   void Forget();
+  // For when the program has ended: findings for the barriers that are not zero, accepted or not.
+  std::vector<Finding> LeftoverBarriers();
 
   // Makes this one of several hosts. The other three take what becomes known of the rest.
   void Join(int32_t host, Send send);
@@ -60,6 +63,7 @@ class Pod {
   void Submit(PendingCall& pending);
   void NoteFailure(int64_t run);
 
+  std::atomic<bool> has_run_ = false;
   mutable std::mutex mutex_;
   std::condition_variable posted_;
   std::vector<std::function<void()>> tasks_;

@@ -24,6 +24,7 @@ struct RunResult {
   std::vector<int> breakpoints_found{};  // The indices of those that are in this kernel.
   // Where the kernel was when it was interrupted; empty if it was not.
   std::string interrupted_at{};
+  std::string notice{};  // A line on what could not be checked; mostly empty.
 };
 
 // Arrays are dense and row-major, as SignatureOf describes them, with types narrower than a byte

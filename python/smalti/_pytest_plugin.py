@@ -133,7 +133,8 @@ class _Hooks:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
         with self._attributing_findings(item, "call"):
-            return (yield)
+            yield
+            smalti_session.check_barriers()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, None, None]:

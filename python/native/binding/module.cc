@@ -154,6 +154,22 @@ void Record(const Finding& finding, std::string tpu) {
   }
 }
 
+void RecordLeftoverBarriers(const std::string& tpu) {
+  std::vector<Finding> findings;
+  {
+    const nb::gil_scoped_release released;
+    findings = ThePod().LeftoverBarriers();
+  }
+  for (const Finding& finding : findings) {
+    const FindingSource source{.tpu = tpu, .device = finding.device};
+    if (!finding.accepted_because.empty()) {
+      FindingStore::Get().AddAccepted(finding, source);
+    } else if (FindingStore::Get().Add(finding, source, Delivery::kFailed)) {
+      NotifyFinding({.finding = finding, .source = source});
+    }
+  }
+}
+
 // `accepted` has one item on each line. The finding gets the reason, or a note on a near miss.
 bool Accept(Finding& finding, std::string_view accepted) {
   interp::RunOptions options;
@@ -225,6 +241,7 @@ void BindFindingStore(nb::module_& m) {
   m.def("is_accepted",
         [](Finding finding, std::string_view accepted) { return Accept(finding, accepted); });
   m.def("record_unseen", Record<Delivery::kFailed>);
+  m.def("record_leftover_barriers", RecordLeftoverBarriers);
   m.def("mark_seen",
         [](std::string_view message) { return FindingStore::Get().MarkSeen(message); });
   m.def("take_deferred", [] { return Text(FindingStore::Get().TakeDeferred()); });

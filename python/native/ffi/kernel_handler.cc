@@ -41,6 +41,7 @@ struct Call {
   bool has_peers;
   std::string_view digest;
   interp::RunConfig config;  // Its devices are known only to a kernel that needs the pod.
+  bool follows_collective;
 };
 
 FindingSource SourceOf(const Call& call, const Chip& chip, const interp::Finding& finding) {
@@ -56,6 +57,13 @@ bool IsFirstTimed(const Call& call) {
   static auto* const timed = new absl::flat_hash_set<std::pair<std::string, int32_t>>;
   const std::scoped_lock lock(*mutex);
   return timed->emplace(call.digest, call.device).second;
+}
+
+void PrintOnce(const std::string& notice) {
+  static auto* const mutex = new std::mutex;
+  static auto* const printed = new absl::flat_hash_set<std::string>;
+  const std::scoped_lock lock(*mutex);
+  if (printed->insert(notice).second) std::fprintf(stderr, "smalti: %s\n", notice.c_str());
 }
 
 struct Arrays {
@@ -121,6 +129,7 @@ interp::RunResult Run(const Call& call, const interp::Program& program, const Ar
                                 .results = arrays.results,
                                 .options = options,
                                 .config = call.config,
+                                .follows_collective = call.follows_collective,
                                 .notice = [](std::string_view line) {
                                   ProgressBar::Erase();
                                   std::fprintf(stderr, "smalti: %s\n", std::string(line).c_str());
@@ -157,6 +166,7 @@ ffi::Error Execute(const Call& call, const interp::Program& program, interp::Run
   if (options.breakpoints.empty()) options.progress = bar.emplace(signature.name).progress();
   const interp::RunResult result = RunOrRefuse(call, program, arrays, options);
   bar.reset();
+  if (!result.notice.empty()) PrintOnce(result.notice);
   if (options.timing != nullptr && options.timing->profile.cores > 0)
     NotifyProfile(call.digest, options.chip->name, call.device, program, options.timing->profile);
   for (const int found : result.breakpoints_found)
@@ -217,7 +227,8 @@ ffi::Error HandleKernel(ffi::RunId run, int32_t device_id, ffi::BufferR0<ffi::U3
                   .results = results,
                   .has_peers = attrs.device_count > 1,
                   .digest = attrs.digest,
-                  .config = ConfigOf(attrs, run.run_id, device)};
+                  .config = ConfigOf(attrs, run.run_id, device),
+                  .follows_collective = attrs.follows_collective};
   interp::RunOptions options = OptionsOf(attrs, static_cast<int32_t>(*place_in_mesh.typed_data()));
   if (const absl::Status status =
           AddAcceptedAndBreakpoints(attrs.accepted, attrs.breakpoints, options);

@@ -30,6 +30,7 @@ from smalti._emulation import (
 from smalti._emulation.xla_ops import cost_analysis
 from smalti._jax_compat import (
     backends,
+    collectives,
     compilation,
     frames,
     lowering_rules,
@@ -124,7 +125,11 @@ def _prepare_kernels(computation: compilation.Computation) -> compilation.Comput
     ours = (_EmittedKernel, verdicts.KernelToCompile, target_rules.KernelToCheck)
     others = [each for each in computation.attached if not isinstance(each, ours)]
     computation = computation._replace(attached=[*others, setup])
-    return _assign_devices(computation) if setup.needs_pod else computation
+    if not setup.needs_pod:
+        return computation
+    computation = _assign_devices(computation)
+    _mark_calls_after_collectives(computation.module, emitted)
+    return computation
 
 
 def _check_hbm(module: Any, emitted: Sequence[_EmittedKernel]) -> None:
@@ -145,6 +150,18 @@ def _assign_devices(computation: compilation.Computation) -> compilation.Computa
     }
     module = stablehlo.with_ffi_attributes(computation.module, TARGET, assignment)
     return computation._replace(module=module, options=computation.options | _ONE_OP_AT_A_TIME)
+
+
+def _mark_calls_after_collectives(module: Any, emitted: Sequence[_EmittedKernel]) -> None:
+    """No signal of such a call can end a wait of an earlier one, whatever the kernels allow."""
+    digests = {kernel.digest for kernel in emitted if kernel.needs_pod}
+
+    def needs_pod(call: Any) -> bool:
+        is_kernel = ir.StringAttr(call.attributes["call_target_name"]).value == TARGET
+        return is_kernel and stablehlo.ffi_text(call, "digest") in digests
+
+    for call in collectives.calls_after_collectives(module, needs_pod):
+        stablehlo.set_ffi_attributes(call, {"follows_collective": True})
 
 
 @functools.lru_cache(maxsize=1)
@@ -366,6 +383,7 @@ def emit_kernel(
         "timeout_ms": math.ceil(1000 * (options.timeout or _DEFAULT_TIMEOUT)),
         "devices": [],
         "hosts": [],
+        "follows_collective": False,
         "profiled": options.profile is not None,
         "schedule": _schedule_for(source, origin, options, devices),
         **dataclasses.asdict(settings),

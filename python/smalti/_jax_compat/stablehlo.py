@@ -173,11 +173,16 @@ def with_ffi_attributes(module: Any, target: str, attributes: Mapping[str, FfiVa
             copy.operation.attributes[name] = module.operation.attributes[name]
         for op in module.body.operations:
             op.operation.clone(ir.InsertionPoint(copy.body))
-        changes = {name: _ffi_attribute(value) for name, value in attributes.items()}
-        for op in _calls_of(copy, target):
-            old = {each.name: each.attr for each in op.attributes["mhlo.backend_config"]}
-            op.attributes["mhlo.backend_config"] = ir.DictAttr.get(old | changes)
+    for op in _calls_of(copy, target):
+        set_ffi_attributes(op, attributes)
     return copy
+
+
+def set_ffi_attributes(call: Any, attributes: Mapping[str, FfiValue]) -> None:
+    with call.context:
+        old = {each.name: each.attr for each in call.attributes["mhlo.backend_config"]}
+        changes = {name: _ffi_attribute(value) for name, value in attributes.items()}
+        call.attributes["mhlo.backend_config"] = ir.DictAttr.get(old | changes)
 
 
 def ffi_text(call: Any, attribute: str) -> str:

@@ -130,6 +130,12 @@ class Session:
 
             async_dispatch.settle()
 
+    def check_barriers(self) -> None:
+        """For the end of a program or test, after which nothing will wait on them."""
+        if os.getpid() == self._pid:
+            self.settle()
+            _native.record_leftover_barriers(process_options().chip.name)
+
     def forget(self) -> None:
         """Drops the findings and counts so far, and the failures that JAX would raise again."""
         _native.clear()
@@ -255,6 +261,8 @@ class Session:
         if not _was_interrupted() and not may_hang:
             with contextlib.suppress(KeyboardInterrupt):
                 self.settle()
+                if not failed:
+                    self.check_barriers()
         if not multihost.leave(failed=failed):
             self._abort_host()
         if _was_interrupted() or any(entry.finding.is_error for entry in _native.entries()):

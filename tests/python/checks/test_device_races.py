@@ -94,6 +94,7 @@ def test_a_dma_to_a_device_that_calls_no_kernel(faulty, expect):
     expect(KIND, lambda: first_only(TILES), TILES, says="device 2, which has not entered")
 
 
+@any_seed
 @pytest.mark.every_jax
 def test_successive_calls_share_a_barrier(faulty, expect):
     def swap(x, distance, collective_id):
@@ -107,9 +108,8 @@ def test_successive_calls_share_a_barrier(faulty, expect):
         return build(kernel, scratch=[DMA, DMA], **barrier_id(collective_id))(x)
 
     both = on_each(lambda x: swap(swap(x, 1, 0), 2, 0 if faulty else 1))
-    with smalti.options(seed=1):
-        right = TILES.reshape(4, *TILE)[::-1].reshape(TILES.shape)
-        expect(KIND, lambda: both(TILES), right, says="different collective_ids")
+    right = TILES.reshape(4, *TILE)[::-1].reshape(TILES.shape)
+    expect(KIND, lambda: both(TILES), right, says="different collective_ids")
 
 
 @any_seed

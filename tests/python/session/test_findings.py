@@ -182,7 +182,7 @@ def call_handler(tmp_path):
             "hosts": np.zeros(0, int),
         }
         attributes |= dict.fromkeys(["zeroed", "stray_reads", "padded_bounds", "races_warn"], False)
-        attributes |= {"accepted": "", "breakpoints": "", "cores": 0}
+        attributes |= {"accepted": "", "breakpoints": "", "cores": 0, "follows_collective": False}
         attributes |= {"profiled": False, "schedule": np.zeros(0, int)} | changes
         target = jax.ffi.ffi_call("tpu_custom_call_emulated", like(result))
         return np.asarray(target(np.uint32(0), *operands, **attributes))
