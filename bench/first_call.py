@@ -59,6 +59,12 @@ def time_calls(module: Any, name: str, totals: dict[str, float]) -> None:
     setattr(module, name, timed)
 
 
+def time_stages(totals: dict[str, float]) -> None:
+    time_calls(mosaic, "mosaic_text", totals)
+    time_calls(_native, "import_mosaic", totals)
+    time_calls(_native, "plan", totals)
+
+
 def lower_long_kernel() -> dict[str, float]:
     """The seconds in each of Smalti's stages."""
 
@@ -69,9 +75,7 @@ def lower_long_kernel() -> dict[str, float]:
         o_ref[0] = value
 
     totals: dict[str, float] = {}
-    time_calls(mosaic, "mosaic_text", totals)
-    time_calls(_native, "import_mosaic", totals)
-    time_calls(_native, "plan", totals)
+    time_stages(totals)
     x, scalars = jnp.ones(1, jnp.int32), pl.BlockSpec(memory_space=pltpu.SMEM)
     jax.jit(pl.pallas_call(kernel, x, in_specs=[scalars], out_specs=scalars))(x)
     return totals

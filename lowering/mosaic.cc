@@ -99,7 +99,7 @@ SmallVector<int64_t> stridesOfView(Value ref) {
   Operation* view = ref.getDefiningOp();
   if (isa<ReinterpretOp, ReshapeOp, RefBitcastOp>(view))
     return computeStrides(cast<RefType>(ref.getType()).getShape());
-  const SmallVector<int64_t> strides = stridesOfView(view->getOperand(0));
+  SmallVector<int64_t> strides = stridesOfView(view->getOperand(0));
   auto squeeze = dyn_cast<SqueezeOp>(view);
   if (!squeeze) return strides;
   return llvm::map_to_vector(squeeze.getKeptAxes(), [&](int64_t axis) { return strides[axis]; });

@@ -85,8 +85,7 @@ std::string nameOfIndex(Value index, Operation* user) {
   if (definition == nullptr) return onlyMatch(R"(ds\( *([A-Za-z_][A-Za-z_0-9]*) *,)", use.text);
   const Excerpt made = excerptOf(definition);
   if (made == use) return "";
-  const std::string variable =
-      onlyMatch("^[ \t]*([A-Za-z_][A-Za-z_0-9]*) *[-+*]?= *$", made.before);
+  std::string variable = onlyMatch("^[ \t]*([A-Za-z_][A-Za-z_0-9]*) *[-+*]?= *$", made.before);
   if (!variable.empty()) return variable;
   return made.text.size() <= kLongestExpression ? made.text : "";
 }
