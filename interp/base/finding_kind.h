@@ -28,6 +28,7 @@ enum class FindingKind : uint8_t {
   kHostLost,
   kNoKernels,
   kUnsupported,
+  kInputWrite,
   kCount,
 };
 

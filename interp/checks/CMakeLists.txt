@@ -1,14 +1,18 @@
 add_library(smalti_checks STATIC
   access_history.cc
+  annotations.cc
   bounds.cc
   checks.cc
   cross_call_dmas.cc
   early_fetch.cc
   in_flight_dmas.cc
+  independent_loops.cc
+  input_write.cc
   memory_limit.cc
   out_of_memory_words.cc
   race.cc
   race_wording.cc
+  racy_data.cc
   revisit.cc
   semaphores.cc
   undefined.cc

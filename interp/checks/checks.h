@@ -3,6 +3,7 @@
 #define SMALTI_INTERP_CHECKS_CHECKS_H_
 
 #include <memory>
+#include <vector>
 
 #include "interp/base/options.h"
 #include "interp/machine/core.h"
@@ -12,14 +13,19 @@ namespace smalti::interp {
 
 void AddChecks(Core& core, const CheckSet& checks);
 
+// Each may be null, if the kernel has nothing for it to check.
+std::unique_ptr<Observer> MakeAnnotationCheck(Core& core);
 std::unique_ptr<Observer> MakeAssertionCheck(Core& core);
 std::unique_ptr<Observer> MakeAssumptionCheck(Core& core);
 std::unique_ptr<Observer> MakeBoundsCheck(Core& core);
 std::unique_ptr<Observer> MakeEarlyFetchCheck(Core& core);
+std::unique_ptr<Observer> MakeIndependentLoopCheck(Core& core);
+std::unique_ptr<Observer> MakeInputWriteCheck(Core& core);
 std::unique_ptr<Observer> MakeLeakCheck(Core& core);
 std::unique_ptr<Observer> MakeMemoryLimitCheck(Core& core);
 std::unique_ptr<Observer> MakeNanCheck(Core& core);
 std::unique_ptr<Observer> MakeRaceCheck(Core& core);
+std::unique_ptr<Observer> MakeRacyDataTracker(Core& core);
 std::unique_ptr<Observer> MakeRevisitCheck(Core& core);
 // These two follow the same undefined values: those from loads outside a buffer, and all others.
 std::unique_ptr<Observer> MakeStrayLoadCheck(Core& core);
@@ -35,6 +41,9 @@ class Check : public Observer {
  protected:
   Core& core_;
 };
+
+// The core's windows, locals and arrays that have the flag.
+std::vector<Buffer*> BuffersThatAre(Core& core, bool BufferSpec::* flag);
 
 }  // namespace smalti::interp
 

@@ -58,6 +58,7 @@ void SaveCrossCallDmas(Core& core, InFlightDmas& dmas_in_flight) {
       kept.source = RefRange(in_flight.source.Describe());
       kept.target = RefRange(in_flight.target.Describe());
       kept.number = -1;
+      kept.other = {};
     });
     semaphore->carried = std::make_shared<const std::vector<SavedDma>>(std::move(carried));
   });

@@ -1,12 +1,12 @@
-// Catches an input block that the step before writes, through an aliased output. A TPU's pipeline
-// fetches the block while that step runs.
-// Misses a write-back from two or more steps before, which a TPU may not have finished either;
-// kernels that accumulate through an alias rely on it.
+// Catches an input block that is fetched while an earlier step may still be writing it, through an
+// aliased output. A TPU's pipeline starts a fetch one step early for each spare buffer, and lets a
+// write-back run on through the next step.
 #include <algorithm>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "interp/checks/checks.h"
+#include "interp/checks/racy_data.h"
 #include "interp/machine/wording.h"
 
 namespace smalti::interp {
@@ -20,24 +20,35 @@ class EarlyFetchCheck : public Check {
       const bool aliased = core.program().arrays[window.array].result.has_value();
       if (window.output() || !aliased || !window.spec.read || window.copies < 2) continue;
       inputs_.push_back(&window);
+      longest_lead_ = std::max(longest_lead_, window.copies - 1);
       ++core.array(window.array).watchers;
     }
   }
 
-  void OnGridStep() override { writes_.clear(); }
+  void OnGridStep() override {
+    ++steps_;
+    std::erase_if(writes_,
+                  [&](const Write& write) { return write.ends < steps_ + 1 - longest_lead_; });
+  }
+  void OnWindowMove(const WindowPlan& window, const Place& /*block*/, bool /*fetches*/) override {
+    moving_ = &window;
+  }
   void OnDmaStart(const Dma& dma) override { OnAccess(dma.target); }
 
   void OnAccess(const Access& access) override {
-    const WindowPlan* input = InputOf(access.buffer);
-    if (input == nullptr) return;
+    if (!IsFetchedEarly(access.buffer)) return;
     if (access.writes && writes_.size() < kMostWrites) {
-      writes_.push_back({access, {.site = core_.now().site, .step = core_.last_step()}});
+      const bool runs_on = access.kind == AccessKind::kWriteBack && moving_->copies > 1;
+      writes_.push_back({access,
+                         {.site = core_.now().site, .step = core_.last_step()},
+                         steps_ + (runs_on ? 1 : 0)});
     }
-    if (access.kind != AccessKind::kFetch) return;
+    if (access.kind != AccessKind::kFetch || moving_->output()) return;
+    const int64_t starts = steps_ + 1 - (moving_->copies - 1);
     for (const Write& write : writes_) {
-      if (write.access.buffer != access.buffer) continue;
+      if (write.access.buffer != access.buffer || write.ends < starts) continue;
       if (const auto overlap = FindOverlap(access.region, write.access.region))
-        Report(*input, write, *overlap);
+        Report(*moving_, access, write, *overlap);
     }
   }
 
@@ -47,21 +58,25 @@ class EarlyFetchCheck : public Check {
   struct Write {
     Access access;
     ProgramPoint at;
+    int64_t ends;  // With that one of the core's steps, counted from 1.
   };
 
-  const WindowPlan* InputOf(const Buffer* array) {
-    const auto found = std::ranges::find(
-        inputs_, array, [&](const WindowPlan* input) { return &core_.array(input->array); });
-    return found == inputs_.end() ? nullptr : *found;
+  bool IsFetchedEarly(const Buffer* array) {
+    return std::ranges::any_of(
+        inputs_, [&](const WindowPlan* input) { return &core_.array(input->array) == array; });
   }
 
-  void Report(const WindowPlan& input, const Write& write, const Overlap& overlap) {
+  void Report(const WindowPlan& input, const Access& fetch, const Write& write,
+              const Overlap& overlap) {
     const BufferSpec& array = *write.access.buffer->spec;
-    core_.log().Add(
-        {FindingKind::kRace, input.index_site, write.at.site, &input}, [&](Finding& finding) {
+    auto& racy_data = core_.device_state().Common<RacyData>();
+    const auto withheld = racy_data.Withhold(
+        core_, {FindingKind::kRace, input.index_site, write.at.site, &input},
+        [&](Finding& finding) {
           finding.message = absl::StrCat(
-              Quoted(input.spec), " is fetched while the step before may still be writing it as ",
-              Quoted(array));
+              Quoted(input.spec), " is fetched while ",
+              write.at.step == core_.last_step() ? "the step before" : "an earlier step",
+              " may still be writing it as ", Quoted(array));
           AddBuffer(finding, core_, input.spec);
           finding.context.push_back("they are aliased, and both accesses cover " +
                                     DescribeRange(array, overlap.first, overlap.last));
@@ -72,12 +87,20 @@ class EarlyFetchCheck : public Check {
           finding.notes.emplace_back(
               "on a TPU, the fetch starts a step early, and could see the old data, the new, or a "
               "mixture");
+          if (write.at.step != core_.last_step())
+            finding.notes.emplace_back("a write-back may go on until the end of the next step");
           finding.help = "drop the alias, or carry the data to the next step in scratch";
         });
+    if (!withheld.taints) return;
+    racy_data.MarkRead(*fetch.buffer, Intersection(fetch.region, write.access.region),
+                       withheld.taints->differing);
   }
 
   std::vector<const WindowPlan*> inputs_;
-  std::vector<Write> writes_;  // Since the last step's body began.
+  int longest_lead_ = 0;
+  const WindowPlan* moving_ = nullptr;
+  int64_t steps_ = 0;  // Begun so far.
+  std::vector<Write> writes_;
 };
 
 }  // namespace

@@ -12,6 +12,14 @@ namespace {
 // Past this many on one semaphore, DMAs are merged, so that memory does not grow with them.
 constexpr size_t kMostDmasKeptApart = 64;
 
+void Widen(OtherSide& side, const OtherSide& added) {
+  if (side.buffer != added.buffer) side.buffer = nullptr;
+  const int64_t first = std::min(side.region.offset, added.region.offset);
+  const int64_t last = std::max(side.region.last(), added.region.last());
+  side.region = {.offset = first, .shape = {last - first + 1}, .strides = {1}};
+  side.is_exact = false;
+}
+
 }  // namespace
 
 void RefRange::Include(const Access& access) {
@@ -61,7 +69,12 @@ bool InFlightDmas::TryMerge(RegionIndex& index, const InFlightDma& added, const 
         in_flight.write_kind != added.write_kind) {
       continue;
     }
-    if (in_flight.region == region) return true;
+    if (in_flight.region == region) {
+      if (in_flight.other.buffer != added.other.buffer ||
+          in_flight.other.region != added.other.region)
+        Widen(in_flight.other, added.other);
+      return true;
+    }
     if (!region.contiguous() || !in_flight.region.contiguous() ||
         in_flight.region.last() + 1 < region.offset) {
       continue;
@@ -71,6 +84,7 @@ bool InFlightDmas::TryMerge(RegionIndex& index, const InFlightDma& added, const 
     index.longest = std::max(index.longest, count - 1);
     in_flight.source.Include(dma.source);
     in_flight.target.Include(dma.target);
+    Widen(in_flight.other, added.other);
     in_flight.merged = true;
     return true;
   }

@@ -49,6 +49,13 @@ struct RemoteDma {
   Epoch completed{};
 };
 
+// The other side of a DMA within a core.
+struct OtherSide {
+  Buffer* buffer = nullptr;  // Null if it is not known.
+  Region region{};
+  bool is_exact = true;  // Otherwise the region only lies around those of merged DMAs.
+};
+
 // One side of a DMA in flight.
 struct InFlightDma {
   Region region;
@@ -61,6 +68,7 @@ struct InFlightDma {
   bool merged = false;                  // It stands for later DMAs of its line too.
   std::shared_ptr<RemoteDma> remote{};  // Null within a core.
   WriteKind write_kind = WriteKind::kPlain;
+  OtherSide other{};
 };
 
 class InFlightDmas {

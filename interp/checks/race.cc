@@ -6,6 +6,10 @@
 // and DMAs alone, by vector clocks, so it does not matter which of two unordered accesses ran
 // first.
 //
+// A race is reported only once the data that it leaves in doubt is used: see RacyData. What another
+// core has read cannot be marked afterwards, so a read that races between cores is reported at
+// once.
+//
 // Adds that take one step do not race with one another. A SparseCore's subcores often all copy the
 // same data to one place, so a DMA of theirs that changes nothing is no race either; that misses
 // one whose data is equal by chance.
@@ -31,6 +35,7 @@
 #include "interp/checks/cross_call_dmas.h"
 #include "interp/checks/in_flight_dmas.h"
 #include "interp/checks/race_wording.h"
+#include "interp/checks/racy_data.h"
 #include "interp/machine/wording.h"
 
 namespace smalti::interp {
@@ -41,6 +46,9 @@ namespace {
 struct Unfinished {
   Finding* finding;
   Race race;
+  int64_t dmas;  // On its semaphore, by then.
+  // Lines that have run since. A wait on one of them is not the access's own, but a later round's.
+  absl::flat_hash_set<SiteId> sites_since{};
 };
 
 // What has happened on one semaphore, since it was last zero.
@@ -58,6 +66,7 @@ struct DeviceRecord {
   absl::node_hash_map<const Semaphore*, Waits> waits;
   absl::flat_hash_set<const Buffer*> shared;  // The buffers that have a history.
   int64_t dmas = 0;
+  absl::flat_hash_set<Waits*> with_unfinished;
 };
 
 // An access, with its core's vector clock at its start.
@@ -66,12 +75,15 @@ struct TimedAccess {
   ProgramPoint at;
   const VectorClock& clock;
   const Message* message = nullptr;  // If it is another core's DMA.
+  const Dma* dma = nullptr;          // If it is a side of this core's.
 };
 
 class RaceCheck : public Check {
  public:
   explicit RaceCheck(Core& core)
-      : Check(core), record_(core.device_state().Common<DeviceRecord>()) {
+      : Check(core),
+        record_(core.device_state().Common<DeviceRecord>()),
+        racy_data_(core.device_state().Common<RacyData>()) {
     const Program& program = core.program();
     const bool has_siblings =
         !core.speculative() && core.device_state().call().partitions().size() > 1;
@@ -95,11 +107,13 @@ class RaceCheck : public Check {
   void OnEnd() override { SaveCrossCallDmas(core_, record_.dmas_in_flight); }
 
   void OnAccess(const Access& access) override {
+    NoteSite();
     Compare({.access = access, .at = core_.now(), .clock = core_.clock});
     Remember({.access = access, .at = core_.now(), .ended = core_.epoch()});
   }
 
   void OnDmaStart(const Dma& dma) override {
+    NoteSite();
     if (!dma.is_later_row) ++record_.dmas;
     if (dma.message != nullptr) return BeginSend(dma);
     if (dma.target_semaphore && !dma.is_later_row) ++WaitsOn(dma.target_semaphore).dmas;
@@ -139,8 +153,9 @@ class RaceCheck : public Check {
   }
 
   void OnWait(SemaphoreRef semaphore, int64_t amount) override {
-    if (semaphore->count <= 0) return CompleteDmas(semaphore, "wait");
-    if (amount == 0) return;
+    if (semaphore->count <= 0) CompleteDmas(semaphore, "wait");
+    NoteSite();
+    if (semaphore->count <= 0 || amount == 0) return;
     WaitsOn(semaphore).partial_wait = core_.now();
     record_.dmas_in_flight.NotePartialWait(semaphore, amount, core_.epoch());
   }
@@ -163,6 +178,13 @@ class RaceCheck : public Check {
 
   Waits& WaitsOn(SemaphoreRef semaphore) { return record_.waits[&*semaphore]; }
 
+  void NoteSite() {
+    for (Waits* waits : record_.with_unfinished) {
+      for (Unfinished& unfinished : waits->unfinished)
+        unfinished.sites_since.insert(core_.now().site);
+    }
+  }
+
   void KeepHistoryOf(Buffer& buffer) {
     if (buffer.spec->space == Space::kSemaphore || IsShared(&buffer)) return;
     record_.shared.insert(&buffer);
@@ -179,7 +201,8 @@ class RaceCheck : public Check {
   bool Begin(const Dma& dma, const Access& side, SemaphoreRef semaphore,
              std::shared_ptr<RemoteDma> remote = nullptr) {
     Buffer& buffer = *side.buffer;
-    if (buffer.watchers > 0) Compare({.access = side, .at = core_.now(), .clock = core_.clock});
+    if (buffer.watchers > 0)
+      Compare({.access = side, .at = core_.now(), .clock = core_.clock, .dma = &dma});
     const bool constant = buffer.spec->space == Space::kHbm && !buffer.spec->written;
     if (constant || !semaphore) return false;
     RefRange target(dma.target);
@@ -189,10 +212,21 @@ class RaceCheck : public Check {
           absl::StrCat(target.Describe(), " of ",
                        DescribeCore(core_.device_state().NumberOf(remote->peer.device), core)));
     }
+    const Access& other = side.writes ? dma.source : dma.target;
+    const bool is_followed = remote == nullptr && &side != dma.offsets;
     record_.dmas_in_flight.Add(
         buffer,
-        {side.region, side.writes, core_.now(), semaphore, RefRange(dma.source), std::move(target),
-         record_.dmas, false, std::move(remote), side.write_kind},
+        {side.region,
+         side.writes,
+         core_.now(),
+         semaphore,
+         RefRange(dma.source),
+         std::move(target),
+         record_.dmas,
+         false,
+         std::move(remote),
+         side.write_kind,
+         {.buffer = is_followed ? other.buffer : nullptr, .region = other.region}},
         &dma);
     return true;
   }
@@ -232,8 +266,12 @@ class RaceCheck : public Check {
     record_.dmas_in_flight.Remove(semaphore);
     Waits& waits = WaitsOn(semaphore);
     for (const Unfinished& unfinished : waits.unfinished) {
-      if (how != nullptr) AddLateWait(*unfinished.finding, core_, unfinished.race, how);
+      const bool is_next = waits.dmas == unfinished.dmas && !waits.partial_wait.happened() &&
+                           !unfinished.sites_since.contains(core_.now().site) &&
+                           !unfinished.sites_since.contains(unfinished.race.at.site);
+      if (how != nullptr) AddLateWait(*unfinished.finding, core_, unfinished.race, how, is_next);
     }
+    if (!waits.unfinished.empty()) record_.with_unfinished.erase(&waits);
     for (const auto& send : waits.sends) unwaited_sends_[send->peer].erase(send->sender.number);
     waits = {};
   }
@@ -305,21 +343,89 @@ class RaceCheck : public Check {
             !message->transfer->sender.LeftUnwaited(remote->sender.number));
   }
 
-  // Returns a new finding that is an error.
-  Finding* Add(const TimedAccess& current, SiteId other, bool needs_overtaking,
-               absl::FunctionRef<void(Finding&)> word) {
+  // Whether the access only moves data, within this device's memory.
+  static bool CanFollow(const TimedAccess& current) {
+    const Access& access = current.access;
+    const Dma* dma = current.dma;
+    if (dma != nullptr && (dma->message != nullptr || &access == dma->offsets)) return false;
+    const bool moves_window = (access.kind == AccessKind::kFetch && access.writes) ||
+                              (access.kind == AccessKind::kWriteBack && !access.writes);
+    return !moves_window && access.kind != AccessKind::kFree &&
+           access.write_kind != WriteKind::kAdds && !access.buffer->spec->shape_only &&
+           access.buffer->overlaid.empty();
+  }
+
+  bool CanFollow(const TimedAccess& current, const InFlightDma& in_flight) const {
+    if (!CanFollow(current) || in_flight.write_kind == WriteKind::kAdds) return false;
+    if (current.access.writes && in_flight.writes) return true;
+    const ProgramPoint now = core_.now();
+    return current.message == nullptr && in_flight.other.buffer != nullptr &&
+           in_flight.started.core == now.core && in_flight.started.device == now.device;
+  }
+
+  // Whether both DMAs take their common elements from the same place.
+  static bool HasSameSource(const TimedAccess& current, const InFlightDma& in_flight,
+                            const DenseRuns& common) {
+    const Region& region = current.access.region;
+    if (const Message* message = current.message) {
+      const RemoteDma* remote = in_flight.remote.get();
+      return remote != nullptr && remote->peer == message->from && region == in_flight.region &&
+             remote->sender.source == message->transfer->sender.source;
+    }
+    if (current.dma == nullptr) return false;
+    const Access& source = current.dma->source;
+    return source.buffer == in_flight.other.buffer &&
+           IsOneToOne(*current.access.buffer, in_flight) &&
+           Product(region.shape) == Product(source.region.shape) &&
+           ImageOf(common, region, source.region) ==
+               ImageOf(common, in_flight.region, in_flight.other.region);
+  }
+
+  static bool IsOneToOne(const Buffer& buffer, const InFlightDma& in_flight) {
+    const OtherSide& other = in_flight.other;
+    return other.is_exact && other.buffer->spec->type == buffer.spec->type &&
+           Product(other.region.shape) == Product(in_flight.region.shape);
+  }
+
+  void MarkRacy(const TimedAccess& current, const InFlightDma& in_flight, RaceTaints taints) {
+    Buffer& buffer = *current.access.buffer;
+    const DenseRuns common = Intersection(current.access.region, in_flight.region);
+    if (!current.access.writes) return racy_data_.MarkRead(buffer, common, taints.differing);
+    if (in_flight.writes) {
+      if (HasSameSource(current, in_flight, common)) taints.equal = 0;
+      return racy_data_.MarkOverwritten(buffer, common, taints);
+    }
+    const Region& target = in_flight.other.region;
+    racy_data_.Mark(
+        *in_flight.other.buffer,
+        IsOneToOne(buffer, in_flight) ? ImageOf(common, in_flight.region, target) : RunsOf(target),
+        taints.differing);
+  }
+
+  enum class Verdict : uint8_t { kNeedsOvertaking, kError, kErrorIfUsed };
+
+  // Gives no finding for a warning.
+  RacyData::Withheld Add(const TimedAccess& current, SiteId other, Verdict verdict,
+                         absl::FunctionRef<void(Finding&)> word) {
     const BufferSpec* buffer = current.access.buffer->spec;
+    const bool needs_overtaking = verdict == Verdict::kNeedsOvertaking;
     // A warning must not hide an error at the same lines.
     const void* subject = needs_overtaking ? static_cast<const void*>(&buffer->shape) : buffer;
-    Finding* added = core_.log().Add(
-        {FindingKind::kRace, FirstOnLine(current.at.site), FirstOnLine(other), subject},
-        [&](Finding& finding) {
-          word(finding);
-          if (needs_overtaking) AddOvertaking(finding);
-          if (current.message != nullptr)
-            AddStraySignal(finding, current.message->transfer->sender);
-        });
-    return needs_overtaking ? nullptr : added;
+    const FindingKey key{FindingKind::kRace, FirstOnLine(current.at.site), FirstOnLine(other),
+                         subject};
+    const auto word_all = [&](Finding& finding) {
+      word(finding);
+      if (needs_overtaking) AddOvertaking(finding);
+      if (current.message != nullptr) AddStraySignal(finding, current.message->transfer->sender);
+    };
+    if (verdict == Verdict::kErrorIfUsed) return racy_data_.Withhold(core_, key, word_all);
+    Finding* added = racy_data_.Report(core_, key, word_all);
+    return {.finding = needs_overtaking ? nullptr : added};
+  }
+
+  static Verdict VerdictFor(bool needs_overtaking, bool can_follow) {
+    if (needs_overtaking) return Verdict::kNeedsOvertaking;
+    return can_follow ? Verdict::kErrorIfUsed : Verdict::kError;
   }
 
   void Report(const TimedAccess& current, const InFlightDma& in_flight, const Overlap& overlap) {
@@ -329,14 +435,18 @@ class RaceCheck : public Check {
                     .in_flight = in_flight,
                     .overlap = overlap,
                     .with_itself = IsDma(access) && in_flight.number == record_.dmas};
-    Finding* added = Add(current, in_flight.started.site, NeedsOvertaking(current, in_flight),
-                         [&](Finding& finding) { WordRace(finding, core_, race); });
+    const Verdict verdict = VerdictFor(NeedsOvertaking(current, in_flight),
+                                       !race.with_itself && CanFollow(current, in_flight));
+    const auto [added, taints] = Add(current, in_flight.started.site, verdict,
+                                     [&](Finding& finding) { WordRace(finding, core_, race); });
+    if (taints) MarkRacy(current, in_flight, *taints);
     if (added == nullptr || race.with_itself || current.message != nullptr) return;
     Waits& waits = WaitsOn(in_flight.semaphore);
     if (waits.partial_wait.happened()) {
       AddPartialWait(*added, core_, race, waits.partial_wait, waits.dmas);
     } else {
-      waits.unfinished.push_back({added, race});
+      waits.unfinished.push_back({added, race, waits.dmas});
+      record_.with_unfinished.insert(&waits);
     }
   }
 
@@ -349,9 +459,15 @@ class RaceCheck : public Check {
     if (is_by_block(access) && is_by_block(past.access)) return;
     const bool likely_over =
         past.remote != nullptr && current.clock.Covers(past.remote->likely_completed);
-    Add(current, past.at.site, likely_over, [&](Finding& finding) {
-      WordUnordered(finding, core_, access, current.at, current.message, past, overlap);
-    });
+    const bool can_follow = access.writes && past.access.writes &&
+                            past.access.write_kind != WriteKind::kAdds && CanFollow(current);
+    const auto withheld =
+        Add(current, past.at.site, VerdictFor(likely_over, can_follow), [&](Finding& finding) {
+          WordUnordered(finding, core_, access, current.at, current.message, past, overlap);
+        });
+    if (!withheld.taints) return;
+    racy_data_.MarkOverwritten(*access.buffer, Intersection(access.region, past.access.region),
+                               *withheld.taints);
   }
 
   void ReportEarly(const Message& message, const Buffer& reached) {
@@ -379,6 +495,7 @@ class RaceCheck : public Check {
   }
 
   DeviceRecord& record_;
+  RacyData& racy_data_;
   ProgramPoint stray_signal_;  // Another call's signal that has ended a wait on the barrier.
   std::map<SiteId, SiteId> first_on_line_;
   // By their numbers.

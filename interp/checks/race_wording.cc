@@ -187,13 +187,14 @@ void AddPartialWait(Finding& finding, const Core& core, const Race& race, Progra
                           : "describe the wait with the sizes that were copied";
 }
 
-void AddLateWait(Finding& finding, const Core& core, const Race& race, const char* how) {
+void AddLateWait(Finding& finding, const Core& core, const Race& race, const char* how,
+                 bool is_next) {
   const ProgramPoint now = core.now();
   AddLabel(finding, core, now,
            absl::StrCat("too late: the ", how, " on ", DescribeSemaphore(race.in_flight.semaphore),
                         " that completes this DMA"));
   const char* noun = WordingFor(race.access).noun;
-  if (noun == nullptr || !IsBelow(core, now, race.at)) return;
+  if (noun == nullptr || !is_next || !IsBelow(core, now, race.at)) return;
   if (race.in_flight.remote != nullptr && race.in_flight.writes && race.access.writes) return;
   finding.help =
       absl::StrCat("move the ", how, " on ", DescribeLine(core, now.site, race.at.site),

@@ -39,8 +39,10 @@ void AddStraySignal(Finding& finding, const SenderInfo& sender);
 // For a wait before the access that left the semaphore above zero.
 void AddPartialWait(Finding& finding, const Core& core, const Race& race, ProgramPoint wait,
                     int64_t dmas);
-// For the "wait" or "read" of the semaphore that the core has just done.
-void AddLateWait(Finding& finding, const Core& core, const Race& race, const char* how);
+// For the "wait" or "read" of the semaphore that the core has just done. `is_next` says that it
+// would have done the same just before the access.
+void AddLateWait(Finding& finding, const Core& core, const Race& race, const char* how,
+                 bool is_next);
 
 }  // namespace smalti::interp
 

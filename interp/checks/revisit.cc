@@ -1,6 +1,6 @@
-// Catches the grid's return to an output block that it has left, unless the output is aliased or
-// asks to be fetched again.
-// Misses windows indexed by element, whose blocks may overlap on purpose.
+// Catches the grid's return to an output block that it has stored to and left, unless the output is
+// aliased or asks to be fetched again. Misses windows indexed by element, whose blocks may overlap
+// on purpose.
 #include "absl/strings/str_cat.h"
 #include "interp/checks/checks.h"
 #include "interp/machine/wording.h"

@@ -2,7 +2,6 @@
 // that reaches an output. It is out-of-bounds if it was loaded or gathered from a stray index.
 // Misses what reaches a later kernel through an op outside kernels that changes the poison's bits.
 #include <algorithm>
-#include <array>
 #include <map>
 
 #include "absl/container/flat_hash_set.h"
@@ -14,12 +13,6 @@
 namespace smalti::interp {
 
 namespace {
-
-const char* WhatIsDecided(Decision decision) {
-  constexpr std::array kNames = {"an address",   "a block index",     "a branch",
-                                 "a loop bound", "a semaphore count", "an assertion"};
-  return kNames[static_cast<int>(decision)];
-}
 
 struct Explanation {
   std::string source;
@@ -73,6 +66,7 @@ Explanation Explain(const Origin& origin) {
                        origin.overrun && origin.overrun->begin < 0
                            ? absl::StrCat("; to count from the end, add ", origin.overrun->limit)
                            : "")};
+    case OriginKind::kRace:
     case OriginKind::kUnwritten:
       break;
   }
@@ -153,7 +147,8 @@ class UndefinedCheck : public Check {
 
  private:
   bool Concerns(const Origin& origin) const {
-    return origin.is_stray() == (kind_ == FindingKind::kOutOfBounds);
+    return origin.kind != OriginKind::kRace &&
+           origin.is_stray() == (kind_ == FindingKind::kOutOfBounds);
   }
 
   static std::string Subject(const Origin& origin) {
@@ -189,7 +184,7 @@ class UndefinedCheck : public Check {
     const Origin& origin = core_.origins().Of(taint);
     if (!Concerns(origin)) return;
     core_.log().AddFatal({kind_, core_.now().site, kCallSite, &origin}, [&](Finding& finding) {
-      finding.message = absl::StrCat(Subject(origin), " decides ", WhatIsDecided(decision));
+      finding.message = absl::StrCat(Subject(origin), " decides ", DescribeDecision(decision));
       AddLabel(finding, core_, core_.now(), "used here");
       AddOrigin(finding, origin);
       finding.notes.push_back(absl::StrCat("on a TPU, the value is ", WhatTpuGives(origin),

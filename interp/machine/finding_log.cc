@@ -13,7 +13,7 @@ Finding* FindingLog::Add(const FindingKey& key, absl::FunctionRef<void(Finding&)
   if (core_.ignores_waits()) return nullptr;
   if (core_.speculative()) core_.Halt();
   const int64_t step = core_.now().step;
-  Entry*& entry = index_[{key.kind, key.site, key.other_site, key.subject}];
+  Entry*& entry = EntryFor(key);
   if (entry != nullptr) {
     if (step != entry->last_step && entry->repeats++ == 0) entry->first_repeat = step;
     entry->last_step = step;
@@ -52,6 +52,7 @@ void FindingLog::Unsupported(std::string_view what) {
 std::vector<Finding> FindingLog::Take() {
   std::vector<Finding> findings;
   for (Entry& entry : entries_) {
+    if (entry.is_withheld) continue;
     Finding& finding = findings.emplace_back(std::move(entry.finding));
     finding.context.insert(finding.context.begin(), DescribeKernel(core_));
     AddCallSite(finding, core_);

@@ -23,6 +23,8 @@ struct FindingKey {
   SiteId site;
   SiteId other_site = kCallSite;
   const void* subject = nullptr;
+
+  bool operator==(const FindingKey&) const = default;
 };
 
 class FindingLog {
@@ -33,6 +35,14 @@ class FindingLog {
   Finding* Add(const FindingKey& key, absl::FunctionRef<void(Finding&)> word);
   // Likewise for a fault that ends the kernel, unless the user has accepted it.
   void AddFatal(const FindingKey& key, absl::FunctionRef<void(Finding&)> word);
+
+  // A finding that has been added is dropped after all, unless it is released.
+  void Withhold(const FindingKey& key) { EntryFor(key)->is_withheld = true; }
+  Finding& Release(const FindingKey& key) {
+    Entry& entry = *EntryFor(key);
+    entry.is_withheld = false;
+    return entry.finding;
+  }
 
   // For what no check can be turned off for. Halts the core.
   void Unsupported(std::string_view what);
@@ -45,7 +55,12 @@ class FindingLog {
     int64_t last_step = 0;
     int64_t first_repeat = 0;
     int64_t repeats = 0;  // At other grid points.
+    bool is_withheld = false;
   };
+
+  Entry*& EntryFor(const FindingKey& key) {
+    return index_[{key.kind, key.site, key.other_site, key.subject}];
+  }
 
   Core& core_;
   std::deque<Entry> entries_;

@@ -53,6 +53,8 @@ struct Dma {
   const Access* offsets = nullptr;
 };
 
+enum class LoopEvent : uint8_t { kEnter, kNextIteration, kLeave };
+
 class Observer {
  public:
   virtual ~Observer() = default;
@@ -61,6 +63,8 @@ class Observer {
   virtual void OnGridStep() {}
   // Only in a program that is planned for timing, once the segment's work is done.
   virtual void OnSegment(int32_t /*segment*/) {}
+  // Only for a loop whose iterations are promised to be independent.
+  virtual void OnIndependentLoop(LoopEvent /*event*/) {}
   // A window is filled from `block` of its array, or written back to it.
   virtual void OnWindowMove(const WindowPlan& /*window*/, const Place& /*block*/,
                             bool /*fetches*/) {}

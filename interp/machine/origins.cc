@@ -28,8 +28,8 @@ Taint Origins::GuessFor(OriginKind kind, const BufferSpec& buffer) {
 Taint Origins::TaintForLine(const Origin& fresh) {
   const bool is_stray = fresh.is_stray();
   const OriginId id = Find(
-      is_stray ? kFirstStray : kLastGuess + 1, is_stray ? origins_.size() - 1 : kFirstStray - 1,
-      fresh, [&](const Origin& origin) { return origin.reads[0].site == fresh.reads[0].site; });
+      is_stray ? kFirstStray : kLastGuess + 1, is_stray ? kFirstRace - 1 : kFirstStray - 1, fresh,
+      [&](const Origin& origin) { return origin.reads[0].site == fresh.reads[0].site; });
   // The latest value of a line is the likeliest to be the one that is used.
   if (origins_[id].is_known()) origins_[id] = fresh;
   return TaintFrom(id);
@@ -46,6 +46,17 @@ Taint Origins::TaintForStrayGather(ProgramPoint gather, const Overrun& overrun) 
 
 Taint Origins::TaintForUnseeded(ProgramPoint draw) {
   return TaintForLine({.kind = OriginKind::kUnseeded, .reads = {draw}});
+}
+
+Taint Origins::NewRace(bool is_guess) {
+  static const BufferSpec kUnnamed{};  // The race's own finding names the buffer.
+  const int end = is_guess ? kLastGuess : static_cast<int>(origins_.size());
+  for (int id = is_guess ? 1 : kFirstRace; id < end; ++id) {
+    if (origins_[id].is_known()) continue;
+    origins_[id] = {.kind = OriginKind::kRace, .buffer = &kUnnamed};
+    return TaintFrom(id);
+  }
+  return 0;
 }
 
 void Origins::NoteRead(Taint taint, const BufferSpec& buffer, ProgramPoint load) {

@@ -25,6 +25,7 @@ enum class OriginKind : uint8_t {
   kUnseeded,     // Random bits with no seed before them.
   kStray,        // A load from outside a buffer.
   kStrayGather,  // A gather from outside a vector.
+  kRace,         // What two unordered accesses leave in doubt.
 };
 
 struct Origin {
@@ -46,13 +47,19 @@ class Origins {
   Taint TaintForStray(const BufferSpec& buffer, ProgramPoint load, const Overrun& overrun);
   Taint TaintForStrayGather(ProgramPoint gather, const Overrun& overrun);
   Taint TaintForUnseeded(ProgramPoint draw);
+  // An origin of its own, or 0 if none is left.
+  Taint NewRace(bool is_guess);
   void NoteRead(Taint taint, const BufferSpec& buffer, ProgramPoint load);
 
+  // `taint` if it is an error in an output, and otherwise 0.
+  static Taint IfError(Taint taint) { return OriginOf(taint) >= kFirstStray ? taint : 0; }
   const Origin& Of(Taint taint) const { return origins_[OriginOf(taint)]; }
 
  private:
-  // Stray loads have the high numbers, so that they win when taints merge: they are errors.
-  static constexpr int kFirstStray = 192;
+  // Stray loads and races have the high numbers, so that they win when taints merge: they are
+  // errors.
+  static constexpr int kFirstStray = 160;
+  static constexpr int kFirstRace = 224;
 
   // Finds or adds an origin among the numbers from `first` to `last`.
   template <typename Matches>

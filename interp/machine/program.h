@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -96,6 +97,13 @@ struct LocalPlan {
   bool shares_memory = false;  // It lies within a larger group of its union.
 };
 
+// What the author has said of the loads and stores at one site.
+struct AccessPromises {
+  bool no_store = false;
+  bool no_dependences = false;
+  bool adds = false;  // In one step, so that their order does not matter.
+};
+
 struct Program {
   Signature signature;
   // Each site's Python frames, innermost first.
@@ -110,6 +118,7 @@ struct Program {
   // Sets of `locals` that are allocated at one time, besides the scratch.
   std::vector<std::vector<int>> scoped_sets;
   std::optional<int64_t> vmem_limit_bytes;
+  std::map<SiteId, AccessPromises> promises;
 
   bool has_remote_ops = false;       // It may signal another core, or be signalled by one.
   bool communicates = false;         // It may do so with another device.
@@ -143,6 +152,10 @@ struct Program {
   bool RunsOn(CoreKind kind) const { return std::ranges::count(core_kinds, kind) > 0; }
   bool is_sparse() const {
     return RunsOn(CoreKind::kScalarSubcore) || RunsOn(CoreKind::kVectorSubcore);
+  }
+  AccessPromises PromisesAt(SiteId site) const {
+    const auto found = promises.find(site);
+    return found == promises.end() ? AccessPromises{} : found->second;
   }
   bool needs_pod() const { return communicates || passes_semaphores; }
   bool IsWrittenByBlock(int array) const {

@@ -13,6 +13,8 @@ namespace {
 
 // The visit of a block that its core has for the first time.
 constexpr uint32_t kNotYetWritten = std::numeric_limits<uint32_t>::max();
+// That of one which it has left with nothing stored, so that a return loses nothing.
+constexpr uint32_t kLeftEmpty = kNotYetWritten - 1;
 
 bool IsVisited(uint32_t visit) { return visit != 0; }
 bool IsWritten(uint32_t visit) { return visit != 0 && visit != kNotYetWritten; }
@@ -85,7 +87,8 @@ bool Window::NoteVisit() {
   }
   // Another thread may have the block. Its array must not be touched.
   if (core_.speculative()) core_.Halt();
-  if (!plan_.refetched && !aliased_) core_.Raise(fault::OutputRevisit{plan_, index_, earlier - 1});
+  if (!plan_.refetched && !aliased_ && earlier != kLeftEmpty)
+    core_.Raise(fault::OutputRevisit{plan_, index_, earlier - 1});
   return true;
 }
 
@@ -153,7 +156,9 @@ void Window::Leave() {
   if (!std::exchange(open_, false) || !plan_.output() || block_.place.region.empty()) return;
   if (visit_ != nullptr) {
     const int64_t step = std::min<int64_t>(core_.last_step(), std::numeric_limits<int32_t>::max());
-    visit_->store(step + 1, std::memory_order_relaxed);
+    const bool is_empty = !buffer_.last_undefined_write.happened() &&
+                          buffer_.shadow.Uniform(0, buffer_.size) == unwritten_;
+    visit_->store(is_empty ? kLeftEmpty : step + 1, std::memory_order_relaxed);
   }
   core_.Notify(&Observer::OnWindowMove, plan_, block_.place, false);
   if (plan_.spec.shape_only) return;
@@ -187,7 +192,10 @@ void Window::WriteBackContested() {
     const bool same = known == WithoutGuess(theirs.taints[i]) &&
                       (known != 0 || ReadWord(type.bytes(), ours.data, i) ==
                                          ReadWord(type.bytes(), theirs.data, i));
-    if (!same) ours.taints[i] = contested;
+    // A worse origin, such as a race, must not be lost.
+    if (!same)
+      ours.taints[i] = Smeared(std::max(
+          {contested, Origins::IfError(ours.taints[i]), Origins::IfError(theirs.taints[i])}));
   }
   Write(block_.place, ours);
   core_.origins().NoteRead(contested, plan_.spec, {.site = plan_.index_site});

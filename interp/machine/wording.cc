@@ -111,6 +111,12 @@ std::string DescribeRange(const BufferSpec& buffer, int64_t first, int64_t last)
   return absl::StrCat(buffer.name, "[", absl::StrJoin(axes, ", "), "]");
 }
 
+const char* DescribeDecision(Decision decision) {
+  constexpr std::array kNames = {"an address",   "a block index",     "a branch",
+                                 "a loop bound", "a semaphore count", "an assertion"};
+  return kNames[static_cast<int>(decision)];
+}
+
 std::string DescribeOverrun(const Overrun& overrun) {
   return absl::StrCat(overrun.end == overrun.begin + 1 ? "index " : "indices ",
                       Indices(overrun.begin, overrun.end), " of ",

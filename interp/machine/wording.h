@@ -27,6 +27,7 @@ std::string DescribeBuffer(const BufferSpec& buffer);         // `acc` is VMEM s
 std::string DescribeSemaphore(SemaphoreRef semaphore);        // sems[0]
 std::string DescribeAmount(SemaphoreRef semaphore, int64_t);  // 4096 bytes
 std::string DescribeBytes(int64_t bytes);                     // 1.5 MiB
+const char* DescribeDecision(Decision decision);              // a branch
 // The smallest box around the elements from `first` to `last`: stage[0, 0:8, 0:128]
 std::string DescribeRange(const BufferSpec& buffer, int64_t first, int64_t last);
 // indices 8:12 of axis 0, which has 10 elements

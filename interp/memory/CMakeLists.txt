@@ -5,6 +5,7 @@ add_library(smalti_memory STATIC
   ref.cc
   region.cc
   repack.cc
+  runs.cc
   shadow.cc
   storage.cc
   strided.cc)

@@ -34,7 +34,9 @@ struct BufferSpec {
   bool kept = false;          // It is used in a way that a compiler cannot replace with registers.
   bool forwarded = false;     // It is read only where it was just written, so a compiler drops it.
   bool remotely_accessible =
-      false;                // Another core's DMAs or signals may reach it, throughout the call.
+      false;               // Another core's DMAs or signals may reach it, throughout the call.
+  bool annotated = false;  // A view of it has `no_store` or `no_hazard_no_deps`.
+  bool stored_in_independent_loop = false;
   bool shape_only = false;  // It has no memory: in a dry run, its contents decide nothing.
 };
 

@@ -43,6 +43,10 @@ void Assert::Run(Core& core) const {
   if (holds.taint == 0 && holds.bits == 0) core.Raise(fault::FailedAssertion{message});
 }
 
+void NoteIndependentLoop::Run(Core& core) const {
+  core.Notify(&Observer::OnIndependentLoop, event);
+}
+
 void WatchIndex::Run(Core& core) const {
   if (core.scalar(index).taint == 0 && !core.ignores_waits())
     values->Add(core.scalar(index).AsInt());

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "interp/machine/observer.h"
 #include "interp/machine/program.h"
 
 namespace smalti::interp::ops {
@@ -31,6 +32,11 @@ struct Print {
 struct PrintRef {
   std::string label;
   Slot ref;
+  void Run(Core& core) const;
+};
+
+struct NoteIndependentLoop {
+  LoopEvent event;
   void Run(Core& core) const;
 };
 

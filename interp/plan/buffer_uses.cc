@@ -53,7 +53,31 @@ bool IsForwarded(mlir::Value root) {
   });
 }
 
+bool IsInIndependentLoop(mlir::Operation* op) {
+  while (op != nullptr && !op->hasAttr(kIndependentAttrName)) op = op->getParentOp();
+  return op != nullptr;
+}
+
 }  // namespace
+
+void NotePromises(Builder& builder, KernelOp kernel) {
+  const auto of = [&](mlir::Operation* op) -> AccessPromises& {
+    return builder.program().promises[builder.SiteOf(op->getLoc())];
+  };
+  kernel.walk([&](mlir::Operation* op) {
+    llvm::TypeSwitch<mlir::Operation*>(op)
+        .Case<StoreOp, IndexedStoreOp>([&](auto store) {
+          if (store.getAdd()) of(store).adds = true;
+        })
+        .Case([&](AnnotateOp view) {
+          forEachUse(view, [&](mlir::OpOperand& use) {
+            if (!effectsOn(use).hasAny({Effect::kRead, Effect::kWrite})) return;
+            of(use.getOwner()).no_store |= view.getNoStore();
+            of(use.getOwner()).no_dependences |= view.getNoHazardNoDeps();
+          });
+        });
+  });
+}
 
 void AnalyzeUses(const Program& program, mlir::Value root, BufferSpec& spec) {
   Effects all;
@@ -64,12 +88,15 @@ void AnalyzeUses(const Program& program, mlir::Value root, BufferSpec& spec) {
     const Effects effects = effectsOn(use);
     all |= effects;
     spec.viewed |= !mlir::isa<LoadOp, StoreOp>(user);
+    if (auto view = mlir::dyn_cast<AnnotateOp>(user))
+      spec.annotated |= view.getNoStore() || view.getNoHazardNoDeps();
     if (!effects.hasAny({Effect::kRead, Effect::kWrite})) return;
     if (effectsOf(user).has(Effect::kStartDma)) {
       is_dma_target |= effects.has(Effect::kWrite);
       spec.kept |= NeedsDmaEngine(user);
     } else {
       has_dynamic_access |= !HasStaticAddress(user, root);
+      spec.stored_in_independent_loop |= effects.has(Effect::kWrite) && IsInIndependentLoop(user);
     }
   });
   // The sender may run another kernel. Then only the wait shows which buffer it fills.
@@ -78,6 +105,7 @@ void AnalyzeUses(const Program& program, mlir::Value root, BufferSpec& spec) {
   const bool peer_writes = all.hasAny({Effect::kSend, Effect::kReceive}) || awaits_peer;
   spec.remotely_accessible =
       spec.space == Space::kVmemShared || (program.has_remote_ops && (peer_writes || is_semaphore));
+  spec.viewed |= spec.stored_in_independent_loop;  // Its check needs the elements to be dense.
   spec.read = all.has(Effect::kRead);
   spec.written = all.has(Effect::kWrite) || (spec.remotely_accessible && !is_semaphore);
   spec.kept |= has_dynamic_access && spec.read && spec.written;

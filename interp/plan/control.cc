@@ -83,6 +83,10 @@ void Emit(Builder& builder, scf::ForOp op) {
   BindAll(builder, op.getRegionIterArgs(), carried);
   EmitMoves(builder, op.getInitArgs(), carried);
   ReleaseTemporaries(builder);
+  const auto note = [&](LoopEvent event) {
+    if (op->hasAttr(kIndependentAttrName)) builder.EmitOp(ops::NoteIndependentLoop{event});
+  };
+  note(LoopEvent::kEnter);
   Instruction loop{.run = ops::EnterLoop,
                    .result = builder.Define(op.getInductionVar()),
                    .a = builder.Use(op.getLowerBound()),
@@ -94,9 +98,11 @@ void Emit(Builder& builder, scf::ForOp op) {
                           trips ? std::optional<int64_t>(trips->getZExtValue()) : std::nullopt);
   EmitBlock(builder, *op.getBody(), carried);
   builder.At(op);
+  note(LoopEvent::kNextIteration);
   loop.run = ops::RepeatLoop;
   builder.SetJump(builder.Emit(loop), entry + 1);
   builder.SetJump(entry, builder.here());
+  note(LoopEvent::kLeave);
 }
 
 void Emit(Builder& builder, scf::WhileOp op) {

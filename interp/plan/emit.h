@@ -20,6 +20,8 @@ int PlanLocal(Builder& builder, mlir::Value ref, llvm::StringRef name, Role role
 
 // Sets the fields of `spec` that say how the kernel uses the buffer that `root` declares.
 void AnalyzeUses(const Program& program, mlir::Value root, BufferSpec& spec);
+// Before `Expand`, which turns an adding store into a load and a store.
+void NotePromises(Builder& builder, KernelOp kernel);
 
 // The terminator's operands go to `results`.
 void EmitBlock(Builder& builder, mlir::Block& block, llvm::ArrayRef<Slot> results);

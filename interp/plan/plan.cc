@@ -44,6 +44,7 @@ Planned Plan(std::string_view source, std::string_view name, const PlanOptions& 
     program->segments = CutIntoSegments(kernel, *options.figures,
                                         [&](mlir::Location at) { return builder.SiteOf(at); });
   }
+  NotePromises(builder, kernel);
   Expand(kernel);
   if (options.dry) {
     Planned whole = Plan(source, name);

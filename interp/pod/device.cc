@@ -124,6 +124,8 @@ bool Device::Route(Message& message, bool force, Trace* trace, std::vector<Findi
     return true;
   }
   if (is_meant) {
+    if (message.transfer != nullptr && MayOverlapPendingWrite(*message.transfer))
+      ApplyPendingWrites();
     if (auto write = DeliverMessage(*core, message)) pending_writes_.push_back(*std::move(write));
     return true;
   }
@@ -155,6 +157,19 @@ int64_t Device::pending_write_bytes() const {
     bytes += Product(write.place.region.shape) * StoredBytes(write.place.type);
   }
   return bytes;
+}
+
+// The race check compares an arrival with the data that it overwrites.
+bool Device::MayOverlapPendingWrite(const Transfer& transfer) const {
+  constexpr size_t kMostCompared = 64;
+  const Region region = transfer.written.region;
+  return pending_writes_.size() > kMostCompared ||
+         std::ranges::any_of(pending_writes_, [&](const PendingWrite& write) {
+           const Place& other = write.transfer->written;
+           return write.transfer->buffer == transfer.buffer &&
+                  (other.repacked() || transfer.written.repacked() ||
+                   (other.region.offset <= region.last() && region.offset <= other.region.last()));
+         });
 }
 
 void Device::ApplyPendingWrites() {

@@ -70,6 +70,7 @@ class Device {
   const PendingCall* pending() const { return pending_; }
 
  private:
+  bool MayOverlapPendingWrite(const Transfer& transfer) const;
   bool is_open() const { return call_ != nullptr && !closed_; }
   bool HasFinished(CallId call) const;
   bool IsMeantForThisCall(const Message& message) const;

@@ -5,7 +5,6 @@ schedule. One kernel runs them all, from a table for each device.
 """
 
 import enum
-import itertools
 import random
 from typing import NamedTuple
 
@@ -69,10 +68,24 @@ def has_race(ops):
             sent, came = waits[Kind.WAIT_SEND], waits[Kind.WAIT_RECV]
             accesses.append(((op.device, op.slot), False, i, {sent, came}))
             accesses.append(((op.peer, op.peer_slot), True, i, {came}))
-    return any(
-        a[0] == b[0] and (a[1] or b[1]) and not (a[3] & before[b[2]] or b[3] & before[a[2]])
-        for a, b in itertools.combinations(accesses, 2)
-    )
+
+    def precedes(a, b):
+        return bool(a[3] & before[b[2]])
+
+    def is_in_doubt(writes):
+        """Whether several of them may be the last, and they are not copies from one place."""
+        last_ones = [ops[a[2]] for a in writes if not any(precedes(a, b) for b in writes if b != a)]
+        return len({(op.device, op.slot) if op.kind == Kind.SEND else op for op in last_ones}) > 1
+
+    for place in {access[0] for access in accesses}:
+        reads, writes = ([a for a in accesses if a[:2] == (place, w)] for w in (False, True))
+        if any(not precedes(a, b) and not precedes(b, a) for a in reads for b in writes):
+            return True
+        # Each slot ends in the output.
+        seen = [writes, *([a for a in writes if precedes(a, read)] for read in reads)]
+        if any(map(is_in_doubt, seen)):
+            return True
+    return False
 
 
 def expected(ops):

@@ -7,7 +7,7 @@ import numpy as np
 from mutant_programs import SEMAPHORES, WIDTH, Start, Store, Wait
 
 # An element is a number, or one of these.
-UNWRITTEN, STRAY = "unwritten", "stray"
+UNWRITTEN, STRAY, RACY = "unwritten", "stray", "racy"
 # Every part is made of whole runs of 128 columns, so the ends of those stand for the rest.
 COLUMNS = (0, 127, 128, WIDTH - 1)
 
@@ -16,8 +16,14 @@ class _Halt(Exception):
     pass
 
 
+class Agreed(float):
+    """What two racing writes both hold."""
+
+
 def _sum(values):
-    return next((mark for mark in (STRAY, UNWRITTEN) if mark in values), None) or sum(values)
+    if mark := next((mark for mark in (RACY, STRAY, UNWRITTEN) if mark in values), None):
+        return mark
+    return Agreed(sum(values)) if any(isinstance(v, Agreed) for v in values) else float(sum(values))
 
 
 class Model:
@@ -31,11 +37,11 @@ class Model:
         for ref, array in (("x", x), ("V", v)):
             self.memory.update({cell: float(array[cell[1:]]) for cell in self.cells_of(ref)})
         self.counts = collections.Counter()
-        # By semaphore: the elements that DMAs may still be reading, and writing.
-        self.reading = collections.defaultdict(set)
-        self.writing = collections.defaultdict(set)
+        # By semaphore: each element that a DMA may still be copying, and where to.
+        self.in_flight = collections.defaultdict(list)
         self.w_block = None
-        self.visited = set()
+        self.has_stored = False  # To that block.
+        self.stored_blocks = set()
 
     def cells_of(self, ref):
         return list(itertools.product([ref], range(self.rows[ref]), COLUMNS))
@@ -53,10 +59,33 @@ class Model:
             self.errors.add(kind)
             raise _Halt
 
-    def touch(self, cells, *, writes):
-        busy = [*self.writing.values(), *(self.reading.values() if writes else ())]
-        if any(not others.isdisjoint(cells) for others in busy):
-            self.errors.add("race")
+    def copies(self, side):
+        """For each element on that side of a DMA in flight, those on the other."""
+        others = collections.defaultdict(set)
+        for pair in itertools.chain(*self.in_flight.values()):
+            others[pair[side]].add(pair[1 - side])
+        return others
+
+    def read(self, cells):
+        sources = self.copies(1)
+        return [
+            RACY if cell in sources else self.memory[cell] if self.inside(cell) else STRAY
+            for cell in cells
+        ]
+
+    def write(self, cells, values, origins):
+        targets, sources = self.copies(0), self.copies(1)
+        for cell, value, origin in zip(cells, values, origins, strict=True):
+            old = self.memory[cell]
+            self.memory[cell] = value
+            if cell not in sources:
+                continue
+            if old != value:
+                self.memory[cell] = RACY
+            elif isinstance(old, Agreed) or (isinstance(old, float) and sources[cell] != {origin}):
+                self.memory[cell] = Agreed(value)
+        for cell in cells:
+            self.memory.update(dict.fromkeys(targets.get(cell, ()), RACY))
 
     def semaphore(self, op, step):
         self.require(0 <= op.semaphore.at(step) < SEMAPHORES)
@@ -66,34 +95,29 @@ class Model:
         source, target = self.cells(op.source, step), self.cells(op.target, step)
         self.require(all(map(self.inside, source + target)))
         semaphore = self.semaphore(op, step)
-        self.touch(source, writes=False)
-        self.touch(target, writes=True)
-        self.reading[semaphore].update(source)
-        self.writing[semaphore].update(target)
+        self.write(target, self.read(source), source)
+        self.in_flight[semaphore] += zip(source, target, strict=True)
         self.counts[semaphore] += op.target.rows * op.target.columns
-        # Any moment before the wait would do: only a race could tell them apart.
-        self.memory.update(zip(target, [self.memory[cell] for cell in source], strict=True))
 
     def wait(self, op, step):
         semaphore = self.semaphore(op, step)
         self.counts[semaphore] -= op.rows * op.columns
         self.require(self.counts[semaphore] >= 0, "deadlock")
         if self.counts[semaphore] == 0:
-            self.reading[semaphore].clear()
-            self.writing[semaphore].clear()
+            self.in_flight[semaphore].clear()
 
     def store(self, op, step):
-        terms = []
-        for cells in (self.cells(term, step) for term in op.terms):
-            self.touch(cells, writes=False)
-            terms.append([self.memory[cell] if self.inside(cell) else STRAY for cell in cells])
+        terms = [self.read(self.cells(term, step)) for term in op.terms]
         target = self.cells(op.target, step)
         self.require(all(map(self.inside, target)))
-        self.touch(target, writes=True)
-        for i, cell in enumerate(target):
-            self.memory[cell] = _sum([term[i] for term in terms])
+        sums = [_sum([term[i] for term in terms]) for i in range(len(target))]
+        self.has_stored |= op.target.ref == "w"
+        self.write(target, sums, [None] * len(target))
 
     def write_back(self):
+        if self.has_stored:
+            self.stored_blocks.add(self.w_block)
+        self.has_stored = False
         for cell in self.cells_of("w") if self.w_block is not None else ():
             row = self.w_block * self.program.block + cell[1]
             self.memory["W", row, cell[2]] = self.memory.pop(cell, UNWRITTEN)
@@ -103,10 +127,9 @@ class Model:
         v_block, w_block = self.program.v_block.at(step), self.program.w_block.at(step)
         if w_block != self.w_block:
             self.require(0 <= w_block * size < self.rows["W"])
-            if w_block in self.visited:
+            if w_block in self.stored_blocks:
                 self.errors.add("output-revisit")
             self.write_back()
-            self.visited.add(w_block)
             self.w_block = w_block
         self.require(0 <= v_block * size < self.rows["V"])
         for cell in self.cells_of("v"):
@@ -124,12 +147,17 @@ class Model:
         except _Halt:
             return self.errors
         self.write_back()
-        results = {self.memory[cell] for ref in "oW" for cell in self.cells_of(ref)}
+        results = [self.memory[cell] for ref in "oW" for cell in self.cells_of(ref)]
         if any(self.counts.values()):
             self.errors.add("semaphore-leak")
         if STRAY in results:
             self.errors.add("out-of-bounds")
-        return self.errors or ({"uninitialized"} if UNWRITTEN in results else set())
+        if RACY in results:
+            self.errors.add("race")
+        warnings = {"uninitialized"} if UNWRITTEN in results else set()
+        if any(isinstance(value, Agreed) for value in results):
+            warnings.add("race")
+        return self.errors or warnings
 
     def results(self):
         """The COLUMNS of both outputs, with NaN for what is undefined."""

@@ -8,7 +8,7 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
 import smalti
-from kernel_support import DMA, I32, SMEM, TILE, VMEM, assert_same, ints, like
+from kernel_support import DMA, HBM, I32, SMEM, TILE, VMEM, assert_same, ints, like
 from smalti._session import session
 
 
@@ -24,7 +24,7 @@ def undefined_branch(n_ref, x_ref, o_ref, buf, sem):
 
 def late_wait(n_ref, x_ref, o_ref, buf, sem):
     copy(x_ref, buf, sem).start()
-    buf[...] = o_ref[...] = x_ref[...]
+    o_ref[...] = buf[...]
     copy(x_ref, buf, sem).wait()
 
 
@@ -66,6 +66,14 @@ def too_large():
     return one_tile(kernel, vmem_limit_bytes=1024)
 
 
+def input_write():
+    def kernel(x_hbm, o_ref):
+        pltpu.sync_copy(x_hbm, o_ref)
+        pltpu.sync_copy(o_ref, x_hbm)
+
+    return build(kernel, ins=[HBM])(X)
+
+
 FAULTS = {
     "out-of-bounds": lambda: one_tile(stray_store, disable_bounds_checks=True),
     "uninitialized": lambda: one_tile(undefined_branch, disable_bounds_checks=True),
@@ -76,6 +84,7 @@ FAULTS = {
     "nan": lambda: one_tile(logarithm_of_zero),
     "output-revisit": revisit,
     "memory-limit": too_large,
+    "input-write": input_write,
 }
 
 
@@ -118,7 +127,7 @@ def test_threads_change_no_finding(kind):
             fetch = copy(x_ref.at[:8], buf, sem)
             fetch.start()
             if kind == "race":
-                pl.when(wrong == 1)(lambda: buf.set(x_ref[:8]))
+                pl.when(wrong == 1)(lambda: o_ref.at[:8].set(buf[...]))
             fetch.wait()
             if kind == "semaphore-leak":
                 pl.when(pl.program_id(0) == 63)(fetch.start)

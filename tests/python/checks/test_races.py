@@ -144,7 +144,7 @@ def test_two_dmas_write_the_same_rows(faulty, expect):
     def kernel(x_ref, o_ref, sems):
         upper = copy(x_ref.at[pl.ds(0, 16)], o_ref.at[pl.ds(0, 16)], sems.at[0])
         rest = pl.ds(8, 16) if faulty else pl.ds(16, 8)
-        lower = copy(x_ref.at[rest], o_ref.at[rest], sems.at[1])
+        lower = copy(x_ref.at[pl.ds(0, 16) if faulty else rest], o_ref.at[rest], sems.at[1])
         upper.start()  # fault
         lower.start()  # fault
         upper.wait()
@@ -199,6 +199,7 @@ def test_an_aliased_input_is_its_output(faulty, expect):
         buf[1] = jnp.zeros(TILE)
         pltpu.sync_copy(buf.at[1], o_ref.at[0 if faulty else 1])  # fault
         fetch.wait()
+        pltpu.sync_copy(buf.at[0], o_ref.at[0])
 
     x = ramp(2, *TILE)
     specs = {"ins": [HBM], "outs": HBM, "scratch": [vmem(2, *TILE), DMA]}
@@ -226,8 +227,8 @@ def test_overlap_is_exact(faulty, expect, view, access):
         fetch = copy(x_ref, buf.at[8:16, 128:], sem)
         fetch.start()  # fault
         near = NEAR_MISSES[view](buf, int(faulty))
-        zeros = jnp.zeros(near.shape, near.dtype)
-        seen = near[...] if access == "load" else near.set(zeros)  # fault
+        ones = jnp.ones(near.shape, near.dtype)
+        seen = near[...] if access == "load" else near.set(ones)  # fault
         fetch.wait()
         o_ref[...] = buf[8:16, 128:] + (0 if seen is None else seen.astype(F32).max())
 
