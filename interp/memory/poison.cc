@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
+#include <cstring>
 
 #include "interp/memory/strided.h"
 #include "interp/simd/kernels.h"
@@ -38,17 +40,30 @@ void FindPeriods(const Buffer& buffer, int64_t first, int64_t last, const Period
                  uint32_t mask, PoisonFound found) {
   WithWord(StoredBytes(buffer.spec->type), [&]<typename Word>(Word) {
     const auto* words = reinterpret_cast<const Word*>(buffer.data);
-    const auto matches = [&](int64_t at, int count) {
-      uint32_t differences = 0;
-      for (int i = 0; i < count; ++i) differences |= words[at + i] ^ period[i];
-      return (differences & mask) == 0;
+    // Nearly every group differs in its first eight bytes, which one load compares.
+    using Head = std::array<Word, sizeof(uint64_t) / sizeof(Word)>;
+    Head head;
+    Head head_mask;
+    std::copy_n(period.begin(), head.size(), head.begin());
+    head_mask.fill(static_cast<Word>(mask));
+    const auto wanted = std::bit_cast<uint64_t>(head);
+    const auto compared = std::bit_cast<uint64_t>(head_mask);
+    const auto holds_period = [=, &period](int64_t at) {
+      uint64_t bytes = 0;
+      std::memcpy(&bytes, words + at, sizeof(bytes));
+      return ((bytes ^ wanted) & compared) == 0 &&
+             std::equal(period.begin(), period.end(), words + at,
+                        [=](uint32_t poison, Word word) { return ((word ^ poison) & mask) == 0; });
     };
     const int64_t aligned = (first + kPoisonPeriod - 1) / kPoisonPeriod * kPoisonPeriod;
-    for (int64_t begin = aligned, end = 0; begin < last; begin = end + kPoisonPeriod) {
-      end = begin;
-      while (end + kPoisonPeriod <= last && matches(end, 4) && matches(end, kPoisonPeriod))
-        end += kPoisonPeriod;
-      if (end > begin) found(begin, end - begin);
+    for (int64_t begin = aligned; begin + kPoisonPeriod <= last; begin += kPoisonPeriod) {
+      if (!holds_period(begin)) [[likely]] {
+        continue;
+      }
+      int64_t end = begin + kPoisonPeriod;
+      while (end + kPoisonPeriod <= last && holds_period(end)) end += kPoisonPeriod;
+      found(begin, end - begin);
+      begin = end;
     }
   });
 }

@@ -58,6 +58,15 @@ TEST_P(ConversionTest, RoundsAtEveryBoundary) {
   }
 }
 
+TEST_P(ConversionTest, NarrowsToBf16AsATpu) {
+  for (const std::vector<Lane>& lanes : {SpecialLanes(), RandomLanes(10001, 3)}) {
+    const GuardedBytes stored(2 * std::ssize(lanes));
+    TpuBf16Kernel()(stored.bytes(), lanes.data(), std::ssize(lanes));
+    for (int64_t i = 0; i < std::ssize(lanes); ++i)
+      ASSERT_EQ(stored.Get(2, i), ScalarOf(LaneOp::kTpuRoundToBf16, lanes[i], 0, 0) >> 16);
+  }
+}
+
 TEST_P(ConversionTest, EveryCountStaysInsideItsArrays) {
   const std::vector<Lane> lanes = RandomLanes(100, 2);
   for (const ElementType type : AllTypes()) {

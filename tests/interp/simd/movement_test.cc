@@ -65,6 +65,16 @@ TEST_P(MovementTest, FindsTheFirstMatch) {
   }
 }
 
+TEST_P(MovementTest, OnlyTheMasksBitsMustMatch) {
+  for (const int bytes : {2, 4}) {
+    for (int64_t first = 0; first < 200; ++first) {
+      GuardedBytes in(int64_t{200} * bytes);
+      for (int64_t i = 0; i < 200; ++i) in.Set(bytes, i, i == first ? 0xF0A5 : 0xF0B5);
+      ASSERT_EQ(FindPattern(bytes, in.bytes(), 200, 0xA0, 0xF0), first);
+    }
+  }
+}
+
 TEST_P(MovementTest, AWidePatternMatchesNoNarrowElement) {
   const GuardedBytes in(200);
   EXPECT_EQ(FindPattern(2, in.bytes(), 100, in.Get(4, 0)), 100);
