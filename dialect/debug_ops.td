@@ -86,6 +86,19 @@ def Smalti_TraceValueOp : Smalti_HintOp<"trace_value"> {
   let assemblyFormat = "$label `,` $value attr-dict `:` type($value)";
 }
 
+def Smalti_PipelineStepOp : Smalti_HintOp<"pipeline_step"> {
+  let summary = "Gives the point of an inner grid that the rest of its block works on";
+  let description = [{
+    Findings and breakpoints cite it. It is not exported.
+
+    ```mlir
+    smalti.pipeline_step [%i, %c0]
+    ```
+  }];
+  let arguments = (ins Variadic<I32>:$point);
+  let assemblyFormat = "`[` $point `]` attr-dict";
+}
+
 def Smalti_DelayOp : Smalti_HintOp<"delay"> {
   let summary = "Idles a TPU's core for some nanoseconds";
   let description = [{

@@ -7,13 +7,18 @@ def Smalti_AllocOp : Smalti_Op<"alloc", [
   let description = [{
     Numbers start undefined, and semaphores at zero. The ref is named and owned as scratch is.
 
+    The other attributes serve findings, and are not exported. `pipeline_input` and
+    `pipeline_output` mark the window of a pipeline within the kernel, and the semaphores of the DMAs
+    that move its blocks. With `slots`, the first axis counts the window's copies.
+
     - (C1) The shape is static.
 
     ```mlir
     %stage = smalti.alloc : !smalti.ref<8x128xf32, vmem>
     ```
   }];
-  let arguments = (ins StrAttr:$name, OptionalAttr<Smalti_Owner>:$owner);
+  let arguments = (ins StrAttr:$name, OptionalAttr<Smalti_Owner>:$owner, UnitAttr:$pipeline_input,
+                       UnitAttr:$pipeline_output, UnitAttr:$slots);
   let results = (outs Res<Smalti_Ref, "", [MemAlloc]>:$ref);
   let assemblyFormat = "`` custom<Name>($name) attr-dict `:` qualified(type($ref))";
   let hasVerifier = 1;

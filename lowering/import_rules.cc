@@ -219,7 +219,20 @@ LogicalResult importAlloc(OpImport& in) {
   in.takeIf(kSegmentsAttr, in.builder.getDenseI32ArrayAttr({0, 0}));
   NamedAttrList attributes = ownerOfResult(in);
   attributes.set("name", in.builder.getStringAttr(nameOfAllocation(in)));
+  for (const StringRef mark : {"pipeline_input", "pipeline_output", "slots"}) {
+    if (const Attribute given = in.take<UnitAttr>(("smalti." + mark).str())) attributes.set(mark, given);
+  }
   return in.build<AllocOp>(in.operands, in.resultTypes, std::move(attributes));
+}
+
+// `_jax_compat/pipelines.py` adds this op, whose result nothing uses.
+LogicalResult importPipelineStep(OpImport& in) {
+  auto type = in.resultTypes.size() == 1 ? dyn_cast<VectorType>(in.resultTypes[0]) : nullptr;
+  if (!in.take<UnitAttr>("smalti.pipeline_step") || !type || !in.op->use_empty())
+    return emitError(in.location) << "Smalti does not support Mosaic's " << in.name;
+  PipelineStepOp::create(in.builder, in.location, in.operands);
+  return in.build<arith::ConstantOp>({}, type,
+                                     {NamedAttribute("value", in.builder.getZeroAttr(type))});
 }
 
 LogicalResult importUnion(OpImport& in) {
@@ -537,6 +550,7 @@ constexpr std::pair<StringLiteral, ImportRule> kRules[] = {
     {"tpu.wait_dma2", importOldDmaWait},
     {"tpu.weird", importWeird},
     {"vector.extract", importExtract},
+    {"vector.from_elements", importPipelineStep},
     {"vector.load", importAccess},
     {"vector.store", importAccess},
 };

@@ -35,7 +35,7 @@ OpExporter::OpExporter(Block& function, ValueRange arguments, Location location,
 }
 
 void OpExporter::exportOp(Operation* op) {
-  if (op->hasTrait<OpTrait::ConstantLike>()) return;
+  if (op->hasTrait<OpTrait::ConstantLike>() || isa<PipelineStepOp>(op)) return;
   // Mosaic's union allocates its members itself.
   if (isa<AllocOp>(op) && llvm::any_of(op->getUsers(), llvm::IsaPred<UnionOp>)) return;
   if (auto shared = dyn_cast<UnionOp>(op)) return exportUnion(shared);

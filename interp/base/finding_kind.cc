@@ -17,7 +17,7 @@ namespace {
 constexpr auto kKindNames = std::to_array<std::string_view>(
     {"out-of-bounds", "uninitialized", "race", "deadlock", "semaphore-leak", "output-revisit",
      "false-assumption", "memory-limit", "target-refusal", "assertion", "nan", "timeout",
-     "host-lost", "no-kernels", "unsupported", "input-write"});
+     "host-lost", "no-kernels", "unsupported", "input-write", "dropped-callback"});
 static_assert(kKindNames.size() == static_cast<size_t>(FindingKind::kCount));
 
 std::string Letters(std::string_view name) {

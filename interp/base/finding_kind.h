@@ -29,6 +29,7 @@ enum class FindingKind : uint8_t {
   kNoKernels,
   kUnsupported,
   kInputWrite,
+  kDroppedCallback,
   kCount,
 };
 

@@ -9,6 +9,7 @@ add_library(smalti_checks STATIC
   independent_loops.cc
   input_write.cc
   memory_limit.cc
+  nan.cc
   out_of_memory_words.cc
   race.cc
   race_wording.cc

@@ -56,7 +56,7 @@ class BoundsCheck : public Check {
           AddLabel(finding, core_, now,
                    negative_size
                        ? absl::StrCat("a slice has a negative size, ", overrun.end - overrun.begin)
-                       : DescribeOverrun(overrun));
+                       : DescribeOverrun(overrun, buffer.spec));
           finding.notes.push_back(absl::StrCat("on a TPU, this ", wording.on_a_tpu));
           if (overrun.begin < 0) finding.notes.emplace_back(kNegativeIndexNote);
           finding.help = negative_size ? "clamp the size with jnp.maximum(size, 0)" : wording.help;

@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "interp/base/options.h"
 #include "interp/machine/core.h"
 #include "interp/machine/observer.h"
@@ -40,6 +41,11 @@ class Check : public Observer {
 
  protected:
   Core& core_;
+};
+
+// What is undefined in these windows is explained better by their `output-revisit`.
+struct Revisited {
+  absl::flat_hash_set<const BufferSpec*> windows;
 };
 
 // The core's windows, locals and arrays that have the flag.

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <map>
 
-#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "interp/checks/checks.h"
 #include "interp/machine/wording.h"
@@ -66,6 +65,11 @@ Explanation Explain(const Origin& origin) {
                        origin.overrun && origin.overrun->begin < 0
                            ? absl::StrCat("; to count from the end, add ", origin.overrun->limit)
                            : "")};
+    case OriginKind::kStale:
+      return {absl::StrCat("elements of ", name, " that still hold an earlier block of its pipeline"),
+              absl::StrCat("write all of ", name, " at every block; an output block is not fetched")};
+    case OriginKind::kNan:
+    case OriginKind::kInfinity:
     case OriginKind::kRace:
     case OriginKind::kUnwritten:
       break;
@@ -120,11 +124,6 @@ class Tally {
   int64_t count_ = 0;
 };
 
-// What is undefined in these windows is explained better by their `output-revisit`.
-struct Revisited {
-  absl::flat_hash_set<const BufferSpec*> windows;
-};
-
 class UndefinedCheck : public Check {
  public:
   UndefinedCheck(Core& core, FindingKind kind)
@@ -133,9 +132,6 @@ class UndefinedCheck : public Check {
   void OnFault(const Fault& raised) override {
     if (const auto* use = std::get_if<fault::UndefinedDecision>(&raised))
       ReportDecision(use->taint, use->decision);
-    const auto* revisit = std::get_if<fault::OutputRevisit>(&raised);
-    if (revisit != nullptr && Has(core_.options().checks, FindingKind::kOutputRevisit))
-      revisited_.windows.insert(&revisit->window.spec);
   }
 
   void OnEnd() override {
@@ -147,7 +143,7 @@ class UndefinedCheck : public Check {
 
  private:
   bool Concerns(const Origin& origin) const {
-    return origin.kind != OriginKind::kRace &&
+    return origin.kind != OriginKind::kRace && !origin.is_non_finite() &&
            origin.is_stray() == (kind_ == FindingKind::kOutOfBounds);
   }
 
@@ -165,7 +161,7 @@ class UndefinedCheck : public Check {
     std::string read_label = "undefined data is read here";
     if (origin.overrun) {
       read_label = absl::StrCat(origin.kind == OriginKind::kStray ? "loaded" : "gathered", " from ",
-                                DescribeOverrun(*origin.overrun));
+                                DescribeOverrun(*origin.overrun, origin.buffer));
     }
     if (origin.kind == OriginKind::kUnseeded) read_label = "the bits are drawn here";
     if (origin.kind == OriginKind::kContested) read_label = "the map gives both cores that block";

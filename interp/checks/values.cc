@@ -1,9 +1,6 @@
-// Catches values that are not what the author said or meant: an untrue `pl.multiple_of`, a matrix
-// unit in another state than the kernel assumes, a failed `pl.debug_check` and, on request, the
-// first NaN or infinity that arithmetic makes. Misses a promise whose value nothing uses, and a NaN
-// that a matmul or a sum makes while another of its operands' elements is already not finite.
-#include <cmath>
-
+// Catches values that are not what the author said: an untrue `pl.multiple_of`, a matrix unit in
+// another state than the kernel assumes, and a failed `pl.debug_check`. Misses a promise whose value
+// nothing uses.
 #include "absl/strings/str_cat.h"
 #include "interp/checks/checks.h"
 #include "interp/machine/wording.h"
@@ -70,26 +67,6 @@ class AssertionCheck : public Check {
   }
 };
 
-class NanCheck : public Check {
- public:
-  using Check::Check;
-
-  void OnFault(const Fault& raised) override {
-    const auto* found = std::get_if<fault::NonFinite>(&raised);
-    if (found == nullptr) return;
-
-    core_.log().AddFatal({FindingKind::kNan, core_.now().site}, [&](Finding& finding) {
-      finding.message =
-          absl::StrCat("an op makes ", std::isnan(found->result) ? "a NaN" : "an infinity",
-                       " from finite values");
-      AddLabel(finding, core_, core_.now(), "made here");
-      finding.notes.emplace_back("a TPU carries on with it");
-      finding.help =
-          "look for an overflow, a division by zero, or a root or logarithm of a negative number";
-    });
-  }
-};
-
 }  // namespace
 
 std::unique_ptr<Observer> MakeAssumptionCheck(Core& core) {
@@ -98,6 +75,5 @@ std::unique_ptr<Observer> MakeAssumptionCheck(Core& core) {
 std::unique_ptr<Observer> MakeAssertionCheck(Core& core) {
   return std::make_unique<AssertionCheck>(core);
 }
-std::unique_ptr<Observer> MakeNanCheck(Core& core) { return std::make_unique<NanCheck>(core); }
 
 }  // namespace smalti::interp

@@ -102,6 +102,7 @@ class Core {
   // The step whose body ran last.
   int64_t last_step() const { return last_step_; }
   void set_site(SiteId site) { now_.site = site; }
+  void set_pipeline_point(PipelinePoint point) { now_.inner = point; }
 
   template <typename Hook, typename... Arguments>
   void Notify(Hook hook, Arguments&&... arguments) {

@@ -87,17 +87,11 @@ struct FailedAssertion {
   std::string_view message;
 };
 
-// Raised only if the `nan` check is on, since looking for it is slow.
-struct NonFinite {
-  float result;
-};
-
 }  // namespace fault
 
 using Fault = std::variant<fault::OutOfBounds, fault::NoSuchPeer, fault::SizeMismatch,
                            fault::BlockOutOfBounds, fault::OutputRevisit, fault::UndefinedDecision,
-                           fault::FalseMultiple, fault::MatrixUnitMisuse, fault::FailedAssertion,
-                           fault::NonFinite>;
+                           fault::FalseMultiple, fault::MatrixUnitMisuse, fault::FailedAssertion>;
 
 }  // namespace smalti::interp
 

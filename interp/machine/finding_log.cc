@@ -12,10 +12,10 @@ namespace smalti::interp {
 Finding* FindingLog::Add(const FindingKey& key, absl::FunctionRef<void(Finding&)> word) {
   if (core_.ignores_waits()) return nullptr;
   if (core_.speculative()) core_.Halt();
-  const int64_t step = core_.now().step;
+  const ProgramPoint step = core_.now();
   Entry*& entry = EntryFor(key);
   if (entry != nullptr) {
-    if (step != entry->last_step && entry->repeats++ == 0) entry->first_repeat = step;
+    if (!step.IsSameStep(entry->last_step) && entry->repeats++ == 0) entry->first_repeat = step;
     entry->last_step = step;
     return nullptr;
   }
@@ -56,13 +56,17 @@ std::vector<Finding> FindingLog::Take() {
     Finding& finding = findings.emplace_back(std::move(entry.finding));
     finding.context.insert(finding.context.begin(), DescribeKernel(core_));
     AddCallSite(finding, core_);
-    if (entry.repeats == 1) {
-      finding.notes.push_back(
-          absl::StrCat("this happens again at grid point ", GridPoint(core_, entry.last_step)));
-    } else if (entry.repeats > 1) {
+    const std::string last = DescribeStep(core_.grid(), entry.last_step);
+    if (entry.repeats == 1 && !last.empty()) {
+      finding.notes.push_back("this happens again at " + last);
+    } else if (entry.repeats > 1 && entry.first_repeat.inner.empty() &&
+               entry.last_step.inner.empty()) {
       finding.notes.push_back(absl::StrCat("this happens at ", entry.repeats, " more grid points, ",
-                                           GridPoint(core_, entry.first_repeat), " to ",
-                                           GridPoint(core_, entry.last_step)));
+                                           GridPoint(core_, entry.first_repeat.step), " to ",
+                                           GridPoint(core_, entry.last_step.step)));
+    } else if (entry.repeats > 1) {
+      finding.notes.push_back(absl::StrCat("this happens ", entry.repeats, " more times",
+                                           last.empty() ? "" : ", up to ", last));
     }
   }
   entries_.clear();

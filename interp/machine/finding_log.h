@@ -52,8 +52,8 @@ class FindingLog {
  private:
   struct Entry {
     Finding finding;
-    int64_t last_step = 0;
-    int64_t first_repeat = 0;
+    ProgramPoint last_step;
+    ProgramPoint first_repeat;
     int64_t repeats = 0;  // At other grid points.
     bool is_withheld = false;
   };

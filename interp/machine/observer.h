@@ -51,6 +51,7 @@ struct Dma {
   bool is_later_row = false;
   bool repeats_target = false;  // An earlier row has had it.
   const Access* offsets = nullptr;
+  PipelineRole pipeline = PipelineRole::kNone;  // If it moves a block of a pipeline's window.
 };
 
 enum class LoopEvent : uint8_t { kEnter, kNextIteration, kLeave };

@@ -48,6 +48,12 @@ Taint Origins::TaintForUnseeded(ProgramPoint draw) {
   return TaintForLine({.kind = OriginKind::kUnseeded, .reads = {draw}});
 }
 
+Taint Origins::TaintForNonFinite(bool is_nan, ProgramPoint op) {
+  const Origin fresh{.kind = is_nan ? OriginKind::kNan : OriginKind::kInfinity, .reads = {op}};
+  return TaintFrom(Find(1, kLastGuess, fresh,
+                        [&](const Origin& origin) { return origin.reads[0].site == op.site; }));
+}
+
 Taint Origins::NewRace(bool is_guess) {
   static const BufferSpec kUnnamed{};  // The race's own finding names the buffer.
   const int end = is_guess ? kLastGuess : static_cast<int>(origins_.size());

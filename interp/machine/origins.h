@@ -25,6 +25,9 @@ enum class OriginKind : uint8_t {
   kUnseeded,     // Random bits with no seed before them.
   kStray,        // A load from outside a buffer.
   kStrayGather,  // A gather from outside a vector.
+  kStale,        // What a pipeline's output window holds from an earlier block. Only a guess.
+  kNan,          // A NaN that an op has made. This and the next are guesses, and keep their bits.
+  kInfinity,
   kRace,         // What two unordered accesses leave in doubt.
 };
 
@@ -36,6 +39,7 @@ struct Origin {
 
   // False for the one that stands for all that did not fit.
   bool is_known() const { return buffer != nullptr || !reads.empty(); }
+  bool is_non_finite() const { return kind == OriginKind::kNan || kind == OriginKind::kInfinity; }
   bool is_stray() const { return kind == OriginKind::kStray || kind == OriginKind::kStrayGather; }
 };
 
@@ -47,6 +51,7 @@ class Origins {
   Taint TaintForStray(const BufferSpec& buffer, ProgramPoint load, const Overrun& overrun);
   Taint TaintForStrayGather(ProgramPoint gather, const Overrun& overrun);
   Taint TaintForUnseeded(ProgramPoint draw);
+  Taint TaintForNonFinite(bool is_nan, ProgramPoint op);
   // An origin of its own, or 0 if none is left.
   Taint NewRace(bool is_guess);
   void NoteRead(Taint taint, const BufferSpec& buffer, ProgramPoint load);

@@ -22,8 +22,14 @@ std::string WhatItIs(const BufferSpec& buffer) {
     return absl::StrCat("an array of ", kind, "s, ", Tuple(buffer.shape));
   }
   const char* space = kSpaces[static_cast<int>(buffer.space)];
-  const std::string type =
-      absl::StrCat(", ", NameOf(buffer.type), "[", absl::StrJoin(buffer.shape, ", "), "]");
+  const std::string type = absl::StrCat(
+      ", ", NameOf(buffer.type), "[",
+      absl::StrJoin(buffer.shape.begin() + (buffer.has_slots ? 1 : 0), buffer.shape.end(), ", "),
+      "]");
+  if (buffer.pipeline != PipelineRole::kNone) {
+    return absl::StrCat(buffer.pipeline == PipelineRole::kInput ? "an input" : "an output",
+                        " of a pipeline, in ", space, type);
+  }
   switch (buffer.role) {
     case Role::kPrefetch:
       return absl::StrCat("prefetched into SMEM", type);
@@ -48,9 +54,8 @@ void AddLabelAt(Finding& finding, const std::vector<SourceLocation>& frames, con
   if (const std::string who = DescribeCore(point.device, point.core); !who.empty()) {
     absl::StrAppend(&text, ", on ", who);
   }
-  if (point.happened() && !grid.empty()) {
-    absl::StrAppend(&text, ", at grid point ", Tuple(IndexAt(point.step, grid)));
-  }
+  if (const std::string step = DescribeStep(grid, point); !step.empty())
+    absl::StrAppend(&text, ", at ", step);
   if (frames.empty()) {
     if (point.site != kCallSite) finding.context.push_back(text);
     return;
@@ -73,6 +78,14 @@ std::string Tuple(const Dims& values) {
 }
 
 std::string GridPoint(const Core& core, int64_t step) { return Tuple(IndexAt(step, core.grid())); }
+
+std::string DescribeStep(const Dims& grid, ProgramPoint point) {
+  std::vector<std::string> parts;
+  if (point.happened() && !grid.empty())
+    parts.push_back("grid point " + Tuple(IndexAt(point.step, grid)));
+  if (!point.inner.empty()) parts.push_back("pipeline point " + Tuple(point.inner.coordinates()));
+  return absl::StrJoin(parts, ", ");
+}
 
 std::string DescribeKernel(const Core& core) {
   return absl::StrCat("in kernel `", core.program().signature.name, "`",
@@ -104,7 +117,7 @@ std::string DescribeRange(const BufferSpec& buffer, int64_t first, int64_t last)
   const Dims low = IndexAt(first, buffer.shape);
   const Dims high = IndexAt(last, buffer.shape);
   std::vector<std::string> axes;
-  for (int axis = 0; axis < low.size(); ++axis) {
+  for (int axis = buffer.has_slots ? 1 : 0; axis < low.size(); ++axis) {
     const bool wraps = high[axis] < low[axis];
     axes.push_back(wraps ? Indices(0, buffer.shape[axis]) : Indices(low[axis], high[axis] + 1));
   }
@@ -117,10 +130,11 @@ const char* DescribeDecision(Decision decision) {
   return kNames[static_cast<int>(decision)];
 }
 
-std::string DescribeOverrun(const Overrun& overrun) {
+std::string DescribeOverrun(const Overrun& overrun, const BufferSpec* buffer) {
+  const int axis = overrun.axis - (buffer != nullptr && buffer->has_slots ? 1 : 0);
   return absl::StrCat(overrun.end == overrun.begin + 1 ? "index " : "indices ",
                       Indices(overrun.begin, overrun.end), " of ",
-                      overrun.axis < 0 ? "a reshaped axis" : absl::StrCat("axis ", overrun.axis),
+                      axis < 0 ? "a reshaped axis" : absl::StrCat("axis ", axis),
                       ", which has ", overrun.limit, overrun.limit == 1 ? " element" : " elements");
 }
 

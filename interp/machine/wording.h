@@ -22,6 +22,8 @@ inline constexpr const char* kNegativeIndexNote =
 std::string Quoted(const BufferSpec& buffer);                 // `acc`
 std::string Tuple(const Dims& values);                        // (2,)
 std::string GridPoint(const Core& core, int64_t step);        // (2, 0)
+// grid point (1,), pipeline point (2, 0). Empty if there is neither grid.
+std::string DescribeStep(const Dims& grid, ProgramPoint point);
 std::string DescribeKernel(const Core& core);                 // in kernel `f`, grid (8,)
 std::string DescribeBuffer(const BufferSpec& buffer);         // `acc` is VMEM scratch, f32[8, 128]
 std::string DescribeSemaphore(SemaphoreRef semaphore);        // sems[0]
@@ -31,7 +33,7 @@ const char* DescribeDecision(Decision decision);              // a branch
 // The smallest box around the elements from `first` to `last`: stage[0, 0:8, 0:128]
 std::string DescribeRange(const BufferSpec& buffer, int64_t first, int64_t last);
 // indices 8:12 of axis 0, which has 10 elements
-std::string DescribeOverrun(const Overrun& overrun);
+std::string DescribeOverrun(const Overrun& overrun, const BufferSpec* buffer);
 // "line 14", or "kernel.py:14" if that is another file than `from`'s.
 std::string DescribeLine(const Core& core, SiteId site, SiteId from);
 

@@ -20,6 +20,9 @@ namespace smalti::interp {
 enum class Space : uint8_t { kHbm, kVmem, kSmem, kCmem, kVmemShared, kSemaphore };
 enum class Role : uint8_t { kPrefetch, kInput, kOutput, kScratch, kScoped, kBarrier };
 
+// For the windows of a pipeline within the kernel, and the semaphores of their DMAs.
+enum class PipelineRole : uint8_t { kNone, kInput, kOutput };
+
 struct BufferSpec {
   std::string name;
   Role role = Role::kScratch;
@@ -38,6 +41,8 @@ struct BufferSpec {
   bool annotated = false;  // A view of it has `no_store` or `no_hazard_no_deps`.
   bool stored_in_independent_loop = false;
   bool shape_only = false;  // It has no memory: in a dry run, its contents decide nothing.
+  PipelineRole pipeline = PipelineRole::kNone;
+  bool has_slots = false;  // Its first axis counts copies of a window, and the author sees one.
 };
 
 struct Buffer {

@@ -1,7 +1,6 @@
 #include "interp/ops/chain.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 
 #include "absl/container/inlined_vector.h"
@@ -82,7 +81,7 @@ class Evaluation {
           }
           rows_ = std::min(most_rows, rows - row);
           columns_ = std::min(kStripLanes, columns - column);
-          tainted_ || core_.tracks_nans() ? RunStripCarefully() : RunStrip();
+          tainted_ ? RunStripCarefully() : RunStrip();
           if (core_.halted() || core_.stop_requested()) return;
         }
       }
@@ -120,7 +119,7 @@ class Evaluation {
           Read(step);
           break;
         case Chain::Action::kCompute:
-          if (step.needed) Compute(step);
+          Compute(step);
           break;
         case Chain::Action::kWrite:
           Write(step);
@@ -132,14 +131,13 @@ class Evaluation {
     for (const Step& step : chain_.steps) {
       if (step.action == Chain::Action::kRead) {
         Read(step);
-        if (tainted_) ReadTaints(step);
+        ReadTaints(step);
       } else if (step.action == Chain::Action::kWrite) {
         Write(step);
-        if (tainted_) WriteTaints(step);
-      } else if (step.needed || core_.tracks_nans()) {
+        WriteTaints(step);
+      } else {
         Compute(step);
-        if (tainted_) ComputeTaints(step);
-        if (core_.tracks_nans() && CanOverflow(step.op)) LookForNans(step);
+        ComputeTaints(step);
       }
     }
   }
@@ -237,6 +235,12 @@ class Evaluation {
       in.taints[i] = taints != nullptr ? taints : kNoTaints.data();
     }
     if (any) PropagateTaints(step.op, in, TaintHome(step.reg), count());
+    if (core_.tracks_nans()) {
+      if (!any) std::fill_n(TaintHome(step.reg), count(), 0);
+      core_.set_site(step.site);
+      FollowNonFinite(core_, step.op, in, values_[step.reg], TaintHome(step.reg), count());
+      any = true;
+    }
     any = any && (step.op != LaneOp::kSelect || AnyTaint(TaintHome(step.reg), count()));
     taints_[step.reg] = any ? TaintHome(step.reg) : nullptr;
   }
@@ -254,20 +258,17 @@ class Evaluation {
       std::transform(taints, taints + count(), out,
                      [=](Taint t) { return NarrowedTaint(type, t); });
     }
+    if (step.op == LaneOp::kRoundToBf16 && core_.tracks_nans()) FollowRounding(step, out);
   }
 
-  void LookForNans(const Step& step) {
-    const Lane* result = values_[step.reg];
-    const Lane* a = values_[step.operands[0]];
-    const Lane* b = ArityOf(step.op) > 1 ? values_[step.operands[1]] : a;
-    const Taint* taints = tainted_ ? taints_[step.reg] : nullptr;
-    for (int64_t i = 0; i < count() && !core_.halted(); ++i) {
-      if (IsFinite(result[i]) || !IsFinite(a[i]) || !IsFinite(b[i])) continue;
-      if (taints != nullptr && taints[i] != 0) continue;
-      core_.set_site(step.site);
-      core_.Raise(fault::NonFinite{std::bit_cast<float>(result[i])});
-      return;
-    }
+  // The largest floats round to an infinity.
+  void FollowRounding(const Step& step, Taint* taints) {
+    const Lane* lanes = values_[step.reg];
+    std::array<Lane, kStripLanes> rounded;
+    KernelFor(step.op)(rounded.data(), lanes, lanes, lanes, count());
+    core_.set_site(step.site);
+    FollowNonFinite(core_, step.op, {{lanes, lanes, lanes}, {taints, taints, taints}},
+                    rounded.data(), taints, count());
   }
 
   Core& core_;
@@ -296,10 +297,11 @@ bool ReadsByRows(const VectorValue& vec) {
 
 void Chain::Run(Core& core) const {
   const bool tainted =
+      core.tracks_nans() ||
       std::ranges::any_of(inputs, [&](Slot slot) { return core.vector(slot).taints != nullptr; }) ||
       std::ranges::any_of(uniforms, [&](Uniform u) { return core.scalar(u.scalar).taint != 0; });
   std::optional<Elements> memory;
-  if (sink && !tainted && !core.tracks_nans()) {
+  if (sink && !tainted) {
     core.set_site(sink->site);
     memory = sink->store.TakeOver(core, shape, sink->spent);
   }

@@ -30,7 +30,6 @@ struct Chain {
     LaneKernel exact_kernel = nullptr;  // For `exact` numerics.
     std::array<Register, 3> operands{};
     SiteId site = kCallSite;
-    bool needed = true;  // If not, it runs only to see whether it makes a NaN.
   };
 
   // A register that holds one scalar in every lane throughout.

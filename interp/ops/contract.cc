@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <vector>
 
 #include "interp/machine/core.h"
 #include "interp/machine/thread_pool.h"
@@ -74,23 +75,24 @@ class Matrices {
   Storage copy_;
 };
 
-// An undefined element taints its own row or column of the result, and no more.
-void SpreadFactorTaints(const VectorValue& factor, const ContractionAxes& axes, int first_free,
-                        VectorValue& result) {
+// An element of a factor goes into its own row or column of the result, and no more.
+Terms TermsOf(const VectorValue& factor, const ContractionAxes& axes, int first_free, int rank) {
+  Terms terms{factor, ReducedStrides(factor.type->shape, axes.contracting), Dims::Filled(rank, 0)};
+  for (int i = 0; i < axes.batch.size(); ++i)
+    terms.result_strides[i] = terms.strides[static_cast<int>(axes.batch[i])];
+  for (int i = 0; i < axes.free.size(); ++i)
+    terms.result_strides[first_free + i] = terms.strides[static_cast<int>(axes.free[i])];
+  return terms;
+}
+
+void SpreadFactorTaints(const Terms& terms, VectorValue& result) {
+  const auto& [factor, strides, in_result] = terms;
   if (factor.taints == nullptr) return;
   const Dims& shape = factor.type->shape;
-  const Dims strides = ReducedStrides(shape, axes.contracting);
   const int64_t count = Reach(shape, strides) + 1;
   const Storage lines(count * sizeof(Taint));
   std::fill_n(lines.data<Taint>(), count, 0);
   SpreadTaints(shape, lines.data<Taint>(), strides, factor.taints, factor.strides);
-
-  Dims in_result = Dims::Filled(result.strides.size(), 0);
-  for (int i = 0; i < axes.batch.size(); ++i)
-    in_result[i] = strides[static_cast<int>(axes.batch[i])];
-  for (int i = 0; i < axes.free.size(); ++i) {
-    in_result[first_free + i] = strides[static_cast<int>(axes.free[i])];
-  }
   SpreadTaints(result.type->shape, result.taints, result.strides, lines.data<Taint>(), in_result);
 }
 
@@ -163,16 +165,21 @@ void Contraction::Run(Core& core) const {
   if (core.stop_requested()) return;
   if (sums.data() != vec.data) NarrowInto(vec, sums.data<Lane>());
 
+  if (vec.taints == nullptr && !core.tracks_nans()) return;
+  const int rank = type->shape.size();
+  std::vector terms = {TermsOf(left, lhs_axes, lhs_axes.batch.size(), rank),
+                       TermsOf(right, rhs_axes, rank - rhs_axes.free.size(), rank)};
   if (vec.taints != nullptr) {
     std::fill_n(vec.taints, type->count, 0);
-    SpreadFactorTaints(left, lhs_axes, lhs_axes.batch.size(), vec);
-    SpreadFactorTaints(right, rhs_axes, lhs_axes.batch.size() + lhs_axes.free.size(), vec);
+    for (const Terms& factor : terms) SpreadFactorTaints(factor, vec);
     if (start != nullptr && start->taints != nullptr) {
       SpreadTaints(type->shape, vec.taints, vec.strides, start->taints, start->strides);
     }
     vec.DropTaintsIfDefined();
   }
-  LookForNans(core, vec, {&left, &right, start != nullptr ? start : &left});
+  if (!core.tracks_nans()) return;
+  if (start != nullptr) terms.push_back({*start, type->dense, type->dense});
+  FollowNonFinite(core, vec, terms);
 }
 
 }  // namespace smalti::interp::ops

@@ -40,6 +40,13 @@ struct NoteIndependentLoop {
   void Run(Core& core) const;
 };
 
+// With no slots, the core is in no pipeline.
+struct SetPipelinePoint {
+  std::vector<Slot> point;
+
+  void Run(Core& core) const;
+};
+
 // Notes an index whose alignment the TPU compiler could not prove.
 struct WatchIndex {
   Slot index;

@@ -1,6 +1,7 @@
 #include "interp/ops/reduce.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "interp/machine/core.h"
@@ -92,7 +93,10 @@ void Reduce::Run(Core& core) const {
     ReduceTaints(start, {}, vec);
     vec.DropTaintsIfDefined();
   }
-  if (op == LaneOp::kAddF) LookForNans(core, vec, {&from, &start});
+  if (!core.tracks_nans()) return;
+  FollowNonFinite(core, vec,
+                  std::array{Terms{from, ReducedStrides(from.type->shape, axes), type.dense},
+                             Terms{start, type.dense, type.dense}});
 }
 
 void ArgReduce::Run(Core& core) const {

@@ -21,13 +21,13 @@ namespace {
   const ScalarValue b = core.scalar(instruction->b);
   const ScalarValue c = core.scalar(instruction->c);
   Taint taint = 0;
-  PropagateTaints(op, {{&a.bits, &b.bits, &c.bits}, {&a.taint, &b.taint, &c.taint}}, &taint, 1);
-  core.scalar(instruction->result) = {.bits = bits, .taint = taint};
-  if (core.tracks_nans() && CanOverflow(op) && taint == 0 && !IsFinite(bits) && IsFinite(a.bits) &&
-      IsFinite(b.bits)) {
+  const TaintedLanes in{{&a.bits, &b.bits, &c.bits}, {&a.taint, &b.taint, &c.taint}};
+  PropagateTaints(op, in, &taint, 1);
+  if (core.tracks_nans()) {
     core.set_site(instruction->site);
-    core.Raise(fault::NonFinite{std::bit_cast<float>(bits)});
+    FollowNonFinite(core, op, in, &bits, &taint, 1);
   }
+  core.scalar(instruction->result) = {.bits = bits, .taint = taint};
   return core.Continue(instruction, instruction + 1);
 }
 
@@ -56,7 +56,7 @@ const Instruction* RunScalar(Core& core, const Instruction* instruction) {
   const ScalarValue b = ArityOf(op) > 1 ? core.scalar(instruction->b) : ScalarValue{};
   const ScalarValue c = ArityOf(op) > 2 ? core.scalar(instruction->c) : ScalarValue{};
   const Lane bits = ScalarResult<op>(core, a.bits, b.bits, c.bits);
-  if ((a.taint | b.taint | c.taint) != 0 || (CanOverflow(op) && !IsFinite(bits))) [[unlikely]] {
+  if ((a.taint | b.taint | c.taint) != 0 || (CanOverflow(op) && ClassOf(bits) != FloatClass::kFinite)) [[unlikely]] {
     return FinishUnusual(op, bits, core, instruction);
   }
   core.scalar(instruction->result) = {.bits = bits};

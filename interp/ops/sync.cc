@@ -162,6 +162,7 @@ void CopyHere(Core& core, Ends& ends, SemaphoreRef sent, SemaphoreRef arrived) {
   auto& [from, to, shape, read, written] = ends;
   Dma dma = ends.AsDma(sent, arrived);
   if (ends.is_whole()) dma.target.write_kind = WriteKindOfCopy(core, written, read);
+  if (arrived) dma.pipeline = arrived.buffer->spec->pipeline;
   core.Notify(&Observer::OnDmaStart, dma);
   if (to.buffer->spec->shape_only) return;
   core.PrepareWrite(written);
@@ -173,6 +174,9 @@ void CopyHere(Core& core, Ends& ends, SemaphoreRef sent, SemaphoreRef arrived) {
     to.buffer->last_undefined_write = core.now();
     core.origins().NoteRead(FirstTaint(read), *from.buffer->spec, core.now());
   }
+  // The slot will serve another block. A TPU leaves these bits in it, so they are kept.
+  if (dma.pipeline == PipelineRole::kOutput && !core.options().compat.zeroed)
+    SetTaint(read, core.origins().GuessFor(OriginKind::kStale, *from.buffer->spec));
 }
 
 void AttachPayload(Core& core, const Ends& ends, Message& message) {

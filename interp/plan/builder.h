@@ -86,6 +86,7 @@ class Builder {
   double repeats = 1;
   // The locals that the enclosing blocks have allocated so far.
   std::vector<int> scoped;
+  std::vector<Slot> pipeline_point;  // Of the innermost pipeline around the current op.
 
  private:
   class FreeSlots {

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include "interp/ops/non_finite.h"
 #include "interp/plan/elementwise.h"
 #include "interp/plan/emit.h"
 
@@ -42,8 +41,9 @@ class ChainWriter : public LaneWriter {
     const int index = static_cast<int>(chain_.outputs.size());
     const Id id = WithoutNarrowing(ids_.lookup(value), type->element);
     chain_.outputs.push_back({.slot = slot, .type = type});
-    output_rounds_.push_back(id != ids_.lookup(value));
-    nodes_[id].needed = true;
+    const Id given = ids_.lookup(value);
+    output_roundings_.push_back(id != given ? std::optional(nodes_[given].site) : std::nullopt);
+    nodes_[id].is_output = true;
     if (last) {
       last_output_ = {id, index};
     } else {
@@ -78,10 +78,10 @@ class ChainWriter : public LaneWriter {
     llvm::SmallVector<Id, 3> operands{};
     SiteId site = kCallSite;
     llvm::SmallVector<int, 1> outputs{};
-    bool needed = false;
+    bool is_output = false;
     int uses = 0;
 
-    bool kept() const { return needed || uses > 0 || (kind == kComputed && ops::CanOverflow(op)); }
+    bool kept() const { return is_output || uses > 0; }
   };
 
   Id Add(Node node) {
@@ -118,10 +118,7 @@ class ChainWriter : public LaneWriter {
     if (last_output_) ++nodes_[last_output_->first].uses;
     for (const Node& node : llvm::reverse(nodes_)) {
       if (!node.kept()) continue;
-      for (const Id operand : node.operands) {
-        ++nodes_[operand].uses;
-        nodes_[operand].needed |= node.needed;
-      }
+      for (const Id operand : node.operands) ++nodes_[operand].uses;
     }
   }
 
@@ -138,8 +135,7 @@ class ChainWriter : public LaneWriter {
                        .op = node.op,
                        .kernel = KernelFor(OnTpu(node.op)),
                        .exact_kernel = KernelFor(node.op),
-                       .site = node.site,
-                       .needed = node.needed};
+                       .site = node.site};
       for (const auto [i, operand] : llvm::enumerate(node.operands))
         step.operands[i] = nodes_[operand].reg;
       chain_.steps.push_back(step);
@@ -160,7 +156,8 @@ class ChainWriter : public LaneWriter {
     chain_.steps.push_back({.action = Chain::Action::kWrite,
                             .reg = reg,
                             .port = output,
-                            .op = output_rounds_[output] ? LaneOp::kRoundToBf16 : LaneOp::kCount});
+                            .op = output_roundings_[output] ? LaneOp::kRoundToBf16 : LaneOp::kCount,
+                            .site = output_roundings_[output].value_or(kCallSite)});
   }
 
   void Free(const Node& node) {
@@ -171,7 +168,7 @@ class ChainWriter : public LaneWriter {
   Chain chain_;
   std::vector<Node> nodes_;
   std::vector<mlir::Value> input_values_;
-  std::vector<bool> output_rounds_;
+  std::vector<std::optional<SiteId>> output_roundings_;  // Those that writing does.
   llvm::DenseMap<mlir::Value, Id> ids_;
   llvm::DenseMap<Slot, Id> uniforms_;
   llvm::SmallVector<Chain::Register> free_;

@@ -163,6 +163,16 @@ void Emit(Builder& builder, AllocOp op) {
   builder.EmitOp(ops::Allocate{.local = local, .result = builder.Define(op.getRef())});
 }
 
+void SetPipelinePoint(Builder& builder, std::vector<Slot> point) {
+  if (point == builder.pipeline_point) return;
+  builder.pipeline_point = point;
+  builder.EmitOp(ops::SetPipelinePoint{std::move(point)});
+}
+
+void Emit(Builder& builder, PipelineStepOp op) {
+  SetPipelinePoint(builder, builder.Use(op.getPoint().take_front(kMaxRank)));
+}
+
 void EmitOp(Builder& builder, mlir::Operation* op) {
   if (const std::optional<int64_t> segment = SegmentEndedBy(op)) {
     builder.Emit({.run = ops::EndSegment, .a = static_cast<Slot>(*segment)});
@@ -177,7 +187,7 @@ void EmitOp(Builder& builder, mlir::Operation* op) {
       EmitSparseOp(builder, op) || EmitMatrixUnitOp(builder, op))
     return;
   const auto emit = [&](auto typed) { Emit(builder, typed); };
-  if (Dispatch<scf::IfOp, scf::ForOp, scf::WhileOp, ScopeOp, SubcoresOp, AllocOp>(op, emit)) return;
+  if (Dispatch<scf::IfOp, scf::ForOp, scf::WhileOp, ScopeOp, SubcoresOp, AllocOp, PipelineStepOp>(op, emit)) return;
   builder.Fail(FindingKind::kUnsupported,
                "Smalti cannot run " + op->getName().getStringRef().str());
 }
@@ -225,6 +235,7 @@ void FreeScoped(Builder& builder, size_t kept) {
 
 void EmitBlock(Builder& builder, mlir::Block& block, llvm::ArrayRef<Slot> results) {
   const size_t outer_scoped = builder.scoped.size();
+  const std::vector<Slot> outer_point = builder.pipeline_point;
   std::vector<Statement>& statements = builder.program().statements;
   const FusedBlock fused(block, /*fuse=*/!builder.plain());
   for (const FusionGroup& group : fused.groups()) {
@@ -245,6 +256,7 @@ void EmitBlock(Builder& builder, mlir::Block& block, llvm::ArrayRef<Slot> result
     ReleaseTemporaries(builder);
     for (const mlir::Value value : group.last_used) builder.Release(value);
   }
+  SetPipelinePoint(builder, outer_point);
   FreeScoped(builder, outer_scoped);
 }
 

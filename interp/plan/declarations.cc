@@ -44,6 +44,11 @@ BufferSpec SpecOf(Builder& builder, mlir::Value ref, std::string name, Role role
                   .site = builder.site(),
                   .counts_bytes = mlir::isa<DmaSemaphoreType>(type.getElementType()),
                   .shape_only = IsShapeOnly(ref)};
+  if (auto allocation = ref.getDefiningOp<AllocOp>()) {
+    if (allocation.getPipelineInput()) spec.pipeline = PipelineRole::kInput;
+    if (allocation.getPipelineOutput()) spec.pipeline = PipelineRole::kOutput;
+    spec.has_slots = allocation.getSlots() && !spec.shape.empty();
+  }
   AnalyzeUses(builder.program(), ref, spec);
   const int64_t bytes =
       Product(spec.shape) * (type.holdsSemaphores() ? sizeof(Semaphore) : StoredBytes(spec.type));

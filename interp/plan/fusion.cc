@@ -47,7 +47,8 @@ mlir::Value SkipFusedOp(mlir::Value value) {
 FusedBlock::FusedBlock(mlir::Block& block, bool fuse) : block_(block) {
   for (mlir::Operation& op : block) {
     if (!IsRematerialized(&op) && !IsFusedIntoUser(&op) &&
-        (!op.hasTrait<Hint>() || SegmentEndedBy(&op) || RefusalWatchedBy(&op)) &&
+        (!op.hasTrait<Hint>() || mlir::isa<PipelineStepOp>(op) || SegmentEndedBy(&op) ||
+ RefusalWatchedBy(&op)) &&
         !mlir::isa<DeclarationOpInterface>(op)) {
       Add(&op);
       if (!fuse) FlushAll();

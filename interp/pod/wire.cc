@@ -36,7 +36,7 @@ void serialize(auto& ar, SourceLocation& v) { ar(v.file, v.line, v.column, v.end
 
 // A site's id means nothing in another process.
 void save(Out& out, const ProgramPoint& point) {
-  out(point.device, point.core, point.step, IsGlobalSite(point.site));
+  out(point.device, point.core, point.step, point.inner.bits, IsGlobalSite(point.site));
   if (!IsGlobalSite(point.site)) return;
   const GlobalSite& site = GlobalSiteWith(point.site);
   out(site.frames, site.grid);
@@ -44,7 +44,7 @@ void save(Out& out, const ProgramPoint& point) {
 
 void load(In& in, ProgramPoint& point) {
   bool has_site = false;
-  in(point.device, point.core, point.step, has_site);
+  in(point.device, point.core, point.step, point.inner.bits, has_site);
   if (!has_site) return;
   GlobalSite site;
   in(site.frames, site.grid);

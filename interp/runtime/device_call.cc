@@ -32,6 +32,7 @@ std::string DescribePosition(const Core& core) {
   if (now.happened() && !core.grid().empty()) {
     absl::StrAppend(&text, ", grid point ", GridPoint(core, now.step), " of ", Tuple(core.grid()));
   }
+  if (!now.inner.empty()) text += ", " + DescribeStep({}, now);
   if (const std::string who = DescribeCore(now.device, now.core); !who.empty())
     text += ", on " + who;
   return text;

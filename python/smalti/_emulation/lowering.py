@@ -35,6 +35,7 @@ from smalti._jax_compat import (
     frames,
     lowering_rules,
     mosaic,
+    pipelines,
     stablehlo,
     value_numbering,
 )
@@ -58,6 +59,7 @@ class _KernelContext:
     has_semaphores: bool  # Among its operands or results.
     interpret: Any
     jax_accepted: bool = False  # From then on an exception is no `target-refusal`.
+    dropped_callbacks: list[Frame | None] = dataclasses.field(default_factory=list)
 
 
 @dataclasses.dataclass
@@ -177,12 +179,24 @@ def install() -> None:
     frames.hide_our_frames()
     frames.cite_library_kernels()
     frames.cite_lines_within_rules()
-    frames.keep_source_names(lambda: _call.get() is not None)
+    frames.keep_source_names(lambda: _call.get() is not None, _leaves_marks)
+    frames.after_dropping_a_callback(_note_dropped_callback)
+    pipelines.install(_leaves_marks)
     verdicts.install()
     lowering_rules.intercept_tpu_custom_call(_lower_custom_call)
     lowering_rules.drop_interpreter_effects(lambda mode: not _is_left_to_jax({"interpret": mode}))
     for primitive, tpu_rule in lowering_rules.KERNEL_PRIMITIVES.items():
         lowering_rules.override_cpu_lowering(primitive, functools.partial(_lower_kernel, tpu_rule))
+
+
+def _leaves_marks() -> bool:
+    """The TPU compiler must see what it would really get."""
+    return _call.get() is not None and not current_options().compile
+
+
+def _note_dropped_callback(at: Frame | None) -> None:
+    if call := _call.get():
+        call.dropped_callbacks.append(at)
 
 
 def after_each_kernel(watcher: Callable[[Any, Lowered], None]) -> None:
@@ -270,6 +284,7 @@ def _lower_custom_call(tpu_rule: Rule, ctx: Any, *operands: Any, **params: Any) 
     )
     if isinstance(source, _native.Finding):
         fail(source, for_compiler)
+    refusals.warn_of_callbacks(described.kernel_name, call.dropped_callbacks, call.site)
     if problem := interpret_params.problem_with(call.interpret):
         advice = "use --keep-interpret to leave this call to JAX's interpreter"
         raise_unsupported(described.kernel_name, problem, advice, call.site)

@@ -1,6 +1,6 @@
-"""Turns an exception from JAX's TPU lowering into a `target-refusal` at the user's own lines."""
+"""Findings, at the user's own lines, for what JAX's TPU lowering refuses or drops."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from smalti import _native
@@ -51,3 +51,18 @@ def _refused_location(error: Exception, params: Mapping[str, Any]) -> tuple[Fram
     if block := frames.refused_block(error):
         return block, "this block is refused"
     return definition(params), "the kernel is defined here"
+
+
+def warn_of_callbacks(kernel: str, lines: Iterable[Frame | None], call_site: Frame | None) -> None:
+    options = current_options()
+    for line in lines if options.has_check("dropped-callback") else ():
+        places = [(line, "never called"), (call_site, "the kernel is called here")]
+        finding = _native.make_finding(
+            "dropped-callback",
+            False,
+            kernel,
+            "JAX drops a jax.debug.callback from a TPU kernel",
+            [_native.Label(_native.Frame(*frame), text) for frame, text in places if frame],
+            "use pl.debug_print, or stop at this line with --break",
+        )
+        _native.record_unless_accepted(finding, options.chip.name, "\n".join(options.accept))

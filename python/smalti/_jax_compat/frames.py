@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from smalti._jax_compat import names
+from smalti._jax_compat import names, pipelines
 from smalti._jax_compat.lowering_rules import Rule
 from smalti._jax_compat.stablehlo import ir
 
@@ -141,7 +141,7 @@ def definition_of(jaxpr: Any) -> Frame | None:
     return None
 
 
-def keep_source_names(when: Callable[[], bool]) -> None:
+def keep_source_names(when: Callable[[], bool], leaves_marks: Callable[[], bool]) -> None:
     """Puts index maps' lines and scoped refs' names, which JAX leaves out, in the Mosaic module."""
     needed = ("_alloc_value", "_run_scoped_lowering_rule(jaxpr)", "lowering_rules")
     if not (
@@ -160,21 +160,39 @@ def keep_source_names(when: Callable[[], bool]) -> None:
 
     def lower_scope(rule: Rule, ctx: Any, *args: Any, jaxpr: Any, **params: Any) -> Any:
         arg_names = list(jaxpr.debug_info.arg_names or ()) if when() else []
-        pending.names = iter(arg_names[len(arg_names) - len(jaxpr.invars) :])
+        arg_names = arg_names[len(arg_names) - len(jaxpr.invars) :]
+        pending.allocations = iter(pipelines.allocations_in(jaxpr, arg_names))
         return rule(ctx, *args, jaxpr=jaxpr, **params)
 
     @functools.wraps(allocate)
     def allocate_by_name(*args: Any, **kwargs: Any) -> Any:
-        name = next(getattr(pending, "names", iter(())), None)
+        name, marks = next(getattr(pending, "allocations", iter(())), ("", ()))
         here = ir.Location.current
         with ir.Location.name(name, here) if name else here:
-            return allocate(*args, **kwargs)
+            ref = allocate(*args, **kwargs)
+        for mark in marks if leaves_marks() else ():
+            ref.owner.attributes[f"smalti.{mark}"] = ir.UnitAttr.get()
+        return ref
 
     names.mosaic.lower_jaxpr_to_transform_func = lower_map_at_its_line
     names.mosaic._alloc_value = allocate_by_name
     for rules in names.mosaic.lowering_rules.values():
         if rule := rules.get(names.primitives.run_scoped_p):
             rules[names.primitives.run_scoped_p] = functools.partial(lower_scope, rule)
+
+
+def after_dropping_a_callback(action: Callable[[Frame | None], None]) -> None:
+    """JAX lowers a jax.debug.callback within a TPU kernel to nothing. `action` gets its line."""
+    if not (names.mosaic.has("lowering_rules") and names.debugging.is_whole()):
+        return
+
+    def lower(rule: Rule, *args: Any, **params: Any) -> Any:
+        action(call_site())
+        return rule(*args, **params)
+
+    for rules in names.mosaic.lowering_rules.values():
+        if rule := rules.get(names.debugging.debug_callback_p):
+            rules[names.debugging.debug_callback_p] = functools.partial(lower, rule)
 
 
 def name_of(jaxpr: Any) -> str:

@@ -98,6 +98,9 @@ class _Module:
         """Whether this JAX has these names, which are optional or declared for some releases."""
         return {name.path for name in self._declared if name not in self._lacking} >= set(paths)
 
+    def is_whole(self) -> bool:
+        return not self._lacking
+
     def _holder_of(self, name: str) -> Any:
         if name not in self._reachable:
             raise AttributeError(f"{self._name}.{name} is not declared in {__name__}")
@@ -341,6 +344,29 @@ pallas_core = _Module(
     "pallas.core", "get_interpret_effects", *_optional("BlockMapping.index_map_jaxpr")
 )
 passes = _Module("lib.mlir:passmanager", "PassManager")
+pipeline = _Module(
+    "pallas.mosaic.pipeline",
+    *_optional(
+        "Blocked",
+        "BufferedRef.is_trivial_windowing",
+        "BufferedRef.sem_recvs",
+        "BufferedRef.sem_sends",
+        "BufferedRef.window_ref",
+        "BufferedRefBase.is_output",
+        "BufferedRefBase.spec",
+        "Scheduler.__init__(grid_offsets)",
+        "Scheduler.copy_in",
+        "Scheduler.copy_out",
+        "Scheduler.indices",
+        "Scheduler.initialize_step",
+        "Scheduler.wait_in",
+        "Scheduler.wait_out",
+        "Squeezed",
+        "_emit_pipeline(_explicit_indices)",
+        "_make_pipeline_allocations(in_specs)",
+        "sync_copy",
+    ),
+)
 primitives = _Module("pallas.primitives", *_optional("run_scoped_p"))
 mosaic_errors = _Module(
     "pallas.mosaic.error_handling", "MosaicError", "RawFrame", "traceback_from_raw_frames"
@@ -404,5 +430,6 @@ state = _Module(
     "state.primitives", "AbstractLinVal.inner_aval", "create_linear_p", "pin_p", "unpin_p"
 )
 test_util = _Module("test_util", "device_under_test", lazy=True)
+debugging = _Module("debugging", *_optional("debug_callback_p"))
 tracebacks = _Module("traceback_util", *_optional("register_exclusion"))
 triton = _Module("pallas.triton.core", _Name("CompilerParams", before="0.12.2"), lazy=True)

@@ -96,8 +96,8 @@ def test_the_same_source_has_changed_in_between(faulty, expect):
         first, second = (copy(x_ref, o_hbm, sems.at[i]) for i in range(2))
         first.start()  # fault
         if faulty:
-            x_ref[...] += 1  # fault
-        second.start()
+            x_ref[...] += 1
+        second.start()  # fault
         first.wait()
         second.wait()
 
@@ -134,7 +134,7 @@ def test_more_races_than_origins_are_reported_at_once():
 
     call = build(kernel, ins=[HBM], scratch=[DMA, *[vmem()] * buffers])
     _, findings = attempt(lambda: call(X))
-    assert f"bufs[{buffers - 1}]" in findings[-1].message
+    assert any("`bufs[32]` is read" in found.message for found in findings)
     assert {found.severity for found in findings} == {"error"}
 
 
