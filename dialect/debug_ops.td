@@ -41,13 +41,16 @@ def Smalti_PrintOp : Smalti_Op<"print", [Smalti_Writes<Smalti_Console>]> {
 def Smalti_PrintRefOp : Smalti_Op<"print_ref", [Smalti_Writes<Smalti_Console>]> {
   let summary = "Prints a label and all that a ref holds";
   let description = [{
+    With `is_unsigned`, integers print as unsigned.
+
     - (C1) The shape is static.
 
     ```mlir
     smalti.print_ref "tile: ", %vmem : !smalti.ref<8x128xf32, vmem>
     ```
   }];
-  let arguments = (ins StrAttr:$label, Arg<Smalti_DataRef, "", [MemRead]>:$ref);
+  let arguments = (ins StrAttr:$label, Arg<Smalti_DataRef, "", [MemRead]>:$ref,
+                       UnitAttr:$is_unsigned);
   let assemblyFormat = "$label `,` $ref attr-dict `:` qualified(type($ref))";
   let hasVerifier = 1;
 }

@@ -510,6 +510,7 @@ LogicalResult importLogBuffer(OpImport& in) {
   in.takeIf("shape", in.builder.getDenseI64ArrayAttr(ref.getShape()));
   NamedAttrList attributes;
   in.translate({"tag", "label"}, attributes);
+  if (const auto mark = in.take<UnitAttr>("smalti.is_unsigned")) attributes.set("is_unsigned", mark);
   return in.build<PrintRefOp>(in.operands, {}, std::move(attributes));
 }
 

@@ -21,13 +21,16 @@ nanobind_add_module(_native ${keep_symbols} NB_SUPPRESS_WARNINGS NOMINSIZE
   native/binding/chips.cc
   native/binding/module.cc
   native/binding/rules.cc
+  native/binding/standalone.cc
   native/binding/timing.cc
+  native/binding/tracing.cc
   native/ffi/buffers.cc
   native/ffi/dot_handler.cc
   native/ffi/kernel_handler.cc
   native/ffi/math_handler.cc
   native/ffi/notes.cc
   native/process/activity.cc
+  native/process/debugger.cc
   native/process/finding_store.cc
   native/process/job.cc
   native/process/listener.cc

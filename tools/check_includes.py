@@ -18,6 +18,7 @@ LAYERS = [
     "interp/ops",
     "interp/checks",
     "interp/timing",
+    "interp/provenance",
     "interp/runtime",
     "interp/pod",
     "interp/plan",

@@ -12,12 +12,13 @@
 #include <vector>
 
 #include "interp/base/finding_kind.h"
-#include "interp/base/signature.h"
 #include "interp/base/source_location.h"
 #include "target/chips.h"
 
 namespace smalti::interp {
 
+class Debugger;
+class Tape;
 struct Timing;
 
 // A finding that the user has accepted.
@@ -35,22 +36,10 @@ enum class Numerics : uint8_t {
 };
 
 struct Breakpoint {
-  LinePattern line;
-  std::vector<int64_t> grid_point;  // The leading coordinates at which to stop; empty for all.
-};
-
-// A copy in stored form, with poison for what is undefined. Semaphores are their counts.
-struct RefContents {
-  ArraySpec spec;
-  std::vector<std::byte> data;
-};
-
-// A kernel that has stopped before a line.
-struct Pause {
-  std::string kernel;
-  SourceLocation location;
+  std::optional<LinePattern> line;  // Without one, it stops at each error.
+  // The leading coordinates at which to stop, of the grid and then of a pipeline; empty for all.
   std::vector<int64_t> grid_point;
-  std::vector<RefContents> refs;
+  std::string text;  // As the user typed it.
 };
 
 // For another thread to watch.
@@ -83,11 +72,11 @@ struct RunOptions {
   std::function<void(std::string_view)> print{};
   std::vector<Acceptance> accepted{};
   std::vector<Breakpoint> breakpoints{};
-  // Required with breakpoints. Returning false interrupts the kernel.
-  std::function<bool(const Pause&)> on_break{};
+  Debugger* debugger = nullptr;  // Required with breakpoints.
   Progress* progress = nullptr;
   InterpretParamsCompat compat{};
   Timing* timing = nullptr;  // For a program that is planned for timing. It gets the profile.
+  Tape* tape = nullptr;      // Required for one that is planned for tracing.
 };
 
 }  // namespace smalti::interp

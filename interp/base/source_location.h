@@ -28,6 +28,8 @@ struct LinePattern {
   bool Matches(const SourceLocation& location) const;
 };
 
+// Gives the text of a source that is in no file, such as a notebook's cell. Thread-safe.
+void RegisterSource(const std::string& file, std::string text);
 // A line of a file, without its line end.
 std::optional<std::string> SourceLine(const std::string& file, int line);
 

@@ -87,17 +87,17 @@ std::unique_ptr<Observer> MakeRacyDataTracker(Core& core) {
 RacyData::Withheld RacyData::Withhold(Core& core, const FindingKey& key,
                                       absl::FunctionRef<void(Finding&)> word) {
   if (const Suspect* known = Find(key)) {
-    if (known->log == &core.log()) core.log().Add(key, word);
+    if (known->log == &core.log()) core.log().AddWithheld(key, word);
     return {.taints = known->taints};
   }
-  Finding* added = core.log().Add(key, word);
+  Finding* added = core.log().AddWithheld(key, word);
+  if (added == nullptr) return {};
   // A program that goes on after a race should get the data that it would without the check.
-  if (added == nullptr || !added->accepted_because.empty() || core.options().compat.races_warn)
-    return {.finding = added};
+  if (!added->accepted_because.empty() || core.options().compat.races_warn)
+    return {.finding = &core.log().Release(key)};
   const RaceTaints taints{.differing = core.origins().NewRace(/*is_guess=*/false),
                           .equal = core.origins().NewRace(/*is_guess=*/true)};
-  if (taints.differing == 0 || taints.equal == 0) return {.finding = added};
-  core.log().Withhold(key);
+  if (taints.differing == 0 || taints.equal == 0) return {.finding = &core.log().Release(key)};
   suspects_.push_back({.log = &core.log(), .key = key, .taints = taints});
   return {.finding = added, .taints = taints};
 }

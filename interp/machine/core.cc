@@ -191,6 +191,7 @@ void Core::RunIndexMaps() {
 }
 
 void Core::BeginStep() {
+  is_in_body_ = false;
   MoveTo(next_step_++);
   if (Progress* progress = options().progress)
     progress->steps_begun.fetch_add(1, std::memory_order_relaxed);
@@ -205,10 +206,12 @@ void Core::BeginStep() {
   last_step_ = now_.step;
   fruitless_polls = 0;
   Notify(&Observer::OnGridStep);
-  resume_at_ = breakpoints_.empty() ? program_.body.data() : breakpoints_.code();
+  is_in_body_ = true;
+  resume_at_ = program_.body.data();
 }
 
 void Core::EndSteps() {
+  is_in_body_ = false;
   now_.site = kCallSite;
   for (Window& window : windows_) window.Leave();
   prefetched_ = false;

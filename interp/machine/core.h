@@ -88,7 +88,7 @@ class Core {
   Window& window(int index) { return windows_[index]; }
   Buffer& local(int index) { return *locals_[index]; }
   Origins& origins() { return device_state_.origins(); }
-  const Breakpoints& breakpoints() const { return breakpoints_; }
+  Breakpoints& breakpoints() { return breakpoints_; }
   FindingLog& log() { return log_; }
   // What a family of ops keeps between its instructions, such as the random generator.
   template <typename T>
@@ -99,6 +99,7 @@ class Core {
 
   ProgramPoint now() const { return now_; }
   Epoch epoch() const { return {.agent = agent_, .time = clock.At(agent_)}; }
+  bool is_in_body() const { return is_in_body_; }
   // The step whose body ran last.
   int64_t last_step() const { return last_step_; }
   void set_site(SiteId site) { now_.site = site; }
@@ -186,6 +187,7 @@ class Core {
   int32_t agent_;
   State state_ = State::kDone;
   bool ignores_waits_ = false;
+  bool is_in_body_ = false;
   bool tracks_nans_ = Has(call_.options().checks, FindingKind::kNan);
   ProgramPoint now_;
   const GridPartition* partition_ = nullptr;

@@ -9,7 +9,48 @@
 
 namespace smalti::interp {
 
+namespace {
+
+bool IsStandingError(const Finding& finding) {
+  return finding.severity == Severity::kError && finding.accepted_because.empty();
+}
+
+// One wrong slot or missing wait makes every access to a buffer race, and all that a DMA touches.
+bool HaveOneCause(const FindingKey& a, const FindingKey& b) {
+  return a.kind == FindingKind::kRace && b.kind == FindingKind::kRace &&
+         (a.subject == b.subject || (a.other_site != kCallSite && a.other_site == b.other_site));
+}
+
+// Adds the lines that `first` does not cite yet.
+void Absorb(Finding& first, const Finding& later) {
+  for (const Label& label : later.labels) {
+    const bool is_cited = std::ranges::any_of(first.labels, [&](const Label& cited) {
+      return cited.location.line == label.location.line &&
+             cited.location.file == label.location.file;
+    });
+    if (!is_cited) first.labels.push_back({label.location, "likewise, " + label.text});
+  }
+  const std::string note = "also, " + later.message;
+  if (later.message != first.message && std::ranges::count(first.notes, note) == 0)
+    first.notes.push_back(note);
+}
+
+}  // namespace
+
 Finding* FindingLog::Add(const FindingKey& key, absl::FunctionRef<void(Finding&)> word) {
+  Finding* added = AddWithheld(key, word);
+  return added != nullptr ? &Release(key) : nullptr;
+}
+
+Finding& FindingLog::Release(const FindingKey& key) {
+  Entry& entry = *EntryFor(key);
+  if (std::exchange(entry.is_withheld, false) && IsStandingError(entry.finding) &&
+      !core_.speculative())
+    core_.breakpoints().OnError(core_, entry.finding);
+  return entry.finding;
+}
+
+Finding* FindingLog::AddWithheld(const FindingKey& key, absl::FunctionRef<void(Finding&)> word) {
   if (core_.ignores_waits()) return nullptr;
   if (core_.speculative()) core_.Halt();
   const ProgramPoint step = core_.now();
@@ -20,6 +61,7 @@ Finding* FindingLog::Add(const FindingKey& key, absl::FunctionRef<void(Finding&)
     return nullptr;
   }
   entry = &entries_.emplace_back();
+  entry->key = key;
   entry->last_step = step;
   entry->finding.kind = key.kind;
   entry->finding.kernel = core_.program().signature.name;
@@ -50,6 +92,17 @@ void FindingLog::Unsupported(std::string_view what) {
 }
 
 std::vector<Finding> FindingLog::Take() {
+  const auto stands = [](const Entry& entry) {
+    return !entry.is_withheld && IsStandingError(entry.finding);
+  };
+  for (auto later = entries_.begin(); later != entries_.end(); ++later) {
+    const auto first = std::find_if(entries_.begin(), later, [&](const Entry& entry) {
+      return stands(entry) && HaveOneCause(entry.key, later->key);
+    });
+    if (first == later || !stands(*later)) continue;
+    Absorb(first->finding, later->finding);
+    later->is_withheld = true;
+  }
   std::vector<Finding> findings;
   for (Entry& entry : entries_) {
     if (entry.is_withheld) continue;

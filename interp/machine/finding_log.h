@@ -36,14 +36,9 @@ class FindingLog {
   // Likewise for a fault that ends the kernel, unless the user has accepted it.
   void AddFatal(const FindingKey& key, absl::FunctionRef<void(Finding&)> word);
 
-  // A finding that has been added is dropped after all, unless it is released.
-  void Withhold(const FindingKey& key) { EntryFor(key)->is_withheld = true; }
-  Finding& Release(const FindingKey& key) {
-    Entry& entry = *EntryFor(key);
-    entry.is_withheld = false;
-    return entry.finding;
-  }
-
+  // Likewise, but the finding is dropped unless it is released.
+  Finding* AddWithheld(const FindingKey& key, absl::FunctionRef<void(Finding&)> word);
+  Finding& Release(const FindingKey& key);
   // For what no check can be turned off for. Halts the core.
   void Unsupported(std::string_view what);
 
@@ -51,11 +46,12 @@ class FindingLog {
 
  private:
   struct Entry {
+    FindingKey key;
     Finding finding;
     ProgramPoint last_step;
     ProgramPoint first_repeat;
     int64_t repeats = 0;  // At other grid points.
-    bool is_withheld = false;
+    bool is_withheld = true;
   };
 
   Entry*& EntryFor(const FindingKey& key) {

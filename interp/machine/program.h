@@ -13,7 +13,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/container/inlined_vector.h"
 #include "interp/base/core_name.h"
 #include "interp/base/dims.h"
 #include "interp/base/options.h"
@@ -28,6 +27,7 @@
 namespace smalti::interp {
 
 class Core;
+struct Flow;
 struct Instruction;
 
 // Returns the next instruction, or null if the code ends or the core has stopped.
@@ -45,13 +45,25 @@ struct Instruction {
   SiteId site = kCallSite;
 };
 
-// The instructions that some ops of the source became, for breakpoints.
-struct Statement {
-  enum class Effect : uint8_t { kNone, kStore, kOther };
+// A value of a program that is planned for debugging.
+struct DebugValue {
+  enum class Role : uint8_t { kResult, kCounter, kCarry };
 
-  int32_t first_instruction;
-  Effect effect;
-  absl::InlinedVector<SiteId, 2> sites;
+  SiteId site;  // Of its op, or of its loop.
+  Role role;
+  Slot slot;
+  bool is_vector;  // A splat has its scalar's slot.
+  const ValueType* type;
+  bool is_used_elsewhere;     // Than at its own site.
+  std::string picks_slot_of;  // The name of a pipeline's window, or empty.
+  int32_t previous;           // In scope where it is defined, or -1.
+};
+
+// A place where it can stop.
+struct DebugLine {
+  SiteId site;
+  int fresh_frames;    // How many of the innermost frames have just come to their lines.
+  int32_t last_value;  // In scope here, or -1.
 };
 
 struct GridAxis {
@@ -129,7 +141,6 @@ struct Program {
 
   std::vector<Instruction> index_maps;
   std::vector<Instruction> body;
-  std::vector<Statement> statements;    // Of the body, in order.
   std::vector<ScalarValue> scalars{1};  // With the constants in place.
   int vector_slots = 0;
   int ref_slots = 0;
@@ -139,6 +150,9 @@ struct Program {
   std::vector<Refusal> refusals;  // Only if it is planned for a chip.
   LiveValues live_values;         // Likewise.
   std::vector<Segment> segments;  // Only if it is planned for timing.
+  std::vector<DebugLine> lines;   // Only if it is planned for debugging.
+  std::vector<DebugValue> debug_values;
+  std::vector<const Flow*> flows;  // Only if it is planned for tracing.
   // For a dry run, the kernel with all its ops, whose buffers are those that a TPU would need.
   std::shared_ptr<const Program> whole;
 

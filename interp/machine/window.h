@@ -21,6 +21,9 @@ class Window {
   Window(Core& core, int number);
 
   Buffer& buffer() { return buffer_; }
+  const Dims& index() const { return index_; }
+  // The part of the buffer whose elements are inside the array.
+  Place OwnPart();
 
   // Goes to the block that the index maps have just chosen, if it is another one.
   void Follow();
@@ -36,7 +39,6 @@ class Window {
   // Whether the grid had the block before.
   bool NoteVisit();
   bool TryBorrow();
-  Place OwnPart();
   // The block's entry in the visits of each other core.
   bool AnyOtherCore(int64_t block, bool (*test)(uint32_t visit)) const;
   void WriteBackContested();

@@ -99,7 +99,7 @@ void PrintRef::Run(Core& core) const {
   std::string text = label;
   AppendNested(text, type, 0, 0, [&](int64_t i) {
     const Lane bits = WidenScalar(type.element, ReadWord(type.bytes(), vec.data, i));
-    return Text(core, {.bits = bits, .taint = vec.taints[i]}, type.element, false);
+    return Text(core, {.bits = bits, .taint = vec.taints[i]}, type.element, is_unsigned);
   });
   Emit(core, text);
 }

@@ -32,6 +32,7 @@ struct Print {
 struct PrintRef {
   std::string label;
   Slot ref;
+  bool is_unsigned;
   void Run(Core& core) const;
 };
 

@@ -3,9 +3,11 @@ add_library(smalti_plan STATIC
   builder.cc
   chain.cc
   control.cc
+  debug_info.cc
   declarations.cc
   elementwise.cc
   expand.cc
+  flows.cc
   fusion.cc
   liveness.cc
   matrix_unit_ops.cc

@@ -6,6 +6,7 @@
 #include "interp/memory/strided.h"
 #include "interp/ops/scalar.h"
 #include "interp/ops/shape.h"
+#include "interp/provenance/flow.h"
 #include "interp/simd/scalar.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -160,7 +161,15 @@ Slot Builder::Splat(Slot scalar, const ValueType* type) {
   const Slot slot = NewTemporary();
   EmitOp(ops::Splat{.scalar = scalar, .type = type, .result = slot});
   MaterializeIfPlain(slot, type);
+  Forward(scalar, /*from_vector=*/false, slot, /*to_vector=*/true);
   return slot;
+}
+
+void Builder::Forward(std::optional<Slot> from, bool from_vector, Slot to, bool to_vector) {
+  if (!tracing()) return;
+  EmitOp(interp::Forward{
+      .source = from ? std::optional(FlowValue{*from, from_vector}) : std::nullopt,
+      .target = {to, to_vector}});
 }
 
 void Builder::MaterializeIfPlain(Slot slot, const ValueType* type) {
@@ -186,6 +195,7 @@ Slot Builder::Use(mlir::Value value) {
   const Slot slot = NewTemporary();
   EmitOp(
       ops::Literal{.data = std::move(data), .strides = type->dense, .type = type, .result = slot});
+  Forward(std::nullopt, /*from_vector=*/true, slot, /*to_vector=*/true);
   return slot;
 }
 

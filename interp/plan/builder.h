@@ -13,6 +13,7 @@
 #include "interp/diagnostics/finding.h"
 #include "interp/machine/core.h"
 #include "interp/machine/program.h"
+#include "interp/plan/plan.h"
 #include "llvm/ADT/DenseMap.h"
 #include "mlir/IR/BuiltinTypes.h"
 #include "mlir/IR/Operation.h"
@@ -29,10 +30,18 @@ bool IsRematerialized(mlir::Operation* op);
 
 class Builder {
  public:
-  Builder(Program& program, bool plain) : program_(program), plain_(plain), code_(&program.body) {}
+  Builder(Program& program, const PlanOptions& options)
+      : program_(program),
+        plain_(options.plain),
+        instrumentation_(options.instrumentation),
+        code_(&program.body) {}
 
   Program& program() { return program_; }
   bool plain() const { return plain_; }  // See PlanOptions.
+  bool fuses() const { return !plain_ && instrumentation_ == Instrumentation::kNone; }
+  // Index maps have neither.
+  bool debugging() const { return Has(Instrumentation::kDebugging); }
+  bool tracing() const { return Has(Instrumentation::kTracing); }
 
   SiteId SiteOf(mlir::Location location);
   // Instructions from here on have this op's site.
@@ -63,6 +72,8 @@ class Builder {
   // The slot of a scalar, or of a splat's one element.
   std::optional<Slot> UniformOf(mlir::Value value);
   Slot Splat(Slot scalar, const ValueType* type);
+  // For a traced program: the vector or scalar in `to` has the data of the one in `from`, or none.
+  void Forward(std::optional<Slot> from, bool from_vector, Slot to, bool to_vector);
   // Replaces a vector, which may be a view, with a dense copy.
   void MaterializeIfPlain(Slot slot, const ValueType* type);
   // After a value's last use. Its slot may be given out again.
@@ -87,8 +98,13 @@ class Builder {
   // The locals that the enclosing blocks have allocated so far.
   std::vector<int> scoped;
   std::vector<Slot> pipeline_point;  // Of the innermost pipeline around the current op.
+  int32_t last_debug_value = -1;     // The latest that is in scope.
 
  private:
+  bool Has(Instrumentation wanted) const {
+    return instrumentation_ == wanted && code_ == &program_.body;
+  }
+
   class FreeSlots {
    public:
     Slot Take(int& count);
@@ -100,6 +116,7 @@ class Builder {
 
   Program& program_;
   bool plain_;
+  Instrumentation instrumentation_;
   std::vector<Instruction>* code_;
   SiteId site_ = kCallSite;
   std::optional<Finding> failure_;

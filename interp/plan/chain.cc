@@ -182,7 +182,8 @@ void EmitChain(Builder& builder, const FusedBlock& fused, const FusionGroup& gro
   for (mlir::Operation* op : group.chain) writer.Write(op);
   for (mlir::Operation* op : group.chain) {
     for (const mlir::Value result : op->getResults()) {
-      if (fused.Escapes(result)) writer.AddOutput(result, builder.Define(result), /*last=*/false);
+      if (fused.Escapes(result) || builder.debugging() || builder.tracing())
+        writer.AddOutput(result, builder.Define(result), /*last=*/false);
     }
   }
   std::optional<Chain::Sink> sink;

@@ -5,6 +5,7 @@
 #include "interp/ops/scalar.h"
 #include "interp/ops/view.h"
 #include "interp/plan/cost/segments.h"
+#include "interp/plan/debug_info.h"
 #include "interp/plan/emit.h"
 #include "interp/plan/refusals.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -18,8 +19,9 @@ namespace scf = mlir::scf;
 // A parallel copy: a source may be the target of an earlier move.
 void EmitMoves(Builder& builder, mlir::ValueRange values, llvm::ArrayRef<Slot> targets) {
   const auto move = [&](bool is_vector, Slot to, Slot from) {
-    if (to != from)
-      builder.Emit({.run = is_vector ? ops::MoveVector : ops::MoveScalar, .result = to, .a = from});
+    if (to == from) return;
+    builder.Emit({.run = is_vector ? ops::MoveVector : ops::MoveScalar, .result = to, .a = from});
+    builder.Forward(from, is_vector, to, is_vector);
   };
   std::vector<Slot> sources = builder.Use(values);
   for (size_t i = 0; i < sources.size(); ++i) {
@@ -122,6 +124,7 @@ void Emit(Builder& builder, scf::WhileOp op) {
   builder.At(op);
   builder.SetJump(builder.Emit({.run = ops::Jump}), top);
   builder.SetJump(exit, builder.here());
+  if (builder.debugging()) return;
   for (const mlir::Value argument : op.getBeforeArguments()) builder.Release(argument);
 }
 
@@ -200,20 +203,6 @@ void MaterializeResultsIfPlain(Builder& builder, mlir::Operation* op) {
   }
 }
 
-Statement StatementOf(Builder& builder, const FusionGroup& group) {
-  Statement statement{
-      .first_instruction = builder.here(), .effect = Statement::Effect::kNone, .sites = {}};
-  for (mlir::Operation* op : group.chain) statement.sites.push_back(builder.SiteOf(op->getLoc()));
-  if (group.op == nullptr) return statement;
-  statement.sites.push_back(builder.SiteOf(group.op->getLoc()));
-  if (mlir::isa<StoreOp>(group.op)) {
-    statement.effect = Statement::Effect::kStore;
-  } else if (group.op->getNumResults() == 0 || group.op->getNumRegions() > 0) {
-    statement.effect = Statement::Effect::kOther;
-  }
-  return statement;
-}
-
 // Semaphores are freed first. A DMA that is never awaited is then reported as such, and not again
 // when its buffer is freed.
 void FreeScoped(Builder& builder, size_t kept) {
@@ -236,12 +225,15 @@ void FreeScoped(Builder& builder, size_t kept) {
 void EmitBlock(Builder& builder, mlir::Block& block, llvm::ArrayRef<Slot> results) {
   const size_t outer_scoped = builder.scoped.size();
   const std::vector<Slot> outer_point = builder.pipeline_point;
-  std::vector<Statement>& statements = builder.program().statements;
-  const FusedBlock fused(block, /*fuse=*/!builder.plain());
+  const FusedBlock fused(block, builder.fuses());
+  std::optional<DebugScope> debug_scope;
+  if (builder.debugging()) debug_scope.emplace(builder, block);
   for (const FusionGroup& group : fused.groups()) {
     if (builder.failure()) break;
-    builder.At(group.chain.empty() ? group.op : group.chain[0]);
-    statements.push_back(StatementOf(builder, group));
+    mlir::Operation* first = group.chain.empty() ? group.op : group.chain[0];
+    if (debug_scope) debug_scope->AdvanceTo(first);
+    builder.At(first);
+    if (builder.tracing()) EmitFlowBefore(builder, first);
     if (!group.chain.empty()) {
       EmitChain(builder, fused, group);
     } else if (group.op->hasTrait<mlir::OpTrait::IsTerminator>()) {
@@ -250,12 +242,12 @@ void EmitBlock(Builder& builder, mlir::Block& block, llvm::ArrayRef<Slot> result
       EmitOp(builder, group.op);
       MaterializeResultsIfPlain(builder, group.op);
     }
-    // A breakpoint cannot stop at a statement without instructions. It stays, since it separates
-    // its neighbours.
-    if (statements.back().first_instruction == builder.here()) statements.back().sites.clear();
+    if (builder.tracing() && !builder.failure()) EmitFlowAfter(builder, first);
     ReleaseTemporaries(builder);
+    if (debug_scope) continue;
     for (const mlir::Value value : group.last_used) builder.Release(value);
   }
+  if (debug_scope && !builder.failure()) debug_scope->AdvanceTo(nullptr);
   SetPipelinePoint(builder, outer_point);
   FreeScoped(builder, outer_scoped);
 }

@@ -63,15 +63,6 @@ std::string NameOf(DeclarationOpInterface declaration, const char* role, size_t 
   return declaration.getName().empty() ? absl::StrCat(role, index) : declaration.getName().str();
 }
 
-// The first line of the map itself, if it has any.
-SiteId IndexSite(Builder& builder, WindowOpInterface op) {
-  for (mlir::Operation& inner : op.getIndexMap().getOps()) {
-    if (!IsRematerialized(&inner) && !framesOf(inner.getLoc()).empty())
-      return builder.SiteOf(inner.getLoc());
-  }
-  return framesOf(op.getLoc()).empty() ? kCallSite : builder.SiteOf(op.getLoc());
-}
-
 // The TPU compiler keeps one copy of a window whose map uses no axis with several points.
 bool CanMove(const Program& program, WindowOpInterface op) {
   return llvm::any_of(op->getBlock()->getArguments(), [&](mlir::BlockArgument position) {
@@ -222,6 +213,14 @@ void AnalyzeCommunication(Program& program, KernelOp kernel) {
 
 }  // namespace
 
+SiteId IndexSite(Builder& builder, WindowOpInterface op) {
+  for (mlir::Operation& inner : op.getIndexMap().getOps()) {
+    if (!IsRematerialized(&inner) && !framesOf(inner.getLoc()).empty())
+      return builder.SiteOf(inner.getLoc());
+  }
+  return framesOf(op.getLoc()).empty() ? kCallSite : builder.SiteOf(op.getLoc());
+}
+
 bool IsLinear(RefType type) { return type.getRank() <= 1 && BitsOf(ElementTypeOf(type)) == 32; }
 
 bool IsOnlyReinterpreted(mlir::Value ref) {
@@ -289,7 +288,6 @@ void PlanDeclarations(Builder& builder, KernelOp kernel) {
       program.declared.emplace_back(declaration.getName(), builder.Use(ref));
   }
   builder.Emit({.run = ops::End});
-  program.statements.clear();  // Index maps have no breakpoints.
 }
 
 }  // namespace smalti::interp

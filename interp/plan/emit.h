@@ -33,6 +33,10 @@ bool EmitVectorOp(Builder& builder, mlir::Operation* op);
 bool EmitMatrixUnitOp(Builder& builder, mlir::Operation* op);
 bool EmitSparseOp(Builder& builder, mlir::Operation* op);
 
+// For a traced program.
+void EmitFlowBefore(Builder& builder, mlir::Operation* op);
+void EmitFlowAfter(Builder& builder, mlir::Operation* op);
+
 // If the op is one of `Ops`, calls `emit` with it as that type.
 template <typename... Ops, typename Emit>
 bool Dispatch(mlir::Operation* op, Emit emit) {
@@ -44,6 +48,9 @@ bool Dispatch(mlir::Operation* op, Emit emit) {
       .Default(false);
 }
 
+// The first line of the map itself, if it has any.
+SiteId IndexSite(Builder& builder, WindowOpInterface op);
+ops::Address PlanLoad(Builder& builder, LoadOp load);
 // Without its value and mask.
 ops::Store PlanStore(Builder& builder, StoreOp store);
 // Whether a TPU stores the ref in row-major order.

@@ -113,7 +113,7 @@ void Emit(Builder& builder, InSpaceOp op) {
 }
 
 void Emit(Builder& builder, LoadOp op) {
-  const ops::Address address = AddressOf(builder, op, op.getType());
+  const ops::Address address = PlanLoad(builder, op);
   if (!IsVector(op)) return builder.EmitOp(ops::ScalarLoad{address, builder.Define(op)});
   const ValueType* type = builder.TypeOf(op.getType());
   const bool repeats = Product(address.shape) != type->count;
@@ -195,10 +195,14 @@ void Emit(Builder& builder, BarrierSemaphoreOp op) {
 }
 
 void Emit(Builder& builder, PrintRefOp op) {
-  builder.EmitOp(ops::PrintRef{op.getLabel().str(), builder.Use(op.getRef())});
+  builder.EmitOp(ops::PrintRef{op.getLabel().str(), builder.Use(op.getRef()), op.getIsUnsigned()});
 }
 
 }  // namespace
+
+ops::Address PlanLoad(Builder& builder, LoadOp load) {
+  return AddressOf(builder, load, load.getType());
+}
 
 ops::Store PlanStore(Builder& builder, StoreOp store) {
   return {.address = AddressOf(builder, store, store.getValue().getType()), .value = 0, .mask = {}};

@@ -36,7 +36,7 @@ Planned Plan(std::string_view source, std::string_view name, const PlanOptions& 
   auto program = std::make_shared<Program>();
   program->signature.name = kernel.getName();
   program->vmem_limit_bytes = kernel.getVmemLimitBytes();
-  Builder builder(*program, options.plain);
+  Builder builder(*program, options);
   builder.At(kernel);  // The first site is the call site.
   if (options.chip != nullptr) program->refusals = FindRefusals(kernel, *options.chip);
   if (options.figures != nullptr) {
@@ -52,7 +52,7 @@ Planned Plan(std::string_view source, std::string_view name, const PlanOptions& 
     program->whole = std::get<0>(std::move(whole));
     StripForDryRun(kernel);
   }
-  optimize(kernel);
+  if (!builder.debugging()) optimize(kernel);
   if (options.chip != nullptr)
     program->live_values = FindLiveValues(builder, kernel, *options.chip);
 

@@ -14,6 +14,13 @@
 
 namespace smalti::interp {
 
+// What a program does besides running the kernel. With either, each op is an instruction of its own.
+enum class Instrumentation : uint8_t {
+  kNone,
+  kDebugging,  // It can stop at each line, and keeps every value for as long as it is in scope.
+  kTracing,    // It needs a tape, on which it writes where its data comes from.
+};
+
 struct PlanOptions {
   const Figures* figures = nullptr;  // Given those of a chip, the program can be timed on it.
   // The program computes only what decides its time, and its results are meaningless.
@@ -22,6 +29,7 @@ struct PlanOptions {
   // an instruction of its own, and the steps run in order.
   bool plain = false;
   const Chip* chip = nullptr;  // Given one, the program has what its compiler would refuse.
+  Instrumentation instrumentation = Instrumentation::kNone;
 };
 
 using Planned = std::variant<std::shared_ptr<const Program>, Finding>;

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "interp/checks/checks.h"
 #include "interp/machine/wording.h"
+#include "interp/provenance/recorder.h"
 #include "interp/runtime/delivery.h"
 #include "interp/runtime/priority.h"
 #include "interp/runtime/speculation.h"
@@ -86,6 +87,8 @@ DeviceCall::DeviceCall(const Program& program, std::span<const void* const> oper
     AddChecks(core, i == 0 ? options.checks : WithoutMemoryLimit(options.checks));
     if (options.timing != nullptr) core.AddObserver(MakeTimingObserver(core));
     if (options.timing != nullptr && !program.whole) core.AddObserver(MakeTrafficCounter(core));
+    if (options.tape != nullptr) core.AddObserver(MakeRecorder(core));
+    if (!program.lines.empty()) core.AddObserver(MakeFetchWatcher(core));
     clock.Tick(core.epoch().agent);
     by_priority_.push_back(&core);
   }
@@ -109,7 +112,7 @@ DeviceCall::DeviceCall(const Program& program, std::span<const void* const> oper
 
 bool DeviceCall::TrySpeculation() {
   if (!device_state_.operands_defined() || cores_[0].tracks_nans() ||
-      !cores_[0].breakpoints().empty() || options().timing != nullptr)
+      !program().lines.empty() || options().timing != nullptr || options().tape != nullptr)
     return false;
   const CheckSet checks = WithoutMemoryLimit(options().checks);
   return TryRunSpeculatively(call_, [&](Core& core) { AddChecks(core, checks); });
@@ -204,6 +207,12 @@ RunResult DeviceCall::TakeResult() {
         (finding.accepted_because.empty() ? result.findings : result.accepted)
             .push_back(std::move(finding));
     }
+  }
+  // What an error has left undefined is no news.
+  if (std::ranges::count(result.findings, Severity::kError, &Finding::severity) > 0) {
+    std::erase_if(result.findings, [](const Finding& finding) {
+      return finding.kind == FindingKind::kUninitialized && finding.severity == Severity::kWarning;
+    });
   }
   return result;
 }

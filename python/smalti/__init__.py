@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from smalti._api import enable, findings, load, options, predict, tune
+from smalti._api import assert_matches, enable, findings, load, options, predict, tune
 from smalti._report.report import Finding, Location
 from smalti._results import Candidate, Prediction, Tuning
 
@@ -13,6 +13,7 @@ __all__ = [
     "Location",
     "Prediction",
     "Tuning",
+    "assert_matches",
     "enable",
     "findings",
     "load",

@@ -112,6 +112,25 @@ def findings() -> list[Finding]:
     return Report.so_far().findings
 
 
+def assert_matches(
+    function: Callable[..., Any],
+    reference: Callable[..., Any],
+    /,
+    *args: Any,
+    rtol: float | None = None,
+    atol: float | None = None,
+) -> None:
+    """Raises AssertionError, with the cause, unless `function(*args)` is near `reference(*args)`.
+
+    The tolerances are those of `numpy.isclose`. By default they suit each result's type, and are 0
+    for integers.
+    """
+    __tracebackhide__ = True
+    from smalti._mismatch import matching
+
+    matching.assert_matches(function, reference, args, rtol, atol)
+
+
 def predict(function: Callable[..., Any], /, *args: Any, compiler: bool = False) -> Prediction:
     """Predicts how long `jax.jit(function)(*args)` takes on the emulated chip.
 

@@ -175,6 +175,6 @@ class _Hooks:
             [*report.of_severity("warning"), *self._outcome.outside_tests]
         ):
             terminalreporter.line(f"{finding}\n")
-        for place in smalti_session.missed_breakpoints():
-            terminalreporter.line(f"smalti: no kernel had an op at {place}")
+        for why in smalti_session.missed_breakpoints():
+            terminalreporter.line(f"smalti: {why}")
         terminalreporter.line(smalti_session.summary(report, [process_options()]))

@@ -26,6 +26,8 @@
 #include "python/native/binding/chips.h"
 #include "python/native/binding/rules.h"
 #include "python/native/binding/timing.h"
+#include "python/native/binding/tracing.h"
+#include "python/native/process/debugger.h"
 #include "python/native/ffi/handlers.h"
 #include "python/native/process/activity.h"
 #include "python/native/process/finding_store.h"
@@ -217,10 +219,8 @@ void BindFindings(nb::module_& m) {
   m.def("make_finding", MakeFinding);
   m.def("check_acceptance",
         [](std::string_view text) { ValueOrRaise(interp::ParseAcceptance(text)); });
-  m.def("line_of_breakpoint", [](std::string_view text) {
-    const interp::LinePattern line = ValueOrRaise(ParseBreakpoint(text)).line;
-    return nb::make_tuple(Text(line.file), line.line);
-  });
+  m.def("check_breakpoint", [](std::string_view text) { ValueOrRaise(ParseBreakpoint(text)); });
+  m.def("register_source", interp::RegisterSource);
   m.def("parse_checks",
         [](std::string_view text) { return ValueOrRaise(interp::ParseChecks(text)).to_ullong(); });
   m.def("default_checks", [] { return interp::DefaultChecks().to_ullong(); });
@@ -249,6 +249,7 @@ void BindFindingStore(nb::module_& m) {
   m.def("accepted", [] { return FindingStore::Get().Accepted(); });
   m.def("kernels", [] { return FindingStore::Get().Kernels(); });
   m.def("races_found", [] { return FindingStore::Get().RacesFound(); });
+  m.def("show_warnings_again", [] { FindingStore::Get().ShowWarningsAgain(); });
   m.def("clear", [] {
     FindingStore::Get().Clear();
     ThePod().Forget();
@@ -335,6 +336,8 @@ NB_MODULE(_native, m) {
   smalti::python::BindKernels(m);
   smalti::python::BindRules(m);
   smalti::python::BindTiming(m);
+  smalti::python::BindTracing(m);
+  smalti::python::BindDebugger(m);
   smalti::python::BindJob(m);
   smalti::python::BindProcess(m);
 }

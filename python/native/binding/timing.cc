@@ -6,17 +6,14 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include <algorithm>
-#include <array>
-#include <atomic>
-#include <stdexcept>
+#include <optional>
 
 #include "interp/machine/program.h"
 #include "interp/plan/plan.h"
-#include "interp/pod/dry_run.h"
+#include "interp/timing/profile.h"
+#include "python/native/binding/standalone.h"
 #include "python/native/ffi/handlers.h"
 #include "python/native/ffi/notes.h"
-#include "python/native/process/activity.h"
 #include "python/native/process/profile_dict.h"
 
 namespace nb = nanobind;
@@ -38,49 +35,20 @@ std::variant<DryKernel, Finding> PlanDry(std::string_view source, std::string_vi
   return DryKernel{std::get<0>(std::move(planned))};
 }
 
-std::vector<const void*> Bind(const interp::Signature& signature,
-                              const std::vector<nb::bytes>& given) {
-  std::vector<const void*> operands;
-  auto next = given.begin();
-  for (const interp::ArraySpec& spec : signature.operands) {
-    const int64_t bits = Product(interp::Dims(spec.shape)) * BitsOf(spec.type);
-    if (!spec.shape_only &&
-        (next == given.end() || static_cast<int64_t>(next->size()) != (bits + 7) / 8))
-      throw nb::value_error(("the wrong number of bytes for `" + spec.name + "`").c_str());
-    operands.push_back(spec.shape_only ? nullptr : (next++)->data());
-  }
-  return operands;
-}
-
 // A profile for each device, or the first error.
 std::variant<nb::list, Finding> RunDry(
     const DryKernel& kernel, const Chip& chip, const Figures& figures,
     const std::vector<int64_t>& schedule,
-    const std::vector<std::pair<int32_t, std::vector<nb::bytes>>>& devices) {
+    const OperandsByDevice& devices) {
   const interp::Program& program = *kernel.program;
-  std::vector<interp::DryDevice> dry;
-  dry.reserve(devices.size());
-  for (const auto& [id, operands] : devices)
-    dry.push_back(
-        {id, Bind(program.signature, operands), {.figures = figures, .compiled_cycles = schedule}});
-  interp::RunOptions options{.chip = &chip, .checks = {}, .interrupt = &InterruptFlag()};
+  std::vector<interp::Timing> timings(devices.size(),
+                                      {.figures = figures, .compiled_cycles = schedule});
+  interp::RunOptions options{.chip = &chip, .checks = {}};
   options.checks.set(static_cast<size_t>(FindingKind::kUninitialized));
-  interp::RunResult result;
-  {
-    const nb::gil_scoped_release released;
-    static std::atomic<int64_t> runs = 0;  // Negative, unlike XLA's.
-    const RunningKernel running(--runs);
-    result = interp::RunDry(program, dry, options);
-  }
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
-  if (!result.interrupted_at.empty())
-    throw std::runtime_error("interrupted in " + result.interrupted_at);
-  const auto error =
-      std::ranges::find(result.findings, interp::Severity::kError, &Finding::severity);
-  if (error != result.findings.end()) return *error;
+  if (std::optional<Finding> error = RunAlone(program, devices, options, timings))
+    return *std::move(error);
   nb::list profiles;
-  for (const interp::DryDevice& device : dry)
-    profiles.append(Describe(program, device.timing.profile));
+  for (const interp::Timing& timing : timings) profiles.append(Describe(program, timing.profile));
   return profiles;
 }
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstdio>
+#include <filesystem>
 #include <mutex>
 #include <new>
 #include <optional>
@@ -19,6 +20,7 @@
 #include "python/native/ffi/handlers.h"
 #include "python/native/ffi/kernel_attributes.h"
 #include "python/native/process/activity.h"
+#include "python/native/process/debugger.h"
 #include "python/native/process/finding_store.h"
 #include "python/native/process/job.h"
 #include "python/native/process/listener.h"
@@ -170,7 +172,7 @@ ffi::Error Execute(const Call& call, const interp::Program& program, interp::Run
   if (options.timing != nullptr && options.timing->profile.cores > 0)
     NotifyProfile(call.digest, options.chip->name, call.device, program, options.timing->profile);
   for (const int found : result.breakpoints_found)
-    NotifyBreakpointFound(options.breakpoints[found].line);
+    NotifyBreakpointFound(options.breakpoints[found].text);
   for (const interp::Finding& finding : result.accepted) {
     FindingStore::Get().AddAccepted(finding, SourceOf(call, *options.chip, finding));
   }
@@ -208,12 +210,24 @@ interp::RunOptions OptionsOf(const KernelAttributes& attrs, int32_t place_in_mes
           .seed = static_cast<uint64_t>(attrs.seed),
           .interrupt = &InterruptFlag(),
           .print = NotifyPrint,
-          .on_break = NotifyPause,
+          .debugger = &TheDebugger(),
           .compat = {.cores = static_cast<int>(attrs.cores),
                      .zeroed = attrs.zeroed,
                      .stray_reads = attrs.stray_reads,
                      .padded_bounds = attrs.padded_bounds,
                      .races_warn = attrs.races_warn}};
+}
+
+// Debugging is slow, so it is only for the kernels that have a line in a breakpoint's file.
+bool MayStopIn(std::string_view source, std::string_view origin,
+               std::span<const interp::Breakpoint> breakpoints) {
+  return std::ranges::any_of(breakpoints, [&](const interp::Breakpoint& breakpoint) {
+    if (!breakpoint.line) return true;
+    const std::string name = std::filesystem::path(breakpoint.line->file).filename();
+    // MLIR escapes other characters.
+    const bool is_plain = std::ranges::all_of(name, [](char c) { return c >= '#' && c < '\x7f'; });
+    return !is_plain || source.find(name) != std::string_view::npos || origin.ends_with(name);
+  });
 }
 
 ffi::Error HandleKernel(ffi::RunId run, int32_t device_id, ffi::BufferR0<ffi::U32> place_in_mesh,
@@ -246,7 +260,8 @@ ffi::Error HandleKernel(ffi::RunId run, int32_t device_id, ffi::BufferR0<ffi::U3
                        .most_spans = IsFirstTimed(call) ? kMostSpans : 0});
   }
   const interp::Planned planned =
-      PlanCached(attrs.digest, attrs.kernel, attrs.name, *options.chip, timing.has_value());
+      PlanCached(attrs.digest, attrs.kernel, attrs.name, *options.chip, timing.has_value(),
+ MayStopIn(attrs.kernel, attrs.name, options.breakpoints));
   if (const auto* finding = std::get_if<interp::Finding>(&planned)) {
     return Report(call, *options.chip, {finding, 1});
   }

@@ -78,7 +78,12 @@ bool FindingStore::Add(const Finding& finding, const FindingSource& source, Deli
     record.entry.unseen = delivery != Delivery::kRaised;
     if (delivery == Delivery::kDeferred && (lowest || !record.deferred)) record.deferred = finding;
   }
-  return is_new;
+  return std::exchange(record.is_due, false) || is_new;
+}
+
+void FindingStore::ShowWarningsAgain() {
+  const std::scoped_lock lock(mutex_);
+  for (Record& record : records_) record.is_due = record.entry.finding.severity != Severity::kError;
 }
 
 void FindingStore::AddAccepted(const Finding& finding, const FindingSource& source) {

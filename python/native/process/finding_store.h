@@ -69,6 +69,8 @@ class FindingStore {
   std::vector<KernelCalls> Kernels() const;
   // With repeats. Clear does not reset it.
   int64_t RacesFound() const { return races_found_; }
+  // The next repeat of each warning counts as new.
+  void ShowWarningsAgain();
   void Clear();
 
  private:
@@ -76,6 +78,7 @@ class FindingStore {
     Entry entry;
     std::set<std::string> texts{};  // The wordings in which its repeats were raised.
     std::optional<interp::Finding> deferred{};
+    bool is_due = false;  // To be shown again.
   };
 
   std::atomic<int64_t> races_found_ = 0;

@@ -57,22 +57,14 @@ void NotifyFinding(const Entry& entry) {
 bool NotifyPause(const interp::Pause& pause) {
   bool goes_on = false;
   Notify([&](nb::handle target) {
-    nb::list refs;
-    for (const auto& [spec, data] : pause.refs) {
-      refs.append(nb::make_tuple(Text(spec.name), NameOf(spec.type), spec.shape,
-                                 nb::bytes(data.data(), data.size())));
-    }
-    target.attr("on_pause")(Text(pause.kernel), Text(pause.location.file), pause.location.line,
-                            pause.grid_point, refs);
+    target.attr("on_pause")(nb::cast(pause, nb::rv_policy::copy));
     goes_on = true;
   });
   return goes_on;
 }
 
-void NotifyBreakpointFound(const interp::LinePattern& line) {
-  Notify([&](nb::handle target) {
-    target.attr("on_breakpoint_found")(nb::make_tuple(Text(line.file), line.line));
-  });
+void NotifyBreakpointFound(std::string_view breakpoint) {
+  Notify([&](nb::handle target) { target.attr("on_breakpoint_found")(Text(breakpoint)); });
 }
 
 void NotifyHostEnded(int32_t host, std::string_view how) {

@@ -4,6 +4,7 @@
 
 #include <string_view>
 
+#include "interp/machine/breakpoints.h"
 #include "interp/runtime/run.h"
 #include "interp/timing/profile.h"
 #include "python/native/process/finding_store.h"
@@ -21,7 +22,7 @@ void NotifyFinding(const Entry& entry);
 // Returns whether the kernel is to go on.
 bool NotifyPause(const interp::Pause& pause);
 // A kernel that has run has an op at this breakpoint's line.
-void NotifyBreakpointFound(const interp::LinePattern& line);
+void NotifyBreakpointFound(std::string_view breakpoint);
 // `how` is empty if the host's program has ended well.
 void NotifyHostEnded(int32_t host, std::string_view how);
 // A call that was timed has ended well.

@@ -12,7 +12,7 @@ namespace smalti::python {
 // `digest` stands for the content of `source`, which is read only on a miss. The cache forgets the
 // programs that have gone unused the longest. Thread-safe.
 interp::Planned PlanCached(std::string_view digest, std::string_view source, std::string_view name,
-                           const Chip& chip, bool timed = false);
+                           const Chip& chip, bool timed = false, bool debugged = false);
 
 }  // namespace smalti::python
 

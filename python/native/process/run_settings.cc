@@ -4,6 +4,8 @@
 #include <atomic>
 #include <string>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -32,12 +34,15 @@ absl::StatusOr<interp::Breakpoint> ParseBreakpoint(std::string_view text) {
   const auto refuse = [&] {
     return absl::InvalidArgumentError(
         absl::StrCat("cannot break at '", std::string(text),
-                     "': write FILE:LINE, or FILE:LINE@i,j for one grid point"));
+                     "': write FILE:LINE or `error`, with @i,j after it for one grid point"));
   };
-  const size_t at = text.find('@', text.rfind(':'));
-  const std::optional<interp::LinePattern> line = interp::LinePattern::Parse(text.substr(0, at));
-  if (!line) return refuse();
-  interp::Breakpoint breakpoint{.line = *line, .grid_point = {}};
+  const size_t colon = text.rfind(':');
+  const size_t at = text.find('@', colon == std::string_view::npos ? 0 : colon);
+  const std::string place(text.substr(0, at));
+  interp::Breakpoint breakpoint{
+      .line = interp::LinePattern::Parse(place), .grid_point = {}, .text = std::string(text)};
+  if (!breakpoint.line && !absl::EqualsIgnoreCase(absl::StripAsciiWhitespace(place), "error"))
+    return refuse();
   if (at == std::string_view::npos) return breakpoint;
   for (const auto number : absl::StrSplit(std::string(text.substr(at + 1)), ',')) {
     int64_t& coordinate = breakpoint.grid_point.emplace_back();

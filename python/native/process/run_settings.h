@@ -10,7 +10,7 @@
 
 namespace smalti::python {
 
-// FILE:LINE, or FILE:LINE@i,j for one grid point.
+// FILE:LINE or `error`, with @i,j after it for one grid point.
 absl::StatusOr<interp::Breakpoint> ParseBreakpoint(std::string_view text);
 
 // Each text has one item on each line.

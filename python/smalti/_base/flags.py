@@ -18,7 +18,8 @@ FLAGS: dict[str, dict[str, Any]] = {
     "break_at": {
         "action": "append",
         "metavar": "FILE:LINE[@i,j]",
-        "help": "open pdb before that line of a kernel, at that grid point; repeatable",
+        "help": "open pdb before that line of a kernel, at that grid point; or, for `error`, at "
+        "each error; repeatable",
     },
     "strict": {"action": "store_true", "default": None, "help": "warnings fail too"},
     "seed": {"metavar": "S", "type": int, "help": "which legal interleaving to run (default: 0)"},

@@ -83,7 +83,7 @@ _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "devices": functools.partial(_whole_number, least=1, most=_MAX_DEVICES),
     "checks": _checks,
     "accept": functools.partial(_lines, check=_native.check_acceptance),
-    "break_at": functools.partial(_lines, check=_native.line_of_breakpoint),
+    "break_at": functools.partial(_lines, check=_native.check_breakpoint),
     "strict": _switch,
     "seed": functools.partial(_whole_number, least=0, most=2**63 - 1),
     "timeout": _seconds,

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import hashlib
 import json
+import linecache
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -36,6 +37,7 @@ from smalti._jax_compat import (
     lowering_rules,
     mosaic,
     pipelines,
+    prints,
     stablehlo,
     value_numbering,
 )
@@ -182,6 +184,7 @@ def install() -> None:
     frames.keep_source_names(lambda: _call.get() is not None, _leaves_marks)
     frames.after_dropping_a_callback(_note_dropped_callback)
     pipelines.install(_leaves_marks)
+    prints.install(_leaves_marks)
     verdicts.install()
     lowering_rules.intercept_tpu_custom_call(_lower_custom_call)
     lowering_rules.drop_interpreter_effects(lambda mode: not _is_left_to_jax({"interpret": mode}))
@@ -240,6 +243,7 @@ def _is_left_to_jax(params: Mapping[str, Any]) -> bool:
 def _lower_kernel(tpu_rule: Rule, cpu_rule: Rule, ctx: Any, *args: Any, **params: Any) -> Any:
     if _is_left_to_jax(params):
         return cpu_rule(ctx, *args, **params)
+    _register_cells()
     call = _KernelContext(
         site=frames.call_site(),
         definition=refusals.definition(params),
@@ -258,6 +262,13 @@ def _lower_kernel(tpu_rule: Rule, cpu_rule: Rule, ctx: Any, *args: Any, **params
         _call.reset(token)
     lowering_rules.pass_tokens_through(ctx)
     return results
+
+
+def _register_cells() -> None:
+    """A notebook's cells are in no file. IPython leaves them in linecache, without a time."""
+    for file, entry in list(linecache.cache.items()):
+        if len(entry) > 1 and entry[1] is None:
+            _native.register_source(file, "".join(entry[2]))
 
 
 def _debug_checks() -> contextlib.AbstractContextManager[Any]:

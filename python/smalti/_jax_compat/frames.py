@@ -130,6 +130,10 @@ def call_site() -> Frame | None:
     return next(itertools.chain(outside, frames, _running_user_frames()), None)
 
 
+def line_of(equation: Any) -> tuple[str, int] | None:
+    return next(((at.file, at.line) for at in _user_frames(equation.source_info)), None)
+
+
 def definition_of(jaxpr: Any) -> Frame | None:
     info = getattr(jaxpr, "jaxpr", jaxpr).debug_info
     if (

@@ -430,6 +430,6 @@ state = _Module(
     "state.primitives", "AbstractLinVal.inner_aval", "create_linear_p", "pin_p", "unpin_p"
 )
 test_util = _Module("test_util", "device_under_test", lazy=True)
-debugging = _Module("debugging", *_optional("debug_callback_p"))
+debugging = _Module("debugging", *_optional("debug_callback_p", "debug_print_p"))
 tracebacks = _Module("traceback_util", *_optional("register_exclusion"))
 triton = _Module("pallas.triton.core", _Name("CompilerParams", before="0.12.2"), lazy=True)

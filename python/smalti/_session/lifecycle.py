@@ -25,7 +25,7 @@ from smalti._base.options import (
 from smalti._emulation import startup
 from smalti._report import kernel_profile, verdict_table
 from smalti._report.report import Report, forget_verdicts
-from smalti._session import frameworks
+from smalti._session import frameworks, notebooks
 from smalti._session.listener import MISSING_PEER_KINDS, Listener, show
 
 _SECONDS_TO_SEE_AN_ERROR = 3
@@ -100,6 +100,7 @@ class Session:
         if self._pid is None:
             self._pid = os.getpid()
             _native.set_listener(self._listener)
+            notebooks.attach()
             atexit.register(self._finish)
             # Exit handlers run in reverse order, and JAX has registered its own by then.
             startup.after_interpreter_starts(lambda: atexit.register(self._before_jax_exits))
@@ -166,9 +167,14 @@ class Session:
         print(self.summary(report, runs), file=sys.stderr)
 
     def missed_breakpoints(self) -> list[str]:
-        found = self._listener.found_breakpoints
+        """Why each of those at a line has never stopped a kernel."""
+        found, fired = self._listener.found_breakpoints, self._listener.fired_breakpoints
         return [
-            at for at in process_options().break_at if _native.line_of_breakpoint(at) not in found
+            f"no kernel ran the line of {at}" + " at that grid point" * ("@" in at.rpartition(":")[2])
+            if at in found
+            else f"no kernel had an op at {at}"
+            for at in process_options().break_at
+            if ":" in at and at not in fired
         ]
 
     def warn_if_no_kernels(self, report: Report) -> None:
@@ -219,8 +225,8 @@ class Session:
             _native.fail_at_exit()
         for finding in unseen:
             show(finding)
-        for place in self.missed_breakpoints():
-            print(f"smalti: no kernel had an op at {place}", file=sys.stderr)
+        for why in self.missed_breakpoints():
+            print(f"smalti: {why}", file=sys.stderr)
         if not launch.host_config():
             print(self.summary(report, [options]), file=sys.stderr, flush=True)
 

@@ -4,7 +4,6 @@ import dataclasses
 import os
 import sys
 from collections.abc import Callable
-from typing import Any
 
 from smalti import _native
 from smalti._report import kernel_profile
@@ -26,8 +25,9 @@ class Listener:
     save_report: Callable[[], None]  # Called at each change, in case the process is killed.
     on_peer_missing: Callable[[], None]
     on_host_failed: Callable[[], None]
-    # The lines of breakpoints at which some kernel has an op.
-    found_breakpoints: set[tuple[str, int]] = dataclasses.field(default_factory=set)
+    # The breakpoints at whose lines some kernel has an op, and those that have stopped one.
+    found_breakpoints: set[str] = dataclasses.field(default_factory=set)
+    fired_breakpoints: set[str] = dataclasses.field(default_factory=set)
 
     def on_print(self, line: str) -> None:
         print(line.removesuffix("\n") + "\n", end="", flush=True)
@@ -39,15 +39,14 @@ class Listener:
             self.on_peer_missing()
         self.save_report()
 
-    def on_pause(
-        self, kernel: str, file: str, line: int, grid_point: list[int], refs: list[Any]
-    ) -> None:
+    def on_pause(self, pause: "_native.Pause") -> None:
         from smalti._session import debugger
 
-        debugger.pause(kernel, file, line, tuple(grid_point), refs)
+        self.fired_breakpoints.update(pause.breakpoints)
+        debugger.on_pause(pause)
 
-    def on_breakpoint_found(self, line: tuple[str, int]) -> None:
-        self.found_breakpoints.add(line)
+    def on_breakpoint_found(self, place: str) -> None:
+        self.found_breakpoints.add(place)
 
     def on_host_ended(self, host: int, how: str) -> None:
         from smalti._emulation import multihost

@@ -1,4 +1,4 @@
-#include "interp/pod/dry_run.h"
+#include "interp/pod/standalone.h"
 
 #include <future>
 #include <numeric>
@@ -10,7 +10,7 @@ namespace smalti::interp {
 
 namespace {
 
-RunResult RunOne(const Program& program, DryDevice& device, RunOptions options, Pod* pod,
+RunResult RunOne(const Program& program, const StandaloneDevice& device, RunOptions options, Pod* pod,
                  const RunConfig& config) {
   std::vector<Storage> kept;
   std::vector<void*> results;
@@ -19,7 +19,7 @@ RunResult RunOne(const Program& program, DryDevice& device, RunOptions options, 
     results.push_back(result.shape_only ? nullptr : kept.emplace_back(bytes).data());
   }
   options.device_id = device.id;
-  options.timing = &device.timing;
+  options.timing = device.timing;
   if (pod == nullptr) return Run(program, device.operands, results, options);
   PendingCall pending{.program = &program,
                       .operands = device.operands,
@@ -31,7 +31,7 @@ RunResult RunOne(const Program& program, DryDevice& device, RunOptions options, 
 
 }  // namespace
 
-RunResult RunDry(const Program& program, std::span<DryDevice> devices, const RunOptions& options) {
+RunResult RunStandalone(const Program& program, std::span<const StandaloneDevice> devices, const RunOptions& options) {
   if (program.passes_semaphores) {
     return {
         .findings = {
