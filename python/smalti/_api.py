@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from smalti._base.mlir_file import MlirKernel
 from smalti._base.options import DEFAULT_TOLERANCE, process_options
-from smalti._report.report import Finding, Report
+from smalti._report.report import Finding, Findings, Report
 from smalti._results import Prediction, Tuning
 from smalti._session import session
 
@@ -109,7 +109,7 @@ def findings() -> list[Finding]:
     Under `pytest --smalti`, those are the present test's.
     """
     session.settle()
-    return Report.so_far().findings
+    return Findings(Report.so_far().findings)
 
 
 def assert_matches(

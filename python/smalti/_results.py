@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from smalti._base import wording
+from smalti._base import html_table, wording
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,6 +18,11 @@ class Prediction:
     def __str__(self) -> str:
         whole, part = map(wording.seconds, (self.seconds, self.kernel_seconds))
         return f"{whole} predicted on {self.tpu}, of which {part} in kernels"
+
+    def _repr_html_(self) -> str:
+        times = self.seconds, self.kernel_seconds, self.seconds - self.kernel_seconds
+        rows = [["whole", "in kernels", "in XLA's ops"], list(map(wording.seconds, times))]
+        return html_table.render(rows, f"predicted on {self.tpu}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +51,12 @@ class Tuning:
     compiler: bool = False  # Whether libtpu was asked about each candidate.
 
     def __str__(self) -> str:
+        return f"{wording.columns(self._rows())}\n\n{self._caveat()}"
+
+    def _repr_html_(self) -> str:
+        return html_table.render(self._rows(), self._caveat())
+
+    def _rows(self) -> list[list[str]]:
         rows = [["candidate", f"predicted on {self.tpu}", "VMEM", ""]]
         for each in self.candidates:
             verdicts = [
@@ -58,9 +69,12 @@ class Tuning:
             rows.append(
                 [wording.settings(each.config), seconds, vmem, "; ".join(filter(None, verdicts))]
             )
+        return rows
+
+    def _caveat(self) -> str:
         judge = (
             "the TPU compiler was asked about each candidate"
             if self.compiler
             else "checked by built-in rules; the TPU compiler was not asked"
         )
-        return f"{wording.columns(rows)}\n\nVMEM is an estimate; {judge}"
+        return f"VMEM is an estimate; {judge}"

@@ -109,7 +109,7 @@ nb::list DescribeBuffers(const TracedRun& run) {
         array != nullptr ? array->operand.value_or(-1) : -1,
         array != nullptr ? array->result.value_or(-1) : -1,
         array != nullptr && array->tiled_shape.has_value(),
-        spec.pipeline != interp::PipelineRole::kNone));
+        spec.pipeline != interp::PipelineRole::kNone, spec.has_slots));
   }
   return buffers;
 }
@@ -203,10 +203,13 @@ void BindTracing(nb::module_& m) {
              nb::list windows;
              const interp::Program& program = *kernel.program;
              for (const interp::WindowPlan& window : program.windows) {
-               const bool has_map = window.index_site != interp::kCallSite;
-               windows.append(nb::make_tuple(
-                   program.arrays[window.array].result.value_or(-1), TupleOf(window.spec.shape),
-                   has_map ? LinesOf(program, {window.index_site}) : nb::tuple()));
+               nb::list lines;  // The map's own, and then those of the functions that it calls.
+               for (const interp::SourceLocation& at : program.sites[window.index_site]) {
+                 if (window.index_site != interp::kCallSite)
+                   lines.insert(0, nb::make_tuple(Text(at.file), at.line));
+               }
+               windows.append(nb::make_tuple(program.arrays[window.array].result.value_or(-1),
+                                             TupleOf(window.spec.shape), nb::tuple(lines)));
              }
              return windows;
            })

@@ -182,6 +182,7 @@ def install() -> None:
     frames.cite_library_kernels()
     frames.cite_lines_within_rules()
     frames.keep_source_names(lambda: _call.get() is not None, _leaves_marks)
+    frames.keep_whole_stacks(_is_debugging)
     frames.after_dropping_a_callback(_note_dropped_callback)
     pipelines.install(_leaves_marks)
     prints.install(_leaves_marks)
@@ -195,6 +196,11 @@ def install() -> None:
 def _leaves_marks() -> bool:
     """The TPU compiler must see what it would really get."""
     return _call.get() is not None and not current_options().compile
+
+
+def _is_debugging() -> bool:
+    call = _call.get()
+    return call is not None and not call.jax_accepted and _leaves_marks() and bool(current_options().break_at)
 
 
 def _note_dropped_callback(at: Frame | None) -> None:

@@ -185,6 +185,25 @@ def keep_source_names(when: Callable[[], bool], leaves_marks: Callable[[], bool]
             rules[names.primitives.run_scoped_p] = functools.partial(lower_scope, rule)
 
 
+def keep_whole_stacks(when: Callable[[], bool]) -> None:
+    """The frames of an equation in a loop, a branch or a jit end there. A debugger needs the rest."""
+    if not names.mlir.has("source_info_to_location"):
+        return
+    locate = names.mlir.source_info_to_location
+
+    @functools.wraps(locate)
+    def locate_within(ctx: Any, primitive: Any, name_stack: Any, traceback: Any) -> Any:
+        own = locate(ctx, primitive, name_stack, traceback)
+        if not when() or ir.Location.current is None:
+            return own
+        outer = names.sources.current()
+        if _user_frames(outer.replace(traceback=traceback)) == _user_frames(outer):
+            return ir.Location.current
+        return ir.Location.callsite(own, [ir.Location.current])
+
+    names.mlir.source_info_to_location = locate_within
+
+
 def after_dropping_a_callback(action: Callable[[Frame | None], None]) -> None:
     """JAX lowers a jax.debug.callback within a TPU kernel to nothing. `action` gets its line."""
     if not (names.mosaic.has("lowering_rules") and names.debugging.is_whole()):

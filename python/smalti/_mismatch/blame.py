@@ -1,6 +1,7 @@
 """The lines that brought a wrong element in, or kept a right one out."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -23,7 +24,8 @@ def region_of(access: Access) -> str:
         return f"a bitcast of {buffer.name}"
     offsets = region.offsets_of(np.arange(region.size))
     offsets = offsets[offsets >= 0]
-    return layout.box(buffer.name, offsets, buffer.shape) if len(offsets) else "nothing"
+    shape = buffer.shape[buffer.has_slots :]
+    return layout.box(buffer.name, offsets % math.prod(shape), shape) if len(offsets) else "nothing"
 
 
 def point_of(access: Access) -> str:
@@ -43,9 +45,10 @@ def _interleaved(lists: Iterable[Iterable[Clue]]) -> Iterator[Clue]:
 class _Route:
     """One element's way to the wrong result. Each method gives its clues, the likeliest first."""
 
-    def __init__(self, steps: Iterable[Step], store: Write | None) -> None:
+    def __init__(self, steps: Iterable[Step], store: Write | None, wanted: Indices | None = None) -> None:
         self.steps = list(steps)
         self.store = store
+        self.wanted = wanted  # The elements that should have come instead.
         self.accesses = [each.node for each in self.steps if isinstance(each.node, Access)]
 
     def clue(self, node: Node, text: str) -> Iterator[Clue]:
@@ -64,9 +67,9 @@ class _Route:
             node, user = step.node, after.node
             if isinstance(node, nodes.Move) and node.name:
                 yield node, f"this {node.name} moved it"
-            if not isinstance(node, Access):
+            if not isinstance(node, Access) or self._brings_the_wanted(node):
                 continue
-            is_part = node.region.size < np.prod(node.buffer.shape)
+            is_part = node.region.size < math.prod(node.buffer.shape[node.buffer.has_slots :])
             if isinstance(node, Write):
                 if node.is_store and is_part:
                     yield node, f"this store put it in {region_of(node)}"
@@ -79,6 +82,16 @@ class _Route:
                 yield node, f"this index map {verb} {region_of(side)}"
             else:
                 yield node, f"this DMA copied {region_of(node)} to {region_of(user)}"
+
+    def _brings_the_wanted(self, access: Access) -> bool:
+        """Then the mistake is later on the way."""
+        if self.wanted is None or not len(self.wanted) or access is not self.accesses[0]:
+            return False
+        before = itertools.takewhile(lambda step: step.node is not access, self.steps)
+        is_reshaped = len({(step.node.size, step.element) for step in before}) == 1
+        has_names = any(getattr(each.node, "name", "") for each in self.steps if each.node.order < access.order)
+        found = access.region.elements_at(self.wanted)[0]
+        return is_reshaped and not has_names and not access.region.pitch and len(found) == len(self.wanted)
 
     def places(self) -> Iterator[Clue]:
         found = list(self._places())
@@ -159,31 +172,31 @@ def _clues(difference: Difference, slices: Slices, store: Write | None) -> Itera
     if node is None or node not in slices:
         return
 
-    def route(element: int) -> _Route:
-        return _Route(path(slices, node, element), store)
-
     dropped = missing[np.isin(missing, slices[node].indices)]
     is_unreached = len(dropped) < len(missing) or (difference.misses_some and not len(dropped))
-    let_in = route(int(extra[0])) if len(extra) else None
-    if len(dropped) and not is_unreached:
-        kept_out = route(int(dropped[-1]))
-        yield from itertools.islice(kept_out.masks("dropped it"), 2)
-        yield from _interleaved([kept_out.places(), kept_out.resets(), kept_out.masks("dropped it")])
-    elif let_in and not is_unreached:
-        yield from let_in.carried()
-        yield from itertools.islice(let_in.masks("let it through"), 2)
-        yield from _interleaved([let_in.places(), let_in.conditions(), let_in.masks("let it through")])
-    else:
+
+    def route(element: int) -> _Route:
+        return _Route(path(slices, node, element), store, missing if is_unreached else None)
+
+    if is_unreached or difference.is_reordered:
         reached = difference.used if len(difference.used) else slices[node].indices
-        near = let_in or route(_nearest(reached, int(missing[0]) if len(missing) else 0))
-        if let_in or difference.is_reordered:
-            yield from near.places()
-            yield from near.indices()
+        near = route(int(extra[0]) if len(extra) else _nearest(reached, missing[:1].sum()))
+        places = near.places()
+        if len(extra) or difference.is_reordered:
+            yield from itertools.chain(places, near.indices())
         else:  # Other steps should have brought the rest.
-            places = near.places()
             yield from itertools.islice(places, 1)
             yield from _interleaved([near.conditions(), places, near.resets(), near.indices()])
         yield from near.masks("chose it")
+    elif len(dropped):
+        # The mask may be right, and the data in the wrong place.
+        out = route(int(dropped[-1]))
+        yield from _interleaved([out.masks("dropped it"), out.places(), out.resets()])
+    else:
+        let_in = route(int(extra[0]))
+        yield from let_in.carried()
+        masks = let_in.masks("let it through")
+        yield from _interleaved([masks, let_in.resets(), let_in.places(), let_in.conditions()])
 
 
 def for_differences(
@@ -217,7 +230,7 @@ def for_undefined(slices: Slices, store: Write | None) -> tuple[str, list[Clue]]
         route = _Route(path(slices, node, int(part.indices[part.certainty.argmax()])), store)
         reader = route.steps[1].node
         if isinstance(reader, KernelCall):
-            lines = [line for result, _, at in reader.index_maps if result >= 0 for line in at]
+            lines = [line for result, _, at in reader.index_maps if result >= 0 for line in at[:1]]
             clues = [Clue(line, "this index map never comes to that block") for line in lines]
             for flow in reader.flows.values():
                 if flow.op.endswith("dma_start") and not lines:
@@ -228,9 +241,10 @@ def for_undefined(slices: Slices, store: Write | None) -> tuple[str, list[Clue]]
         stores = [flow for flow in call.flows.values() if flow.buffer == name]
         clues = [
             *route.clue(reader, f"this read {region_of(reader)}"),
+            *itertools.islice(route.masks("let it through"), 2),
             *route.resets([reader]),
             *(Clue(line, f"this stores to `{name}`") for flow in stores for line in flow.lines),
-            *route.indices(),
+            *_interleaved([route.indices(), route.conditions(), route.masks("let it through")]),
         ]
         return f"it is from a part of `{name}` to which nothing had been stored", clues
     return None

@@ -76,11 +76,19 @@ def compare(pairs: Sequence[Pair], ours: Slices, theirs: Slices) -> list[Differe
             found.extra = _without(own, their_part.indices[their_part.certainty > 0])
         if is_traced(ours):
             found.missing = _without(needed, our_part.indices[our_part.certainty > 0])
-        found.is_structural = bool(
-            len(_without(found.extra, their_part.indices))
-            or len(_without(found.missing, our_part.indices))
-        )
-        found.is_reordered = _is_reordered(our_part, their_part, np.intersect1d(own, needed, True))
+        unreached = _without(found.extra, their_part.indices), _without(found.missing, our_part.indices)
+        found.is_structural = any(map(len, unreached))
+        # Beside those, a few that a chance zero blocks on one side are no part of the fault.
+        if found.is_structural and len(found.extra) < len(own) / 10:
+            found.extra = unreached[0]
+        if found.is_structural and len(found.missing) < len(needed) / 10:
+            found.missing = unreached[1]
+        # A factor that happens to be zero moves with the others.
+        if not found.is_structural and len(found.extra) + len(found.missing) <= len(own) / 10:
+            common = np.intersect1d(our_part.indices, their_part.indices, assume_unique=True)
+            common = common[np.isin(common, np.union1d(own, needed))]
+            if _is_reordered(our_part, their_part, common):
+                found = Difference(pair, own, is_reordered=True)
         differences.append(found)
     return differences
 
@@ -88,7 +96,7 @@ def compare(pairs: Sequence[Pair], ours: Slices, theirs: Slices) -> list[Differe
 def _is_reordered(ours: Slice, theirs: Slice, common: Indices) -> bool:
     """Whether the derivatives are the same numbers, for other elements."""
     a, b = (part.gradient[np.searchsorted(part.indices, common)] for part in (ours, theirs))
-    if len(np.unique(b)) < 4:
+    if np.count_nonzero(np.unique(b)) < 2:
         return False
     apart, scale = np.linalg.norm(a - b), np.linalg.norm(b)
     sorted_apart = np.linalg.norm(np.sort(a) - np.sort(b))
@@ -158,8 +166,8 @@ def _is_float(value: Value) -> bool:
 def _equal_to(value: Value, candidates: Sequence[Value], theirs: Slices) -> Value | None:
     """The earliest that the reference uses; the later ones are copies of it."""
     for each in candidates:
-        if each.shape == value.shape and each.node in theirs and each.is_array:
-            a, b = (x.host.astype(np.float32) for x in (value, each))
+        if each.is_array and each.array.size == value.array.size and each.node in theirs:
+            a, b = (x.host.astype(np.float32).ravel() for x in (value, each))
             if a.std() and np.linalg.norm(a - b) <= 1e-2 * np.linalg.norm(b):
                 return each
     return None
@@ -168,11 +176,11 @@ def _equal_to(value: Value, candidates: Sequence[Value], theirs: Slices) -> Valu
 def shared_intermediates(ours: Graph, theirs: Graph, slices: Sequence[Slices]) -> Iterator[Pair]:
     """The operands of later kernels that the reference computes too. Up to those, all is well."""
     seen: set[Node | None] = set()
-    for value in reversed(ours.between_kernels):
+    for kernel, value in reversed(ours.between_kernels):
         if value.node in slices[0] and value.node not in seen and value.is_array:
             seen.add(value.node)
             if equal := _equal_to(value, theirs.computed, slices[1]):
-                yield Pair("an intermediate", value, equal)
+                yield Pair(f"<an operand of `{kernel}`>", value, equal)
 
 
 def shared_constants(ours: Graph, theirs: Graph) -> Iterator[Pair]:
@@ -182,4 +190,4 @@ def shared_constants(ours: Graph, theirs: Graph) -> Iterator[Pair]:
     for value in ours.constants:
         equal = [each for each in theirs.constants if same(value, each)]
         if len(equal) == 1 and sum(same(value, each) for each in ours.constants) == 1:
-            yield Pair("a constant", value, equal[0])
+            yield Pair("<a constant>", value, equal[0])

@@ -69,6 +69,8 @@ def _first_store(root: Node, mismatch: Mismatch) -> tuple[int, Write | None]:
     got, expected = (x.reshape(-1)[wrong].real.astype(np.float64) for x in (mismatch.got, mismatch.expected))
     with np.errstate(all="ignore"):
         errors = np.nan_to_num(np.abs(got - expected), nan=1e30, posinf=1e30)
+    # A value that was clamped, as by a ReLU, depends on nothing, and so tells less.
+    errors *= np.where((got == 0) | (expected == 0), 1e-6, 1)
     stores: dict[Write, int] = {}
 
     def edges_of(node: Node, part: Slice) -> Iterable[Edge]:
@@ -163,8 +165,8 @@ def _find_differences(
     found = (
         [each for each in late if each.is_structural]
         or [each for each in early if each.is_structural]
-        or differences.confirmed(early, probe_ours, probe_theirs)
         or [each for each in late + early if each.is_reordered]
+        or differences.confirmed(early, probe_ours, probe_theirs)
     )
     is_known = differences.is_traced(slices) and differences.is_traced(their_slices)
     is_known = is_known and any(len(each.used) for each in early)
@@ -268,11 +270,13 @@ def cited(known: Explanation) -> Mapping[Line, str]:
 def _block_of(mismatch: Mismatch, store: Write | None) -> Sequence[int]:
     """That of the kernel's window, if the result is the kernel's own."""
     shape = mismatch.got.shape
-    for result, block, _ in store.tape.call.index_maps if store else ():
-        assert store is not None
-        is_its = any(b.result == result >= 0 and b.shape == shape for b in store.tape.buffers)
-        if is_its and block != shape:
-            return block
+    writes = (x for x in store.tape.events if isinstance(x, Write)) if store else ()
+    for write in writes:
+        if write.buffer.result >= 0 and write.buffer.shape == shape:
+            window, region = write.event.window, write.region
+            block = write.tape.call.index_maps[window][1] if window >= 0 else region.shape
+            if len(block) == len(shape) and block != shape and 0 not in block:
+                return block
     return layout.default_block(shape)
 
 

@@ -52,6 +52,7 @@ class Buffer(NamedTuple):
     result: int
     is_tiled: bool
     is_pipelined: bool
+    has_slots: bool
 
 
 class Region(NamedTuple):
@@ -307,7 +308,8 @@ class Tape:
 
     def flow_of(self, event: Event) -> Flow:
         if event.window >= 0:
-            return Flow("window", self.call.index_maps[event.window][2])
+            lines = self.call.index_maps[event.window][2]
+            return Flow("window", lines[:1], address_lines=lines[1:])
         return self.call.flows.get(event.flow, Flow())
 
     def values_at(self, number: int, operand: int, indices: Indices) -> Floats:
@@ -423,7 +425,7 @@ class KernelCall(Node):
 
     @functools.cached_property
     def index_maps(self) -> Sequence[tuple[int, tuple[int, ...], Sequence[Line]]]:
-        """For each window: its result or -1, its block's shape, and its line if it has one."""
+        """For each window: its result or -1, its block's shape, and its map's lines."""
         return self._kernel.index_maps()
 
     @functools.cached_property

@@ -10,18 +10,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from smalti._base import wording
 from smalti._mismatch import explanation
 from smalti._mismatch.explanation import Mismatch
 from smalti._session import session
 
 
-def default_tolerance(*dtypes: Any) -> float:
+def _default_tolerance(*dtypes: Any) -> float:
     """About half of the digits of the coarser type, and none for integers."""
     floats = [each for each in dtypes if jnp.issubdtype(each, jnp.inexact)]
     return max((math.sqrt(jnp.finfo(each).eps) / 4 for each in floats), default=0)
 
 
-def is_close(got: Any, expected: Any, *, rtol: float, atol: float) -> Any:
+def _is_close(got: Any, expected: Any, *, rtol: float, atol: float) -> Any:
     if rtol == atol == 0 and got.dtype.kind in "biu" and expected.dtype.kind in "biu":
         return got == expected
     # NumPy does not compute with the narrow types, and its unsigned differences wrap.
@@ -41,7 +42,7 @@ def _parameter_names(functions: Sequence[Any], count: int) -> list[str]:
     return [f"args[{i}]" for i in range(count)]
 
 
-def mismatch_of(
+def _mismatch_of(
     function: Callable[..., Any],
     reference: Callable[..., Any],
     args: Sequence[Any],
@@ -66,6 +67,23 @@ def mismatch_of(
     return Mismatch(
         flat(function), flat(reference), [*arrays.values()], names, leaf, name, *results, close, is_wrong
     )
+
+
+def cause_in_brief(
+    function: Callable[..., Any],
+    reference: Callable[..., Any],
+    args: Sequence[Any],
+    leaf: int,
+    results: tuple[Any, Any],
+    tolerance: float,
+) -> str:
+    """On one line, for results that differ by more than that share of their size."""
+    is_float = jnp.issubdtype(results[1].dtype, jnp.inexact)
+    size = np.sqrt(np.mean(np.nan_to_num(np.abs(results[1]).astype("f8"), posinf=0) ** 2))
+    close = functools.partial(_is_close, rtol=0, atol=tolerance * size * is_float)
+    known = explanation.explain(_mismatch_of(function, reference, args, leaf, "out", results, close))
+    places = ", ".join(wording.location(*line) for line in explanation.cited(known))
+    return " ".join(known.cause.split()) + f" See {places}" * bool(places)
 
 
 def _shapes(tree: Any) -> Any:
@@ -98,9 +116,9 @@ def assert_matches(
     wrong, summaries = [], []
     for leaf, ((path, a), (_, b)) in enumerate(zip(ours, theirs, strict=True)):
         results = np.asarray(a), np.asarray(b)
-        default = default_tolerance(results[0].dtype, results[1].dtype)
+        default = _default_tolerance(results[0].dtype, results[1].dtype)
         relative, absolute = (default if each is None else each for each in (rtol, atol))
-        close = functools.partial(is_close, rtol=relative, atol=absolute)
+        close = functools.partial(_is_close, rtol=relative, atol=absolute)
         if count := np.count_nonzero(~close(*results)):
             name = "out" + jax.tree_util.keystr(path)
             wrong.append((leaf, name, results, close))
@@ -110,7 +128,7 @@ def assert_matches(
             )
     if not wrong:
         return
-    mismatch = mismatch_of(function, reference, args, *wrong[0])
+    mismatch = _mismatch_of(function, reference, args, *wrong[0])
     if not session.is_enabled:
         known = explanation.Explanation(int(mismatch.is_wrong.argmax()))
         known.cause = "Smalti says why only under smalti.enable(), `smalti run` or pytest --smalti."

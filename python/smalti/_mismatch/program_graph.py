@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
+from smalti._base.options import current_options, override_options
 from smalti._jax_compat import frames, lowering_rules
 from smalti._mismatch import capture, equations, nodes
 from smalti._mismatch.equations import Value
@@ -31,7 +32,7 @@ class Graph:
     constants: list[Value] = dataclasses.field(default_factory=list)  # Arrays that it closes over.
     results: list[Value] = dataclasses.field(default_factory=list)
     computed: list[Value] = dataclasses.field(default_factory=list)
-    between_kernels: list[Value] = dataclasses.field(default_factory=list)
+    between_kernels: list[tuple[str, Value]] = dataclasses.field(default_factory=list)
     calls: list[KernelCall] = dataclasses.field(default_factory=list)
 
 
@@ -39,7 +40,10 @@ def trace(function: Callable[..., Any], arrays: Sequence[Any]) -> Graph:
     """Raises JAX's own errors for a function that it cannot trace."""
     closed = jax.make_jaxpr(function)(*arrays)
     graph = Graph([Value(jnp.asarray(array), Node(np.shape(array))) for array in arrays])
-    graph.results = _Interpreter(graph).call(closed, graph.arguments)
+    # The first run has had the findings, stops and profile.
+    quiet = dataclasses.replace(current_options(), checks=0, break_at=(), profile=None, dump=None)
+    with override_options(quiet):
+        graph.results = _Interpreter(graph).call(closed, graph.arguments)
     return graph
 
 
@@ -155,12 +159,15 @@ class _Interpreter:
         specs["out_specs"] = each if out_specs is None else out_specs
         return jax.shard_map(function, mesh=self.mesh, check_vma=False, **specs)
 
-    def _placed(self, array: Any, spec: Any) -> Any:
-        return jax.device_put(array, jax.NamedSharding(self.mesh, spec))
-
     def _distribute(self, value: Value, spec: Any) -> Value:
-        split = self._on_devices(lambda x: x[None], in_specs=spec)
-        return equations.moved(lambda x: jax.jit(split)(self._placed(x, spec)), value)
+        split = jax.jit(self._on_devices(lambda x: x[None], in_specs=spec))
+        sharding = jax.NamedSharding(self.mesh, spec)
+        return equations.moved(lambda x: split(jax.device_put(x, sharding)), value)
+
+    def _collect(self, value: Value, spec: Any) -> Value:
+        join = jax.jit(self._on_devices(lambda x: x[0], out_specs=spec))
+        sharding = jax.NamedSharding(self.mesh, jax.P(self.mesh.axis_names))
+        return equations.moved(lambda x: join(jax.device_put(x, sharding)), value)
 
     def _shard_map(self, params: Any, operands: list[Value]) -> list[Value]:
         mesh = params["mesh"] if isinstance(params["mesh"], jax.sharding.Mesh) else None
@@ -172,11 +179,7 @@ class _Interpreter:
             raise ExplanationError("one of its shard_maps is over only a part of a mesh")
         self.mesh = mesh
         parts = list(map(self._distribute, operands, params["in_specs"]))
-        results, each = [], jax.P(mesh.axis_names)
-        for part, spec in zip(self.call(params["jaxpr"], parts), params["out_specs"], strict=True):
-            join = jax.jit(self._on_devices(lambda x: x[0], out_specs=spec))
-            sharding = jax.NamedSharding(mesh, each)
-            results.append(equations.moved(lambda x, f=join, s=sharding: f(jax.device_put(x, s)), part))  # type: ignore[misc]
+        results = list(map(self._collect, self.call(params["jaxpr"], parts), params["out_specs"]))
         self.mesh = None
         return results
 
@@ -235,9 +238,9 @@ class _Interpreter:
                     return each.node
             return Untraced([array.size])
 
-        if self.graph.calls:
+        if self.graph.calls and calls:
             first = self.graph.calls[0].order
-            self.graph.between_kernels += [x for x in operands if x.node and x.node.order > first]
+            self.graph.between_kernels += [(calls[0].name, x) for x in operands if x.node and x.node.order > first]
         known, made = list(operands), list[Value]()
         for name, source, inputs, outputs in calls:
             devices = 1 if self.mesh is None else self.mesh.size

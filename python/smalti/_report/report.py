@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from smalti import _native
-from smalti._base import outputs, wording
+from smalti._base import html_table, outputs, wording
 from smalti._report import kernel_profile
 
 VERSION = 1
@@ -40,6 +40,18 @@ class Finding:
 
     def __str__(self) -> str:
         return self._text or f"{self.severity}[{self.kind}]: {self.message}"
+
+    def _repr_html_(self) -> str:
+        return Findings([self])._repr_html_()
+
+
+class Findings(list[Finding]):
+    """A list that a notebook shows as a table."""
+
+    def _repr_html_(self) -> str:
+        rows = [[each.severity, each.kind, each.kernel, str(each)] for each in self]
+        heading = ["severity", "kind", "kernel", "finding"]
+        return html_table.render([heading, *rows], wording.count(len(self), "finding"))
 
 
 @dataclasses.dataclass(frozen=True)

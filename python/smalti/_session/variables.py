@@ -48,7 +48,8 @@ def _parse(source: str) -> ast.AST:
 def _holds(node: ast.AST, at: Position) -> bool:
     if not isinstance(node, ast.expr | ast.stmt):
         return False
-    start, end = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
+    first = next(iter(getattr(node, "decorator_list", ())), node)
+    start, end = (first.lineno, first.col_offset), (node.end_lineno, node.end_col_offset)
     return start <= (at[1], at[2] - 1) < end if at[2] else start[0] <= at[1] <= (end[0] or 0)
 
 
@@ -307,6 +308,8 @@ class _Frame:
             if value.role == _COUNTER:
                 break
         carries = tuple(self.state.array(x) for x in reversed(own) if x.role == _CARRY)
+        if carries and own[-1].role != _COUNTER:  # It has become a while loop.
+            raise _UnknownError
         counters = (self.state.array(x) for x in own if x.role != _CARRY)
         if position == 0:
             return _picked(tuple(x for x in counters if x.dtype == np.int32 and not x.ndim), [0])

@@ -94,7 +94,7 @@ def _assess(work: Any, *, by_rules: bool) -> Candidate:
     return Candidate({}, None, first.get("error"), first.get("warning"), *vmem)
 
 
-def _results(function: Callable[..., Any], args: Any) -> list[Any]:
+def _filled(args: Any) -> Any:
     import jax
     import numpy as np
 
@@ -112,8 +112,14 @@ def _results(function: Callable[..., Any], args: Any) -> list[Any]:
         )
         return jax.device_put(values.astype(leaf.dtype), leaf.sharding)
 
-    concrete = jax.tree.map(filled, args)
-    return [np.asarray(result) for result in jax.tree.leaves(function(*concrete))]
+    return jax.tree.map(filled, args)
+
+
+def _results(function: Callable[..., Any], args: Any) -> list[Any]:
+    import jax
+    import numpy as np
+
+    return [np.asarray(result) for result in jax.tree.leaves(function(*_filled(args)))]
 
 
 @_task
@@ -124,16 +130,21 @@ def evaluate(_: Search, factory: Any, reference: Any, args: Any, config: Any) ->
 
 @_task
 def compare(
-    search: Search, factory: Any, reference: Any, args: Any, config: Any, expected: Any
+    search: Search, factory: Any, reference: Any, args: Any, config: Any, expected: Any, slowest: Any
 ) -> Any:
+    """`expected` is from the reference, or else from the config `slowest`."""
+    from smalti._mismatch import matching
     from smalti._timing import comparison
 
-    results = _results(factory(**config), args)
+    function = factory(**config)
+    results = _results(function, args)
     whose = "the slowest candidate's" if reference is None else "the reference's"
     if [each.shape for each in results] != [each.shape for each in expected]:
         return Failure(f"its results have other shapes than {whose}")
-    for got, want in zip(results, expected, strict=True):
+    for leaf, (got, want) in enumerate(zip(results, expected, strict=True)):
         difference = comparison.between(got, want)
         if difference.undefined or not difference.is_within(search.tolerance):
-            return Failure(f"its result is not {whose}: {difference}")
+            sides = function, reference or factory(**slowest)
+            cause = matching.cause_in_brief(*sides, _filled(args), leaf, (got, want), search.tolerance)
+            return Failure(f"its result is not {whose}: {difference}; {cause}")
     return None

@@ -141,13 +141,14 @@ def _check(workers: _Workers, candidates: list[Candidate], *, has_reference: boo
         raise RuntimeError(f"the reference fails: {expected.why}")
     # A faulty candidate mostly leaves work out, so the slowest is the likeliest to be right.
     by_time = sorted(remaining(), key=lambda each: each.seconds or 0)
+    basis = None
     for slowest in [] if has_reference else reversed(by_time):
-        expected = workers.run(tune_worker.evaluate, slowest.config)
+        expected, basis = workers.run(tune_worker.evaluate, slowest.config), slowest.config
         if not isinstance(expected, Failure):
             break
         drop(slowest, expected)
     for quickest in remaining():
-        failure = workers.run(tune_worker.compare, quickest.config, expected)
+        failure = workers.run(tune_worker.compare, quickest.config, expected, basis)
         if failure is None:
             return
         drop(quickest, failure)

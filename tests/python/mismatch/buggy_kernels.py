@@ -147,7 +147,7 @@ def grouped_matmul(bug, rng):
     def reference(x, w):
         return jnp.einsum("mk,mkn->mn", x, w[np.repeat(np.arange(4), sizes)])
 
-    return function, reference, normal(rng, (96, 384), (4, 384, 128))
+    return function, reference, normal(rng, (96, 384), (4, 384, 128), scale=0.2)
 
 
 def paged_attention(bug, rng):
