@@ -9,6 +9,8 @@ import numpy as np
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
+import smalti
+
 
 def rms_norm(x_hbm: Any, o_ref: Any, slots: Any, sems: Any) -> None:
     i, rows = pl.program_id(0), o_ref.shape[0]
@@ -41,11 +43,10 @@ def make(rows: int) -> Callable[[Any], Any]:
 
 
 def reference(x: Any) -> Any:
-    x = np.asarray(x, np.float64)
-    return x / np.sqrt(np.mean(x * x, axis=1, keepdims=True) + 1e-6)
+    return x / jnp.sqrt(jnp.mean(x * x, axis=1, keepdims=True) + 1e-6)
 
 
 if __name__ == "__main__":
     x = np.random.default_rng(0).standard_normal((8192, 1024), np.float32)
-    np.testing.assert_allclose(make(rows=2048)(x), reference(x), rtol=1e-5)
+    smalti.assert_matches(make(rows=2048), reference, x, rtol=1e-5)
     print("the kernel matches the reference")

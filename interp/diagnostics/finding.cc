@@ -105,6 +105,12 @@ std::string Render(const Label& label, bool color) {
   return page.Take();
 }
 
+void DropUndefinedWarnings(std::vector<Finding>& findings) {
+  std::erase_if(findings, [](const Finding& finding) {
+    return finding.kind == FindingKind::kUninitialized && finding.severity == Severity::kWarning;
+  });
+}
+
 Finding WordOutOfMemory(std::string kernel) {
   return {.kernel = std::move(kernel),
           .message = "Smalti cannot run a kernel that needs more memory than this machine gives",

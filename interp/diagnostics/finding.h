@@ -40,6 +40,9 @@ std::string Render(const Finding& finding, bool color);
 // One label as Render shows it: its place and text, then its line of source.
 std::string Render(const Label& label, bool color);
 
+// For findings that come with or after an error: what that has left undefined is no news.
+void DropUndefinedWarnings(std::vector<Finding>& findings);
+
 Finding WordOutOfMemory(std::string kernel);
 
 }  // namespace smalti::interp

@@ -21,14 +21,27 @@ bool HaveOneCause(const FindingKey& a, const FindingKey& b) {
          (a.subject == b.subject || (a.other_site != kCallSite && a.other_site == b.other_site));
 }
 
+bool Cites(const Finding& finding, const SourceLocation& at) {
+  return std::ranges::any_of(finding.labels, [&](const Label& label) {
+    return label.location.line == at.line && label.location.file == at.file;
+  });
+}
+
+// The line of the innermost pipeline that is running, since JAX's frames for its body end there.
+void AddPipeline(Finding& finding, Core& core) {
+  for (int i = static_cast<int>(core.program().locals.size()) - 1; i >= 0; --i) {
+    const Buffer& window = core.local(i);
+    const std::vector<SourceLocation>& frames = core.program().sites[window.spec->site];
+    if (window.spec->pipeline == PipelineRole::kNone || !window.storage || frames.empty()) continue;
+    if (!Cites(finding, frames[0])) finding.labels.push_back({frames[0], "in this pipeline"});
+    return;
+  }
+}
+
 // Adds the lines that `first` does not cite yet.
 void Absorb(Finding& first, const Finding& later) {
   for (const Label& label : later.labels) {
-    const bool is_cited = std::ranges::any_of(first.labels, [&](const Label& cited) {
-      return cited.location.line == label.location.line &&
-             cited.location.file == label.location.file;
-    });
-    if (!is_cited) first.labels.push_back({label.location, "likewise, " + label.text});
+    if (!Cites(first, label.location)) first.labels.push_back({label.location, "likewise, " + label.text});
   }
   const std::string note = "also, " + later.message;
   if (later.message != first.message && std::ranges::count(first.notes, note) == 0)
@@ -66,6 +79,7 @@ Finding* FindingLog::AddWithheld(const FindingKey& key, absl::FunctionRef<void(F
   entry->finding.kind = key.kind;
   entry->finding.kernel = core_.program().signature.name;
   word(entry->finding);
+  AddPipeline(entry->finding, core_);
   if (key.kind == FindingKind::kRace && core_.options().compat.races_warn)
     entry->finding.severity = Severity::kWarning;
   if (!core_.speculative()) {

@@ -186,11 +186,6 @@ void AddBuffer(Finding& finding, const Core& core, const BufferSpec& buffer) {
   if (std::ranges::find(finding.context, text) == finding.context.end()) {
     finding.context.push_back(text);
   }
-  const std::vector<SourceLocation>& allocated = core.program().sites[buffer.site];
-  const auto line_of = [](const Label& label) { return label.location.line; };
-  if (buffer.pipeline != PipelineRole::kNone && !allocated.empty() &&
-      std::ranges::count(finding.labels, allocated[0].line, line_of) == 0)
-    finding.labels.push_back({allocated[0], "the pipeline runs here"});
 }
 
 }  // namespace smalti::interp

@@ -369,6 +369,7 @@ void Execution::SearchOrdersIfAllClosed() {
 }
 
 void Execution::Release(Device& device) {
+  if (has_error_) DropUndefinedWarnings(found_.findings);
   device.Release(std::exchange(found_, {}));
   if (failed_) device.ForgetSemaphores();
   for (PendingCall* pending : std::exchange(queued_, {})) Submit(*pending);

@@ -208,12 +208,8 @@ RunResult DeviceCall::TakeResult() {
             .push_back(std::move(finding));
     }
   }
-  // What an error has left undefined is no news.
-  if (std::ranges::count(result.findings, Severity::kError, &Finding::severity) > 0) {
-    std::erase_if(result.findings, [](const Finding& finding) {
-      return finding.kind == FindingKind::kUninitialized && finding.severity == Severity::kWarning;
-    });
-  }
+  if (std::ranges::count(result.findings, Severity::kError, &Finding::severity) > 0)
+    DropUndefinedWarnings(result.findings);
   return result;
 }
 

@@ -76,7 +76,7 @@ class _Route:
             elif not (isinstance(user, Write) and not user.is_store):
                 if is_part:
                     yield node, f"this load read {region_of(node)}"
-            elif node.event.window >= 0 or node.buffer.is_pipelined or user.buffer.is_pipelined:
+            elif node.event.window >= 0 or user.is_of_pipeline():
                 is_fetch = node.buffer.operand >= 0 and user.buffer.result < 0
                 verb, side = ("fetched", node) if is_fetch else ("put it in", user)
                 yield node, f"this index map {verb} {region_of(side)}"
@@ -94,10 +94,10 @@ class _Route:
         return is_reshaped and not has_names and not access.region.pitch and len(found) == len(self.wanted)
 
     def places(self) -> Iterator[Clue]:
-        found = list(self._places())
-        # Plain JAX before a kernel is less likely to be wrong than the kernel.
+        # Plain JAX before a kernel is less likely to be wrong than the kernel's own fetch.
         first = self.accesses[0].order if self.accesses else (0, 0)
-        for node, text in sorted(found, key=lambda each: each[0].order < first):
+        before, within = ([x for x in self._places() if (x[0].order < first) == y] for y in (1, 0))
+        for node, text in (*within[:1], *before[:1], *within[1:], *before[1:]):
             yield from self.clue(node, text)
 
     def indices(self) -> Iterator[Clue]:

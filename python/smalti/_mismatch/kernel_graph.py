@@ -1,6 +1,9 @@
 """The dependence graph within one call of a kernel, from the interpreter's tape."""
 
+import ast
+import contextlib
 import functools
+import linecache
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -135,6 +138,12 @@ class Access(Node):
     @property
     def is_dma(self) -> bool:
         return self.flow.op.endswith("dma_start")
+
+    def is_of_pipeline(self) -> bool:
+        """For a side of a DMA. Its write comes straight after its read."""
+        other = Event(*self.tape.run.node(self.number + 1 if self.event.kind == 1 else self.event.inputs[0]))
+        buffers = [self.buffer, *([self.tape.buffers[other.region[0]]] if other.region else [])]
+        return any(each.is_pipelined for each in buffers)
 
 
 class Read(Access):
@@ -294,6 +303,24 @@ def _computation(flow: Flow, event: Event, operands: Sequence[Operand], order: A
     return nodes.Elementwise(shape, _elementwise_name(flow.op), operands, order)
 
 
+@functools.lru_cache(maxsize=64)
+def _return_lines(source: str) -> dict[int, int]:
+    returns = {}
+    with contextlib.suppress(SyntaxError):
+        for node in ast.walk(ast.parse(source)):  # The outer functions come first.
+            if isinstance(node, ast.FunctionDef | ast.Lambda):
+                last = node.body[-1] if isinstance(node.body, list) else None
+                for line in range(node.lineno, (node.end_lineno or 0) + 1):
+                    returns[line] = last.lineno if isinstance(last, ast.Return) else line
+    return returns
+
+
+def _end_of_map(line: Line) -> Line:
+    """The line at which an index map returns. No op is there if it only picks its arguments."""
+    file, number = line
+    return file, _return_lines("".join(linecache.getlines(file))).get(number, number)
+
+
 class Tape:
     """One traced run. Its nodes are made as a slice reaches them."""
 
@@ -309,7 +336,7 @@ class Tape:
     def flow_of(self, event: Event) -> Flow:
         if event.window >= 0:
             lines = self.call.index_maps[event.window][2]
-            return Flow("window", lines[:1], address_lines=lines[1:])
+            return Flow("window", [_end_of_map(each) for each in lines[:1]], address_lines=lines)
         return self.call.flows.get(event.flow, Flow())
 
     def values_at(self, number: int, operand: int, indices: Indices) -> Floats:
@@ -340,6 +367,8 @@ class Tape:
             made = self._nodes[pending[-1]] = self._make(pending[-1], event)
             self.events[made] = event
             made.line = next(iter(self.flow_of(event).lines), None)
+            if made.line and isinstance(made, Access) and made.is_dma and made.is_of_pipeline():
+                made.line = _end_of_map(made.line)
         return self._nodes[number]
 
     def _make(self, number: int, event: Event) -> Node:

@@ -16,7 +16,7 @@ from smalti._jax_compat import frames, lowering_rules
 from smalti._mismatch import capture, equations, nodes
 from smalti._mismatch.equations import Value
 from smalti._mismatch.kernel_graph import KernelCall
-from smalti._mismatch.slicing import ExplanationError, Node, Untraced
+from smalti._mismatch.slicing import ExplanationError, Line, Node, Untraced
 
 _MOST_EQUATIONS = 100_000
 # The primitives that only call the jaxpr among their parameters.
@@ -72,6 +72,7 @@ class _Interpreter:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.mesh: Any = None
+        self.line: Line | None = None  # An op within one of JAX's own functions has its caller's.
         self.equations_run = 0
         self.functions: dict[int, Any] = {}  # By the id of their equation, to compile each once.
 
@@ -84,10 +85,12 @@ class _Interpreter:
         def read(atom: Any) -> Value:
             return self._constant(atom.val, atom) if isinstance(atom, core.Literal) else values[atom]
 
+        caller = self.line
         for equation in jaxpr.eqns:
             self.equations_run += 1
             if self.equations_run > _MOST_EQUATIONS:
                 raise ExplanationError("its loops run too many ops; try smaller inputs")
+            self.line = frames.line_of(equation) or caller
             results = self._run(equation, list(map(read, equation.invars)))
             values.update(zip(equation.outvars, results, strict=True))
         return list(map(read, jaxpr.outvars))
@@ -215,10 +218,9 @@ class _Interpreter:
         else:
             results = [Value(array, None) for array in arrays]
             equations.link(equation, function, before, results, int(self.mesh is not None))
-        line = frames.line_of(equation)
         for each in results:
             if each.node is not None:
-                each.node.line = each.node.line or line
+                each.node.line = each.node.line or self.line
                 self.graph.computed.append(copy_of(each))
         refs = (x for atom, x in zip(equation.invars, operands, strict=True) if _is_ref(atom))
         for ref, after in zip(refs, results[len(equation.outvars) :], strict=True):

@@ -43,8 +43,7 @@ def false_check(n_ref, x_ref, o_ref, buf, sem):
 
 
 def logarithm_of_zero(n_ref, x_ref, o_ref, buf, sem):
-    buf[...] = jnp.log(x_ref[...])
-    o_ref[...] = x_ref[...]
+    o_ref[...] = jnp.where(jnp.log(x_ref[...]) < 99, x_ref[...], 0)
 
 
 def one_tile(kernel, **params):

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from check_support import (
+    attempt,
     ROWS,
     X,
     build,
@@ -392,3 +393,22 @@ def test_half_a_wait_does_not_bring_the_first_half(faulty, expect):
 
     call = build(kernel, ins=[HBM], scratch=[vmem(16, 128), DMA])
     expect(KIND, lambda: call(ramp(16, 128)), X, says="the sizes that were copied")
+
+
+def test_one_wrong_slot_is_one_finding_with_all_its_lines(faulty, expect):
+    def kernel(x_hbm, o_ref, buf, sems):
+        def fetch(i):
+            return copy(x_hbm.at[i], buf.at[i], sems.at[i])
+
+        fetch(0).start()
+        fetch(1).start()  # fault
+        fetch(0).wait()
+        o_ref[:2] = buf[int(faulty), :2]  # fault
+        o_ref[2:4] = buf[int(faulty), 2:4]  # fault
+        o_ref[4:] = buf[int(faulty), 4:]  # fault
+        fetch(1).wait()
+
+    x = ramp(2, *TILE)
+    call = build(kernel, ins=[HBM], scratch=[vmem(2, *TILE), pltpu.SemaphoreType.DMA((2,))])
+    expect("race", lambda: call(x), x[0])
+    assert len(attempt(lambda: call(x))[1]) == faulty

@@ -1,5 +1,6 @@
 """Promises, assertions and NaNs."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -77,8 +78,8 @@ def test_failed_debug_check(faulty, expect):
 def test_softmax_without_its_maximum(faulty, expect):
     def kernel(x_ref, o_ref):
         x = x_ref[...]
-        weights = jnp.exp(x if faulty else x - x.max(1, keepdims=True))  # fault
-        o_ref[...] = weights / weights.sum(1, keepdims=True)
+        weights = jnp.exp(x if faulty else x - x.max(1, keepdims=True))
+        o_ref[...] = weights / weights.sum(1, keepdims=True)  # fault
 
     x = np.full(TILE, 100, np.float32)
     with smalti.options(checks="all,nan"):
@@ -184,3 +185,59 @@ def test_a_debug_check_that_the_program_turns_off():
 
     with pl.enable_debug_checks(False):
         assert (build(kernel)(X) == X).all()
+
+
+def test_a_row_that_is_all_masked(faulty, expect):
+    def kernel(x_ref, o_ref):
+        scores = jnp.where(iota(1) < iota(0) + (not faulty), x_ref[...], -jnp.inf)
+        shifted = scores - scores.max(1, keepdims=True)  # fault
+        o_ref[...] = jnp.exp(shifted)
+
+    with smalti.options(checks="all,nan"):
+        expect("nan", lambda: build(kernel)(np.ones(TILE, F32)), np.tri(*TILE, dtype=F32))
+
+
+@silent
+def test_a_nan_that_is_discarded_is_no_finding():
+    def kernel(x_ref, o_ref):
+        o_ref[...] = jnp.where(x_ref[...] > 0, jnp.log(x_ref[...]), 0)
+
+    with smalti.options(checks="all,nan"):
+        assert not build(kernel)(-1 - X).any()
+
+
+PRINTS = {
+    "mask": (lambda: iota(1, (1, 3)) > 0, "[[0, 1, 1]]"),
+    "uint32": (lambda: jnp.full((1, 2), 2**32 - 1, "u4"), "[[4294967295, 4294967295]]"),
+    "uint8": (lambda: (iota(1, (1, 2)) + 200).astype("u1"), "[[200, 201]]"),
+    "int8": (lambda: (iota(1, (1, 2)) - 100).astype("i1"), "[[-100, -99]]"),
+    "bfloat16": (lambda: jnp.full((1, 2), 1.5, BF16), "[[1.5, 1.5]]"),
+    "large": (lambda: iota(1, (1, 2048)), "[[0, 1, 2, ..., 2045, 2046, 2047]]"),
+}
+
+
+@silent
+@pytest.mark.every_jax
+@pytest.mark.usefixtures("without_rules")
+@pytest.mark.parametrize("name", PRINTS)
+def test_debug_print_shows_each_type(capfd, name):
+    value, text = PRINTS[name]
+
+    def kernel(o_ref):
+        pl.debug_print("block {}", value())
+        pl.debug_print("scalar", jnp.uint32(2**31) + pl.program_id(0).astype("u4"))
+        o_ref[...] = jnp.zeros(TILE)
+
+    attempt(build(kernel, grid=(1,)))
+    assert capfd.readouterr().out == f"block {text}\nscalar 2147483648\n"
+
+
+@pytest.mark.every_jax
+def test_a_callback_that_jax_drops_is_a_warning():
+    def kernel(x_ref, o_ref):
+        jax.debug.callback(print, x_ref[0, 0])
+        o_ref[...] = x_ref[...]
+
+    _, (finding,) = attempt(lambda: build(kernel)(X))
+    assert (finding.kind, finding.severity) == ("dropped-callback", "warning")
+    assert "jax.debug.callback(print" in str(finding)

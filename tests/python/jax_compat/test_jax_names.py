@@ -37,7 +37,7 @@ def test_every_use_is_declared_and_in_one_package():
         if file.parent.name == "_jax_compat":
             for alias, name in re.findall(r"\bnames\.(\w+)\.(\w+)", text):
                 declared = rf'^{alias} = _Module\((?:(?!_Module).)*"{name}\b'
-                assert name == "has" or re.search(
+                assert name in ("has", "is_whole") or re.search(
                     declared, Path(names.__file__).read_text(), re.M | re.S
                 ), f"{file.name}: {alias}.{name}"
 

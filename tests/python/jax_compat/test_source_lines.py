@@ -26,7 +26,7 @@ def racer(x_hbm, o_hbm):
     def scoped(buffer, sem):
         fetch = pltpu.make_async_copy(x_hbm, buffer, sem)
         fetch.start()
-        buffer[...] = jnp.ones(TILE)  # race
+        buffer[...] = jnp.full(TILE, 7.0)  # race
         fetch.wait()
         pltpu.sync_copy(buffer, o_hbm)
 
@@ -122,7 +122,7 @@ def test_a_breakpoint_in_a_backward_kernel(monkeypatch):
         o_ref[...] = x_ref[...] * 3  # breakpoint
 
     pauses = []
-    monkeypatch.setattr(debugger, "pause", lambda *place: pauses.append(place[:3]))
+    monkeypatch.setattr(debugger, "on_pause", lambda at: pauses.append((at.kernel, *at.stack[-1][:2])))
     with smalti.options(break_at=f"{__file__}:{line_of('breakpoint')}"):
         gradient = jax.jit(in_backward_rule(pl.pallas_call(triple, like(X))))(X)
         np.testing.assert_array_equal(gradient, np.full(TILE, 3))

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
+import smalti
 from kernel_support import F32, HBM, I32, SMEM, TILE, assert_same, ints, like, ramp, sample
 
 pytestmark = pytest.mark.every_jax
@@ -105,9 +106,9 @@ def test_a_dma_into_an_input_leaves_the_callers_array_alone():
         pltpu.sync_copy(x_ref.at[1], o_ref)
 
     x = jnp.asarray(ramp(2, *TILE))
-    assert_same(
-        [pl.pallas_call(kernel, like(), in_specs=[HBM])(x), x], [ramp(2, *TILE)[1], ramp(2, *TILE)]
-    )
+    with smalti.options(accept="input-write in *: it is what is tested"):
+        result = pl.pallas_call(kernel, like(), in_specs=[HBM])(x)
+    assert_same([result, x], [ramp(2, *TILE)[1], ramp(2, *TILE)])
 
 
 def test_an_aliased_output_may_be_revisited():

@@ -133,10 +133,11 @@ def test_the_authors_variables_and_loop_counters(debug):
     assert "x_ref at block (1, 2), o_ref at block (1, 2)" in done.stderr
 
 
-def test_the_counter_of_an_unrolled_loop(debug):
+def test_a_counter_that_is_only_a_number_of_pythons_is_left_out(debug):
     program = VARIABLES.replace("(jnp.zeros_like(x), 0)", "(x, j), unroll=True")
-    done = debug(f"{shown('k', 'first')}c\n" * 3, "program.py:17@0,1", program=program)
-    assert seen(done) == [(1, 11), (2, 11), (3, 11)]
+    done = debug(f"p k\n{shown('first')}c\n" * 3, "program.py:17@0,1", program=program)
+    assert seen(done) == [(11,)] * 3
+    assert done.stdout.count("NameError") == 3
 
 
 def test_next_step_and_return_go_as_in_pdb(debug):
