@@ -1,6 +1,6 @@
 """Times `assert_matches` on JAX's flash attention of 8 heads by 2,048, with several mistakes.
 
-    smalti run bench/mismatch_time.py
+smalti run bench/mismatch_time.py
 """
 
 import time

@@ -220,7 +220,8 @@ LogicalResult importAlloc(OpImport& in) {
   NamedAttrList attributes = ownerOfResult(in);
   attributes.set("name", in.builder.getStringAttr(nameOfAllocation(in)));
   for (const StringRef mark : {"pipeline_input", "pipeline_output", "slots"}) {
-    if (const Attribute given = in.take<UnitAttr>(("smalti." + mark).str())) attributes.set(mark, given);
+    if (const Attribute given = in.take<UnitAttr>(("smalti." + mark).str()))
+      attributes.set(mark, given);
   }
   return in.build<AllocOp>(in.operands, in.resultTypes, std::move(attributes));
 }
@@ -510,7 +511,8 @@ LogicalResult importLogBuffer(OpImport& in) {
   in.takeIf("shape", in.builder.getDenseI64ArrayAttr(ref.getShape()));
   NamedAttrList attributes;
   in.translate({"tag", "label"}, attributes);
-  if (const auto mark = in.take<UnitAttr>("smalti.is_unsigned")) attributes.set("is_unsigned", mark);
+  if (const auto mark = in.take<UnitAttr>("smalti.is_unsigned"))
+    attributes.set("is_unsigned", mark);
   return in.build<PrintRefOp>(in.operands, {}, std::move(attributes));
 }
 

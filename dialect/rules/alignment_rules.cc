@@ -405,10 +405,12 @@ std::vector<Rule> alignmentRules() {
       {.name = "strided-load-width",
        .condition = "A strided load from a buffer that is over 128 wide.",
        .confidence = kCertain,
-       .problem = "this load of {ref} has a stride, and the buffer is {width} wide, which is over 128",
+       .problem =
+           "this load of {ref} has a stride, and the buffer is {width} wide, which is over 128",
        .message = "Not Implemented: The last dim size is not 128 in original base memref",
        .remedy = kStrideRemedy,
-       .evidence = "tpu-inference eb9c15a1; JAX's test_strided_load for narrower ones, which compile; tpu-agent-suite 46692795, on 7x (September 2026)",
+       .evidence = "tpu-inference eb9c15a1; JAX's test_strided_load for narrower ones, which "
+                   "compile; tpu-agent-suite 46692795, on 7x (September 2026)",
        .matcher = onAccess<LoadOp>(matchStrideInWideBuffer)},
       {.name = "strided-store",
        .condition = "A strided store that breaks any of those three rules.",

@@ -1,5 +1,5 @@
-// Catches the return of the grid, or of a pipeline within the kernel, to an output block that it has
-// stored to and left, unless the output is aliased or asks to be fetched again. Misses windows
+// Catches the return of the grid, or of a pipeline within the kernel, to an output block that it
+// has stored to and left, unless the output is aliased or asks to be fetched again. Misses windows
 // indexed by element, whose blocks may overlap on purpose.
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
@@ -17,10 +17,11 @@ class RevisitCheck : public Check {
   void OnFault(const Fault& raised) override {
     const auto* found = std::get_if<fault::OutputRevisit>(&raised);
     if (found == nullptr) return;
-    Report(found->window.spec, core_.now(), core_.grid().size(), "the index map picks it again", [&] {
-      return absl::StrCat("block ", Tuple(found->index), " was written back after grid point ",
-                          GridPoint(core_, found->left_at));
-    });
+    Report(
+        found->window.spec, core_.now(), core_.grid().size(), "the index map picks it again", [&] {
+          return absl::StrCat("block ", Tuple(found->index), " was written back after grid point ",
+                              GridPoint(core_, found->left_at));
+        });
   }
 
   void OnDmaStart(const Dma& dma) override {
@@ -83,7 +84,8 @@ class RevisitCheck : public Check {
         });
   }
 
-  // By the window of a pipeline that is running: where its blocks start, and the array that it reads.
+  // By the window of a pipeline that is running: where its blocks start, and the array that it
+  // reads.
   absl::flat_hash_map<const Buffer*, absl::flat_hash_map<int64_t, PipelinePoint>> written_;
   absl::flat_hash_map<const Buffer*, const Buffer*> fetched_;
 };

@@ -66,8 +66,9 @@ Explanation Explain(const Origin& origin) {
                            ? absl::StrCat("; to count from the end, add ", origin.overrun->limit)
                            : "")};
     case OriginKind::kStale:
-      return {absl::StrCat("elements of ", name, " that still hold an earlier block of its pipeline"),
-              absl::StrCat("write all of ", name, " at every block; an output block is not fetched")};
+      return {
+          absl::StrCat("elements of ", name, " that still hold an earlier block of its pipeline"),
+          absl::StrCat("write all of ", name, " at every block; an output block is not fetched")};
     case OriginKind::kNan:
     case OriginKind::kInfinity:
     case OriginKind::kRace:

@@ -1,6 +1,6 @@
 // Catches values that are not what the author said: an untrue `pl.multiple_of`, a matrix unit in
-// another state than the kernel assumes, and a failed `pl.debug_check`. Misses a promise whose value
-// nothing uses.
+// another state than the kernel assumes, and a failed `pl.debug_check`. Misses a promise whose
+// value nothing uses.
 #include "absl/strings/str_cat.h"
 #include "interp/checks/checks.h"
 #include "interp/machine/wording.h"

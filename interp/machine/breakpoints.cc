@@ -138,7 +138,8 @@ const Instruction* Breakpoints::BeginLine(Core& core, const Instruction* instruc
   self.line_ = &core.program().lines[instruction->a];
   const Debugger* debugger = core.options().debugger;
   const std::vector<int>& here = self.at_line_[instruction->a];
-  if (debugger == nullptr || core.ignores_waits() || (here.empty() && !debugger->wants_every_line()))
+  if (debugger == nullptr || core.ignores_waits() ||
+      (here.empty() && !debugger->wants_every_line()))
     return instruction + 1;
   const Pause pause{core, instruction->site, self.line_, ThoseAtThisPoint(core, here)};
   const bool stops = !pause.breakpoints.empty() || debugger->wants_every_line();

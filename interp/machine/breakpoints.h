@@ -24,7 +24,7 @@ struct Contents {
 struct RefState {
   Contents contents;
   bool has_slots = false;
-  std::optional<Dims> block_index{};     // Of a window.
+  std::optional<Dims> block_index{};   // Of a window.
   std::vector<std::string> fetched{};  // What each slot of a pipeline's input was filled from.
 };
 

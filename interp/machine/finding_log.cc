@@ -41,7 +41,8 @@ void AddPipeline(Finding& finding, Core& core) {
 // Adds the lines that `first` does not cite yet.
 void Absorb(Finding& first, const Finding& later) {
   for (const Label& label : later.labels) {
-    if (!Cites(first, label.location)) first.labels.push_back({label.location, "likewise, " + label.text});
+    if (!Cites(first, label.location))
+      first.labels.push_back({label.location, "likewise, " + label.text});
   }
   const std::string note = "also, " + later.message;
   if (later.message != first.message && std::ranges::count(first.notes, note) == 0)

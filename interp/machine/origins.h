@@ -28,7 +28,7 @@ enum class OriginKind : uint8_t {
   kStale,        // What a pipeline's output window holds from an earlier block. Only a guess.
   kNan,          // A NaN that an op has made. This and the next are guesses, and keep their bits.
   kInfinity,
-  kRace,         // What two unordered accesses leave in doubt.
+  kRace,  // What two unordered accesses leave in doubt.
 };
 
 struct Origin {

@@ -134,8 +134,8 @@ std::string DescribeOverrun(const Overrun& overrun, const BufferSpec* buffer) {
   const int axis = overrun.axis - (buffer != nullptr && buffer->has_slots ? 1 : 0);
   return absl::StrCat(overrun.end == overrun.begin + 1 ? "index " : "indices ",
                       Indices(overrun.begin, overrun.end), " of ",
-                      axis < 0 ? "a reshaped axis" : absl::StrCat("axis ", axis),
-                      ", which has ", overrun.limit, overrun.limit == 1 ? " element" : " elements");
+                      axis < 0 ? "a reshaped axis" : absl::StrCat("axis ", axis), ", which has ",
+                      overrun.limit, overrun.limit == 1 ? " element" : " elements");
 }
 
 std::string DescribeLine(const Core& core, SiteId site, SiteId from) {

@@ -19,9 +19,9 @@ class Core;
 inline constexpr const char* kNegativeIndexNote =
     "a negative index of a ref does not count from the end";
 
-std::string Quoted(const BufferSpec& buffer);                 // `acc`
-std::string Tuple(const Dims& values);                        // (2,)
-std::string GridPoint(const Core& core, int64_t step);        // (2, 0)
+std::string Quoted(const BufferSpec& buffer);           // `acc`
+std::string Tuple(const Dims& values);                  // (2,)
+std::string GridPoint(const Core& core, int64_t step);  // (2, 0)
 // grid point (1,), pipeline point (2, 0). Empty if there is neither grid.
 std::string DescribeStep(const Dims& grid, ProgramPoint point);
 std::string DescribeKernel(const Core& core);                 // in kernel `f`, grid (8,)

@@ -31,8 +31,8 @@ constexpr FloatClass ClassOf(Lane lane) {
 void FollowNonFinite(Core& core, LaneOp op, const TaintedLanes& in, const Lane* result,
                      Taint* taints, int64_t count);
 
-// An operand of a sum or a matmul. The elements that go into the result's at an index are those with
-// the same offset, by these strides.
+// An operand of a sum or a matmul. The elements that go into the result's at an index are those
+// with the same offset, by these strides.
 struct Terms {
   const VectorValue& operand;
   Dims strides;

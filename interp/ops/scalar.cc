@@ -56,7 +56,8 @@ const Instruction* RunScalar(Core& core, const Instruction* instruction) {
   const ScalarValue b = ArityOf(op) > 1 ? core.scalar(instruction->b) : ScalarValue{};
   const ScalarValue c = ArityOf(op) > 2 ? core.scalar(instruction->c) : ScalarValue{};
   const Lane bits = ScalarResult<op>(core, a.bits, b.bits, c.bits);
-  if ((a.taint | b.taint | c.taint) != 0 || (CanOverflow(op) && ClassOf(bits) != FloatClass::kFinite)) [[unlikely]] {
+  if ((a.taint | b.taint | c.taint) != 0 ||
+      (CanOverflow(op) && ClassOf(bits) != FloatClass::kFinite)) [[unlikely]] {
     return FinishUnusual(op, bits, core, instruction);
   }
   core.scalar(instruction->result) = {.bits = bits};

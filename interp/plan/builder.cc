@@ -167,9 +167,9 @@ Slot Builder::Splat(Slot scalar, const ValueType* type) {
 
 void Builder::Forward(std::optional<Slot> from, bool from_vector, Slot to, bool to_vector) {
   if (!tracing()) return;
-  EmitOp(interp::Forward{
-      .source = from ? std::optional(FlowValue{*from, from_vector}) : std::nullopt,
-      .target = {to, to_vector}});
+  EmitOp(
+      interp::Forward{.source = from ? std::optional(FlowValue{*from, from_vector}) : std::nullopt,
+                      .target = {to, to_vector}});
 }
 
 void Builder::MaterializeIfPlain(Slot slot, const ValueType* type) {

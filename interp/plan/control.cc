@@ -190,7 +190,9 @@ void EmitOp(Builder& builder, mlir::Operation* op) {
       EmitSparseOp(builder, op) || EmitMatrixUnitOp(builder, op))
     return;
   const auto emit = [&](auto typed) { Emit(builder, typed); };
-  if (Dispatch<scf::IfOp, scf::ForOp, scf::WhileOp, ScopeOp, SubcoresOp, AllocOp, PipelineStepOp>(op, emit)) return;
+  if (Dispatch<scf::IfOp, scf::ForOp, scf::WhileOp, ScopeOp, SubcoresOp, AllocOp, PipelineStepOp>(
+          op, emit))
+    return;
   builder.Fail(FindingKind::kUnsupported,
                "Smalti cannot run " + op->getName().getStringRef().str());
 }

@@ -69,11 +69,10 @@ void DebugScope::Begin(mlir::Operation* op) {
   const auto same_line = [](const SourceLocation& a, const SourceLocation& b) {
     return a.line == b.line && a.file == b.file;
   };
-  int fresh = static_cast<int>(
-      frames.rend() -
-      std::mismatch(frames.rbegin(), frames.rend(), previous_frames_.rbegin(),
-                    previous_frames_.rend(), same_line)
-          .first);
+  int fresh = static_cast<int>(frames.rend() - std::mismatch(frames.rbegin(), frames.rend(),
+                                                             previous_frames_.rbegin(),
+                                                             previous_frames_.rend(), same_line)
+                                                   .first);
   // A line that goes on after its store is in a loop of Python's.
   if (fresh == 0 && has_stored_ && frames.size() == previous_frames_.size()) fresh = 1;
   previous_frames_ = frames;
@@ -100,7 +99,8 @@ void DebugScope::Declare(mlir::Value value, SiteId site, DebugValue::Role role) 
                     .type = builder_.TypeOf(value.getType()),
                     .is_used_elsewhere = llvm::any_of(value.getUsers(),
                                                       [&](mlir::Operation* user) {
-                                                        return builder_.SiteOf(user->getLoc()) != site;
+                                                        return builder_.SiteOf(user->getLoc()) !=
+                                                               site;
                                                       }),
                     .picks_slot_of = window ? AllocOp(window).getName().str() : "",
                     .previous = builder_.last_debug_value});

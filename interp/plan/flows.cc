@@ -45,8 +45,9 @@ std::vector<SiteId> GuardSites(Builder& builder, mlir::Operation* op) {
     sites.push_back(builder.SiteOf(op->getLoc()));
     auto loop = mlir::dyn_cast<mlir::scf::ForOp>(op);
     llvm::append_range(
-        sites, SitesBehind(builder, loop ? op->getOperands().take_front(loop.getNumControlOperands())
-                                         : op->getOperands()));
+        sites,
+        SitesBehind(builder, loop ? op->getOperands().take_front(loop.getNumControlOperands())
+                                  : op->getOperands()));
   }
   return sites;
 }
@@ -74,7 +75,8 @@ std::vector<std::vector<int64_t>> AttributesOf(mlir::Operation* op) {
         return offsets;
       })
       .Case([&](vector::MultiDimReductionOp typed) {
-        return Lists{list(typed.getReductionDims()), {typed.getKind() == vector::CombiningKind::ADD},
+        return Lists{list(typed.getReductionDims()),
+                     {typed.getKind() == vector::CombiningKind::ADD},
                      {typed.getKind() == vector::CombiningKind::MAXIMUMF ||
                       typed.getKind() == vector::CombiningKind::MAXSI}};
       })

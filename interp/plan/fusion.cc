@@ -48,7 +48,7 @@ FusedBlock::FusedBlock(mlir::Block& block, bool fuse) : block_(block) {
   for (mlir::Operation& op : block) {
     if (!IsRematerialized(&op) && !IsFusedIntoUser(&op) &&
         (!op.hasTrait<Hint>() || mlir::isa<PipelineStepOp>(op) || SegmentEndedBy(&op) ||
- RefusalWatchedBy(&op)) &&
+         RefusalWatchedBy(&op)) &&
         !mlir::isa<DeclarationOpInterface>(op)) {
       Add(&op);
       if (!fuse) FlushAll();

@@ -14,7 +14,8 @@
 
 namespace smalti::interp {
 
-// What a program does besides running the kernel. With either, each op is an instruction of its own.
+// What a program does besides running the kernel. With either, each op is an instruction of its
+// own.
 enum class Instrumentation : uint8_t {
   kNone,
   kDebugging,  // It can stop at each line, and keeps every value for as long as it is in scope.

@@ -10,8 +10,8 @@ namespace smalti::interp {
 
 namespace {
 
-RunResult RunOne(const Program& program, const StandaloneDevice& device, RunOptions options, Pod* pod,
-                 const RunConfig& config) {
+RunResult RunOne(const Program& program, const StandaloneDevice& device, RunOptions options,
+                 Pod* pod, const RunConfig& config) {
   std::vector<Storage> kept;
   std::vector<void*> results;
   for (const ArraySpec& result : program.signature.results) {
@@ -31,7 +31,8 @@ RunResult RunOne(const Program& program, const StandaloneDevice& device, RunOpti
 
 }  // namespace
 
-RunResult RunStandalone(const Program& program, std::span<const StandaloneDevice> devices, const RunOptions& options) {
+RunResult RunStandalone(const Program& program, std::span<const StandaloneDevice> devices,
+                        const RunOptions& options) {
   if (program.passes_semaphores) {
     return {
         .findings = {

@@ -103,12 +103,12 @@ class Recorder : public Observer {
   std::unique_ptr<TapeAccess> AccessOf(const Buffer& buffer, const Region& region) {
     return std::make_unique<TapeAccess>(
         TapeAccess{.buffer = tape_.BufferId(core_, buffer),
-                     .offset = region.offset,
-                     .shape = AxesOf(region.shape),
-                     .strides = AxesOf(region.strides),
-                     .skipped = TapeAccess::Axes(region.shape.size(), 0),
-                     .whole_shape = AxesOf(region.shape),
-                     .bits = BitsOf(buffer.spec->type)});
+                   .offset = region.offset,
+                   .shape = AxesOf(region.shape),
+                   .strides = AxesOf(region.strides),
+                   .skipped = TapeAccess::Axes(region.shape.size(), 0),
+                   .whole_shape = AxesOf(region.shape),
+                   .bits = BitsOf(buffer.spec->type)});
   }
 
   TapeNode Accessing(const Buffer& buffer, const Region& region) {

@@ -24,7 +24,8 @@ void ForEachWriter(TapeBuffer& buffer, const TapeAccess& access, Visit visit) {
   Dims index = Dims::Filled(rows.size(), 0);
   do {
     const int64_t first = access.offset + OffsetOf(index, strides);
-    for (int64_t i = 0; i < length && access.pitch == 0; ++i) visit(buffer.writers[first + i * step]);
+    for (int64_t i = 0; i < length && access.pitch == 0; ++i)
+      visit(buffer.writers[first + i * step]);
     for (int64_t i = 0; i < length && access.pitch != 0; ++i) {
       const int64_t offset = first + i * step;
       const int64_t row = offset / access.pitch * access.bits / own_bits;

@@ -111,8 +111,8 @@ DeviceCall::DeviceCall(const Program& program, std::span<const void* const> oper
 }
 
 bool DeviceCall::TrySpeculation() {
-  if (!device_state_.operands_defined() || cores_[0].tracks_nans() ||
-      !program().lines.empty() || options().timing != nullptr || options().tape != nullptr)
+  if (!device_state_.operands_defined() || cores_[0].tracks_nans() || !program().lines.empty() ||
+      options().timing != nullptr || options().tape != nullptr)
     return false;
   const CheckSet checks = WithoutMemoryLimit(options().checks);
   return TryRunSpeculatively(call_, [&](Core& core) { AddChecks(core, checks); });

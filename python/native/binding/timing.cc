@@ -36,10 +36,9 @@ std::variant<DryKernel, Finding> PlanDry(std::string_view source, std::string_vi
 }
 
 // A profile for each device, or the first error.
-std::variant<nb::list, Finding> RunDry(
-    const DryKernel& kernel, const Chip& chip, const Figures& figures,
-    const std::vector<int64_t>& schedule,
-    const OperandsByDevice& devices) {
+std::variant<nb::list, Finding> RunDry(const DryKernel& kernel, const Chip& chip,
+                                       const Figures& figures, const std::vector<int64_t>& schedule,
+                                       const OperandsByDevice& devices) {
   const interp::Program& program = *kernel.program;
   std::vector<interp::Timing> timings(devices.size(),
                                       {.figures = figures, .compiled_cycles = schedule});

@@ -103,13 +103,14 @@ nb::list DescribeBuffers(const TracedRun& run) {
   nb::list buffers;
   for (const interp::TapeBuffer& buffer : run.tape.buffers()) {
     const interp::BufferSpec& spec = *buffer.spec;
-    const interp::ArrayPlan* array = buffer.array < 0 ? nullptr : &run.program->arrays[buffer.array];
-    buffers.append(nb::make_tuple(
-        Text(spec.name), TupleOf(spec.shape), BitsOf(spec.type), buffer.device,
-        array != nullptr ? array->operand.value_or(-1) : -1,
-        array != nullptr ? array->result.value_or(-1) : -1,
-        array != nullptr && array->tiled_shape.has_value(),
-        spec.pipeline != interp::PipelineRole::kNone, spec.has_slots));
+    const interp::ArrayPlan* array =
+        buffer.array < 0 ? nullptr : &run.program->arrays[buffer.array];
+    buffers.append(nb::make_tuple(Text(spec.name), TupleOf(spec.shape), BitsOf(spec.type),
+                                  buffer.device,
+                                  array != nullptr ? array->operand.value_or(-1) : -1,
+                                  array != nullptr ? array->result.value_or(-1) : -1,
+                                  array != nullptr && array->tiled_shape.has_value(),
+                                  spec.pipeline != interp::PipelineRole::kNone, spec.has_slots));
   }
   return buffers;
 }
@@ -154,9 +155,9 @@ std::variant<std::shared_ptr<TracedRun>, interp::Finding> RunTraced(
     const TracedKernel& kernel, const Chip& chip, std::string_view numerics, bool gathers_wrap,
     uint64_t seed, const OperandsByDevice& devices, const TracedRun* earlier,
     const std::vector<NodeId>& roots) {
-  const std::shared_ptr<TracedRun> run(new TracedRun{
-      kernel.program,
-      interp::Tape(earlier != nullptr ? earlier->tape.Upstream(roots) : interp::Tape::Selection())});
+  const std::shared_ptr<TracedRun> run(
+      new TracedRun{kernel.program, interp::Tape(earlier != nullptr ? earlier->tape.Upstream(roots)
+                                                                    : interp::Tape::Selection())});
   const interp::RunOptions options{.chip = &chip,
                                    .numerics = numerics == "exact"   ? interp::Numerics::kExact
                                                : numerics == "rough" ? interp::Numerics::kRough
@@ -195,7 +196,8 @@ void BindTracing(nb::module_& m) {
            [](const TracedKernel& kernel) {
              nb::dict flows;
              for (const interp::Flow* flow : kernel.program->flows)
-               flows[nb::int_(reinterpret_cast<intptr_t>(flow))] = DescribeFlow(*kernel.program, *flow);
+               flows[nb::int_(reinterpret_cast<intptr_t>(flow))] =
+                   DescribeFlow(*kernel.program, *flow);
              return flows;
            })
       .def("index_maps",
@@ -213,8 +215,8 @@ void BindTracing(nb::module_& m) {
              }
              return windows;
            })
-      .def("run", RunTraced, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
-           nb::arg());
+      .def("run", RunTraced, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg().none(), nb::arg());
   m.def("plan_traced", PlanTraced, nb::call_guard<nb::gil_scoped_release>());
 }
 

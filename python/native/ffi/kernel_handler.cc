@@ -261,7 +261,7 @@ ffi::Error HandleKernel(ffi::RunId run, int32_t device_id, ffi::BufferR0<ffi::U3
   }
   const interp::Planned planned =
       PlanCached(attrs.digest, attrs.kernel, attrs.name, *options.chip, timing.has_value(),
- MayStopIn(attrs.kernel, attrs.name, options.breakpoints));
+                 MayStopIn(attrs.kernel, attrs.name, options.breakpoints));
   if (const auto* finding = std::get_if<interp::Finding>(&planned)) {
     return Report(call, *options.chip, {finding, 1});
   }

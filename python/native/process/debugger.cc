@@ -87,11 +87,12 @@ void BindDebugger(nb::module_& m) {
                    })
       .def_prop_ro("device", [](const Pause& at) { return at.core.id().device; })
       .def_prop_ro("grid", [](const Pause& at) { return ListOf(at.core.grid()); })
-      .def_prop_ro("grid_point",
-                   [](const Pause& at) {
-                     const interp::ProgramPoint now = at.core.now();
-                     return ListOf(now.happened() ? IndexAt(now.step, at.core.grid()) : interp::Dims());
-                   })
+      .def_prop_ro(
+          "grid_point",
+          [](const Pause& at) {
+            const interp::ProgramPoint now = at.core.now();
+            return ListOf(now.happened() ? IndexAt(now.step, at.core.grid()) : interp::Dims());
+          })
       .def_prop_ro("pipeline_point",
                    [](const Pause& at) { return ListOf(at.core.now().inner.coordinates()); })
       .def_prop_ro("stack", [](const Pause& at) { return StackAt(at.core.program(), at.site); })

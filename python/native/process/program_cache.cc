@@ -40,8 +40,11 @@ interp::Planned PlanCached(std::string_view digest, std::string_view source, std
     return hit->second.program;
   }
   interp::Planned planned =
-      interp::Plan(source, name, {.figures = timed ? chip.figures : nullptr, .chip = debugged ? nullptr : &chip,
- .instrumentation = debugged ? interp::Instrumentation::kDebugging : interp::Instrumentation::kNone});
+      interp::Plan(source, name,
+                   {.figures = timed ? chip.figures : nullptr,
+                    .chip = debugged ? nullptr : &chip,
+                    .instrumentation = debugged ? interp::Instrumentation::kDebugging
+                                                : interp::Instrumentation::kNone});
   if (const auto* program = std::get_if<0>(&planned)) {
     if (cache.slots.size() == kCapacity) {
       cache.slots.erase(std::ranges::min_element(

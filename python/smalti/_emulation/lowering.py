@@ -200,7 +200,12 @@ def _leaves_marks() -> bool:
 
 def _is_debugging() -> bool:
     call = _call.get()
-    return call is not None and not call.jax_accepted and _leaves_marks() and bool(current_options().break_at)
+    return (
+        call is not None
+        and not call.jax_accepted
+        and _leaves_marks()
+        and bool(current_options().break_at)
+    )
 
 
 def _note_dropped_callback(at: Frame | None) -> None:

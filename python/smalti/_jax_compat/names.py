@@ -277,7 +277,8 @@ lib = _Module(
     *_optional("xla_client.Traceback.get_traceback"),
 )
 mlir = _Module(
-    "interpreters.mlir", *_optional("source_info_to_location"),
+    "interpreters.mlir",
+    *_optional("source_info_to_location"),
     "LoweringParameters.for_export",
     "LoweringRuleContext.avals_in",
     "LoweringRuleContext.avals_out",

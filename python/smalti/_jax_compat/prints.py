@@ -26,7 +26,12 @@ def install(leaves_marks: Callable[[], bool]) -> None:
         dtypes = [aval.dtype for aval in ctx.avals_in]
         is_wide = all(each.itemsize == 4 for each in dtypes)
         if is_scalar and is_wide and "uint32" in dtypes and not params["has_placeholders"]:
-            text = " ".join(filter(None, [params["fmt"].replace("{", "{{").replace("}", "}}"), *["{}"] * len(values)]))
+            text = " ".join(
+                filter(
+                    None,
+                    [params["fmt"].replace("{", "{{").replace("}", "}}"), *["{}"] * len(values)],
+                )
+            )
             params |= {"fmt": text, "has_placeholders": True}
         results = rule(ctx, *values, **params)
         if not is_scalar and dtypes == ["uint32"]:
@@ -40,11 +45,18 @@ def install(leaves_marks: Callable[[], bool]) -> None:
 
 def _widened(value: Any, aval: Any) -> tuple[Any, Any]:
     is_narrow = aval.dtype == bool or jnp.issubdtype(aval.dtype, jnp.unsignedinteger)
-    if not is_narrow or aval.dtype == "uint32" or not isinstance(value, ir.Value) or hasattr(aval, "inner_aval"):
+    if (
+        not is_narrow
+        or aval.dtype == "uint32"
+        or not isinstance(value, ir.Value)
+        or hasattr(aval, "inner_aval")
+    ):
         return value, aval
     word = ir.IntegerType.get_signless(32)
     type_ = ir.VectorType.get(list(aval.shape), word) if aval.shape else word
-    return ir.Operation.create("arith.extui", [type_], [value]).result, aval.update(dtype=jnp.dtype("int32"))
+    return ir.Operation.create("arith.extui", [type_], [value]).result, aval.update(
+        dtype=jnp.dtype("int32")
+    )
 
 
 def _mark_unsigned(value: Any) -> None:

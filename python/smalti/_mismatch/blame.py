@@ -45,7 +45,9 @@ def _interleaved(lists: Iterable[Iterable[Clue]]) -> Iterator[Clue]:
 class _Route:
     """One element's way to the wrong result. Each method gives its clues, the likeliest first."""
 
-    def __init__(self, steps: Iterable[Step], store: Write | None, wanted: Indices | None = None) -> None:
+    def __init__(
+        self, steps: Iterable[Step], store: Write | None, wanted: Indices | None = None
+    ) -> None:
         self.steps = list(steps)
         self.store = store
         self.wanted = wanted  # The elements that should have come instead.
@@ -54,7 +56,9 @@ class _Route:
     def clue(self, node: Node, text: str) -> Iterator[Clue]:
         if isinstance(node, Access):
             is_same_call = self.store is not None and node.tape.call is self.store.tape.call
-            if point_of(node) and not (self.store and is_same_call and point_of(node) == point_of(self.store)):
+            if point_of(node) and not (
+                self.store and is_same_call and point_of(node) == point_of(self.store)
+            ):
                 text += f", at {point_of(node)}"
             if not is_same_call:
                 text += f", in kernel `{node.tape.call.name}`"
@@ -89,9 +93,16 @@ class _Route:
             return False
         before = itertools.takewhile(lambda step: step.node is not access, self.steps)
         is_reshaped = len({(step.node.size, step.element) for step in before}) == 1
-        has_names = any(getattr(each.node, "name", "") for each in self.steps if each.node.order < access.order)
+        has_names = any(
+            getattr(each.node, "name", "") for each in self.steps if each.node.order < access.order
+        )
         found = access.region.elements_at(self.wanted)[0]
-        return is_reshaped and not has_names and not access.region.pitch and len(found) == len(self.wanted)
+        return (
+            is_reshaped
+            and not has_names
+            and not access.region.pitch
+            and len(found) == len(self.wanted)
+        )
 
     def places(self) -> Iterator[Clue]:
         # Plain JAX before a kernel is less likely to be wrong than the kernel's own fetch.
@@ -119,7 +130,9 @@ class _Route:
         found.sort(key=lambda each: not each[0])
         for _, node, text, lines in found:
             yield from self.clue(node, text)
-            yield from itertools.islice(_computing([x for x in lines if x != node.line], "its mask"), 1)
+            yield from itertools.islice(
+                _computing([x for x in lines if x != node.line], "its mask"), 1
+            )
         yield from _interleaved(_computing(lines, "the mask") for *_, lines in found)
 
     def conditions(self) -> Iterator[Clue]:
@@ -139,7 +152,9 @@ class _Route:
                 if isinstance(each, Write) and each.tape is read.tape and each.number > read.number
                 if each.buffer.result >= 0 or (self.store and each.line == self.store.line)
             )
-            if any(read.tape.run.writes_elsewhere(x.number, write.number, read.number) for x in outputs):
+            if any(
+                read.tape.run.writes_elsewhere(x.number, write.number, read.number) for x in outputs
+            ):
                 origin = f" from {point_of(write)}" * bool(point_of(write))
                 text = f"`{read.buffer.name}` carried it in{origin}, in another block; it was read here"
                 yield from self.clue(read, text)

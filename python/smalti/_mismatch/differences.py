@@ -50,7 +50,9 @@ def _part(slices: Slices, value: Value | None) -> Slice:
 
 def _effects(part: Slice, value: Value) -> Floats:
     values = np.nan_to_num(np.abs(value.values_at(part.indices)), posinf=0)
-    return np.abs(part.gradient) * (part.certainty == FLOWS) * (values.mean() if values.any() else 1)  # type: ignore[no-any-return]
+    return (
+        np.abs(part.gradient) * (part.certainty == FLOWS) * (values.mean() if values.any() else 1)
+    )  # type: ignore[no-any-return]
 
 
 def _used(slices: Slices, values: Sequence[Value]) -> list[Indices]:
@@ -76,7 +78,10 @@ def compare(pairs: Sequence[Pair], ours: Slices, theirs: Slices) -> list[Differe
             found.extra = _without(own, their_part.indices[their_part.certainty > 0])
         if is_traced(ours):
             found.missing = _without(needed, our_part.indices[our_part.certainty > 0])
-        unreached = _without(found.extra, their_part.indices), _without(found.missing, our_part.indices)
+        unreached = (
+            _without(found.extra, their_part.indices),
+            _without(found.missing, our_part.indices),
+        )
         found.is_structural = any(map(len, unreached))
         # Beside those, a few that a chance zero blocks on one side are no part of the fault.
         if found.is_structural and len(found.extra) < len(own) / 10:
@@ -110,13 +115,17 @@ def confirmed(differences: Sequence[Difference], ours: Probe, theirs: Probe) -> 
     of_arguments = [each for each in differences if each.pair.argument >= 0]
 
     def holds(probe: Probe, indices: Sequence[Indices]) -> bool:
-        changes = {d.pair.argument: at for d, at in zip(of_arguments, indices, strict=True) if len(at)}
+        changes = {
+            d.pair.argument: at for d, at in zip(of_arguments, indices, strict=True) if len(at)
+        }
         return bool(changes) and not any(probe(changes, sign) for sign in (1, -1))
 
     has_extra = holds(theirs, [each.extra for each in of_arguments])
     has_missing = holds(ours, [each.missing for each in of_arguments])
     kept = (
-        Difference(d.pair, d.used, d.extra if has_extra else _NONE, d.missing if has_missing else _NONE)
+        Difference(
+            d.pair, d.used, d.extra if has_extra else _NONE, d.missing if has_missing else _NONE
+        )
         for d in of_arguments
     )
     return [each for each in kept if len(each.extra) or len(each.missing)]

@@ -40,7 +40,9 @@ _ELEMENTWISE = _names(
     "neg nextafter not or population_count pow rem round rsqrt select_n shift_left "
     "shift_right_arithmetic shift_right_logical sign sin sinh sqrt square sub tan tanh xor"
 )
-_REDUCTIONS = _names("argmax argmin reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum")
+_REDUCTIONS = _names(
+    "argmax argmin reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum"
+)
 # The ops that only move elements, and those that are linear in each operand. Each has the number
 # of its leading operands that are data, or their positions; the others are indices.
 _MOVES: Mapping[str, slice] = {
@@ -98,7 +100,10 @@ def _numbered(function: Callable[..., Any], operands: Sequence[Value], data: sli
     arrays, start = [each.array for each in operands], 1  # What the op fills in is less.
     for i in range(len(operands))[data]:
         numbers = np.arange(start, start + operands[i].array.size, dtype=np.int32)
-        arrays[i], start = _like(numbers.reshape(operands[i].shape), operands[i]), start + numbers.size
+        arrays[i], start = (
+            _like(numbers.reshape(operands[i].shape), operands[i]),
+            start + numbers.size,
+        )
     return [np.asarray(result).reshape(-1) for result in function(*arrays)]
 
 
@@ -142,14 +147,21 @@ def stacked(values: Sequence[Value], axis: int) -> Value:
     shape = (*array.shape[:axis], 1, *array.shape[axis + 1 :])
     parts = [each.as_operand()._replace(shape=shape) for each in values]
     sources = [(each.node, each.size) for each in parts]
-    return Value(array, nodes.Move(array.shape, sources, lambda at: concatenated_from(at, parts, axis)))
+    return Value(
+        array, nodes.Move(array.shape, sources, lambda at: concatenated_from(at, parts, axis))
+    )
 
 
 class _Sum(Node):
     """A result of an op that is linear in each operand, by the op's own derivative."""
 
     def __init__(
-        self, shape: Sequence[int], function: Any, result: int, operands: Sequence[Value], data: slice
+        self,
+        shape: Sequence[int],
+        function: Any,
+        result: int,
+        operands: Sequence[Value],
+        data: slice,
     ) -> None:
         super().__init__(shape)
         self.function, self.result, self.operands = function, result, operands
@@ -192,16 +204,22 @@ def _simple_node(
     source = [(first.node, first.size)]
     if name == "broadcast_in_dim":
         axes = devices + shifted(params["broadcast_dimensions"])
-        return nodes.Move(shape, source, lambda at: nodes.broadcast_from(at, shape, first.shape, axes))
+        return nodes.Move(
+            shape, source, lambda at: nodes.broadcast_from(at, shape, first.shape, axes)
+        )
     if name == "transpose":
         order = devices + shifted(params["permutation"])
         locate = functools.partial(nodes.transposed_from, source=first.shape, order=order)
         return nodes.Move(shape, source, locate, name=name)
     if name in _ELEMENTWISE | _COMPARISONS:
         if name == "integer_pow":
-            operands.append(Operand(None, (), lambda at: np.full(len(at), params["y"], float), True))
+            operands.append(
+                Operand(None, (), lambda at: np.full(len(at), params["y"], float), True)
+            )
         # A scalar has only the devices' axis.
-        operands = [x._replace(shape=x.shape + (1,) * (len(shape) - len(x.shape))) for x in operands]
+        operands = [
+            x._replace(shape=x.shape + (1,) * (len(shape) - len(x.shape))) for x in operands
+        ]
         op = "compare" if name in _COMPARISONS else {"integer_pow": "pow"}.get(name, name)
         return nodes.Elementwise(shape, op, operands + operands * (name == "is_finite"))
     if name in _REDUCTIONS:
@@ -234,7 +252,9 @@ def link(
     is_cast = name == "bitcast_convert_type" and operands[0].shape == results[0].shape
     if name in _RESHAPES or is_reshape or is_cast:
         for operand, result in zip(operands, results, strict=False):
-            result.node = operand.node and nodes.Move(result.shape, [(operand.node, operand.array.size)])
+            result.node = operand.node and nodes.Move(
+                result.shape, [(operand.node, operand.array.size)]
+            )
     elif name in _MOVES:
         _link_moves(function, operands, results, _MOVES[name], name.replace("_", " "))
     elif name in _SUMS:

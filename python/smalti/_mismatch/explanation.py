@@ -66,7 +66,9 @@ def _first_store(root: Node, mismatch: Mismatch) -> tuple[int, Write | None]:
     """The wrong element that was stored first, and its store."""
     wrong = np.flatnonzero(mismatch.is_wrong)
     wrong = wrong[:: -(-len(wrong) // _MOST_SURVEYED) | 1]
-    got, expected = (x.reshape(-1)[wrong].real.astype(np.float64) for x in (mismatch.got, mismatch.expected))
+    got, expected = (
+        x.reshape(-1)[wrong].real.astype(np.float64) for x in (mismatch.got, mismatch.expected)
+    )
     with np.errstate(all="ignore"):
         errors = np.nan_to_num(np.abs(got - expected), nan=1e30, posinf=1e30)
     # A value that was clamped, as by a ReLU, depends on nothing, and so tells less.
@@ -83,7 +85,13 @@ def _first_store(root: Node, mismatch: Mismatch) -> tuple[int, Write | None]:
             if scores.any():
                 stores[node] = int(part.indices[scores.argmax()])
             if node.is_store:
-                return [each for each in node.edges(part) if isinstance(each.node, Read) and each.node.flow == node.flow and not node.event.adds]
+                return [
+                    each
+                    for each in node.edges(part)
+                    if isinstance(each.node, Read)
+                    and each.node.flow == node.flow
+                    and not node.event.adds
+                ]
         return node.edges(part)
 
     try:
@@ -96,7 +104,9 @@ def _first_store(root: Node, mismatch: Mismatch) -> tuple[int, Write | None]:
     # The last kernel has stored the result, but it may have been called several times.
     last = max(stores, key=lambda each: each.order).tape.call
     of_last = [each for each in stores if each.tape.call.source == last.source]
-    explicit = [x for x in of_last if x.is_store] or [x for x in of_last if x.is_dma and x.buffer.result >= 0]
+    explicit = [x for x in of_last if x.is_store] or [
+        x for x in of_last if x.is_dma and x.buffer.result >= 0
+    ]
     store = min(
         explicit or of_last,
         key=lambda x: (x.order[0], x.event.grid_point, x.event.device, x.number),
@@ -107,7 +117,11 @@ def _first_store(root: Node, mismatch: Mismatch) -> tuple[int, Write | None]:
 def _held(slices: Slices, store: Write) -> list[str]:
     latest: dict[str, Read] = {}
     for node in sorted(slices, key=lambda each: each.order):
-        if isinstance(node, Read) and node.tape.call is store.tape.call and node.buffer.operand >= 0:
+        if (
+            isinstance(node, Read)
+            and node.tape.call is store.tape.call
+            and node.buffer.operand >= 0
+        ):
             latest[node.buffer.name] = node
     ordered = sorted(latest.values(), key=lambda each: each.buffer.operand)
     return [blame.region_of(each) + " by DMA" * each.is_dma for each in ordered]
@@ -139,7 +153,9 @@ def _probe(mismatch: Mismatch, function: Flat, result: Any, element: int) -> dif
         before = result.reshape(-1)[[element]]
         is_same = after.tobytes() == before.tobytes()
         # Only a kernel's result may change in its last bits: it may subtract a masked maximum.
-        return not (is_same or (function is mismatch.function and mismatch.is_close(after, before).all()))
+        return not (
+            is_same or (function is mismatch.function and mismatch.is_close(after, before).all())
+        )
 
     return changes
 
@@ -150,7 +166,11 @@ def _find_differences(
     """If there is none, also why one may have been missed."""
     probe_ours = _probe(mismatch, mismatch.function, mismatch.got, element)
     probe_theirs = _probe(mismatch, mismatch.reference, mismatch.expected, element)
-    pairs = [Pair(name, value, None, i) for i, (name, value) in enumerate(zip(mismatch.names, graph.arguments, strict=True)) if value.is_array]
+    pairs = [
+        Pair(name, value, None, i)
+        for i, (name, value) in enumerate(zip(mismatch.names, graph.arguments, strict=True))
+        if value.is_array
+    ]
     try:
         theirs = program_graph.trace(mismatch.reference, mismatch.arguments)
     except (TypeError, IndexError):  # Those of JAX's tracers, and of NumPy's for one.
@@ -183,7 +203,9 @@ def _word(difference: Difference) -> str:
     if difference.misses_some:
         if len(missing):
             return f"dropped some of {of(missing)}, which the reference uses"
-        used = f"used {of(difference.used)}" if len(difference.used) else f"used none of {pair.name}"
+        used = (
+            f"used {of(difference.used)}" if len(difference.used) else f"used none of {pair.name}"
+        )
         return f"{used}; the reference uses {'other' if len(extra) else 'more'} elements of it"
     if len(extra) and len(missing):
         return f"used {of(extra)}; the reference uses {of(missing)}"
@@ -247,7 +269,9 @@ def explain(mismatch: Mismatch) -> Explanation:
     try:
         _investigate(mismatch, known)
     except Exception as error:  # The mismatch itself must be reported, whatever happens.
-        why = str(error) if isinstance(error, ExplanationError) else f"it failed with {error!r:.300}"
+        why = (
+            str(error) if isinstance(error, ExplanationError) else f"it failed with {error!r:.300}"
+        )
         known.cause = f"Smalti cannot say, since {why}."
         with contextlib.suppress(Exception):
             _is_only_rounding(mismatch, known)
@@ -259,7 +283,10 @@ def cited(known: Explanation) -> Mapping[Line, str]:
     store = known.store
     lines: dict[Line, str] = {}
     for line, text in known.clues:
-        if len(lines.keys() | {line} | ({store.line} if store and store.line else set())) <= _MOST_LINES:
+        if (
+            len(lines.keys() | {line} | ({store.line} if store and store.line else set()))
+            <= _MOST_LINES
+        ):
             lines.setdefault(line, text)
     if store and store.line:
         stored = "the wrong value was stored here"
@@ -286,7 +313,9 @@ def lines_of(mismatch: Mismatch, known: Explanation) -> Iterator[str]:
     if got.ndim:
         yield from layout.describe_places(mismatch.name, mismatch.is_wrong, block, known.element)
     if not np.iscomplexobj(got):
-        yield from filter(None, [layout.resemblance(got, expected, mismatch.is_close, block, known.element)])
+        yield from filter(
+            None, [layout.resemblance(got, expected, mismatch.is_close, block, known.element)]
+        )
     name = layout.element(mismatch.name, known.element, got.shape)
     ours, theirs = (each.reshape(-1)[known.element] for each in (got, expected))
     yield f"\n{name} is {ours!s}, and the reference's is {theirs!s}."

@@ -141,7 +141,9 @@ class Access(Node):
 
     def is_of_pipeline(self) -> bool:
         """For a side of a DMA. Its write comes straight after its read."""
-        other = Event(*self.tape.run.node(self.number + 1 if self.event.kind == 1 else self.event.inputs[0]))
+        other = Event(
+            *self.tape.run.node(self.number + 1 if self.event.kind == 1 else self.event.inputs[0])
+        )
         buffers = [self.buffer, *([self.tape.buffers[other.region[0]]] if other.region else [])]
         return any(each.is_pipelined for each in buffers)
 
@@ -268,7 +270,9 @@ def _locator(op: str, flow: Flow, operands: Sequence[Operand]) -> Any:
 def concatenated_from(indices: Indices, parts: Sequence[Operand], axis: int) -> Indices:
     lengths = np.array([part.shape[axis] for part in parts])
     inner = math.prod(parts[0].shape[axis + 1 :])
-    outer, along, rest = np.unravel_index(indices, (math.prod(parts[0].shape[:axis]), lengths.sum(), inner))
+    outer, along, rest = np.unravel_index(
+        indices, (math.prod(parts[0].shape[:axis]), lengths.sum(), inner)
+    )
     which = np.searchsorted(np.cumsum(lengths), along, side="right")
     starts = np.cumsum([0, *(part.size for part in parts)])
     along = along - (np.cumsum(lengths) - lengths)[which]
@@ -340,7 +344,9 @@ class Tape:
         return self.call.flows.get(event.flow, Flow())
 
     def values_at(self, number: int, operand: int, indices: Indices) -> Floats:
-        return np.frombuffer(self.run.values_at(number, operand, indices.astype(np.int64).tobytes()))
+        return np.frombuffer(
+            self.run.values_at(number, operand, indices.astype(np.int64).tobytes())
+        )
 
     def _first_contents(self, number: int) -> Node | None:
         buffer, order = self.buffers[number], (self.call.order[0], -1)

@@ -84,7 +84,9 @@ def resemblance(
             return "It looks like a transpose: the first wrong block is that of the reference's."
     if ours.ndim > 1 and ours.shape[-1] == ours.shape[-2]:
         if is_close(ours, theirs.swapaxes(-1, -2)).all():
-            return "It looks like a transpose: the first wrong block is the reference's, transposed."
+            return (
+                "It looks like a transpose: the first wrong block is the reference's, transposed."
+            )
     if (offset := _offset(got, expected, is_close, np.argwhere(is_wrong) + start)) is not None:
         if (offset % block).any():
             return f"It looks like a shift: {subject.lower()} are the reference's at {tuple(offset.tolist())} further on."
@@ -104,7 +106,9 @@ def _offset(got: Any, expected: Any, is_close: IsClose, wrong: Any) -> Any:
     # The largest value is the rarest, and an edge may have been filled in.
     anchor = np.nanargmax(np.abs(values))
     gaps = np.abs(expected.reshape(-1).astype(np.float32) - np.float32(values[anchor]))
-    places = np.flatnonzero(gaps <= np.partition(gaps, count := min(_MOST_OFFSETS, gaps.size - 1))[count])
+    places = np.flatnonzero(
+        gaps <= np.partition(gaps, count := min(_MOST_OFFSETS, gaps.size - 1))[count]
+    )
     offsets = np.transpose(np.unravel_index(places, got.shape)) - wrong[anchor]
     for offset in offsets[np.argsort(np.abs(offsets).sum(axis=1), kind="stable")][:1024]:
         there = expected[tuple(((wrong + offset) % got.shape).T)].astype(np.float64)

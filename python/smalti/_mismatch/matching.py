@@ -26,7 +26,12 @@ def _is_close(got: Any, expected: Any, *, rtol: float, atol: float) -> Any:
     if rtol == atol == 0 and got.dtype.kind in "biu" and expected.dtype.kind in "biu":
         return got == expected
     # NumPy does not compute with the narrow types, and its unsigned differences wrap.
-    wide = (x if x.dtype.name in ("float32", "float64") or x.dtype.kind == "c" else x.astype("f8" if x.itemsize > 2 else "f4") for x in (got, expected))
+    wide = (
+        x
+        if x.dtype.name in ("float32", "float64") or x.dtype.kind == "c"
+        else x.astype("f8" if x.itemsize > 2 else "f4")
+        for x in (got, expected)
+    )
     return np.isclose(*wide, rtol=rtol, atol=atol, equal_nan=True)
 
 
@@ -65,7 +70,15 @@ def _mismatch_of(
     names = [parameters[paths[i][0][0].idx] + jax.tree_util.keystr(paths[i][0][1:]) for i in arrays]
     is_wrong = np.asarray(~close(*results))
     return Mismatch(
-        flat(function), flat(reference), [*arrays.values()], names, leaf, name, *results, close, is_wrong
+        flat(function),
+        flat(reference),
+        [*arrays.values()],
+        names,
+        leaf,
+        name,
+        *results,
+        close,
+        is_wrong,
     )
 
 
@@ -81,7 +94,9 @@ def cause_in_brief(
     is_float = jnp.issubdtype(results[1].dtype, jnp.inexact)
     size = np.sqrt(np.mean(np.nan_to_num(np.abs(results[1]).astype("f8"), posinf=0) ** 2))
     close = functools.partial(_is_close, rtol=0, atol=tolerance * size * is_float)
-    known = explanation.explain(_mismatch_of(function, reference, args, leaf, "out", results, close))
+    known = explanation.explain(
+        _mismatch_of(function, reference, args, leaf, "out", results, close)
+    )
     places = ", ".join(wording.location(*line) for line in explanation.cited(known))
     return " ".join(known.cause.split()) + f" See {places}" * bool(places)
 

@@ -147,7 +147,9 @@ class Elementwise(Node):
         indices = [broadcast_from(part.indices, self.shape, each.shape) for each in self.operands]
         partials: Sequence[Any] = [1.0] * len(indices)
         if rule := _PARTIALS.get(self.op):
-            partials = rule(*(x.values_at(at) for x, at in zip(self.operands, indices, strict=True)))
+            partials = rule(
+                *(x.values_at(at) for x, at in zip(self.operands, indices, strict=True))
+            )
         for operand, at, partial in zip(self.operands, indices, partials, strict=True):
             if operand.node is not None:
                 yield part.edge(operand.node, at, partial=np.asarray(partial, np.float64))

@@ -21,7 +21,17 @@ from smalti._mismatch.slicing import ExplanationError, Line, Node, Untraced
 _MOST_EQUATIONS = 100_000
 # The primitives that only call the jaxpr among their parameters.
 _CALLS = frozenset(
-    ("checkpoint", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "jit", "pjit", "remat2")
+    (
+        "checkpoint",
+        "closed_call",
+        "core_call",
+        "custom_jvp_call",
+        "custom_vjp_call",
+        "custom_vmap_call",
+        "jit",
+        "pjit",
+        "remat2",
+    )
 )
 _SAME_ARRAY = frozenset(("pbroadcast", "pvary"))
 
@@ -83,7 +93,9 @@ class _Interpreter:
             values[variable] = self._constant(constant, variable, is_data=True)
 
         def read(atom: Any) -> Value:
-            return self._constant(atom.val, atom) if isinstance(atom, core.Literal) else values[atom]
+            return (
+                self._constant(atom.val, atom) if isinstance(atom, core.Literal) else values[atom]
+            )
 
         caller = self.line
         for equation in jaxpr.eqns:
@@ -108,12 +120,16 @@ class _Interpreter:
     def _run(self, equation: Any, operands: list[Value]) -> list[Value]:
         name, params = equation.primitive.name, equation.params
         if name in _CALLS:
-            return self.call(params.get("jaxpr") or params.get("call_jaxpr") or params["call"], operands)
+            return self.call(
+                params.get("jaxpr") or params.get("call_jaxpr") or params["call"], operands
+            )
         if name in _SAME_ARRAY:
             return operands
         if name in ("empty_ref", "freeze", "new_ref"):
             aval = equation.outvars[0].aval
-            empty = None if operands else self._constant(np.zeros(aval.shape), _Atom(aval.inner_aval))
+            empty = (
+                None if operands else self._constant(np.zeros(aval.shape), _Atom(aval.inner_aval))
+            )
             return [dataclasses.replace(empty or operands[0])]
         if name == "cond":
             return self.call(params["branches"][self._choice(operands[0])], operands[1:])
@@ -142,8 +158,12 @@ class _Interpreter:
         params, axis = equation.params, int(self.mesh is not None)
         body = params["jaxpr"]
         # What is scanned over has one more axis outside the body than in it.
-        whole = sum(a.aval.ndim == b.ndim for a, b in zip(equation.invars, body.in_avals, strict=True))
-        carries = sum(a.aval.ndim == b.ndim for a, b in zip(equation.outvars, body.out_avals, strict=True))
+        whole = sum(
+            a.aval.ndim == b.ndim for a, b in zip(equation.invars, body.in_avals, strict=True)
+        )
+        carries = sum(
+            a.aval.ndim == b.ndim for a, b in zip(equation.outvars, body.out_avals, strict=True)
+        )
         fixed, carried = operands[: whole - carries], operands[whole - carries : whole]
         rows = []
         direction = -1 if params["reverse"] else 1
@@ -175,10 +195,18 @@ class _Interpreter:
     def _shard_map(self, params: Any, operands: list[Value]) -> list[Value]:
         mesh = params["mesh"] if isinstance(params["mesh"], jax.sharding.Mesh) else None
         shardings = (getattr(each.array, "sharding", None) for each in operands)
-        meshes = [mesh, jax.sharding.get_mesh(), *(getattr(each, "mesh", None) for each in shardings)]
+        meshes = [
+            mesh,
+            jax.sharding.get_mesh(),
+            *(getattr(each, "mesh", None) for each in shardings),
+        ]
         mesh = next((each for each in meshes if each and each.shape == params["mesh"].shape), None)
         manual = params.get("newly_manual_axes") or params.get("manual_axes")
-        if self.mesh is not None or mesh is None or set(manual or mesh.axis_names) != set(mesh.axis_names):
+        if (
+            self.mesh is not None
+            or mesh is None
+            or set(manual or mesh.axis_names) != set(mesh.axis_names)
+        ):
             raise ExplanationError("one of its shard_maps is over only a part of a mesh")
         self.mesh = mesh
         parts = list(map(self._distribute, operands, params["in_specs"]))
@@ -199,7 +227,9 @@ class _Interpreter:
 
         if self.mesh is None:
             return pure
-        on_each = jax.jit(self._on_devices(lambda *xs: [y[None] for y in pure(*(x[0] for x in xs))]))
+        on_each = jax.jit(
+            self._on_devices(lambda *xs: [y[None] for y in pure(*(x[0] for x in xs))])
+        )
         sharding = jax.NamedSharding(self.mesh, jax.P(self.mesh.axis_names))
         return lambda *arrays: on_each(*jax.device_put(arrays, sharding))
 
@@ -242,7 +272,9 @@ class _Interpreter:
 
         if self.graph.calls and calls:
             first = self.graph.calls[0].order
-            self.graph.between_kernels += [(calls[0].name, x) for x in operands if x.node and x.node.order > first]
+            self.graph.between_kernels += [
+                (calls[0].name, x) for x in operands if x.node and x.node.order > first
+            ]
         known, made = list(operands), list[Value]()
         for name, source, inputs, outputs in calls:
             devices = 1 if self.mesh is None else self.mesh.size

@@ -147,7 +147,10 @@ def on_pause(pause: _native.Pause) -> None:
         linecache.checkcache()
         state = variables.State(pause)
         named = [state.variables(stack[: i + 1]) for i in range(depth)]
-        points = {"grid_point": tuple(pause.grid_point), "pipeline_point": tuple(pause.pipeline_point)}
+        points = {
+            "grid_point": tuple(pause.grid_point),
+            "pipeline_point": tuple(pause.pipeline_point),
+        }
 
         def interact(frame: FrameType) -> None:
             file, line, *_ = stack[depth - 1]

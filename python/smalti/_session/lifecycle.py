@@ -170,7 +170,8 @@ class Session:
         """Why each of those at a line has never stopped a kernel."""
         found, fired = self._listener.found_breakpoints, self._listener.fired_breakpoints
         return [
-            f"no kernel ran the line of {at}" + " at that grid point" * ("@" in at.rpartition(":")[2])
+            f"no kernel ran the line of {at}"
+            + " at that grid point" * ("@" in at.rpartition(":")[2])
             if at in found
             else f"no kernel had an op at {at}"
             for at in process_options().break_at

@@ -139,7 +139,11 @@ class _Frame:
     def _is_within(self, i: int, node: ast.AST) -> bool:
         stack = self.state.values[i].stack
         is_ours = stack[: self.depth] == self.stack[:-1] and len(stack) > self.depth
-        return is_ours and stack[self.depth][0] == self.stack[-1][0] and _holds(node, stack[self.depth])
+        return (
+            is_ours
+            and stack[self.depth][0] == self.stack[-1][0]
+            and _holds(node, stack[self.depth])
+        )
 
     def _last_within(self, node: ast.AST, end: int) -> int:
         return next((i for i in reversed(range(end)) if self._is_within(i, node)), -1)
@@ -199,7 +203,11 @@ class _Frame:
             return self._unassigned(name, is_local=bool(assignments))
         assert chosen is not None
         expression = chosen if isinstance(chosen, ast.AugAssign) else getattr(chosen, "value", None)
-        route = next(r for t in _targets(chosen) if (r := _route_to(name, t)) is not None or t is _targets(chosen)[-1])
+        route = next(
+            r
+            for t in _targets(chosen)
+            if (r := _route_to(name, t)) is not None or t is _targets(chosen)[-1]
+        )
         if route is None or expression is None:
             raise _UnknownError
         return self._evaluate(expression, route, chosen.lineno, last + 1)
@@ -211,7 +219,9 @@ class _Frame:
 
     def _evaluate(self, node: Any, route: Sequence[int], line: int, end: int) -> Any:
         """`route` picks a part of a tuple."""
-        if isinstance(node, ast.Tuple | ast.List) and not any(isinstance(x, ast.Starred) for x in node.elts):
+        if isinstance(node, ast.Tuple | ast.List) and not any(
+            isinstance(x, ast.Starred) for x in node.elts
+        ):
             if route:
                 return self._evaluate(node.elts[route[0]], route[1:], line, end)
             return tuple(self._evaluate(each, (), line, end) for each in node.elts)
@@ -269,7 +279,14 @@ class _Frame:
     def _call(self) -> ast.Call | None:
         """The caller's, if it calls this function by name."""
         name = getattr(self.function, "name", None)
-        return next((each for each in self._calls() if isinstance(each.func, ast.Name) and each.func.id == name), None)
+        return next(
+            (
+                each
+                for each in self._calls()
+                if isinstance(each.func, ast.Name) and each.func.id == name
+            ),
+            None,
+        )
 
     def _unassigned(self, name: str, *, is_local: bool) -> Any:
         parameters = self._parameters()
@@ -294,7 +311,11 @@ class _Frame:
     def _entry(self) -> int:
         """The first of this call's own values."""
         values, start = self.state.values, self.end
-        while start > 0 and len(values[start - 1].stack) > self.depth and values[start - 1].stack[: self.depth] == self.stack[:-1]:
+        while (
+            start > 0
+            and len(values[start - 1].stack) > self.depth
+            and values[start - 1].stack[: self.depth] == self.stack[:-1]
+        ):
             start -= 1
         return start
 

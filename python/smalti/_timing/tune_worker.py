@@ -130,7 +130,13 @@ def evaluate(_: Search, factory: Any, reference: Any, args: Any, config: Any) ->
 
 @_task
 def compare(
-    search: Search, factory: Any, reference: Any, args: Any, config: Any, expected: Any, slowest: Any
+    search: Search,
+    factory: Any,
+    reference: Any,
+    args: Any,
+    config: Any,
+    expected: Any,
+    slowest: Any,
 ) -> Any:
     """`expected` is from the reference, or else from the config `slowest`."""
     from smalti._mismatch import matching
@@ -145,6 +151,8 @@ def compare(
         difference = comparison.between(got, want)
         if difference.undefined or not difference.is_within(search.tolerance):
             sides = function, reference or factory(**slowest)
-            cause = matching.cause_in_brief(*sides, _filled(args), leaf, (got, want), search.tolerance)
+            cause = matching.cause_in_brief(
+                *sides, _filled(args), leaf, (got, want), search.tolerance
+            )
             return Failure(f"its result is not {whose}: {difference}; {cause}")
     return None

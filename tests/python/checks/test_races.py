@@ -4,9 +4,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from check_support import (
-    attempt,
     ROWS,
     X,
+    attempt,
     build,
     copy,
     iota,

@@ -122,7 +122,9 @@ def test_a_breakpoint_in_a_backward_kernel(monkeypatch):
         o_ref[...] = x_ref[...] * 3  # breakpoint
 
     pauses = []
-    monkeypatch.setattr(debugger, "on_pause", lambda at: pauses.append((at.kernel, *at.stack[-1][:2])))
+    monkeypatch.setattr(
+        debugger, "on_pause", lambda at: pauses.append((at.kernel, *at.stack[-1][:2]))
+    )
     with smalti.options(break_at=f"{__file__}:{line_of('breakpoint')}"):
         gradient = jax.jit(in_backward_rule(pl.pallas_call(triple, like(X))))(X)
         np.testing.assert_array_equal(gradient, np.full(TILE, 3))

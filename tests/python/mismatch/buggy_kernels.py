@@ -251,7 +251,9 @@ def pipelined_quantized_matmul(bug, rng):
             pl.BlockSpec((128, 128), lambda i, k: (bug.block(k, 3, i), 0)),
         ]
         target = pl.BlockSpec((32, 128), lambda i, k: (bug.block(i, 4), 0))
-        pltpu.emit_pipeline(body, grid=(4, 3), in_specs=specs, out_specs=target)(x_hbm, w_hbm, o_hbm)
+        pltpu.emit_pipeline(body, grid=(4, 3), in_specs=specs, out_specs=target)(
+            x_hbm, w_hbm, o_hbm
+        )
 
     result = jax.ShapeDtypeStruct((128, 128), jnp.int32)
     call = pl.pallas_call(kernel, result, in_specs=[HBM, HBM], out_specs=HBM)
@@ -311,14 +313,18 @@ def embedding_then_norm(bug, rng):
 
     def function(ids, table, gain):
         target = pl.BlockSpec((4, 8, 128), lambda i: (i, 0, 0))
-        call = pl.pallas_call(gather, f32(12, 8, 128), grid=(3,), in_specs=[SMEM, HBM], out_specs=target)
+        call = pl.pallas_call(
+            gather, f32(12, 8, 128), grid=(3,), in_specs=[SMEM, HBM], out_specs=target
+        )
         x = jnp.tanh(call(ids, table)).reshape(96, 128)
         specs = [
             pl.BlockSpec((24, 128), lambda i: (bug.block(i, 4), 0)),
             pl.BlockSpec((None, 1, 128), lambda i: (bug.block(i, 4), 0, 0)),
         ]
         target = pl.BlockSpec((24, 128), lambda i: (i, 0))
-        return pl.pallas_call(norm, f32(96, 128), grid=(4,), in_specs=specs, out_specs=target)(x, gain)
+        return pl.pallas_call(norm, f32(96, 128), grid=(4,), in_specs=specs, out_specs=target)(
+            x, gain
+        )
 
     def reference(ids, table, gain):
         x = jnp.tanh(table[ids]).reshape(4, 24, 128)

@@ -84,7 +84,9 @@ class Planted(NamedTuple):
         file, line = inspect.getfile(self.kernel), self.place[0]
         source, first = inspect.getsourcelines(self.kernel)
         made = re.findall(r"# makes (\w+)", linecache.getline(file, line))
-        takes = (first + i for i, text in enumerate(source) if made and f"# takes {made[0]}" in text)
+        takes = (
+            first + i for i, text in enumerate(source) if made and f"# takes {made[0]}" in text
+        )
         return {line, *takes}
 
 

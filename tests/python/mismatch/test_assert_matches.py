@@ -45,7 +45,9 @@ def scaled(x, scale, *, faulty=True):
     scales = pl.BlockSpec((1, 128), lambda i, j: (0, i if faulty else j))  # scales
     grid = x.shape[0] // 8, x.shape[1] // 128
     result = jax.ShapeDtypeStruct(x.shape, x.dtype)
-    return pl.pallas_call(kernel, result, grid=grid, in_specs=[TILE, scales], out_specs=TILE)(x, scale)
+    return pl.pallas_call(kernel, result, grid=grid, in_specs=[TILE, scales], out_specs=TILE)(
+        x, scale
+    )
 
 
 def on_tiles(body, x, source=TILE):
@@ -187,16 +189,22 @@ def test_a_remote_dma_to_the_wrong_device():
 
     def shifted(x):
         result, semaphores = jax.ShapeDtypeStruct(x.shape, x.dtype), [pltpu.SemaphoreType.DMA] * 2
-        return pl.pallas_call(kernel, result, in_specs=[HBM], out_specs=HBM, scratch_shapes=semaphores)(x)
+        return pl.pallas_call(
+            kernel, result, in_specs=[HBM], out_specs=HBM, scratch_shapes=semaphores
+        )(x)
 
     def on_mesh(f):
-        return jax.shard_map(f, mesh=mesh, in_specs=jax.P("x"), out_specs=jax.P("x"), check_vma=False)
+        return jax.shard_map(
+            f, mesh=mesh, in_specs=jax.P("x"), out_specs=jax.P("x"), check_vma=False
+        )
 
     ring = [(i, (i + 1) % 4) for i in range(4)]
     x = normal(32, 128)
     for reference in (lambda x: jnp.roll(x, 8, 0), on_mesh(lambda x: lax.ppermute(x, "x", ring))):
         text = explained(jax.jit(on_mesh(shifted)), reference, x)
-        out, used, wanted = map(int, re.search(r"out\[(\d+), .* used x\[(\d+), .* x\[(\d+), ", text).groups())
+        out, used, wanted = map(
+            int, re.search(r"out\[(\d+), .* used x\[(\d+), .* x\[(\d+), ", text).groups()
+        )
         assert (used, wanted) == ((out + 8) % 32, (out - 8) % 32)
         assert cites(text, "sends")
         assert "another block" in text
@@ -216,7 +224,9 @@ def test_a_kernel_before_a_psum():
 
 
 def test_a_gather_on_a_sparse_core():
-    mesh = plsc.VectorSubcoreMesh(core_axis_name="c", subcore_axis_name="s", num_cores=1, num_subcores=2)
+    mesh = plsc.VectorSubcoreMesh(
+        core_axis_name="c", subcore_axis_name="s", num_cores=1, num_subcores=2
+    )
 
     def body(table_hbm, ids_hbm, o_hbm, ids, rows):
         first = lax.axis_index("s") * 8
@@ -268,7 +278,9 @@ def test_rounding_is_called_that():
         return pl.pallas_call(kernel, jax.typeof(x))(x)
 
     for xp in (np, jnp):
-        text = explained(function, lambda x, xp=xp: (xp.asarray(x)[:, :, None] * x).sum(1), normal(128, 128))
+        text = explained(
+            function, lambda x, xp=xp: (xp.asarray(x)[:, :, None] * x).sum(1), normal(128, 128)
+        )
         assert "cause: only rounding" in text
 
 
@@ -296,7 +308,9 @@ def test_a_block_that_no_step_writes():
             o_ref[...] = x_ref[...]
 
         target = pl.BlockSpec((8, 128), lambda i, j: (i, j))  # too few
-        return pl.pallas_call(kernel, jax.typeof(x), grid=(2, 3), in_specs=[TILE], out_specs=target)(x)
+        return pl.pallas_call(
+            kernel, jax.typeof(x), grid=(2, 3), in_specs=[TILE], out_specs=target
+        )(x)
 
     text = explained(function, jnp.copy, X)
     assert "no step of kernel `kernel` wrote it" in text
@@ -331,7 +345,13 @@ def test_tune_says_why_a_candidate_is_wrong():
 
     with ThreadPoolExecutor(1) as executor:
         tuning = smalti.tune(
-            factory, {"faulty": [True, False]}, X, SCALE, reference=jnp.multiply, executor=executor, progress=False
+            factory,
+            {"faulty": [True, False]},
+            X,
+            SCALE,
+            reference=jnp.multiply,
+            executor=executor,
+            progress=False,
         )
     assert tuning.best == {"faulty": False}
     assert "the reference uses scale[0, " in tuning.candidates[1].problem

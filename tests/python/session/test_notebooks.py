@@ -24,8 +24,12 @@ call = pl.pallas_call(half, jax.typeof(x))
 
 @pytest.fixture
 def run_cell(tmp_path):
-    manager = KernelManager(transport="ipc", ip=str(tmp_path / "k"), connection_file=str(tmp_path / "c.json"))
-    manager.start_kernel(cwd=str(tmp_path), env=os.environ | {"PATH": os.path.dirname(sys.executable)})
+    manager = KernelManager(
+        transport="ipc", ip=str(tmp_path / "k"), connection_file=str(tmp_path / "c.json")
+    )
+    manager.start_kernel(
+        cwd=str(tmp_path), env=os.environ | {"PATH": os.path.dirname(sys.executable)}
+    )
     client = manager.blocking_client()
     client.start_channels()
     client.wait_for_ready(timeout=120)
