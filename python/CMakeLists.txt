@@ -19,6 +19,8 @@ endif()
 nanobind_add_module(_native ${keep_symbols} NB_SUPPRESS_WARNINGS NOMINSIZE
   BACKEND_MODULE nanobind_backend BACKEND_PYPI nanobind_backend STABLE_ABI_VERSION 3.11
   native/binding/chips.cc
+  native/binding/coverage.cc
+  native/binding/findings.cc
   native/binding/module.cc
   native/binding/rules.cc
   native/binding/standalone.cc
@@ -30,6 +32,7 @@ nanobind_add_module(_native ${keep_symbols} NB_SUPPRESS_WARNINGS NOMINSIZE
   native/ffi/math_handler.cc
   native/ffi/notes.cc
   native/process/activity.cc
+  native/process/coverage_store.cc
   native/process/debugger.cc
   native/process/finding_store.cc
   native/process/job.cc
@@ -37,7 +40,8 @@ nanobind_add_module(_native ${keep_symbols} NB_SUPPRESS_WARNINGS NOMINSIZE
   native/process/profile_dict.cc
   native/process/program_cache.cc
   native/process/progress_bar.cc
-  native/process/run_settings.cc)
+  native/process/run_settings.cc
+  native/process/signals.cc)
 compile_in_batches(_native 8)
 target_include_directories(_native SYSTEM PRIVATE "${SMALTI_XLA_INCLUDE_DIR}")
 target_link_libraries(_native PRIVATE smalti_target smalti_runtime smalti_lowering smalti_plan smalti_pod)
@@ -51,3 +55,4 @@ else()
 endif()
 
 install(TARGETS _native LIBRARY DESTINATION smalti COMPONENT python)
+install(FILES smalti-children.pth _smalti_children.py DESTINATION . COMPONENT python)

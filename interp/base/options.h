@@ -71,6 +71,7 @@ struct RunOptions {
   // Takes each line that the kernel prints. The default writes to standard output.
   std::function<void(std::string_view)> print{};
   std::vector<Acceptance> accepted{};
+  bool runs_past_errors = false;  // As if they were accepted.
   std::vector<Breakpoint> breakpoints{};
   Debugger* debugger = nullptr;  // Required with breakpoints.
   Progress* progress = nullptr;

@@ -199,8 +199,11 @@ class MemoryLimitCheck : public Check {
       finding.context.erase(finding.context.begin());  // The log names the kernel itself.
     };
     const FindingKey key{FindingKind::kMemoryLimit, kCallSite, kCallSite, &worded};
-    worded.severity == Severity::kError ? core_.log().AddFatal(key, word)
-                                        : static_cast<void>(core_.log().Add(key, word));
+    if (worded.severity == Severity::kError) {
+      core_.log().AddFatal(key, word);
+    } else {
+      core_.log().Add(key, word);
+    }
   }
 
   MemoryFit fit_;

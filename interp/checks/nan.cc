@@ -69,7 +69,11 @@ class NanCheck : public Check {
                             : "look for an overflow, a division by zero, or a logarithm of zero";
     };
     const FindingKey key{FindingKind::kNan, use.site, kCallSite, &origin};
-    use.happened() ? core_.log().AddFatal(key, word) : void(core_.log().Add(key, word));
+    if (use.happened()) {
+      core_.log().AddFatal(key, word);
+    } else {
+      core_.log().Add(key, word);
+    }
     return true;
   }
 };

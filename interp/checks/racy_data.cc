@@ -14,6 +14,8 @@ namespace smalti::interp {
 
 namespace {
 
+bool IsOf(Taint taint, Taint origin) { return OriginOf(taint) == OriginOf(origin); }
+
 constexpr const char* kEqualBytesNote =
     "with these inputs both write the same bytes, so their order does not matter";
 
@@ -95,8 +97,11 @@ RacyData::Withheld RacyData::Withhold(Core& core, const FindingKey& key,
   // A program that goes on after a race should get the data that it would without the check.
   if (!added->accepted_because.empty() || core.options().compat.races_warn)
     return {.finding = &core.log().Release(key)};
-  const RaceTaints taints{.differing = core.origins().NewRace(/*is_guess=*/false),
-                          .equal = core.origins().NewRace(/*is_guess=*/true)};
+  // Of two origins the later wins. A guess changes no value, so a program can go on with it.
+  const Taint equal = core.origins().NewRace(/*is_guess=*/true);
+  const RaceTaints taints{
+      .differing = core.origins().NewRace(/*is_guess=*/core.options().runs_past_errors),
+      .equal = equal};
   if (taints.differing == 0 || taints.equal == 0) return {.finding = &core.log().Release(key)};
   suspects_.push_back({.log = &core.log(), .key = key, .taints = taints});
   return {.finding = added, .taints = taints};
@@ -190,17 +195,17 @@ RacyData::Suspect* RacyData::Find(const FindingKey& key) {
 
 RacyData::Suspect* RacyData::SuspectOf(Taint taint) {
   const auto found = std::ranges::find_if(suspects_, [&](const Suspect& suspect) {
-    return OriginOf(taint) ==
-           OriginOf(IsGuess(taint) ? suspect.taints.equal : suspect.taints.differing);
+    return IsOf(taint, suspect.taints.differing) || IsOf(taint, suspect.taints.equal);
   });
   return found == suspects_.end() ? nullptr : &*found;
 }
 
 Finding* RacyData::Release(Taint taint) {
   Suspect* suspect = SuspectOf(taint);
-  const Severity severity = IsGuess(taint) ? Severity::kWarning : Severity::kError;
-  if (suspect == nullptr || suspect->reported == Severity::kError || suspect->reported == severity)
-    return nullptr;
+  if (suspect == nullptr) return nullptr;
+  const Severity severity =
+      IsOf(taint, suspect->taints.equal) ? Severity::kWarning : Severity::kError;
+  if (suspect->reported == Severity::kError || suspect->reported == severity) return nullptr;
   suspect->reported = severity;
   Finding& finding = suspect->log->Release(suspect->key);
   finding.severity = severity;
@@ -215,7 +220,9 @@ void RacyData::NoteDecision(Core& core, const fault::UndefinedDecision& use) {
     AddLabel(*finding, core, core.now(),
              absl::StrCat("the data in doubt decides ", DescribeDecision(use.decision)));
   }
-  if (!IsGuess(use.taint) && SuspectOf(use.taint) != nullptr) core.Halt();
+  const Suspect* suspect = SuspectOf(use.taint);
+  if (suspect == nullptr || IsOf(use.taint, suspect->taints.equal)) return;
+  if (!core.options().runs_past_errors) core.Halt();
 }
 
 // Each device numbers its own origins, so the data cannot be followed further.

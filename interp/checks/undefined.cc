@@ -180,13 +180,16 @@ class UndefinedCheck : public Check {
   void ReportDecision(Taint taint, Decision decision) {
     const Origin& origin = core_.origins().Of(taint);
     if (!Concerns(origin)) return;
-    core_.log().AddFatal({kind_, core_.now().site, kCallSite, &origin}, [&](Finding& finding) {
+    const FindingKey key{kind_, core_.now().site, kCallSite, &origin};
+    const bool stands = core_.log().AddFatal(key, [&](Finding& finding) {
       finding.message = absl::StrCat(Subject(origin), " decides ", DescribeDecision(decision));
       AddLabel(finding, core_, core_.now(), "used here");
       AddOrigin(finding, origin);
       finding.notes.push_back(absl::StrCat("on a TPU, the value is ", WhatTpuGives(origin),
                                            ", so the kernel may halt, hang or go wrong"));
     });
+    // Such a loop may run billions of times.
+    if (stands && decision == Decision::kLoopBound) core_.Halt();
   }
 
   void CheckOutput(const Buffer& output) {
@@ -208,7 +211,8 @@ class UndefinedCheck : public Check {
 
   void ReportOutput(const Buffer& output, const Origin& origin, OriginId id, const Tally& tally) {
     const BufferSpec& spec = *output.spec;
-    core_.log().Add({kind_, kCallSite, id, &spec}, [&](Finding& finding) {
+    const FindingKey key{kind_, kCallSite, id, &spec, origin.kind == OriginKind::kUnwritten};
+    core_.log().Add(key, [&](Finding& finding) {
       if (kind_ == FindingKind::kUninitialized) finding.severity = Severity::kWarning;
       finding.message = absl::StrCat(Subject(origin), " reaches the output ", Quoted(spec));
       finding.context.push_back(tally.Describe(spec));

@@ -16,13 +16,6 @@ namespace {
 
 using Pair = std::pair<absl::string_view, absl::string_view>;
 
-// After these the kernel cannot run on, so there is nothing to accept.
-bool CanBeAccepted(FindingKind kind) {
-  return kind != FindingKind::kDeadlock && kind != FindingKind::kUnsupported &&
-         kind != FindingKind::kNoKernels && kind != FindingKind::kTimeout &&
-         kind != FindingKind::kHostLost;
-}
-
 bool Covers(const Acceptance& acceptance, const Finding& finding) {
   if (acceptance.kind != finding.kind) return false;
   if (!acceptance.kernel.empty())
@@ -49,6 +42,12 @@ std::optional<std::string> CommentFor(FindingKind kind, const std::string& file,
 }
 
 }  // namespace
+
+bool CanBeAccepted(FindingKind kind) {
+  return kind != FindingKind::kDeadlock && kind != FindingKind::kUnsupported &&
+         kind != FindingKind::kNoKernels && kind != FindingKind::kTimeout &&
+         kind != FindingKind::kHostLost;
+}
 
 absl::StatusOr<Acceptance> ParseAcceptance(std::string_view text) {
   const auto refuse = [&](const std::string& why) {

@@ -17,6 +17,9 @@
 
 namespace smalti::interp {
 
+// After the others the kernel cannot run on, so there is nothing to accept.
+bool CanBeAccepted(FindingKind kind);
+
 absl::StatusOr<Acceptance> ParseAcceptance(std::string_view text);
 
 // The reason, if the finding is accepted. Otherwise notes on it any comment that came close.

@@ -32,6 +32,7 @@ struct Finding {
   std::string help{};
   std::string accepted_because{};  // Empty unless the user has accepted it.
   int32_t device = -1;             // Negative if it is the device whose call returns it.
+  std::optional<std::vector<int64_t>> grid_point{};  // Of the first label that has one.
 };
 
 // The finding as the terminal shows it, with source lines where their files can be read.

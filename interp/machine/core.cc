@@ -17,7 +17,8 @@ const std::atomic<bool> kNever = false;
 }  // namespace
 
 Core::Core(DeviceState& device_state, std::atomic<bool>* abandon)
-    : device_state_(device_state),
+    : block_counts(device_state.call().program().counted_blocks.size()),
+      device_state_(device_state),
       call_(device_state.call()),
       program_(call_.program()),
       abandon_(abandon),
@@ -338,6 +339,11 @@ const Instruction* Core::Stop(const Instruction* current) {
   if (state_ == State::kRunning) state_ = State::kInterrupted;
   if (state_ == State::kWaiting) resume_at_ = current;
   return nullptr;
+}
+
+void AddBlockCounts(std::vector<int64_t>& total, std::span<const int64_t> more) {
+  total.resize(std::max(total.size(), more.size()));
+  std::ranges::transform(more, total, total.begin(), std::plus<>());
 }
 
 }  // namespace smalti::interp

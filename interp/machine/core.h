@@ -162,6 +162,8 @@ class Core {
 
   VectorClock clock;
   int64_t fruitless_polls = 0;  // Reads of semaphores in this step since one last changed.
+  // How often it has entered each of the program's counted blocks.
+  std::vector<int64_t> block_counts;
 
  private:
   void UnlessOutOfMemory(absl::FunctionRef<void()> work);
@@ -211,6 +213,8 @@ class Core {
   std::vector<std::unique_ptr<Observer>> observers_;
   TypeMap op_state_;
 };
+
+void AddBlockCounts(std::vector<int64_t>& total, std::span<const int64_t> more);
 
 // The handler of any op with a `void Run(Core&) const`.
 template <typename Op>

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "interp/diagnostics/acceptance.h"
 #include "interp/machine/core.h"
 #include "interp/machine/wording.h"
@@ -39,11 +40,15 @@ void AddPipeline(Finding& finding, Core& core) {
 }
 
 // Adds the lines that `first` does not cite yet.
-void Absorb(Finding& first, const Finding& later) {
+void AddLines(Finding& first, const Finding& later) {
   for (const Label& label : later.labels) {
     if (!Cites(first, label.location))
       first.labels.push_back({label.location, "likewise, " + label.text});
   }
+}
+
+void Absorb(Finding& first, const Finding& later) {
+  AddLines(first, later);
   const std::string note = "also, " + later.message;
   if (later.message != first.message && std::ranges::count(first.notes, note) == 0)
     first.notes.push_back(note);
@@ -93,9 +98,11 @@ Finding* FindingLog::AddWithheld(const FindingKey& key, absl::FunctionRef<void(F
   return &entry->finding;
 }
 
-void FindingLog::AddFatal(const FindingKey& key, absl::FunctionRef<void(Finding&)> word) {
+bool FindingLog::AddFatal(const FindingKey& key, absl::FunctionRef<void(Finding&)> word) {
   const Finding* added = Add(key, word);
-  if (added != nullptr && added->accepted_because.empty()) core_.Halt();
+  const bool stands = added != nullptr && added->accepted_because.empty();
+  if (stands && !core_.options().runs_past_errors) core_.Halt();
+  return stands;
 }
 
 void FindingLog::Unsupported(std::string_view what) {
@@ -106,7 +113,33 @@ void FindingLog::Unsupported(std::string_view what) {
   core_.Halt();
 }
 
+void FindingLog::MergeUnfilledOutputs() {
+  Entry* first = nullptr;
+  std::vector<const BufferSpec*> outputs;
+  for (Entry& entry : entries_) {
+    if (!entry.key.is_unfilled_output || !entry.finding.accepted_because.empty()) continue;
+    const auto* output = static_cast<const BufferSpec*>(entry.key.subject);
+    const bool is_new = std::ranges::count(outputs, output) == 0;
+    if (is_new) outputs.push_back(output);
+    if (first == nullptr) {
+      first = &entry;
+      continue;
+    }
+    entry.is_withheld = true;
+    AddLines(first->finding, entry.finding);
+    // Its first line of context counts the elements.
+    if (is_new || outputs.size() == 1)
+      first->finding.notes.push_back("also, " + entry.finding.context[0]);
+  }
+  if (outputs.size() < 2) return;
+  first->finding.message = "undefined data reaches the outputs " +
+                           absl::StrJoin(outputs, ", ", [](std::string* text, const auto* output) {
+                             *text += Quoted(*output);
+                           });
+}
+
 std::vector<Finding> FindingLog::Take() {
+  MergeUnfilledOutputs();
   const auto stands = [](const Entry& entry) {
     return !entry.is_withheld && IsStandingError(entry.finding);
   };

@@ -23,6 +23,7 @@ struct FindingKey {
   SiteId site;
   SiteId other_site = kCallSite;
   const void* subject = nullptr;
+  bool is_unfilled_output = false;  // All of a call's are reported as one.
 
   bool operator==(const FindingKey&) const = default;
 };
@@ -33,8 +34,9 @@ class FindingLog {
 
   // `word` is called only the first time. Returns the new finding, which may still be added to.
   Finding* Add(const FindingKey& key, absl::FunctionRef<void(Finding&)> word);
-  // Likewise for a fault that ends the kernel, unless the user has accepted it.
-  void AddFatal(const FindingKey& key, absl::FunctionRef<void(Finding&)> word);
+  // Likewise for a fault that ends the kernel, unless the user has accepted it or wants to go on.
+  // Returns whether it is new and not accepted.
+  bool AddFatal(const FindingKey& key, absl::FunctionRef<void(Finding&)> word);
 
   // Likewise, but the finding is dropped unless it is released.
   Finding* AddWithheld(const FindingKey& key, absl::FunctionRef<void(Finding&)> word);
@@ -54,6 +56,7 @@ class FindingLog {
     bool is_withheld = true;
   };
 
+  void MergeUnfilledOutputs();
   Entry*& EntryFor(const FindingKey& key) {
     return index_[{key.kind, key.site, key.other_site, key.subject}];
   }

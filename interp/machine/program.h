@@ -66,6 +66,13 @@ struct DebugLine {
   int32_t last_value;  // In scope here, or -1.
 };
 
+// Ops that run together, in a program that is planned for coverage.
+struct CountedBlock {
+  int32_t parent;             // The block around it, or -1 for the body.
+  SiteId branch;              // Of the `scf.if` whose first block it is, or else kCallSite.
+  std::vector<SiteId> sites;  // Of its own ops.
+};
+
 struct GridAxis {
   std::optional<int64_t> size;  // Absent if an operand gives it.
   bool parallel = false;
@@ -152,6 +159,7 @@ struct Program {
   std::vector<Segment> segments;  // Only if it is planned for timing.
   std::vector<DebugLine> lines;   // Only if it is planned for debugging.
   std::vector<DebugValue> debug_values;
+  std::vector<CountedBlock> counted_blocks;
   std::vector<const Flow*> flows;  // Only if it is planned for tracing.
   // For a dry run, the kernel with all its ops, whose buffers are those that a TPU would need.
   std::shared_ptr<const Program> whole;

@@ -56,6 +56,10 @@ void AddLabelAt(Finding& finding, const std::vector<SourceLocation>& frames, con
   }
   if (const std::string step = DescribeStep(grid, point); !step.empty())
     absl::StrAppend(&text, ", at ", step);
+  if (!finding.grid_point && point.happened()) {
+    const Dims index = IndexAt(point.step, grid);
+    finding.grid_point.emplace(index.begin(), index.end());
+  }
   if (frames.empty()) {
     if (point.site != kCallSite) finding.context.push_back(text);
     return;

@@ -163,6 +163,11 @@ const Instruction* EndSegment(Core& core, const Instruction* instruction) {
   return instruction + 1;
 }
 
+const Instruction* CountBlock(Core& core, const Instruction* instruction) {
+  if (!core.ignores_waits()) ++core.block_counts[instruction->a];
+  return instruction + 1;
+}
+
 const Instruction* End(Core&, const Instruction*) { return nullptr; }
 
 }  // namespace smalti::interp::ops

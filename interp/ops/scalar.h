@@ -30,6 +30,7 @@ const Instruction* EnterLoop(Core& core, const Instruction* instruction);
 const Instruction* RepeatLoop(Core& core, const Instruction* instruction);
 // Tells the observers that segment number a has run.
 const Instruction* EndSegment(Core& core, const Instruction* instruction);
+const Instruction* CountBlock(Core& core, const Instruction* instruction);
 const Instruction* End(Core& core, const Instruction* instruction);
 
 }  // namespace smalti::interp::ops

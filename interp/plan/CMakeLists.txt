@@ -3,6 +3,7 @@ add_library(smalti_plan STATIC
   builder.cc
   chain.cc
   control.cc
+  coverage.cc
   debug_info.cc
   declarations.cc
   elementwise.cc

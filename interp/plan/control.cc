@@ -5,6 +5,7 @@
 #include "interp/ops/scalar.h"
 #include "interp/ops/view.h"
 #include "interp/plan/cost/segments.h"
+#include "interp/plan/coverage.h"
 #include "interp/plan/debug_info.h"
 #include "interp/plan/emit.h"
 #include "interp/plan/refusals.h"
@@ -179,6 +180,10 @@ void Emit(Builder& builder, PipelineStepOp op) {
 void EmitOp(Builder& builder, mlir::Operation* op) {
   if (const std::optional<int64_t> segment = SegmentEndedBy(op)) {
     builder.Emit({.run = ops::EndSegment, .a = static_cast<Slot>(*segment)});
+    return;
+  }
+  if (const std::optional<int64_t> block = BlockCountedBy(op)) {
+    builder.Emit({.run = ops::CountBlock, .a = static_cast<Slot>(*block)});
     return;
   }
   if (const std::optional<size_t> number = RefusalWatchedBy(op)) {

@@ -6,6 +6,7 @@
 #include "dialect/effects.h"
 #include "interp/plan/builder.h"
 #include "interp/plan/cost/segments.h"
+#include "interp/plan/coverage.h"
 #include "interp/plan/elementwise.h"
 #include "interp/plan/refusals.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -48,7 +49,7 @@ FusedBlock::FusedBlock(mlir::Block& block, bool fuse) : block_(block) {
   for (mlir::Operation& op : block) {
     if (!IsRematerialized(&op) && !IsFusedIntoUser(&op) &&
         (!op.hasTrait<Hint>() || mlir::isa<PipelineStepOp>(op) || SegmentEndedBy(&op) ||
-         RefusalWatchedBy(&op)) &&
+         RefusalWatchedBy(&op) || BlockCountedBy(&op)) &&
         !mlir::isa<DeclarationOpInterface>(op)) {
       Add(&op);
       if (!fuse) FlushAll();

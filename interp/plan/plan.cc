@@ -7,6 +7,7 @@
 #include "interp/ops/scalar.h"
 #include "interp/plan/cost/dry_run.h"
 #include "interp/plan/cost/segments.h"
+#include "interp/plan/coverage.h"
 #include "interp/plan/emit.h"
 #include "interp/plan/liveness.h"
 #include "interp/plan/refusals.h"
@@ -39,6 +40,7 @@ Planned Plan(std::string_view source, std::string_view name, const PlanOptions& 
   Builder builder(*program, options);
   builder.At(kernel);  // The first site is the call site.
   if (options.chip != nullptr) program->refusals = FindRefusals(kernel, *options.chip);
+  if (options.counts_blocks) MarkBlocks(builder, kernel);
   if (options.figures != nullptr) {
     OptimizeForTpu(kernel);
     program->segments = CutIntoSegments(kernel, *options.figures,

@@ -31,6 +31,7 @@ struct PlanOptions {
   bool plain = false;
   const Chip* chip = nullptr;  // Given one, the program has what its compiler would refuse.
   Instrumentation instrumentation = Instrumentation::kNone;
+  bool counts_blocks = false;  // For coverage.
 };
 
 using Planned = std::variant<std::shared_ptr<const Program>, Finding>;

@@ -123,7 +123,8 @@ bool Execution::Step() {
 }
 
 bool Execution::TryStep() {
-  if (options_.interrupt != nullptr && *options_.interrupt && !InKernel().empty()) {
+  // The flag need not outlive the calls.
+  if (!InKernel().empty() && options_.interrupt != nullptr && *options_.interrupt) {
     AbortLocally("was interrupted");
     return true;
   }

@@ -2,6 +2,7 @@
 
 #include <cereal/archives/binary.hpp>
 #include <cereal/types/memory.hpp>
+#include <cereal/types/optional.hpp>
 #include <cereal/types/string.hpp>
 #include <cereal/types/vector.hpp>
 #include <sstream>
@@ -13,7 +14,7 @@ namespace smalti::interp {
 
 namespace {
 
-constexpr uint32_t kWireVersion = 2;
+constexpr uint32_t kWireVersion = 3;
 
 using Out = cereal::BinaryOutputArchive;
 using In = cereal::BinaryInputArchive;
@@ -72,7 +73,7 @@ void load(In& in, DmaPayload& payload) {
 void serialize(auto& ar, Label& v) { ar(v.location, v.text); }
 void serialize(auto& ar, Finding& v) {
   ar(v.kind, v.severity, v.kernel, v.message, v.context, v.labels, v.notes, v.help,
-     v.accepted_because, v.device);
+     v.accepted_because, v.device, v.grid_point);
 }
 void serialize(auto& ar, Epoch& v) { ar(v.agent, v.time); }
 void serialize(auto& ar, VectorClock& v) { ar(v.times); }
@@ -108,13 +109,14 @@ void serialize(auto& ar, RoundReport& v) {
 
 // NOLINTEND(readability-identifier-naming, misc-use-internal-linkage)
 
-std::string Encode(const RoundReport& report) {
+namespace {
+
+template <typename Item>
+std::string EncodeItem(const Item& item) {
   std::ostringstream stream;
-  Out{stream}(kWireVersion, report);
+  Out{stream}(kWireVersion, item);
   return std::move(stream).str();
 }
-
-namespace {
 
 template <typename Item>
 std::optional<Item> DecodeFirst(const std::string& bytes) {
@@ -133,6 +135,14 @@ std::optional<Item> DecodeFirst(const std::string& bytes) {
 }
 
 }  // namespace
+
+std::string Encode(const RoundReport& report) { return EncodeItem(report); }
+
+std::string Encode(const Finding& finding) { return EncodeItem(finding); }
+
+std::optional<Finding> DecodeFinding(const std::string& bytes) {
+  return DecodeFirst<Finding>(bytes);
+}
 
 std::optional<RoundReport> Decode(const std::string& bytes) {
   return DecodeFirst<RoundReport>(bytes);

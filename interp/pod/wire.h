@@ -16,6 +16,10 @@ std::optional<RoundReport> Decode(const std::string& bytes);
 // Just that part of a report that there is no memory to decode.
 std::optional<RunConfig> DecodeConfig(const std::string& bytes);
 
+// For a child process to pass to its parent.
+std::string Encode(const Finding& finding);
+std::optional<Finding> DecodeFinding(const std::string& bytes);
+
 }  // namespace smalti::interp
 
 #endif  // SMALTI_INTERP_POD_WIRE_H_

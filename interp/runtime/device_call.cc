@@ -9,7 +9,6 @@
 #include "interp/provenance/recorder.h"
 #include "interp/runtime/delivery.h"
 #include "interp/runtime/priority.h"
-#include "interp/runtime/speculation.h"
 #include "interp/timing/observers.h"
 
 namespace smalti::interp {
@@ -24,8 +23,7 @@ CheckSet WithoutMemoryLimit(CheckSet checks) {
   return checks.reset(static_cast<size_t>(FindingKind::kMemoryLimit));
 }
 
-std::string DescribePosition(const Core& core) {
-  const ProgramPoint now = core.now();
+std::string DescribePosition(const Core& core, ProgramPoint now) {
   std::string text = absl::StrCat("kernel `", core.program().signature.name, "`");
   if (const auto& frames = core.program().sites[now.site]; !frames.empty()) {
     absl::StrAppend(&text, " at ", frames[0].file, ":", frames[0].line);
@@ -37,6 +35,16 @@ std::string DescribePosition(const Core& core) {
   if (const std::string who = DescribeCore(now.device, now.core); !who.empty())
     text += ", on " + who;
   return text;
+}
+
+Finding TimeoutAt(const Core& core, ProgramPoint now) {
+  Finding finding{.kind = FindingKind::kTimeout,
+                  .kernel = core.program().signature.name,
+                  .context = {DescribeKernel(core)},
+                  .device = now.device};
+  AddLabel(finding, core, now, "it was stopped here");
+  AddCallSite(finding, core);
+  return finding;
 }
 
 void RequireSparseCore(Core& core) {
@@ -106,14 +114,15 @@ DeviceCall::DeviceCall(const Program& program, std::span<const void* const> oper
   }
   device_state_.entry = cores_[0].epoch();
   for (Core& core : cores_) core.clock.Tick(core.epoch().agent);
-  if (state() == State::kHalted || !TrySpeculation()) return;
+  if (state() != State::kHalted) speculation_ = TrySpeculation();
+  if (!speculation_.has_finished) return;
   for (Core& core : cores_) core.SkipSteps();
 }
 
-bool DeviceCall::TrySpeculation() {
+Speculation DeviceCall::TrySpeculation() {
   if (!device_state_.operands_defined() || cores_[0].tracks_nans() || !program().lines.empty() ||
       options().timing != nullptr || options().tape != nullptr)
-    return false;
+    return {};
   const CheckSet checks = WithoutMemoryLimit(options().checks);
   return TryRunSpeculatively(call_, [&](Core& core) { AddChecks(core, checks); });
 }
@@ -179,7 +188,9 @@ void DeviceCall::Close(bool abandoned) {
   for (const Core* core : by_priority_) {
     const bool stopped = core->state() == Core::State::kInterrupted || (interrupted && !done);
     if (stopped && core->state() != Core::State::kDone && interrupted_at_.empty()) {
-      interrupted_at_ = DescribePosition(*core);
+      const ProgramPoint now = speculation_.interrupted_at.value_or(core->now());
+      interrupted_at_ = DescribePosition(*core, now);
+      timeout_ = TimeoutAt(*core, now);
     }
   }
   if (done) {
@@ -193,8 +204,11 @@ void DeviceCall::Close(bool abandoned) {
 
 RunResult DeviceCall::TakeResult() {
   RunResult result{.breakpoints_found = cores_[0].breakpoints().found(),
-                   .interrupted_at = interrupted_at_};
+                   .interrupted_at = interrupted_at_,
+                   .timeout = timeout_,
+                   .block_counts = speculation_.block_counts};
   for (Core& core : cores_) {
+    AddBlockCounts(result.block_counts, core.block_counts);
     const std::vector<Finding> of_earlier_cores = result.findings;
     for (Finding& finding : core.log().Take()) {
       const bool repeats = std::ranges::any_of(of_earlier_cores, [&](const Finding& earlier) {

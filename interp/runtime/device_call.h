@@ -12,6 +12,7 @@
 #include "interp/machine/core.h"
 #include "interp/machine/device_state.h"
 #include "interp/runtime/run.h"
+#include "interp/runtime/speculation.h"
 
 namespace smalti::interp {
 
@@ -45,14 +46,16 @@ class DeviceCall {
   const RunOptions& options() const { return call_.options(); }
 
  private:
-  bool TrySpeculation();
+  Speculation TrySpeculation();
   bool DeliverLocalMessages();
 
   Call call_;
   DeviceState device_state_;
   std::deque<Core> cores_;
   std::vector<Core*> by_priority_;
+  Speculation speculation_;
   std::string interrupted_at_;
+  Finding timeout_;
 };
 
 }  // namespace smalti::interp

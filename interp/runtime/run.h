@@ -24,7 +24,9 @@ struct RunResult {
   std::vector<int> breakpoints_found{};  // The indices of those that are in this kernel.
   // Where the kernel was when it was interrupted; empty if it was not.
   std::string interrupted_at{};
-  std::string notice{};  // A line on what could not be checked; mostly empty.
+  Finding timeout{};  // That place again, for a caller whose reason was time. It has no message.
+  std::vector<int64_t> block_counts{};  // Over all cores.
+  std::string notice{};                 // A line on what could not be checked; mostly empty.
 };
 
 // Arrays are dense and row-major, as SignatureOf describes them, with types narrower than a byte

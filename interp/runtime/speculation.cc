@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <mutex>
 #include <new>
 #include <vector>
 
@@ -62,20 +63,22 @@ void AddParts(Call& call, const GridPartition& partition, std::vector<Part>& par
 
 }  // namespace
 
-bool TryRunSpeculatively(Call& call, absl::FunctionRef<void(Core&)> add_checks) {
+Speculation TryRunSpeculatively(Call& call, absl::FunctionRef<void(Core&)> add_checks) {
   const Program& program = call.program();
   const double work = static_cast<double>(call.steps()) * program.work_per_step;
   if (call.options().threads == 1 || call.steps() < 2 || work < kLeastWork ||
       program.steps_in_order || program.speculation_failed) {
-    return false;
+    return {};
   }
   std::vector<Part> parts;
   for (const GridPartition& partition : call.partitions()) AddParts(call, partition, parts);
   const int count = static_cast<int>(parts.size());
-  if (count < 2) return false;
+  if (count < 2) return {};
 
   std::atomic<bool> abandon = false;
   std::atomic<int> next_part = 0;
+  std::mutex mutex;
+  Speculation outcome;
   const auto run_parts = [&] {
     DeviceState device_state(call, {}, /*known_defined=*/true);
     Core core(device_state, &abandon);
@@ -88,6 +91,12 @@ bool TryRunSpeculatively(Call& call, absl::FunctionRef<void(Core&)> add_checks) 
       // Ctrl-C says nothing about the kernel.
       if (state != Core::State::kInterrupted) program.speculation_failed = true;
     }
+    const std::scoped_lock lock(mutex);
+    AddBlockCounts(outcome.block_counts, core.block_counts);
+    std::optional<ProgramPoint>& earliest = outcome.interrupted_at;
+    if (core.state() == Core::State::kInterrupted &&
+        (!earliest || core.now().step < earliest->step))
+      earliest = core.now();
   };
   try {
     RunTogether(std::min(call.options().threads, count), run_parts);
@@ -96,10 +105,12 @@ bool TryRunSpeculatively(Call& call, absl::FunctionRef<void(Core&)> add_checks) 
   }
   if (abandon) {
     call.Restart();
-    return false;
+    const bool is_interrupted = call.options().interrupt != nullptr && *call.options().interrupt;
+    return is_interrupted ? outcome : Speculation();
   }
   parts_run_split += count;
-  return true;
+  outcome.has_finished = true;
+  return outcome;
 }
 
 int64_t PartsRunSplit() { return parts_run_split; }

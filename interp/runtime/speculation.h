@@ -7,6 +7,8 @@
 #define SMALTI_INTERP_RUNTIME_SPECULATION_H_
 
 #include <cstdint>
+#include <optional>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "interp/machine/call.h"
@@ -14,9 +16,14 @@
 
 namespace smalti::interp {
 
-// The operands must be defined. Returns whether every step has run. If not, the call is ready to be
-// run in order. `add_checks` gives each thread's core its observers.
-bool TryRunSpeculatively(Call& call, absl::FunctionRef<void(Core&)> add_checks);
+struct Speculation {
+  bool has_finished = false;  // If not, the call is ready to be run in order.
+  std::vector<int64_t> block_counts{};
+  std::optional<ProgramPoint> interrupted_at{};  // The earliest that a thread was at.
+};
+
+// The operands must be defined. `add_checks` gives each thread's core its observers.
+Speculation TryRunSpeculatively(Call& call, absl::FunctionRef<void(Core&)> add_checks);
 
 // How many parts the attempts that succeeded have had, in this process. For tests.
 int64_t PartsRunSplit();

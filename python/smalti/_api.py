@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from smalti._base.mlir_file import MlirKernel
-from smalti._base.options import DEFAULT_TOLERANCE, process_options
+from smalti._base.options import DEFAULT_TOLERANCE
 from smalti._report.report import Finding, Findings, Report
 from smalti._results import Prediction, Tuning
 from smalti._session import session
@@ -30,6 +30,13 @@ def enable(
     keep_interpret: bool | None = None,
     report: str | os.PathLike[str] | None = None,
     dump: str | os.PathLike[str] | None = None,
+    keep_going: bool | None = None,
+    baseline: str | os.PathLike[str] | None = None,
+    write_baseline: str | os.PathLike[str] | None = None,
+    sarif: str | os.PathLike[str] | None = None,
+    coverage: str | os.PathLike[str] | None = None,
+    time_limit: float | None = None,
+    plain_children: bool | None = None,
 ) -> None:
     """Turns JAX's CPU devices into emulated TPUs for the rest of the process.
 
@@ -37,7 +44,7 @@ def enable(
     Smalti is already enabled. Call this before JAX first uses a device, unless JAX already has the
     right number of CPU devices.
     """
-    changed = process_options().updated(
+    session.enable(
         tpu=tpu,
         devices=devices,
         checks=checks,
@@ -51,8 +58,14 @@ def enable(
         keep_interpret=keep_interpret,
         report=report,
         dump=dump,
+        keep_going=keep_going,
+        baseline=baseline,
+        write_baseline=write_baseline,
+        sarif=sarif,
+        coverage=coverage,
+        time_limit=time_limit,
+        plain_children=plain_children,
     )
-    session.start(changed)
 
 
 def options(
@@ -66,6 +79,9 @@ def options(
     threads: int | None = None,
     keep_interpret: bool | None = None,
     dump: str | os.PathLike[str] | None = None,
+    keep_going: bool | None = None,
+    time_limit: float | None = None,
+    plain_children: bool | None = None,
 ) -> contextlib.AbstractContextManager[None]:
     """Changes options for this thread within a `with` block, also for functions already jitted."""
     return session.scoped_options(
@@ -78,6 +94,9 @@ def options(
         threads=threads,
         keep_interpret=keep_interpret,
         dump=dump,
+        keep_going=keep_going,
+        time_limit=time_limit,
+        plain_children=plain_children,
     )
 
 

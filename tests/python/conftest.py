@@ -17,6 +17,7 @@ import hypothesis
 import pytest
 
 import mosaic_verifier
+from projects import Project
 from smalti import _native
 from smalti._base.options import Options, current_options, override_options
 from smalti._session import session
@@ -31,7 +32,7 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("smalti")
 
-session.start(Options().updated(tpu="v6e", devices=4), report_at_exit=False)
+session.start(Options().updated(tpu="v6e", devices=4, plain_children=True), report_at_exit=False)
 
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [os.getenv("PYTHONPATH"), str(Path(mosaic_verifier.__file__).parent)])
@@ -65,3 +66,8 @@ def without_rules():
     """For a test of the interpreter whose kernel the TPU compiler would refuse."""
     with override_options(current_options().without_check("target-refusal")):
         yield
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    return Project(tmp_path, monkeypatch)

@@ -103,3 +103,52 @@ def test_no_setting_of_jax_changes_during_the_first_test(pytester, run):
             assert jax.config.values == before
     """)
     run("--smalti=v6e", "--smalti-devices=3", "--smalti-checks=ALL").assert_outcomes(passed=1)
+
+
+MARKED = """
+import unittest, jax, pytest, smalti
+from sample_kernels import *
+from smalti._base.options import current_options
+
+pytestmark = pytest.mark.smalti(accept="uninitialized in half_writer: known", numerics="exact")
+seeds = []
+
+@pytest.mark.smalti(accept="out-of-bounds in row_clearer: known", numerics="Rough", strict=True)
+def test_own_options():
+    assert current_options().numerics == "rough"
+    half_written(X), clear_row(X, 8).block_until_ready()
+
+def test_the_next_has_none_of_them():
+    clear_row(X, 8).block_until_ready()
+
+@pytest.mark.smalti(tpu="v4")
+def test_bad_option(): pass
+
+class Case(unittest.TestCase):
+    @pytest.mark.smalti(schedules=4, seed=5)
+    def test_schedules(self):
+        seeds.append(current_options().seed)
+        clear_row(X, 8 if seeds[-1] == 7 else 0).block_until_ready()
+
+def test_no_kernel_runs_once():
+    seeds.append(None)
+
+def test_seeds():
+    assert seeds == [5, 6, 7, None]
+"""
+
+
+def test_markers_and_schedules(pytester, run):
+    pytester.makepyfile(MARKED)
+    result = run("--smalti=v6e", "--smalti-schedules=2", "--strict-markers")
+    result.assert_outcomes(passed=3, failed=2, errors=1)
+    result.stdout.fnmatch_lines(["pytest.mark.smalti: it takes *, not tpu", "*--smalti-seed=7*"])
+
+
+def test_each_finding_is_shown_once_or_named_as_caught(pytester, run, monkeypatch):
+    monkeypatch.delenv("CI", raising=False)
+    pytester.makepyfile(SUITE.replace("def test_reads_the_error", "def reads_the_error"))
+    output = run("--smalti=v6e", "--smalti-devices=2", "--smalti-strict", "-rN").stdout.str()
+    assert output.count("warning[uninitialized]") == output.count("error[out-of-bounds]") == 1
+    output = run("--smalti=v6e", "-k", "catches").stdout.str()
+    assert "::test_catches_the_error caught error[out-of-bounds] in kernel `row_clearer`" in output

@@ -15,7 +15,6 @@
 #include <malloc.h>
 #endif
 
-#include "interp/diagnostics/acceptance.h"
 #include "interp/matmul/kernels.h"
 #include "interp/memory/poison.h"
 #include "interp/pod/idle_detector.h"
@@ -24,17 +23,19 @@
 #include "lowering/export.h"
 #include "lowering/import.h"
 #include "python/native/binding/chips.h"
+#include "python/native/binding/coverage.h"
+#include "python/native/binding/findings.h"
 #include "python/native/binding/rules.h"
 #include "python/native/binding/timing.h"
 #include "python/native/binding/tracing.h"
 #include "python/native/ffi/handlers.h"
 #include "python/native/process/activity.h"
 #include "python/native/process/debugger.h"
-#include "python/native/process/finding_store.h"
 #include "python/native/process/job.h"
 #include "python/native/process/listener.h"
 #include "python/native/process/program_cache.h"
 #include "python/native/process/run_settings.h"
+#include "python/native/process/signals.h"
 #include "python/native/process/text.h"
 
 namespace nb = nanobind;
@@ -45,25 +46,7 @@ namespace {
 using interp::Finding;
 using interp::FindingKind;
 using interp::Label;
-using interp::Severity;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
-
-Finding MakeFinding(std::string_view kind, bool is_error, std::string kernel, std::string message,
-                    std::vector<Label> labels, std::string help) {
-  const std::optional<FindingKind> known = interp::FindingKindNamed(kind);
-  if (!known) throw nb::value_error("no such kind of finding");
-  return {.kind = *known,
-          .severity = is_error ? Severity::kError : Severity::kWarning,
-          .kernel = std::move(kernel),
-          .message = std::move(message),
-          .labels = std::move(labels),
-          .help = std::move(help)};
-}
-
-Label LabelAt(const SourceFrame& frame, std::string text) {
-  const int end_column = frame.endLine == frame.line ? frame.endColumn : 0;
-  return {.location = {frame.file, frame.line, frame.column, end_column}, .text = std::move(text)};
-}
 
 std::variant<std::string, Finding> Import(std::string_view mosaic, const CustomCall& call) {
   auto imported = importMosaic(mosaic, call);
@@ -123,12 +106,6 @@ std::vector<uint32_t> UsePoisonPeriod(std::string_view type_name) {
   return period;
 }
 
-template <typename Item>
-Item ValueOrRaise(absl::StatusOr<Item> parsed) {
-  if (!parsed.ok()) throw nb::value_error(std::string(parsed.status().message()).c_str());
-  return *std::move(parsed);
-}
-
 // Python has no way to change the exit status once its own exit handlers run.
 void FailAtExit() {
   Py_AtExit([] {
@@ -146,114 +123,6 @@ void KeepFreedMemory() {
   mallopt(M_TRIM_THRESHOLD, 64 << 20);
   mallopt(M_TOP_PAD, 64 << 20);
 #endif
-}
-
-template <Delivery kDelivery>
-void Record(const Finding& finding, std::string tpu) {
-  const FindingSource source{.tpu = std::move(tpu)};
-  if (FindingStore::Get().Add(finding, source, kDelivery)) {
-    NotifyFinding({.finding = finding, .source = source});
-  }
-}
-
-void RecordLeftoverBarriers(const std::string& tpu) {
-  std::vector<Finding> findings;
-  {
-    const nb::gil_scoped_release released;
-    findings = ThePod().LeftoverBarriers();
-  }
-  for (const Finding& finding : findings) {
-    const FindingSource source{.tpu = tpu, .device = finding.device};
-    if (!finding.accepted_because.empty()) {
-      FindingStore::Get().AddAccepted(finding, source);
-    } else if (FindingStore::Get().Add(finding, source, Delivery::kFailed)) {
-      NotifyFinding({.finding = finding, .source = source});
-    }
-  }
-}
-
-// `accepted` has one item on each line. The finding gets the reason, or a note on a near miss.
-bool Accept(Finding& finding, std::string_view accepted) {
-  interp::RunOptions options;
-  const absl::Status status = AddAcceptedAndBreakpoints(accepted, "", options);
-  if (!status.ok()) throw nb::value_error(std::string(status.message()).c_str());
-  finding.accepted_because = ReasonToAccept(finding, options.accepted).value_or("");
-  return !finding.accepted_because.empty();
-}
-
-bool RecordUnlessAccepted(Finding& finding, std::string tpu, std::string_view accepted) {
-  if (Accept(finding, accepted)) {
-    FindingStore::Get().AddAccepted(finding, {.tpu = std::move(tpu)});
-    return false;
-  }
-  Record<Delivery::kRaised>(finding, std::move(tpu));
-  return true;
-}
-
-void BindFindings(nb::module_& m) {
-  nb::class_<SourceFrame>(m, "Frame")
-      .def(nb::init<std::string, int, int, int, int>())
-      .def_prop_ro("file", [](const SourceFrame& frame) { return Text(frame.file); })
-      .def_ro("line", &SourceFrame::line)
-      .def_ro("column", &SourceFrame::column);
-  nb::class_<SourceError>(m, "SourceError")
-      .def_prop_ro("message", [](const SourceError& error) { return Text(error.message); })
-      .def_ro("frames", &SourceError::frames, nb::rv_policy::copy);
-  nb::class_<Label>(m, "Label")
-      .def("__init__", [](Label* self, const SourceFrame& frame,
-                          std::string text) { new (self) Label(LabelAt(frame, std::move(text))); })
-      .def_prop_ro("file", [](const Label& label) { return Text(label.location.file); })
-      .def_prop_ro("line", [](const Label& label) { return label.location.line; })
-      .def_prop_ro("column", [](const Label& label) { return label.location.column; });
-  nb::class_<Finding>(m, "Finding")
-      .def_prop_ro("kind", [](const Finding& finding) { return NameOf(finding.kind); })
-      .def_prop_ro("is_error",
-                   [](const Finding& finding) { return finding.severity == Severity::kError; })
-      .def_prop_ro("kernel", [](const Finding& finding) { return Text(finding.kernel); })
-      .def_prop_ro("message", [](const Finding& finding) { return Text(finding.message); })
-      .def_prop_ro("accepted_because",
-                   [](const Finding& finding) { return Text(finding.accepted_because); })
-      .def_ro("labels", &Finding::labels, nb::rv_policy::copy)
-      .def("render",
-           [](const Finding& finding, bool color) { return Text(Render(finding, color)); });
-  m.def("make_finding", MakeFinding);
-  m.def("check_acceptance",
-        [](std::string_view text) { ValueOrRaise(interp::ParseAcceptance(text)); });
-  m.def("check_breakpoint", [](std::string_view text) { ValueOrRaise(ParseBreakpoint(text)); });
-  m.def("register_source", interp::RegisterSource);
-  m.def("parse_checks",
-        [](std::string_view text) { return ValueOrRaise(interp::ParseChecks(text)).to_ullong(); });
-  m.def("default_checks", [] { return interp::DefaultChecks().to_ullong(); });
-}
-
-void BindFindingStore(nb::module_& m) {
-  nb::class_<Entry>(m, "Entry")
-      .def_ro("finding", &Entry::finding)
-      .def_ro("unseen", &Entry::unseen)
-      .def_prop_ro("tpu", [](const Entry& entry) { return entry.source.tpu; })
-      .def_prop_ro("device", [](const Entry& entry) { return entry.source.device; });
-  nb::class_<KernelCalls>(m, "KernelCalls")
-      .def_ro("name", &KernelCalls::name)
-      .def_ro("tpu", &KernelCalls::tpu)
-      .def_ro("calls", &KernelCalls::calls);
-  m.def("record", Record<Delivery::kRaised>);
-  m.def("record_unless_accepted", RecordUnlessAccepted);
-  m.def("is_accepted",
-        [](Finding finding, std::string_view accepted) { return Accept(finding, accepted); });
-  m.def("record_unseen", Record<Delivery::kFailed>);
-  m.def("record_leftover_barriers", RecordLeftoverBarriers);
-  m.def("mark_seen",
-        [](std::string_view message) { return FindingStore::Get().MarkSeen(message); });
-  m.def("take_deferred", [] { return Text(FindingStore::Get().TakeDeferred()); });
-  m.def("entries", [] { return FindingStore::Get().Entries(); });
-  m.def("accepted", [] { return FindingStore::Get().Accepted(); });
-  m.def("kernels", [] { return FindingStore::Get().Kernels(); });
-  m.def("races_found", [] { return FindingStore::Get().RacesFound(); });
-  m.def("show_warnings_again", [] { FindingStore::Get().ShowWarningsAgain(); });
-  m.def("clear", [] {
-    FindingStore::Get().Clear();
-    ThePod().Forget();
-  });
 }
 
 void BindKernels(nb::module_& m) {
@@ -308,6 +177,11 @@ void BindProcess(nb::module_& m) {
   m.def("set_usable_cores", SetUsableCores);
   m.def("set_listener", [](nb::object target) { SetListener(target.release().ptr()); });
   m.def("chain_interrupt_handler", ChainInterruptHandler);
+  m.def("chain_signal_handler", ChainSignalHandler);
+  m.def("take_signal", TakeSignal);
+  m.def("catch_termination", CatchTermination);
+  m.def("set_last_words_file", SetLastWordsFile);
+  m.def("interrupt_kernels", InterruptKernels);
   m.def("wait_for_kernels", WaitForKernels, WithoutGil());
   m.def(
       "stop_kernels",
@@ -333,6 +207,7 @@ NB_MODULE(_native, m) {
   smalti::python::BindChips(m);
   smalti::python::BindFindings(m);
   smalti::python::BindFindingStore(m);
+  smalti::python::BindCoverage(m);
   smalti::python::BindKernels(m);
   smalti::python::BindRules(m);
   smalti::python::BindTiming(m);

@@ -37,12 +37,12 @@ std::optional<interp::Finding> RunAlone(const interp::Program& program,
     bound.push_back({id, PointersTo(SignatureOf(program), operands),
                      timings.empty() ? nullptr : &timings[bound.size()]});
   }
-  options.interrupt = &InterruptFlag();
   interp::RunResult result;
   {
     const nb::gil_scoped_release released;
     static std::atomic<int64_t> runs = 0;  // Negative, unlike XLA's.
     const RunningKernel running(--runs);
+    options.interrupt = &running.stop_flag();
     result = interp::RunStandalone(program, bound, options);
   }
   if (PyErr_CheckSignals() != 0) throw nb::python_error();

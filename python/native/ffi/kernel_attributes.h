@@ -37,6 +37,10 @@ struct KernelAttributes {
   bool races_warn;
   bool profiled;
   Integers schedule;  // libtpu's cycles, if it was asked.
+  bool keep_going;    // An error is recorded, and not raised.
+  bool in_baseline;   // Some of the kernel's findings are.
+  bool counts_blocks;
+  int64_t time_limit_ms;  // 0 for none.
 };
 
 }  // namespace smalti::python
@@ -54,6 +58,8 @@ XLA_FFI_REGISTER_STRUCT_ATTR_DECODING(
     StructMember<smalti::python::Integers>("hosts"), StructMember<bool>("follows_collective"),
     StructMember<int64_t>("cores"), StructMember<bool>("zeroed"), StructMember<bool>("stray_reads"),
     StructMember<bool>("padded_bounds"), StructMember<bool>("races_warn"),
-    StructMember<bool>("profiled"), StructMember<smalti::python::Integers>("schedule"));
+    StructMember<bool>("profiled"), StructMember<smalti::python::Integers>("schedule"),
+    StructMember<bool>("keep_going"), StructMember<bool>("in_baseline"),
+    StructMember<bool>("counts_blocks"), StructMember<int64_t>("time_limit_ms"));
 
 #endif  // SMALTI_PYTHON_NATIVE_FFI_KERNEL_ATTRIBUTES_H_

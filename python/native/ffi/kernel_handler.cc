@@ -13,6 +13,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "interp/base/stable_hash.h"
+#include "interp/diagnostics/acceptance.h"
 #include "interp/runtime/host_memory.h"
 #include "interp/runtime/run.h"
 #include "interp/timing/profile.h"
@@ -20,6 +21,7 @@
 #include "python/native/ffi/handlers.h"
 #include "python/native/ffi/kernel_attributes.h"
 #include "python/native/process/activity.h"
+#include "python/native/process/coverage_store.h"
 #include "python/native/process/debugger.h"
 #include "python/native/process/finding_store.h"
 #include "python/native/process/job.h"
@@ -27,6 +29,7 @@
 #include "python/native/process/program_cache.h"
 #include "python/native/process/progress_bar.h"
 #include "python/native/process/run_settings.h"
+#include "python/native/process/signals.h"
 #include "target/chips.h"
 #include "xla/ffi/api/ffi.h"
 
@@ -44,6 +47,9 @@ struct Call {
   std::string_view digest;
   interp::RunConfig config;  // Its devices are known only to a kernel that needs the pod.
   bool follows_collective;
+  bool keep_going;
+  const RunningKernel& running;
+  int64_t time_limit_ms;
 };
 
 FindingSource SourceOf(const Call& call, const Chip& chip, const interp::Finding& finding) {
@@ -99,27 +105,44 @@ absl::Status Bind(const Call& call, const interp::Signature& signature, Arrays& 
 
 // A device that failed alone would leave its peers waiting in the next collective, until XLA
 // aborts the process. So a call with peers succeeds, and Python raises its errors.
-ffi::Error Report(const Call& call, const Chip& chip, std::span<const interp::Finding> findings) {
-  for (const interp::Finding& finding : findings) {
+ffi::Error Report(const Call& call, const Chip& chip, std::vector<interp::Finding> findings) {
+  std::vector<interp::Finding> raised;
+  for (interp::Finding& finding : findings) {
     const FindingSource source = SourceOf(call, chip, finding);
-    const Delivery delivery = call.has_peers ? Delivery::kDeferred : Delivery::kFailed;
+    if (!finding.accepted_because.empty() || AcceptByBaseline(finding)) {
+      FindingStore::Get().AddAccepted(finding, source);
+      continue;
+    }
+    const bool raises = !call.keep_going || !CanBeAccepted(finding.kind);
+    const Delivery delivery = raises && call.has_peers ? Delivery::kDeferred : Delivery::kFailed;
     if (FindingStore::Get().Add(finding, source, delivery)) {
       NotifyFinding({.finding = finding, .source = source});
     }
+    if (raises && !call.has_peers) raised.push_back(std::move(finding));
   }
-  std::string text = call.has_peers ? "" : ErrorText(findings);
+  if (FindingStore::Get().forwards()) NotifyCallEnded();
+  std::string text = ErrorText(raised);
   if (text.empty()) return ffi::Error::Success();
   return {ffi::ErrorCode::kFailedPrecondition, std::move(text)};
 }
 
-ffi::Error ReportInterrupt(const Call& call, const std::string& where) {
-  // Once for an execution, whose other devices and later kernels stop too.
+// An execution's other devices and later kernels stop too.
+bool IsFirstToStop(const Call& call) {
   static std::atomic<int64_t> reported = -1;
-  const std::string text = "interrupted in " + where;
-  if (reported.exchange(call.execution) != call.execution) {
-    std::fprintf(stderr, "smalti: %s\n", text.c_str());
-  }
-  return call.has_peers ? ffi::Error::Success() : ffi::Error(ffi::ErrorCode::kCancelled, text);
+  return reported.exchange(call.execution) != call.execution;
+}
+
+interp::Finding WordTimeLimit(const Call& call, interp::Finding finding) {
+  finding.message = absl::StrCat("the kernel has run for longer than the time limit of ",
+                                 static_cast<double>(call.time_limit_ms) / 1000, " s");
+  finding.help = "look for a loop whose condition never fails; if it is only slow, raise the limit";
+  return finding;
+}
+
+ffi::Error ReportInterrupt(const Call& call, const std::string& where) {
+  if (IsFirstToStop(call)) SayWhereStopped(where);
+  if (call.has_peers) return ffi::Error::Success();
+  return {ffi::ErrorCode::kCancelled, "interrupted in " + where};
 }
 
 interp::RunResult Run(const Call& call, const interp::Program& program, const Arrays& arrays,
@@ -163,21 +186,23 @@ ffi::Error Execute(const Call& call, const interp::Program& program, interp::Run
     return ffi::Error::InvalidArgument(
         absl::StrCat("Smalti cannot call kernel `", signature.name, "`: ", status.message()));
   }
-  if (FindingStore::Get().CountCall(signature.name, options.chip->name)) NotifyKernel();
+  if (FindingStore::Get().CountCalls(signature.name, options.chip->name)) NotifyKernel();
   std::optional<ProgressBar> bar;
   if (options.breakpoints.empty()) options.progress = bar.emplace(signature.name).progress();
-  const interp::RunResult result = RunOrRefuse(call, program, arrays, options);
+  interp::RunResult result = RunOrRefuse(call, program, arrays, options);
   bar.reset();
   if (!result.notice.empty()) PrintOnce(result.notice);
   if (options.timing != nullptr && options.timing->profile.cores > 0)
     NotifyProfile(call.digest, options.chip->name, call.device, program, options.timing->profile);
   for (const int found : result.breakpoints_found)
     NotifyBreakpointFound(options.breakpoints[found].text);
-  for (const interp::Finding& finding : result.accepted) {
-    FindingStore::Get().AddAccepted(finding, SourceOf(call, *options.chip, finding));
-  }
-  ffi::Error error = Report(call, *options.chip, result.findings);
-  if (result.interrupted_at.empty()) return error;
+  CountBlocks(call.digest, result.block_counts);
+  std::ranges::move(result.accepted, std::back_inserter(result.findings));
+  const bool is_late = !result.interrupted_at.empty() && call.running.is_out_of_time();
+  if (is_late && (IsFirstToStop(call) || !call.has_peers))
+    result.findings.push_back(WordTimeLimit(call, std::move(result.timeout)));
+  ffi::Error error = Report(call, *options.chip, std::move(result.findings));
+  if (result.interrupted_at.empty() || is_late) return error;
   return ReportInterrupt(call, result.interrupted_at);
 }
 
@@ -208,8 +233,9 @@ interp::RunOptions OptionsOf(const KernelAttributes& attrs, int32_t place_in_mes
           .threads = ThreadsFor(attrs.threads, 1),
           .device_id = place_in_mesh,
           .seed = static_cast<uint64_t>(attrs.seed),
-          .interrupt = &InterruptFlag(),
           .print = NotifyPrint,
+          // A baseline is written by a run that goes on, and must meet the same findings.
+          .runs_past_errors = attrs.keep_going || attrs.in_baseline,
           .debugger = &TheDebugger(),
           .compat = {.cores = static_cast<int>(attrs.cores),
                      .zeroed = attrs.zeroed,
@@ -233,17 +259,21 @@ bool MayStopIn(std::string_view source, std::string_view origin,
 ffi::Error HandleKernel(ffi::RunId run, int32_t device_id, ffi::BufferR0<ffi::U32> place_in_mesh,
                         ffi::RemainingArgs operands, ffi::RemainingRets results,
                         KernelAttributes attrs) {
-  const RunningKernel running(run.run_id);
+  const RunningKernel running(run.run_id, std::chrono::milliseconds(attrs.time_limit_ms));
   const int32_t device = NumberOfDevice(device_id);
-  const Call call{.execution = run.run_id,
-                  .device = device,
-                  .operands = operands,
-                  .results = results,
-                  .has_peers = attrs.device_count > 1,
-                  .digest = attrs.digest,
-                  .config = ConfigOf(attrs, run.run_id, device),
-                  .follows_collective = attrs.follows_collective};
+  Call call{.execution = run.run_id,
+            .device = device,
+            .operands = operands,
+            .results = results,
+            .has_peers = attrs.device_count > 1,
+            .digest = attrs.digest,
+            .config = ConfigOf(attrs, run.run_id, device),
+            .follows_collective = attrs.follows_collective,
+            .keep_going = attrs.keep_going,
+            .running = running,
+            .time_limit_ms = attrs.time_limit_ms};
   interp::RunOptions options = OptionsOf(attrs, static_cast<int32_t>(*place_in_mesh.typed_data()));
+  options.interrupt = &running.stop_flag();
   if (const absl::Status status =
           AddAcceptedAndBreakpoints(attrs.accepted, attrs.breakpoints, options);
       !status.ok()) {
@@ -260,14 +290,18 @@ ffi::Error HandleKernel(ffi::RunId run, int32_t device_id, ffi::BufferR0<ffi::U3
                        .most_spans = IsFirstTimed(call) ? kMostSpans : 0});
   }
   const interp::Planned planned =
-      PlanCached(attrs.digest, attrs.kernel, attrs.name, *options.chip, timing.has_value(),
-                 MayStopIn(attrs.kernel, attrs.name, options.breakpoints));
+      PlanCached(attrs.digest, attrs.kernel, attrs.name, *options.chip,
+                 {.timed = timing.has_value(),
+                  .debugged = MayStopIn(attrs.kernel, attrs.name, options.breakpoints),
+                  .counted = attrs.counts_blocks});
   if (const auto* finding = std::get_if<interp::Finding>(&planned)) {
-    return Report(call, *options.chip, {finding, 1});
+    call.keep_going = false;
+    return Report(call, *options.chip, {*finding});
   }
   const interp::Program& program = *std::get<0>(planned);
   if (const auto refusal = RefuseIfTooLarge(program, interp::UsableMemoryBytes())) {
-    return Report(call, *options.chip, {&*refusal, 1});
+    call.keep_going = false;  // It has no results.
+    return Report(call, *options.chip, {*refusal});
   }
   if (!NeedsPod(program)) {
     options.threads = ThreadsFor(attrs.threads, attrs.device_count);

@@ -61,6 +61,7 @@ bool FindingStore::Add(const Finding& finding, const FindingSource& source, Deli
   std::string text = ErrorText({&finding, 1});
   if (finding.kind == interp::FindingKind::kRace) ++races_found_;
   const std::scoped_lock lock(mutex_);
+  if (forwards_) news_.entries.push_back({.finding = finding, .source = source});
   const auto [at, is_new] =
       index_by_identity_.emplace(IdentityOf(finding, source), records_.size());
   if (is_new) records_.push_back({.entry = {.finding = finding, .source = source}});
@@ -76,9 +77,10 @@ bool FindingStore::Add(const Finding& finding, const FindingSource& source, Deli
     if (record.texts.size() == kMaxTextsPerRecord) record.texts.erase(record.texts.begin());
     record.texts.insert(std::move(text));
     record.entry.unseen = delivery != Delivery::kRaised;
+    record.entry.was_raised |= delivery == Delivery::kRaised;
     if (delivery == Delivery::kDeferred && (lowest || !record.deferred)) record.deferred = finding;
   }
-  return std::exchange(record.is_due, false) || is_new;
+  return std::exchange(record.is_due, false) || is_new || forwards_;
 }
 
 void FindingStore::ShowWarningsAgain() {
@@ -88,14 +90,27 @@ void FindingStore::ShowWarningsAgain() {
 
 void FindingStore::AddAccepted(const Finding& finding, const FindingSource& source) {
   const std::scoped_lock lock(mutex_);
+  if (forwards_) news_.entries.push_back({.finding = finding, .source = source});
   const auto [at, is_new] = accepted_.try_emplace(IdentityOf(finding, source));
   if (is_new || source.device < at->second.source.device)
     at->second = {.finding = finding, .source = source};
 }
 
-bool FindingStore::CountCall(const std::string& kernel, std::string_view tpu) {
+bool FindingStore::CountCalls(const std::string& kernel, std::string_view tpu, int64_t calls) {
   const std::scoped_lock lock(mutex_);
-  return ++calls_[{kernel, std::string(tpu)}] == 1;
+  if (forwards_) news_.kernels.push_back({.name = kernel, .tpu = std::string(tpu), .calls = calls});
+  return (calls_[{kernel, std::string(tpu)}] += calls) == calls;
+}
+
+void FindingStore::SetForwards(bool forwards) {
+  const std::scoped_lock lock(mutex_);
+  forwards_ = forwards;
+  news_ = {};
+}
+
+FindingStore::News FindingStore::TakeNews() {
+  const std::scoped_lock lock(mutex_);
+  return std::exchange(news_, {});
 }
 
 std::vector<Entry> FindingStore::MarkSeen(std::string_view message) {
@@ -107,6 +122,7 @@ std::vector<Entry> FindingStore::MarkSeen(std::string_view message) {
   for (Record& record : records_) {
     if (std::ranges::none_of(record.texts, carried)) continue;
     record.entry.unseen = false;
+    record.entry.was_raised = true;
     seen.push_back(record.entry);
   }
   return seen;
@@ -119,6 +135,7 @@ std::string FindingStore::TakeDeferred() {
     if (!record.deferred) continue;
     findings.push_back(*std::exchange(record.deferred, std::nullopt));
     record.entry.unseen = false;
+    record.entry.was_raised = true;
   }
   return ErrorText(findings);
 }

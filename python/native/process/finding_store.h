@@ -35,7 +35,8 @@ enum class Delivery : uint8_t {
 struct Entry {
   interp::Finding finding;
   FindingSource source;
-  bool unseen = false;  // An error that no exception has carried to the program yet.
+  bool unseen = false;      // An error that no exception has carried to the program yet.
+  bool was_raised = false;  // An exception has carried this error, or a repeat of it.
 };
 
 struct KernelCalls {
@@ -56,8 +57,17 @@ class FindingStore {
   bool Add(const interp::Finding& finding, const FindingSource& source, Delivery delivery);
   // These are kept apart: they neither raise nor count.
   void AddAccepted(const interp::Finding& finding, const FindingSource& source);
-  // Returns whether this is the kernel's first call.
-  bool CountCall(const std::string& kernel, std::string_view tpu);
+  // Returns whether these are the kernel's first.
+  bool CountCalls(const std::string& kernel, std::string_view tpu, int64_t calls = 1);
+
+  // In a child process, every finding and call also waits for TakeNews, repeats too.
+  struct News {
+    std::vector<Entry> entries;
+    std::vector<KernelCalls> kernels;
+  };
+  void SetForwards(bool forwards);
+  bool forwards() const { return forwards_; }
+  News TakeNews();
 
   // Returns the errors that an exception's message carries, and counts them as seen.
   std::vector<Entry> MarkSeen(std::string_view message);
@@ -82,7 +92,9 @@ class FindingStore {
   };
 
   std::atomic<int64_t> races_found_ = 0;
+  std::atomic<bool> forwards_ = false;
   mutable std::mutex mutex_;
+  News news_;
   std::vector<Record> records_;
   absl::flat_hash_map<std::string, size_t> index_by_identity_;
   std::map<std::string, Entry> accepted_;  // By identity.

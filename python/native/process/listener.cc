@@ -1,12 +1,14 @@
 #include "python/native/process/listener.h"
 
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include <atomic>
 #include <csignal>
 
+#include "interp/diagnostics/acceptance.h"
 #include "python/native/process/profile_dict.h"
 #include "python/native/process/progress_bar.h"
 #include "python/native/process/text.h"
@@ -17,6 +19,7 @@ namespace smalti::python {
 namespace {
 
 std::atomic<PyObject*> listener = nullptr;
+std::atomic<bool> has_baseline = false;
 
 // A background job ignores SIGINT, and Python then drops a simulated one too.
 void InterruptMainThread() {
@@ -80,6 +83,25 @@ void NotifyProfile(std::string_view digest, std::string_view tpu, int32_t device
 
 void NotifyKernel() {
   Notify([](nb::handle target) { target.attr("on_kernel")(); });
+}
+
+void NotifyCallEnded() {
+  Notify([](nb::handle target) { target.attr("on_call_ended")(); });
+}
+
+void NotifySignal(int signal) {
+  Notify([&](nb::handle target) { target.attr("on_signal")(signal); });
+}
+
+void SetHasBaseline(bool has) { has_baseline = has; }
+
+bool AcceptByBaseline(interp::Finding& finding) {
+  if (!has_baseline || !CanBeAccepted(finding.kind)) return false;
+  Notify([&](nb::handle target) {
+    finding.accepted_because =
+        nb::cast<std::string>(target.attr("reason_in_baseline")(interp::Finding(finding)));
+  });
+  return !finding.accepted_because.empty();
 }
 
 }  // namespace smalti::python

@@ -28,8 +28,16 @@ void NotifyHostEnded(int32_t host, std::string_view how);
 // A call that was timed has ended well.
 void NotifyProfile(std::string_view digest, std::string_view tpu, int32_t device,
                    const interp::Program& program, const interp::Profile& profile);
-// A kernel's first call.
+// A kernel's first call has begun.
 void NotifyKernel();
+// Any call has ended, in a process whose store forwards.
+void NotifyCallEnded();
+// The main thread has not handled this signal.
+void NotifySignal(int signal);
+
+void SetHasBaseline(bool has);
+// If the baseline has the finding, gives it that as its reason. Returns whether it did.
+bool AcceptByBaseline(interp::Finding& finding);
 
 }  // namespace smalti::python
 

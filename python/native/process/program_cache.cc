@@ -14,7 +14,7 @@ namespace {
 // More distinct kernels than one step of a large model runs.
 constexpr size_t kCapacity = 256;
 
-using Key = std::tuple<std::string, const Chip*, bool, bool>;
+using Key = std::tuple<std::string, const Chip*, bool, bool, bool>;
 
 struct Slot {
   std::shared_ptr<const interp::Program> program;
@@ -30,8 +30,9 @@ struct Cache {
 }  // namespace
 
 interp::Planned PlanCached(std::string_view digest, std::string_view source, std::string_view name,
-                           const Chip& chip, bool timed, bool debugged) {
-  const Key key(digest, &chip, timed, debugged);
+                           const Chip& chip, PlanVariant variant) {
+  const auto [timed, debugged, counted] = variant;
+  const Key key(digest, &chip, timed, debugged, counted);
   static Cache& cache = *new Cache;
   // Held while planning, so that devices that miss together plan once.
   const std::scoped_lock lock(cache.mutex);
@@ -44,7 +45,8 @@ interp::Planned PlanCached(std::string_view digest, std::string_view source, std
                    {.figures = timed ? chip.figures : nullptr,
                     .chip = debugged ? nullptr : &chip,
                     .instrumentation = debugged ? interp::Instrumentation::kDebugging
-                                                : interp::Instrumentation::kNone});
+                                                : interp::Instrumentation::kNone,
+                    .counts_blocks = counted});
   if (const auto* program = std::get_if<0>(&planned)) {
     if (cache.slots.size() == kCapacity) {
       cache.slots.erase(std::ranges::min_element(

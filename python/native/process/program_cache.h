@@ -9,10 +9,16 @@
 
 namespace smalti::python {
 
+struct PlanVariant {
+  bool timed = false;
+  bool debugged = false;
+  bool counted = false;
+};
+
 // `digest` stands for the content of `source`, which is read only on a miss. The cache forgets the
 // programs that have gone unused the longest. Thread-safe.
 interp::Planned PlanCached(std::string_view digest, std::string_view source, std::string_view name,
-                           const Chip& chip, bool timed = false, bool debugged = false);
+                           const Chip& chip, PlanVariant variant = {});
 
 }  // namespace smalti::python
 

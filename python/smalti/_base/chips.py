@@ -1,5 +1,6 @@
 """Parses the names of chips and slices, and lays slices out. target/chips.cc has the facts."""
 
+import copyreg
 import functools
 import itertools
 import math
@@ -39,6 +40,13 @@ def parse(spelling: str) -> tuple[Chip, int | None]:
     if devices == 0 or spare:
         raise ValueError(f"{spelling!r} is not a slice: {size} cores make no whole devices")
     return chip, devices
+
+
+def _named(name: str) -> Chip:
+    return parse(name)[0]
+
+
+copyreg.pickle(Chip, lambda chip: (_named, (chip.name,)))  # Child processes get the options.
 
 
 def devices_per_host(devices: int, hosts: int) -> int:

@@ -40,6 +40,28 @@ FLAGS: dict[str, dict[str, Any]] = {
     },
     "report": {"metavar": "FILE", "help": "write the findings and kernels as JSON"},
     "dump": {"metavar": "DIR", "help": "write each kernel as Smalti .mlir"},
+    "keep_going": {
+        "action": "store_true",
+        "default": None,
+        "help": "record each error and go on; the run still fails",
+    },
+    "baseline": {"metavar": "FILE", "help": "accept the findings in this baseline"},
+    "write_baseline": {
+        "metavar": "FILE",
+        "help": "go on after errors, and save the findings as a baseline; they fail nothing",
+    },
+    "sarif": {"metavar": "FILE", "help": "write the findings as SARIF 2.1.0"},
+    "coverage": {"metavar": "FILE", "help": "write the kernels' lines and branches as LCOV"},
+    "time_limit": {
+        "metavar": "SECONDS",
+        "type": float,
+        "help": "end a kernel call that runs for longer with a `timeout` error",
+    },
+    "plain_children": {
+        "action": "store_true",
+        "default": None,
+        "help": "do not emulate TPUs in Python's child processes",
+    },
 }
 # Those of `smalti compile` and `pytest --smalti-compile` alone.
 COMPILE_FLAGS: dict[str, dict[str, Any]] = {

@@ -1,4 +1,4 @@
-"""What the launcher of --hosts shares with the processes that it starts."""
+"""What a process shares with those that it starts, such as the hosts of --hosts."""
 
 import dataclasses
 import json
@@ -7,6 +7,7 @@ from pathlib import Path
 
 from smalti import _native
 
+PARENT_VARIABLE = "SMALTI_PARENT"  # smalti-children.pth has it too.
 DEFAULT_TIMEOUT = 300  # As JAX's own, for the start and the end of a job.
 
 

@@ -19,7 +19,7 @@ _MAX_DEVICES = 16384
 _MAX_THREADS = 1024
 
 
-def _whole_number(name: str, value: Any, least: int, most: int) -> int:
+def whole_number(name: str, value: Any, least: int, most: int) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     if not least <= value <= most:
@@ -80,20 +80,27 @@ def _lines(name: str, value: Any, check: Callable[[str], object]) -> tuple[str, 
 
 
 _PARSERS: dict[str, Callable[[str, Any], Any]] = {
-    "devices": functools.partial(_whole_number, least=1, most=_MAX_DEVICES),
+    "devices": functools.partial(whole_number, least=1, most=_MAX_DEVICES),
     "checks": _checks,
     "accept": functools.partial(_lines, check=_native.check_acceptance),
     "break_at": functools.partial(_lines, check=_native.check_breakpoint),
     "strict": _switch,
-    "seed": functools.partial(_whole_number, least=0, most=2**63 - 1),
+    "seed": functools.partial(whole_number, least=0, most=2**63 - 1),
     "timeout": _seconds,
     "numerics": _numerics,
-    "threads": functools.partial(_whole_number, least=1, most=_MAX_THREADS),
+    "threads": functools.partial(whole_number, least=1, most=_MAX_THREADS),
     "keep_interpret": _switch,
     "report": _path,
     "dump": _path,
+    "keep_going": _switch,
+    "baseline": _path,
+    "write_baseline": _path,
+    "sarif": _path,
+    "coverage": _path,
+    "time_limit": _seconds,
+    "plain_children": _switch,
     "compile": _switch,
-    "compile_timeout": functools.partial(_whole_number, least=1, most=10**6),
+    "compile_timeout": functools.partial(whole_number, least=1, most=10**6),
 }
 
 
@@ -121,6 +128,13 @@ class Options:
     keep_interpret: bool = False
     report: Path | None = None
     dump: Path | None = None
+    keep_going: bool = False
+    baseline: Path | None = None
+    write_baseline: Path | None = None
+    sarif: Path | None = None
+    coverage: Path | None = None
+    time_limit: float | None = None
+    plain_children: bool = False
     compile: bool = False  # Whether the TPU compiler is asked about each kernel.
     compile_timeout: int = 600
     profile: Profiling | None = None
@@ -136,6 +150,8 @@ class Options:
         changes = {n: _PARSERS[n](n, value) for n, value in given.items() if value is not None}
         if "accept" in changes:
             changes["accept"] = tuple(dict.fromkeys(self.accept + changes["accept"]))
+        if "write_baseline" in changes:
+            changes["keep_going"] = True
         if tpu is not None:
             if not isinstance(tpu, str):
                 raise TypeError(f"tpu must be a string, not {tpu!r}")

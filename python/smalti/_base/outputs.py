@@ -20,6 +20,9 @@ class Format(NamedTuple):
 
 
 REPORT = Format("report", (".json",), rb'\s*\{\s*"version":\s*\d+,\s*"findings":')
+BASELINE = Format("baseline", (".json",), rb'\s*\{\s*"version":\s*\d+,\s*"known":')
+SARIF = Format("SARIF log", (".sarif", ".json"), rb'\s*\{\s*"\$schema":\s*"[^"]*sarif')
+COVERAGE = Format("coverage file", (".info", ".lcov"), rb"TN:")
 TRACE = Format("trace", (".json",), rb'\{"displayTimeUnit":.*"Smalti\'s timing model')
 PAGE = Format("profile page", (".html", ".htm"), rb"<!doctype html>.*<title>Smalti profile<")
 RECORDING = Format("recording", (".zip",), rb"PK\x03\x04.{26}(0/kernel\.mlir|recording\.json)")
@@ -41,6 +44,21 @@ def prepare_file(path: Path, kind: Format, program: Iterable[str] = ()) -> None:
             raise OSError("it is read-only")
         elif not is_stream(path):
             _check_replaceable(path.resolve(), kind, program)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Renames it into place, so that a process that is killed leaves a whole file."""
+    if is_stream(path):
+        with path.open("a", encoding="utf-8") as stream:
+            stream.write(text)
+        return
+    path = path.resolve()
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def prepare_dump(folder: Path) -> None:

@@ -32,11 +32,13 @@ def settings(config: Mapping[str, Any]) -> str:
     return " ".join(f"{name}={value!r}" for name, value in config.items())
 
 
-def location(file: str, line: int) -> str:
-    if not file:
-        return "-"
-    path, here = Path(file), Path(os.path.realpath("."))
-    return f"{path.relative_to(here) if path.is_relative_to(here) else path.name}:{line}"
+def file(name: str) -> str:
+    path, here = Path(name), Path(os.path.realpath("."))
+    return str(path.relative_to(here)) if path.is_relative_to(here) else path.name
+
+
+def location(name: str, line: int) -> str:
+    return f"{file(name)}:{line}" if name else "-"
 
 
 def printable(text: str) -> str:

@@ -2,8 +2,10 @@
 
 import argparse
 import importlib.metadata
+import os
 from collections.abc import Sequence
 
+from smalti._base import launch
 from smalti._cli import compare_command, parsing, run_command, tune_command
 
 
@@ -26,4 +28,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         commands, "doctor", "say what is installed, and what will run where", "", _doctor
     )
     args = parser.parse_args(argv)
+    os.environ.pop(launch.PARENT_VARIABLE, None)  # It has its own options, and its own report.
     return int(args.main(args))

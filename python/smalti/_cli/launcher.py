@@ -18,6 +18,7 @@ from smalti import _native
 from smalti._base import exit_status, launch, linux
 from smalti._base.launch import HostConfig
 from smalti._base.options import Options
+from smalti._report import run_files
 from smalti._report.report import Report
 
 _GRACE_SECONDS = 9  # For the other hosts to end by themselves, once one has failed.
@@ -48,8 +49,7 @@ def run(
         stack.close()
         merged = Report()
         for config in processes:
-            with contextlib.suppress(FileNotFoundError):
-                merged.merge(Report.read(config.report))
+            merged.merge(run_files.read_part(config.report))
     if finding and not any(found.kind == finding.kind for found in merged.findings):
         print(finding.render(False).rstrip(), file=sys.stderr)
         _native.record(finding, options.chip.name)

@@ -105,6 +105,7 @@ def _report_uncaught(error: BaseException) -> int:
         status = exit_status.UNSUPPORTED
         session.keeps_program_status = True
     tracebacks.tidy(error)
+    tracebacks.shorten_if_repeated(error)
     sys.last_value = error
     session.program_status = status
     sys.excepthook(type(error), error, error.__traceback__)

@@ -29,7 +29,7 @@ def _add_command(commands: Any, name: str, purpose: str, forms: str) -> argparse
     for option, keywords in _FLAGS[name].items():
         command.add_argument(flag_of(option), dest=option, **keywords)
     parsing.add_program(command)
-    command.set_defaults(schedules=1, hosts=None, host_config=None, no_table=False)
+    command.set_defaults(schedules=1, hosts=None, host_config=None, part_of=None)
     return command
 
 
@@ -47,6 +47,7 @@ def _add_repeats(command: argparse.ArgumentParser) -> None:
         help="run the program as H processes of one job, which share the devices (default: 1)",
     )
     command.add_argument("--host-config", help=argparse.SUPPRESS)  # For launcher.py.
+    command.add_argument("--part-of", type=Path, help=argparse.SUPPRESS)  # For runs.py.
 
 
 def add_to(commands: Any) -> None:
@@ -56,7 +57,6 @@ def add_to(commands: Any) -> None:
     purpose = "run a program, and ask the real TPU compiler about each kernel"
     command = _add_command(commands, "compile", purpose, f"{forms} | kernel.mlir...")
     _add_repeats(command)
-    command.add_argument("--no-table", action="store_true", help=argparse.SUPPRESS)  # For runs.py.
 
     purpose = "run a program, and predict each kernel's time on the chip"
     command = _add_command(commands, "profile", purpose, forms)
@@ -142,8 +142,7 @@ def _main(args: argparse.Namespace) -> int:
             return exit_status.INTERRUPTED
     program = Program(words[0], words[1:], args.is_module)
     given["hosts"] = args.hosts
-    if args.no_table:
-        session.shows_verdict_table = False
+    session.display.shared_folder = args.part_of
     if args.schedules > 1 or len(by_chip) > 1:
         return runs.run(program, given, by_chip, args.schedules)
     if args.hosts not in (None, 1):

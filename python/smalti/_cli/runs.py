@@ -1,6 +1,5 @@
 """Runs a program in other processes, for several chips, seeds or hosts, and merges the reports."""
 
-import contextlib
 import functools
 import itertools
 import os
@@ -16,6 +15,7 @@ from smalti._base.flags import flag_of
 from smalti._base.options import Options
 from smalti._cli import launcher
 from smalti._cli.program import Program
+from smalti._report import run_files
 from smalti._report.report import Report
 from smalti._session import session
 
@@ -30,14 +30,13 @@ def run(
     merged, status = Report(), 0
     options = next(iter(chips.values()))
     seeds = range(options.seed, options.seed + schedules)
-    command = ["compile", "--no-table"] if options.compile else ["run"]
+    command = ["compile" if options.compile else "run"]
     with tempfile.TemporaryDirectory(prefix="smalti-") as folder:
         for number, (tpu, seed) in enumerate(itertools.product(chips, seeds)):
             path = Path(folder, f"{number}.json")
-            changes = {"tpu": tpu, "seed": seed, "report": path}
+            changes = {"tpu": tpu, "seed": seed} | run_files.options_of_part(options, path)
             result = _run_once(_command(command, program, given | changes))
-            with contextlib.suppress(FileNotFoundError):
-                merged.merge(Report.read(path))
+            merged.merge(run_files.read_part(path))
             if options.report:
                 merged.write_draft(options.report)
             if result == exit_status.INTERRUPTED:
@@ -48,17 +47,20 @@ def run(
                 flags += [f"--seed {seed}"] * (schedules > 1)
                 print(f"smalti: that run failed; {' '.join(flags)} repeats it", file=sys.stderr)
                 status = status or result
-    session.report_runs(merged, list(chips.values()))
+    session.report_runs(merged, list(chips.values()), is_whole=status != exit_status.INTERRUPTED)
     return status
 
 
 def run_on_hosts(program: Program, given: dict[str, Any], options: Options) -> int:
     def command(config: str, report: Path) -> list[str]:
-        changes = {"hosts": None, "host_config": config, "report": report}
+        changes = {"hosts": None, "host_config": config} | run_files.options_of_part(
+            options, report
+        )
+        changes["part_of"] = session.display.shared_folder or changes["part_of"]
         return _command(["compile" if options.compile else "run"], program, given | changes)
 
     status, merged = launcher.run(given["hosts"], options, command)
-    session.report_runs(merged, [options])
+    session.report_runs(merged, [options], is_whole=status != exit_status.INTERRUPTED)
     return status
 
 

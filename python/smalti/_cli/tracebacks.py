@@ -5,19 +5,31 @@ import types
 from collections.abc import Iterator
 
 from smalti import _native
-from smalti._session import frameworks
+from smalti._report.report import finding_of
+from smalti._session import frameworks, session
+from smalti._session.display import in_brief
 
 _RUNNERS = ("smalti", "runpy")
 _INTERNAL_PACKAGES = (*_RUNNERS, "jax", "jaxlib", *frameworks.LIBRARIES)
+
+
+def _entries_in(error: BaseException) -> list[_native.Entry]:
+    words = (word for word in error.args if isinstance(word, str))
+    return _native.mark_seen("\n".join(words).encode(errors="replace").decode())
+
+
+def shorten_if_repeated(error: BaseException) -> None:
+    """Another process of the run may have shown its findings in full."""
+    entries = _entries_in(error)
+    if entries and not [entry for entry in entries if session.display.is_first(entry)]:
+        error.args = ("\n".join(f"{in_brief(finding_of(each))}, as above" for each in entries),)
 
 
 def kinds_in(error: BaseException | None) -> set[str]:
     """The kinds of the findings that an exception carries."""
     if error is None:
         return set()
-    words = (word for word in error.args if isinstance(word, str))
-    text = "\n".join(words).encode(errors="replace").decode()
-    kinds = {entry.finding.kind for entry in _native.mark_seen(text)}
+    kinds = {entry.finding.kind for entry in _entries_in(error)}
     if any(note.startswith("error[target-refusal]") for note in _notes(error)):
         kinds.add("target-refusal")
     return kinds

@@ -9,6 +9,7 @@ import jax
 from smalti import _native
 from smalti._base.options import Options
 from smalti._base.tpu_call import DTYPES
+from smalti._emulation import refusals
 from smalti._jax_compat import lowering_rules
 
 _MOST_LISTED = 3
@@ -36,7 +37,7 @@ def _in_xlas_words(used: int, limit: int) -> str:
 
 
 def raise_unless_accepted(error: _native.Finding, used: int, options: Options) -> None:
-    if _native.record_unless_accepted(error, options.chip.name, "\n".join(options.accept)):
+    if refusals.record_unless_accepted(error, options):
         words = _in_xlas_words(used, options.chip.usable_hbm_bytes)
         raise jax.errors.JaxRuntimeError(f"{words}\n\n{error.render(False).rstrip()}")
 

@@ -45,6 +45,7 @@ from smalti._jax_compat.frames import Frame
 from smalti._jax_compat.lowering_rules import Rule
 from smalti._jax_compat.stablehlo import hlo, ir
 from smalti._libtpu import compiled_cycles, verdicts
+from smalti._report import baseline, coverage
 
 # Programs look for "tpu_custom_call" in a lowered module, to see that it has a kernel.
 TARGET = "tpu_custom_call_emulated"
@@ -182,7 +183,7 @@ def install() -> None:
     frames.cite_library_kernels()
     frames.cite_lines_within_rules()
     frames.keep_source_names(lambda: _call.get() is not None, _leaves_marks)
-    frames.keep_whole_stacks(_is_debugging)
+    frames.keep_whole_stacks(_needs_whole_stacks)
     frames.after_dropping_a_callback(_note_dropped_callback)
     pipelines.install(_leaves_marks)
     prints.install(_leaves_marks)
@@ -198,13 +199,13 @@ def _leaves_marks() -> bool:
     return _call.get() is not None and not current_options().compile
 
 
-def _is_debugging() -> bool:
+def _needs_whole_stacks() -> bool:
     call = _call.get()
     return (
         call is not None
         and not call.jax_accepted
         and _leaves_marks()
-        and bool(current_options().break_at)
+        and bool(current_options().break_at or current_options().coverage)
     )
 
 
@@ -384,6 +385,8 @@ def emit_kernel(
     needs_pod = _native.plan(digest, source, origin, options.chip)
     if isinstance(needs_pod, _native.Finding):
         fail(needs_pod, for_compiler)
+    if options.coverage:
+        coverage.add_kernel(digest, source, origin, options.chip)
     if options.compile and (to_compile := for_compiler()):
         compilation.attach_to_computation(ctx, to_compile)
         options = options.without_check("memory-limit")  # The compiler's own figure is exact.
@@ -423,6 +426,10 @@ def emit_kernel(
         "follows_collective": False,
         "profiled": options.profile is not None,
         "schedule": _schedule_for(source, origin, options, devices),
+        "keep_going": options.keep_going,
+        "in_baseline": baseline.has_kernel(options.baseline, name),
+        "counts_blocks": options.coverage is not None,
+        "time_limit_ms": 0 if options.break_at else math.ceil(1000 * (options.time_limit or 0)),
         **dataclasses.asdict(settings),
     }
     results = stablehlo.ffi_call(

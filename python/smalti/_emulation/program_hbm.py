@@ -16,7 +16,7 @@ from jax.experimental.layout import Layout
 from smalti import _native
 from smalti._base import wording
 from smalti._base.options import Options, current_options
-from smalti._emulation import hbm
+from smalti._emulation import hbm, refusals
 from smalti._emulation.padding import LANES, SUBLANES, padded_bytes, unpadded_bytes
 from smalti._jax_compat import frames, programs
 from smalti._jax_compat.programs import Program, Shard
@@ -83,12 +83,10 @@ def _check(program: Program, options: Options) -> bool:
     temporaries = _likely_temporaries(program, footprint)
     if used + temporaries <= limit:
         return True
-    _record(_warning(program, footprint, temporaries, options.chip), options)
+    refusals.record_unless_accepted(
+        _warning(program, footprint, temporaries, options.chip), options
+    )
     return False
-
-
-def _record(finding: _native.Finding, options: Options) -> bool:
-    return _native.record_unless_accepted(finding, options.chip.name, "\n".join(options.accept))
 
 
 def _total(arrays: Iterable[_Array]) -> int:

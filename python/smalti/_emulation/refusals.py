@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from smalti import _native
-from smalti._base.options import current_options
+from smalti._base.options import Options, current_options
 from smalti._jax_compat import frames
 from smalti._jax_compat.frames import Frame
 from smalti._report.report import Location, Verdict, add_rule_verdict, add_verdict
@@ -65,4 +65,12 @@ def warn_of_callbacks(kernel: str, lines: Iterable[Frame | None], call_site: Fra
             [_native.Label(_native.Frame(*frame), text) for frame, text in places if frame],
             "use pl.debug_print, or stop at this line with --break",
         )
-        _native.record_unless_accepted(finding, options.chip.name, "\n".join(options.accept))
+        record_unless_accepted(finding, options)
+
+
+def record_unless_accepted(finding: _native.Finding, options: Options) -> bool:
+    """For a finding from before a kernel runs. Returns whether it is an error to raise."""
+    is_accepted = _native.accept(finding, "\n".join(options.accept))
+    raises = finding.is_error and not (is_accepted or options.keep_going)
+    (_native.record if raises else _native.record_unseen)(finding, options.chip.name)
+    return raises

@@ -31,6 +31,14 @@ def interpreter_has_started() -> bool:
     return _has_started
 
 
+def backend_has_started() -> bool:
+    if not _has_started:
+        return False
+    from smalti._jax_compat import backends
+
+    return backends.backend_has_started()
+
+
 def after_interpreter_starts(action: Callable[[], object]) -> None:
     """Calls `action` once the interpreter has started, which may be now."""
     with _lock:

@@ -12,6 +12,7 @@ import jax
 from smalti import _native
 from smalti._base import chips, wording
 from smalti._base.options import Options
+from smalti._emulation.refusals import record_unless_accepted
 from smalti._jax_compat import compilation, mosaic
 from smalti._jax_compat.frames import Frame
 from smalti._libtpu import tpu_compiler, verdicts
@@ -109,13 +110,11 @@ def _check(kernel: KernelToCheck, compiler_options: Mapping[str, Any]) -> list[_
         each.has_unseen_index and each.finding.is_error and each in standing for each in refusals
     ):
         _watch_indices()
-    accept, tpu = "\n".join(kernel.options.accept), kernel.options.chip.name
     worded = [_Error(refusal.finding, refusal.cites_op, refusal.words) for refusal in refusals]
-    recorded = [
-        each for each in worded if _native.record_unless_accepted(each.finding, tpu, accept)
-    ]
-    errors = [each for each in recorded if each.finding.is_error]
-    verdict = "refused" if errors else "doubtful" if recorded else "accepted"
+    errors = [each for each in worded if record_unless_accepted(each.finding, kernel.options)]
+    recorded = [each.finding for each in worded if not each.finding.accepted_because]
+    is_refused = any(finding.is_error for finding in recorded)
+    verdict = "refused" if is_refused else "doubtful" if recorded else "accepted"
     _record_verdict(kernel, verdict, assessed)
     return errors
 

@@ -186,7 +186,7 @@ def keep_source_names(when: Callable[[], bool], leaves_marks: Callable[[], bool]
 
 
 def keep_whole_stacks(when: Callable[[], bool]) -> None:
-    """The frames of an equation in a loop, a branch or a jit end there. A debugger needs the rest."""
+    """An equation's frames end at its loop, branch or jit. Breakpoints and coverage need more."""
     if not names.mlir.has("source_info_to_location"):
         return
     locate = names.mlir.source_info_to_location

@@ -17,7 +17,7 @@ import threading
 from typing import Any, Literal
 
 from smalti import _native
-from smalti._base import chips
+from smalti._base import chips, launch
 from smalti._base.tpu_call import TpuCall
 from smalti._libtpu import schedule_dump
 
@@ -108,7 +108,7 @@ def init_args() -> str:
 
 def _environment(dumps: str = "") -> dict[str, str]:
     # The program's settings for JAX and XLA are about the CPU, and its TPU_* about the emulation.
-    dropped = ("JAX_", "XLA_", "TPU_", "MEGASCALE_")
+    dropped = ("JAX_", "XLA_", "TPU_", "MEGASCALE_", launch.PARENT_VARIABLE)
     kept = {
         name: value
         for name, value in os.environ.items()

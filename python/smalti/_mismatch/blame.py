@@ -156,7 +156,8 @@ class _Route:
                 read.tape.run.writes_elsewhere(x.number, write.number, read.number) for x in outputs
             ):
                 origin = f" from {point_of(write)}" * bool(point_of(write))
-                text = f"`{read.buffer.name}` carried it in{origin}, in another block; it was read here"
+                name = read.buffer.name
+                text = f"`{name}` carried it in{origin}, in another block; it was read here"
                 yield from self.clue(read, text)
                 yield from self.resets([read])
                 return

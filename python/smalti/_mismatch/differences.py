@@ -16,7 +16,7 @@ _EMPTY = Slice(_NONE, np.zeros(0), np.zeros(0))
 # Beside the largest, a smaller effect may be what rounding leaves of two that cancel.
 _NEGLIGIBLE = 1e-7
 
-# Whether a function's element changes when those of each argument do, in one direction or the other.
+# Whether a function's element changes when those of each argument do, in one of two directions.
 Probe = Callable[[Mapping[int, Indices], int], bool]
 
 

@@ -31,12 +31,14 @@ def _names(text: str) -> frozenset[str]:
 
 _RESHAPES = _names(
     "convert_element_type copy device_put expand_dims layout_constraint name optimization_barrier "
-    "reduce_precision reshard sharding_constraint squeeze stop_gradient with_memory_space_constraint"
+    "reduce_precision reshard sharding_constraint squeeze stop_gradient "
+    "with_memory_space_constraint"
 )
 _COMPARISONS = _names("eq ge gt is_finite le lt ne")
 _ELEMENTWISE = _names(
-    "abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil clamp clz cos cosh digamma "
-    "div erf erf_inv erfc exp exp2 expm1 floor integer_pow lgamma log log1p log2 logistic max min mul "
+    "abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil clamp clz cos cosh "
+    "digamma div erf erf_inv erfc exp exp2 expm1 floor integer_pow lgamma log log1p log2 "
+    "logistic max min mul "
     "neg nextafter not or population_count pow rem round rsqrt select_n shift_left "
     "shift_right_arithmetic shift_right_logical sign sin sinh sqrt square sub tan tanh xor"
 )
@@ -227,7 +229,7 @@ def _simple_node(
     if name == "dot_general":
         factors = []
         for x, contracting, batch in zip(operands, *params["dimension_numbers"], strict=True):
-            batch, contracting = devices + shifted(batch), shifted(contracting)  # noqa: PLW2901
+            batch, contracting = devices + shifted(batch), shifted(contracting)
             free = [axis for axis in range(len(x.shape)) if axis not in batch + contracting]
             factors.append(nodes.Factor(x, batch, free, contracting))
         return nodes.Contraction(shape, (factors[0], factors[1]))

@@ -434,7 +434,7 @@ def _packed(array: Any) -> bytes:
 
 
 class KernelCall(Node):
-    """Its elements are those of its results, one after another, each with all its devices' parts."""
+    """Its elements are those of its results, in order, each with all its devices' parts."""
 
     def __init__(
         self,

@@ -62,6 +62,10 @@ def describe_places(name: str, is_wrong: Any, block: Sequence[int], first: int) 
         yield "  " + " ".join(row)
 
 
+def _is_square(array: Any) -> bool:
+    return bool(array.ndim > 1 and array.shape[-1] == array.shape[-2])
+
+
 def resemblance(
     got: Any, expected: Any, is_close: IsClose, block: Sequence[int], first: int
 ) -> str | None:
@@ -79,17 +83,14 @@ def resemblance(
         return f"{subject} are all {values[0]:.6g}."
     if len(np.unique(values)) < 8:  # So few could agree by chance.
         return None
-    if got.ndim > 1 and got.shape[-1] == got.shape[-2]:
-        if is_close(ours, expected.swapaxes(-1, -2)[region].astype(np.float64)).all():
-            return "It looks like a transpose: the first wrong block is that of the reference's."
-    if ours.ndim > 1 and ours.shape[-1] == ours.shape[-2]:
-        if is_close(ours, theirs.swapaxes(-1, -2)).all():
-            return (
-                "It looks like a transpose: the first wrong block is the reference's, transposed."
-            )
+    if _is_square(got) and is_close(ours, expected.mT[region].astype(np.float64)).all():
+        return "It looks like a transpose: the first wrong block is that of the reference's."
+    if _is_square(ours) and is_close(ours, theirs.mT).all():
+        return "It looks like a transpose: the first wrong block is the reference's, transposed."
     if (offset := _offset(got, expected, is_close, np.argwhere(is_wrong) + start)) is not None:
         if (offset % block).any():
-            return f"It looks like a shift: {subject.lower()} are the reference's at {tuple(offset.tolist())} further on."
+            where = f"the reference's at {tuple(offset.tolist())} further on"
+            return f"It looks like a shift: {subject.lower()} are {where}."
         own, other = (tuple((each // block).tolist()) for each in (start, start + offset))
         return f"It looks like another block: block {own} holds the reference's block {other}."
     with np.errstate(all="ignore"):

@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import json
-import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any, Self
 from smalti import _native
 from smalti._base import html_table, outputs, wording
 from smalti._report import kernel_profile
+from smalti._report.coverage import Coverage
 
 VERSION = 1
 
@@ -37,6 +37,9 @@ class Finding:
     message: str
     locations: tuple[Location, ...]
     _text: str = dataclasses.field(default="", repr=False, compare=False)
+    grid_point: tuple[int, ...] | None = dataclasses.field(default=None, compare=False)
+    test: str | None = dataclasses.field(default=None, compare=False)
+    _was_raised: bool = dataclasses.field(default=False, repr=False, compare=False)
 
     def __str__(self) -> str:
         return self._text or f"{self.severity}[{self.kind}]: {self.message}"
@@ -103,22 +106,44 @@ def forget_verdicts() -> None:
     _verdicts.has_compiled_ahead = False
 
 
+def take_verdicts() -> "Report":
+    """Those of this process, which forgets them."""
+    taken = Report(
+        verdicts=list(_verdicts.of_compiler),
+        rule_verdicts=list(_verdicts.of_rules),
+        has_compiled_ahead=_verdicts.has_compiled_ahead,
+    )
+    forget_verdicts()
+    return taken
+
+
+def add_verdicts(report: "Report") -> None:
+    _verdicts.of_compiler |= dict.fromkeys(report.verdicts)
+    _verdicts.of_rules |= dict.fromkeys(report.rule_verdicts)
+    _verdicts.has_compiled_ahead |= report.has_compiled_ahead
+
+
 def finding_of(entry: _native.Entry) -> Finding:
-    found = entry.finding
+    plain = from_native(entry.finding, entry.tpu)
+    return dataclasses.replace(plain, device=entry.device, _was_raised=entry.was_raised)
+
+
+def from_native(found: _native.Finding, tpu: str = "") -> Finding:
     places = (Location(label.file, label.line, label.column) for label in found.labels)
     return Finding(
         kind=found.kind,
         severity="error" if found.is_error else "warning",
         kernel=found.kernel,
-        tpu=entry.tpu,
-        device=entry.device,
+        tpu=tpu,
+        device=0,
         message=found.message,
         locations=tuple(dict.fromkeys(place for place in places if place.file)),
         _text=found.render(False).rstrip(),
+        grid_point=None if found.grid_point is None else tuple(found.grid_point),
     )
 
 
-def _identity(finding: Finding) -> Finding:
+def identity_of(finding: Finding) -> Finding:
     """The key under which repeats merge: they differ only in their device and their numbers."""
     return dataclasses.replace(finding, device=0, message=re.sub(r"-?\b\d+", "", finding.message))
 
@@ -135,6 +160,7 @@ class Report:
     predicted_seconds: dict[tuple[str, str], float] = dataclasses.field(default_factory=dict)
     rule_verdicts: list[Verdict] = dataclasses.field(default_factory=list)
     has_compiled_ahead: bool = False  # A kernel, which then need not run. It is not saved.
+    coverage: Coverage = dataclasses.field(default_factory=Coverage)  # It has a file of its own.
 
     @classmethod
     def so_far(cls) -> Self:
@@ -186,19 +212,7 @@ class Report:
             data["rule_verdicts"] = [dataclasses.asdict(each) for each in self.rule_verdicts]
         if self.accepted:
             data["accepted"] = [_to_json(a.finding) | {"reason": a.reason} for a in self.accepted]
-        text = json.dumps(data, indent=2) + "\n"
-        if outputs.is_stream(path):
-            with path.open("a", encoding="utf-8") as stream:
-                stream.write(text)
-            return
-        # Renamed into place, so that a process that is killed leaves a whole report.
-        path = path.resolve()
-        draft = path.with_name(f".{path.name}.{os.getpid()}")
-        try:
-            draft.write_text(text, encoding="utf-8")
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        outputs.write_text(path, json.dumps(data, indent=2) + "\n")
 
     def write_draft(self, path: Path) -> None:
         """Writes a report that a later one will replace, which a stream does not allow."""
@@ -206,15 +220,15 @@ class Report:
             self.write(path)
 
     def merge(self, other: "Report") -> None:
-        places = {_identity(finding): at for at, finding in enumerate(self.findings)}
+        places = {identity_of(finding): at for at, finding in enumerate(self.findings)}
         for finding in other.findings:
-            at = places.get(_identity(finding))
+            at = places.get(identity_of(finding))
             if at is None:
                 self.findings.append(finding)
             elif finding.device < self.findings[at].device:
                 self.findings[at] = finding
-        known = {_identity(each.finding) for each in self.accepted}
-        self.accepted += [each for each in other.accepted if _identity(each.finding) not in known]
+        known = {identity_of(each.finding) for each in self.accepted}
+        self.accepted += [each for each in other.accepted if identity_of(each.finding) not in known]
         for kernel, theirs in other.predicted_seconds.items():
             ours = self.predicted_seconds.get(kernel, theirs)
             share = other.calls[kernel] / max(1, self.calls[kernel] + other.calls[kernel])
@@ -223,6 +237,14 @@ class Report:
         self.verdicts = list(dict.fromkeys([*self.verdicts, *other.verdicts]))
         self.rule_verdicts = list(dict.fromkeys([*self.rule_verdicts, *other.rule_verdicts]))
         self.has_compiled_ahead |= other.has_compiled_ahead
+        self.coverage.merge(other.coverage)
+
+    def of_test(self, test: str) -> Self:
+        def mark(finding: Finding) -> Finding:
+            return dataclasses.replace(finding, test=test)
+
+        accepted = [Accepted(mark(each.finding), each.reason) for each in self.accepted]
+        return dataclasses.replace(self, findings=[*map(mark, self.findings)], accepted=accepted)
 
     def of_severity(self, severity: str) -> list[Finding]:
         return [finding for finding in self.findings if finding.severity == severity]
@@ -256,7 +278,8 @@ def _public_fields(record: type) -> Iterable[str]:
 
 def _to_json(finding: Finding) -> dict[str, Any]:
     data = dataclasses.asdict(finding)
-    return {name: data[name] for name in _public_fields(Finding)}
+    fields = {name: data[name] for name in _public_fields(Finding)}
+    return fields | {"text": str(finding), "raised": finding._was_raised}
 
 
 def _location_from_json(at: dict[str, Any]) -> Location:
@@ -270,6 +293,8 @@ def _verdict_from_json(data: dict[str, Any]) -> Verdict:
 
 
 def _from_json(data: dict[str, Any]) -> Finding:
-    fields = {name: data[name] for name in _public_fields(Finding)}
+    fields = {name: data[name] for name in _public_fields(Finding) if name in data}
     fields["locations"] = tuple(map(_location_from_json, data["locations"]))
-    return Finding(**fields)
+    if data.get("grid_point") is not None:
+        fields["grid_point"] = tuple(data["grid_point"])
+    return Finding(**fields, _text=data.get("text", ""), _was_raised=data.get("raised", False))

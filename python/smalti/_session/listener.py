@@ -1,27 +1,20 @@
 """Handles the calls that running kernels make into Python. They come from any thread."""
 
 import dataclasses
-import os
-import sys
 from collections.abc import Callable
 
 from smalti import _native
-from smalti._report import kernel_profile
+from smalti._base.options import process_options
+from smalti._report import baseline, kernel_profile, report
+from smalti._session import signals
 
 # The kinds of finding that mean that a device or a host has not arrived.
 MISSING_PEER_KINDS = ("timeout", "host-lost")
 
 
-def show(finding: _native.Finding) -> None:
-    if sys.stderr is None or sys.stderr.closed:
-        return
-    color = sys.stderr.isatty() and not os.environ.get("NO_COLOR") and os.getenv("TERM") != "dumb"
-    sys.stderr.write(finding.render(color).rstrip() + "\n")
-    sys.stderr.flush()
-
-
 @dataclasses.dataclass
 class Listener:
+    announce: Callable[[_native.Entry], None]
     save_report: Callable[[], None]  # Called at each change, in case the process is killed.
     on_peer_missing: Callable[[], None]
     on_host_failed: Callable[[], None]
@@ -33,8 +26,7 @@ class Listener:
         print(line.removesuffix("\n") + "\n", end="", flush=True)
 
     def on_finding(self, entry: _native.Entry) -> None:
-        if not entry.finding.is_error:
-            show(entry.finding)
+        self.announce(entry)
         if entry.finding.kind in MISSING_PEER_KINDS:
             self.on_peer_missing()
         self.save_report()
@@ -60,3 +52,13 @@ class Listener:
 
     def on_kernel(self) -> None:
         self.save_report()
+
+    def on_call_ended(self) -> None:
+        self.save_report()
+
+    def on_signal(self, number: int) -> None:
+        signals.run_early(number)
+
+    def reason_in_baseline(self, finding: _native.Finding) -> str:
+        path = process_options().baseline
+        return baseline.REASON if path and baseline.has(path, report.from_native(finding)) else ""

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import os
 import pickle
 import threading
 from collections.abc import Callable, Iterator
@@ -24,6 +25,7 @@ class Search(NamedTuple):
     compiler: bool
     tolerance: float
     payload: bytes  # The factory, the reference and the arguments. Loading it may start JAX.
+    process: int  # The id of the one that tunes.
 
 
 class Failure(NamedTuple):
@@ -41,9 +43,10 @@ class Failure(NamedTuple):
 @contextlib.contextmanager
 def _emulating(search: Search) -> Iterator[tuple[Any, Any, tuple[Any, ...]]]:
     options = Options().updated(tpu=search.tpu, devices=search.devices, numerics=search.numerics)
-    options = dataclasses.replace(options, accept=search.accept)
+    options = dataclasses.replace(options, accept=search.accept, plain_children=True)
     with _start_lock:
-        if not session.is_enabled:
+        # A worker does not report a faulty candidate to its parent.
+        if not session.is_enabled or (session.is_child and search.process != os.getpid()):
             session.start(options, report_at_exit=False)
         import jax  # noqa: F401 (Smalti attaches itself now)
     with override_options(options):

@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import dataclasses
 import itertools
+import os
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
@@ -186,6 +187,7 @@ def tune(
         compiler,
         tolerance,
         payload,
+        os.getpid(),
     )
     bar = rich.progress.Progress(
         *rich.progress.Progress.get_default_columns(),

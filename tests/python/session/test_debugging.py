@@ -100,7 +100,8 @@ def kernel(x_ref, o_ref):
 
 spec = pl.BlockSpec((ROWS, 128), lambda i, j: (i, j))
 x = jnp.full((16, 384), 5.0)
-print("result", pl.pallas_call(kernel, jax.typeof(x), grid=(2, 3), in_specs=[spec], out_specs=spec)(x)[0, 0])
+call = pl.pallas_call(kernel, jax.typeof(x), grid=(2, 3), in_specs=[spec], out_specs=spec)
+print("result", call(x)[0, 0])
 """
 
 
