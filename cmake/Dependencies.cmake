@@ -54,6 +54,13 @@ foreach(target IN LISTS imported)
     list(TRANSFORM libraries REPLACE "^LLVM$" LLVMSupport)
     set_target_properties(${target} PROPERTIES INTERFACE_LINK_LIBRARIES "${libraries}")
   endif()
+  # The package is this machine's, and the libraries are the other's: see aarch64.cmake.
+  if(CMAKE_CROSSCOMPILING AND CMAKE_SYSROOT AND target MATCHES "^(MLIR|LLVM)")
+    get_target_property(location ${target} LOCATION)
+    get_target_property(configuration ${target} IMPORTED_CONFIGURATIONS)
+    set_property(TARGET ${target} PROPERTY
+                 IMPORTED_LOCATION_${configuration} "${CMAKE_SYSROOT}${location}")
+  endif()
 endforeach()
 
 # For every target that includes MLIR's or LLVM's headers. Such code runs once for each kernel and

@@ -1,7 +1,7 @@
 """Adds the licence of everything that a repaired wheel holds: `add_notices.py WHEEL FOLDER`.
 
-It takes them from the Debian and Python packages that the wheel was built with, so they cannot
-fall behind.
+It takes them from the Debian, Homebrew and Python packages that the wheel was built with, so they
+cannot fall behind.
 """
 
 import importlib.metadata
@@ -21,11 +21,21 @@ DEBIAN_PACKAGES = [
     "libmlir-22-dev",
     "llvm-22-dev",
 ]
+HOMEBREW_PACKAGES = [
+    "abseil",
+    "cereal",
+    "cppzmq",
+    "highway",
+    "libsodium",
+    "llvm@22",
+    "zeromq",
+    "zstd",
+]
 PYTHON_PACKAGES = ["nanobind"]
 COMMON = Path("/usr/share/common-licenses")
 HEADING = """\
-Smalti's binaries hold or come with the software below. The shared libraries in smalti.libs/ are
-Debian's, with only their names and search paths changed, and can be replaced. `apt-get source
+Smalti's binaries hold or come with the software below. The shared libraries beside them are Debian's
+or Homebrew's, with only their names and search paths changed, and can be replaced. `apt-get source
 PACKAGE=VERSION` gives the source of each Debian package.
 
 They also hold XLA's FFI headers, copyright The OpenXLA Authors, under the Apache License 2.0.
@@ -39,7 +49,7 @@ def package_of(library: Path) -> str:
     return owners.split(":")[0]
 
 
-def notices(unpacked: Path) -> Iterator[tuple[str, str]]:
+def debian_notices(unpacked: Path) -> Iterator[tuple[str, str]]:
     cited = {"Apache-2.0"}
     for name in sorted({*DEBIAN_PACKAGES, *map(package_of, unpacked.glob("smalti.libs/*"))}):
         query = ["dpkg-query", "--show", "--showformat=${Version}\n", name]
@@ -47,12 +57,23 @@ def notices(unpacked: Path) -> Iterator[tuple[str, str]]:
         text = Path("/usr/share/doc", name, "copyright").read_text(encoding="utf-8")
         cited.update(re.findall(rf"{COMMON}/([\w.-]*\w)", text))
         yield f"{name} {version}, from Debian", text
+    for name in sorted(cited):
+        yield str(COMMON / name), (COMMON / name).read_text(encoding="utf-8")
+
+
+def homebrew_notices() -> Iterator[tuple[str, str]]:
+    for name in HOMEBREW_PACKAGES:
+        folder = Path(subprocess.check_output(["brew", "--prefix", name], text=True).strip())
+        [first, *_] = sorted([*folder.glob("LICENSE*"), *folder.glob("COPYING*")])
+        yield f"{name} {folder.resolve().name}, from Homebrew", first.read_text(encoding="utf-8")
+
+
+def notices(unpacked: Path) -> Iterator[tuple[str, str]]:
+    yield from homebrew_notices() if sys.platform == "darwin" else debian_notices(unpacked)
     for name in PYTHON_PACKAGES:
         package = importlib.metadata.distribution(name)
         file = next(file for file in package.files or () if file.name.startswith("LICENSE"))
         yield f"{name} {package.version}", file.read_text(encoding="utf-8")
-    for name in sorted(cited):
-        yield str(COMMON / name), (COMMON / name).read_text(encoding="utf-8")
 
 
 def main(wheel: str, folder: str) -> None:

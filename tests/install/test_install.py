@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -18,7 +19,7 @@ SYSTEM_LIBRARY = re.compile(r"(ld-linux.*|lib(c|dl|gcc_s|m|pthread|resolv|rt|std
 
 @pytest.fixture(scope="module")
 def wheel():
-    [path] = ROOT.glob("dist/*.whl")
+    [path] = ROOT.glob(f"dist/*{platform.machine()}.whl")
     return path
 
 

@@ -15,9 +15,13 @@ class Project:
 
     def __init__(self, folder, monkeypatch):
         monkeypatch.chdir(folder)
-        monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+        self._monkeypatch = monkeypatch
+        self.prepend_to_path(Path(__file__).parent)
         for name in ("XLA_FLAGS", "CI", "PYTEST_XDIST_WORKER"):
             monkeypatch.delenv(name, raising=False)
+
+    def prepend_to_path(self, folder):
+        self._monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
 
     def write(self, name, source):
         Path(name).write_text(textwrap.dedent(source))

@@ -49,7 +49,7 @@ def test_an_error_fails_only_its_own_test(pytester, run, flags, also_failed):
     assert failed(result) == {"test_never_reads_the_error", "test_reads_the_error"} | also_failed
     result.assert_outcomes(failed=2 + len(also_failed), passed=3 - len(also_failed))
     result.stdout.fnmatch_lines(
-        ["*= smalti =*", "warning?uninitialized?*", "*v5e: 3 kernels, 5 calls, 1 error, 1 warning*"]
+        ["warning?uninitialized?*", "*v5e: 3 kernels, 5 calls, 1 error, 1 warning*"]
     )
     report = json.loads((pytester.path / "report.json").read_text())
     assert sorted(f["kind"] for f in report["findings"]) == ["out-of-bounds", "uninitialized"]

@@ -17,9 +17,9 @@ from sample_kernels import X, double, endless, like, line_of
 
 def stuck_at(step, x):
     def kernel(x_ref, o_ref):
-        o_ref[...] = x_ref[...] + 1
         is_stuck = pl.program_id(0) == step
-        jax.lax.while_loop(lambda i: is_stuck & (i < 2), lambda i: i ^ 1, 0)  # the loop
+        last = jax.lax.while_loop(lambda i: is_stuck & (i < 2), lambda i: i ^ 1, 0)  # the loop
+        o_ref[...] = x_ref[...] + 1 + last
 
     spec = pl.BlockSpec((256, 128), lambda i: (i, 0))
     return pl.pallas_call(kernel, like(x), grid=(64,), in_specs=[spec], out_specs=spec)(x)
