@@ -55,7 +55,14 @@ def measure(kernel: Callable[..., None], totals: dict[str, float]) -> tuple[int,
         (file,) = Path(folder).iterdir()
         ops = len(re.findall(r"(?m)^ +(?:%|smalti\.)", file.read_text()))
         tool = Path(sys.executable).with_name("smalti-opt")
-        command = [tool, file, "--smalti-check-target", "--mlir-timing", "-o", "/dev/null"]
+        command: list[str | Path] = [
+            tool,
+            file,
+            "--smalti-check-target",
+            "--mlir-timing",
+            "-o",
+            "/dev/null",
+        ]
         timing = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     # The pass also copies the kernel, so this overstates the rules.
     rules = float(re.findall(r"([\d.]+) \([ \d.]+%\) +smalti-check-target", timing)[-1])

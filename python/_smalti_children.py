@@ -14,7 +14,7 @@ class _Finder:
         if name not in _TRIGGERS:
             return None
         # A new list, since the import system is iterating over the old one.
-        sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+        sys.meta_path = [finder for finder in sys.meta_path if not isinstance(finder, _Finder)]
         import importlib.util
 
         from smalti._session import session

@@ -34,9 +34,9 @@ HOMEBREW_PACKAGES = [
 PYTHON_PACKAGES = ["nanobind"]
 COMMON = Path("/usr/share/common-licenses")
 HEADING = """\
-Smalti's binaries hold or come with the software below. The shared libraries beside them are Debian's
-or Homebrew's, with only their names and search paths changed, and can be replaced. `apt-get source
-PACKAGE=VERSION` gives the source of each Debian package.
+Smalti's binaries hold or come with the software below. The shared libraries beside them are
+Debian's or Homebrew's, with only their names and search paths changed, and can be replaced.
+`apt-get source PACKAGE=VERSION` gives the source of each Debian package.
 
 They also hold XLA's FFI headers, copyright The OpenXLA Authors, under the Apache License 2.0.
 """

@@ -116,11 +116,11 @@ def clear() -> None: ...
 
 # Coverage: see CountedBlock in interp/machine/program.h
 
-_Stack = tuple[tuple[str, int, int], ...]
+_Lines = tuple[tuple[str, int, int], ...]
 
 def blocks_of(
     digest: str, source: str, origin: str, chip: Chip, /
-) -> list[tuple[int, _Stack, list[_Stack]]]: ...
+) -> list[tuple[int, _Lines, list[_Lines]]]: ...
 def take_block_counts() -> dict[str, list[int]]: ...
 
 # Kernels: see lowering/custom_call.h

@@ -17,7 +17,7 @@ from smalti._base.options import Options, process_options, whole_number
 from smalti._report import baseline, coverage, run_files
 from smalti._report.report import Finding, Report, finding_of, identity_of
 from smalti._session import session as smalti_session
-from smalti._session.display import in_brief
+from smalti._session.display import place_of
 
 _NAME = "smalti-session"
 _FLAGS = {
@@ -287,7 +287,9 @@ class _Hooks:
             if identity_of(finding) in outcome.shown - outside:
                 continue
             if finding._was_raised and identity_of(finding) not in outside:
-                caught.append(f"smalti: {finding.test or 'an import'} caught {in_brief(finding)}")
+                caught.append(
+                    f"smalti: {finding.test or 'an import'} caught an error{place_of(finding)}"
+                )
             elif not (process_options().write_baseline and baseline.can_hold(finding)):
                 terminalreporter.line(f"{finding}\n")
         for line in caught + self._notes:

@@ -151,4 +151,4 @@ def test_each_finding_is_shown_once_or_named_as_caught(pytester, run, monkeypatc
     output = run("--smalti=v6e", "--smalti-devices=2", "--smalti-strict", "-rN").stdout.str()
     assert output.count("warning[uninitialized]") == output.count("error[out-of-bounds]") == 1
     output = run("--smalti=v6e", "-k", "catches").stdout.str()
-    assert "::test_catches_the_error caught error[out-of-bounds] in kernel `row_clearer`" in output
+    assert "::test_catches_the_error caught an error in kernel `row_clearer`" in output

@@ -105,8 +105,8 @@ def _report_uncaught(error: BaseException) -> int:
         status = exit_status.UNSUPPORTED
         session.keeps_program_status = True
     tracebacks.tidy(error)
-    tracebacks.shorten_if_repeated(error)
     sys.last_value = error
     session.program_status = status
-    sys.excepthook(type(error), error, error.__traceback__)
+    shown = tracebacks.as_shown(error)
+    sys.excepthook(type(shown), shown, shown.__traceback__)
     return status

@@ -1,13 +1,14 @@
 """Trims the traceback of an exception that ends the program."""
 
 import os
+import traceback
 import types
 from collections.abc import Iterator
 
 from smalti import _native
 from smalti._report.report import finding_of
 from smalti._session import frameworks, session
-from smalti._session.display import in_brief
+from smalti._session.display import as_repeat
 
 _RUNNERS = ("smalti", "runpy")
 _INTERNAL_PACKAGES = (*_RUNNERS, "jax", "jaxlib", *frameworks.LIBRARIES)
@@ -18,11 +19,13 @@ def _entries_in(error: BaseException) -> list[_native.Entry]:
     return _native.mark_seen("\n".join(words).encode(errors="replace").decode())
 
 
-def shorten_if_repeated(error: BaseException) -> None:
-    """Another process of the run may have shown its findings in full."""
+def as_shown(error: BaseException) -> BaseException:
+    """Shorter, if another process of the run has shown its findings in full."""
     entries = _entries_in(error)
-    if entries and not [entry for entry in entries if session.display.is_first(entry)]:
-        error.args = ("\n".join(f"{in_brief(finding_of(each))}, as above" for each in entries),)
+    if not entries or [entry for entry in entries if session.display.is_first(entry)]:
+        return error
+    text = "\n".join(as_repeat(finding_of(entry)) for entry in entries)
+    return RuntimeError(text).with_traceback(error.__traceback__)
 
 
 def kinds_in(error: BaseException | None) -> set[str]:
@@ -42,8 +45,13 @@ def tidy(error: BaseException) -> None:
     if os.environ.get("JAX_TRACEBACK_FILTERING") == "off":
         return
     for link in _chain(error):
-        if kinds_in(link) or isinstance(link, KeyboardInterrupt):
+        if kinds_in(link) or isinstance(link, KeyboardInterrupt) or _is_mismatch(link):
             _hide_internal_frames(link)
+
+
+def _is_mismatch(error: BaseException) -> bool:
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return bool(frames) and frames[-1].f_globals.get("__name__") == "smalti._mismatch.matching"
 
 
 def _notes(error: BaseException) -> list[str]:

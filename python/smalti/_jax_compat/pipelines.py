@@ -169,7 +169,7 @@ def _at_the_index_map(move: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(move)
     def move_at_its_line(*args: Any, **kwargs: Any) -> Any:
         window = next(filter(_is_window, args), None)
-        index_map = getattr(getattr(window, "spec", None), "index_map", None)
+        index_map: Any = getattr(getattr(window, "spec", None), "index_map", None)
         while isinstance(index_map, functools.partial) or hasattr(index_map, "index_map"):
             index_map = getattr(index_map, "index_map", None) or index_map.func
         code = getattr(inspect.unwrap(index_map), "__code__", None) if index_map else None

@@ -196,7 +196,7 @@ def _clues(difference: Difference, slices: Slices, store: Write | None) -> Itera
 
     if is_unreached or difference.is_reordered:
         reached = difference.used if len(difference.used) else slices[node].indices
-        near = route(int(extra[0]) if len(extra) else _nearest(reached, missing[:1].sum()))
+        near = route(int(extra[0]) if len(extra) else _nearest(reached, int(missing[:1].sum())))
         places = near.places()
         if len(extra) or difference.is_reordered:
             yield from itertools.chain(places, near.indices())

@@ -52,7 +52,7 @@ def _effects(part: Slice, value: Value) -> Floats:
     values = np.nan_to_num(np.abs(value.values_at(part.indices)), posinf=0)
     return (
         np.abs(part.gradient) * (part.certainty == FLOWS) * (values.mean() if values.any() else 1)
-    )  # type: ignore[no-any-return]
+    )
 
 
 def _used(slices: Slices, values: Sequence[Value]) -> list[Indices]:

@@ -79,7 +79,7 @@ class Value:
     def is_array(self) -> bool:
         """A random key is not."""
         dtype = getattr(self.array, "dtype", None)
-        return dtype is not None and not jax.dtypes.issubdtype(dtype, jax.dtypes.extended)
+        return dtype is not None and not jax.numpy.issubdtype(dtype, jax.dtypes.extended)
 
     @functools.cached_property
     def host(self) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import ml_dtypes
 import numpy as np
 
 from smalti._base import wording
@@ -19,20 +20,20 @@ from smalti._session import session
 def _default_tolerance(*dtypes: Any) -> float:
     """About half of the digits of the coarser type, and none for integers."""
     floats = [each for each in dtypes if jnp.issubdtype(each, jnp.inexact)]
-    return max((math.sqrt(jnp.finfo(each).eps) / 4 for each in floats), default=0)
+    return max((math.sqrt(ml_dtypes.finfo(each).eps) / 4 for each in floats), default=0)
 
 
 def _is_close(got: Any, expected: Any, *, rtol: float, atol: float) -> Any:
     if rtol == atol == 0 and got.dtype.kind in "biu" and expected.dtype.kind in "biu":
         return got == expected
     # NumPy does not compute with the narrow types, and its unsigned differences wrap.
-    wide = (
+    ours, theirs = (
         x
         if x.dtype.name in ("float32", "float64") or x.dtype.kind == "c"
         else x.astype("f8" if x.itemsize > 2 else "f4")
         for x in (got, expected)
     )
-    return np.isclose(*wide, rtol=rtol, atol=atol, equal_nan=True)
+    return np.isclose(ours, theirs, rtol=rtol, atol=atol, equal_nan=True)
 
 
 def _parameter_names(functions: Sequence[Any], count: int) -> list[str]:
@@ -63,7 +64,7 @@ def _mismatch_of(
     def flat(either: Callable[..., Any]) -> Callable[..., Any]:
         def call(*given: Any) -> list[Any]:
             leaves = dict(enumerate(x for _, x in paths)) | dict(zip(arrays, given, strict=True))
-            return jax.tree.leaves(either(*tree.unflatten(leaves.values())))
+            return jax.tree.leaves(either(*jax.tree.unflatten(tree, leaves.values())))
 
         return call
 

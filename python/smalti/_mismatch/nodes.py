@@ -65,7 +65,7 @@ def transposed_from(indices: Indices, source: Sequence[int], order: Sequence[int
 
 def offsets_along(shape: Sequence[int], axes: Sequence[int]) -> Indices:
     """Of the elements that are at 0 on every other axis."""
-    offsets = np.zeros(1, np.int64)
+    offsets: Indices = np.zeros(1, np.int64)
     for axis in axes:
         offsets = np.add.outer(offsets, np.arange(shape[axis]) * math.prod(shape[axis + 1 :]))
     return offsets.ravel()

@@ -110,7 +110,7 @@ class _Interpreter:
     def _constant(self, constant: Any, atom: Any, *, is_data: bool = False) -> Value:
         if _is_ref(atom):
             raise ExplanationError("it closes over a ref")
-        is_key = jax.dtypes.issubdtype(atom.aval.dtype, jax.dtypes.extended)
+        is_key = jnp.issubdtype(atom.aval.dtype, jax.dtypes.extended)
         value = Value(constant if is_key else jnp.asarray(constant, atom.aval.dtype), None)
         if is_data and value.array.size > 1 and jnp.issubdtype(atom.aval.dtype, jnp.floating):
             value.node = Node(value.shape)
@@ -178,9 +178,10 @@ class _Interpreter:
 
     def _on_devices(self, function: Any, in_specs: Any = None, out_specs: Any = None) -> Any:
         each = jax.P(self.mesh.axis_names)
-        specs = {"in_specs": each if in_specs is None else in_specs}
-        specs["out_specs"] = each if out_specs is None else out_specs
-        return jax.shard_map(function, mesh=self.mesh, check_vma=False, **specs)
+        ins, outs = (each if specs is None else specs for specs in (in_specs, out_specs))
+        return jax.shard_map(
+            function, mesh=self.mesh, in_specs=ins, out_specs=outs, check_vma=False
+        )
 
     def _distribute(self, value: Value, spec: Any) -> Value:
         split = jax.jit(self._on_devices(lambda x: x[None], in_specs=spec))

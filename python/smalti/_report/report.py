@@ -279,6 +279,8 @@ def _public_fields(record: type) -> Iterable[str]:
 def _to_json(finding: Finding) -> dict[str, Any]:
     data = dataclasses.asdict(finding)
     fields = {name: data[name] for name in _public_fields(Finding)}
+    if not finding._text:  # It was read from a report that lacks the later fields.
+        return {name: value for name, value in fields.items() if value is not None}
     return fields | {"text": str(finding), "raised": finding._was_raised}
 
 

@@ -38,7 +38,7 @@ def prepare(options: Options, program: Sequence[str]) -> None:
 
 def write(report: Report, options: Options, *, is_whole: bool = True) -> list[str]:
     """Returns lines for the user. Raises OSError. A run that was cut short makes no baseline."""
-    notes = []
+    notes: list[str] = []
     for kind, path in _named(options).items():
         with outputs.explaining(f"the {kind.noun}", path):
             if kind is outputs.REPORT:

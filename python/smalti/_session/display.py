@@ -42,12 +42,16 @@ class Display:
             return
         color = sys.stderr.isatty() and not os.getenv("NO_COLOR") and os.getenv("TERM") != "dumb"
         is_first = self.is_first(entry)
-        text = entry.finding.render(color) if is_first else f"{in_brief(finding)}, as above"
+        text = entry.finding.render(color) if is_first else f"smalti: {as_repeat(finding)}"
         sys.stderr.write(text.rstrip() + "\n")
         sys.stderr.flush()
 
 
-def in_brief(finding: report.Finding) -> str:
+def place_of(finding: report.Finding) -> str:
     kernel = f" in kernel `{finding.kernel}`" * bool(finding.kernel)
     at = "".join(f" at {wording.location(x.file, x.line)}" for x in finding.locations[:1])
-    return wording.printable(f"{finding.severity}[{finding.kind}]{kernel}{at}")
+    return wording.printable(kernel + at)
+
+
+def as_repeat(finding: report.Finding) -> str:
+    return f"the same {finding.kind} {finding.severity} as above{place_of(finding)}"

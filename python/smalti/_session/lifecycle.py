@@ -28,7 +28,7 @@ from smalti._emulation import startup
 from smalti._report import baseline, coverage, kernel_profile, run_files, verdict_table
 from smalti._report.report import Finding, Report, finding_of, forget_verdicts
 from smalti._session import children, frameworks, notebooks, signals
-from smalti._session.display import Display, in_brief
+from smalti._session.display import Display, place_of
 from smalti._session.listener import MISSING_PEER_KINDS, Listener
 
 _SECONDS_TO_SEE_AN_ERROR = 3
@@ -358,7 +358,9 @@ class Session:
         for entry in failures:
             if entry.finding.is_error:
                 self.display.show(entry)
-        notes += (f"smalti: the program caught {in_brief(each)}" for each in _caught_errors())
+        notes += (
+            f"smalti: the program caught an error{place_of(each)}" for each in _caught_errors()
+        )
         notes += (f"smalti: {why}" for why in self.missed_breakpoints())
         if not launch.host_config():
             notes.append(self.summary(report, [options]))

@@ -126,7 +126,8 @@ class _Frame:
     def __init__(self, state: "State", stack: Stack, end: int, *, is_running: bool) -> None:
         self.state, self.stack, self.end = state, stack, end
         self.depth = len(stack) - 1
-        *self.enclosing, self.function = functions_around(stack[-1]) or [None]
+        functions = functions_around(stack[-1])
+        self.enclosing, self.function = functions[:-1], functions[-1] if functions else None
         self.statements = list(_statements(getattr(self.function, "body", None)))
         self.line = stack[-1][1]
         # The statement that is running has assigned nothing yet.

@@ -43,7 +43,7 @@ def false_check(n_ref, x_ref, o_ref, buf, sem):
 
 
 def logarithm_of_zero(n_ref, x_ref, o_ref, buf, sem):
-    o_ref[...] = jnp.where(jnp.log(x_ref[...]) < 99, x_ref[...], 0)
+    o_ref[...] = jnp.where(x_ref[...] == 0, jnp.log(x_ref[...]), x_ref[...])
 
 
 def one_tile(kernel, **params):
@@ -80,7 +80,7 @@ FAULTS = {
     "semaphore-leak": lambda: one_tile(no_wait, disable_semaphore_checks=True),
     "false-assumption": lambda: one_tile(false_promise, disable_bounds_checks=True),
     "assertion": lambda: one_tile(false_check, disable_bounds_checks=True),
-    "nan": lambda: one_tile(logarithm_of_zero),
+    "nan": lambda: np.nan_to_num(one_tile(logarithm_of_zero), neginf=0),
     "output-revisit": revisit,
     "memory-limit": too_large,
     "input-write": input_write,

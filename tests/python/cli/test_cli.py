@@ -8,6 +8,7 @@ import subprocess
 import sys
 import textwrap
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 
@@ -74,7 +75,7 @@ def test_a_correct_program_with_its_own_jax_settings():
     ]
     assert done.returncode == 0
     kernels = [{"name": "doubler", "tpu": "v5e", "calls": 2}]
-    assert report() == {"version": 1, "findings": [], "kernels": kernels}
+    assert report() == {"version": 1, "findings": [], "kernels": kernels, "rule_verdicts": ANY}
     assert list(Path("dumps").glob("doubler-*.mlir"))
 
 

@@ -34,7 +34,8 @@ SUITE = """
 
     @pytest.fixture(scope="module")
     def pool():
-        with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        spawn = multiprocessing.get_context("spawn")
+        with concurrent.futures.ProcessPoolExecutor(1, spawn) as pool:
             yield pool
 
     @pytest.mark.parametrize("time", [1, 2])
