@@ -54,6 +54,11 @@ foreach(target IN LISTS imported)
     list(TRANSFORM libraries REPLACE "^LLVM$" LLVMSupport)
     set_target_properties(${target} PROPERTIES INTERFACE_LINK_LIBRARIES "${libraries}")
   endif()
+  # LLVM's support library asks for Z3, which nothing here calls.
+  if(target STREQUAL LLVMSupport)
+    list(FILTER libraries EXCLUDE REGEX libz3)
+    set_target_properties(${target} PROPERTIES INTERFACE_LINK_LIBRARIES "${libraries}")
+  endif()
   # The package is this machine's, and the libraries are the other's: see aarch64.cmake.
   if(CMAKE_CROSSCOMPILING AND CMAKE_SYSROOT AND target MATCHES "^(MLIR|LLVM)")
     get_target_property(location ${target} LOCATION)

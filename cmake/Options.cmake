@@ -31,7 +31,6 @@ endif()
 include(CheckLinkerFlag)
 check_linker_flag(CXX -fuse-ld=lld SMALTI_HAS_LLD)
 if(NOT APPLE)
-  # LLVM's support library asks for Z3, which nothing here calls.
   add_link_options($<$<BOOL:${SMALTI_HAS_LLD}>:-fuse-ld=lld> LINKER:--gc-sections,--as-needed)
 endif()
 
