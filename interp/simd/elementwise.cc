@@ -60,12 +60,33 @@ constexpr bool IsScalarLoop(LaneOp op) {
          op == kCountLeadingZeros || op == kReducePrecision;
 }
 
+// The logarithms choose their own NaN.
+constexpr bool LeavesNanToCpu(LaneOp op) {
+  return op <= kDivF || op == kSqrt || op == kRsqrt || op == kSin || op == kCos || op == kTan;
+}
+
+// See scalar::WithSignOfNewNan.
+template <LaneOp op>
+HWY_INLINE LaneVec WithSignOfNewNan(LaneVec a, LaneVec b, LaneVec c) {
+  LaneVec result = a;
+  if constexpr (scalar::IsTranscendental(op)) {
+    result = Transcendental<op>(a, b, c);
+  } else {
+    result = Exact<op, LaneVec>(a, b, c);
+  }
+  const auto was_nan = Or(IsNaN(AsFloats(a)), IsNaN(AsFloats(ArityOf(op) > 1 ? b : a)));
+  return Where(AndNot(was_nan, IsNaN(AsFloats(result))),
+               SplatLane(scalar::kQuietNan | scalar::kSignBit), result);
+}
+
 template <LaneOp op>
 constexpr LaneKernel KernelOf() {
   if constexpr (IsScalarLoop(op)) {
     return &MapScalar<op>;
   } else if constexpr (op == kEncodeFloat || op == kDecodeFloat) {
     return &MapByType<op>;
+  } else if constexpr (scalar::kMakesPositiveNans && LeavesNanToCpu(op)) {
+    return &Map<WithSignOfNewNan<op>, ArityOf(op)>;
   } else if constexpr (scalar::IsTranscendental(op)) {
     return &Map<Transcendental<op>, 1>;
   } else {

@@ -215,6 +215,20 @@ inline Lane MoveOrConversion(Lane a, Lane b, Lane c) {
   if constexpr (op == kTpuRoundToBf16) return EncodeBf16(Canonical(a)) << 16;
 }
 
+// A NaN that is made from numbers is negative on x86, and positive on Arm. Smalti's is negative.
+#ifdef __aarch64__
+inline constexpr bool kMakesPositiveNans = true;
+#else
+inline constexpr bool kMakesPositiveNans = false;
+#endif
+
+template <LaneOp op>
+inline Lane WithSignOfNewNan(Lane result, Lane a, Lane b) {
+  const bool is_binary = op <= kMinimumF || op == kPow || op == kAtan2;
+  const bool is_new = IsNan(result) && !IsNan(a) && !(is_binary && IsNan(b));
+  return kMakesPositiveNans && is_new ? result | kSignBit : result;
+}
+
 }  // namespace scalar
 
 template <LaneOp op>
@@ -222,9 +236,11 @@ inline Lane Scalar(Lane a, Lane b, Lane c) {
   using scalar::AsFloat;
   using scalar::AsLane;
   if constexpr (scalar::IsFloatArithmetic(op)) {
-    return AsLane(scalar::FloatArithmetic<op>(AsFloat(a), AsFloat(b)));
+    return scalar::WithSignOfNewNan<op>(AsLane(scalar::FloatArithmetic<op>(AsFloat(a), AsFloat(b))),
+                                        a, b);
   } else if constexpr (scalar::IsTranscendental(op)) {
-    return AsLane(static_cast<float>(scalar::Transcendental<op>(AsFloat(a), AsFloat(b))));
+    const auto result = static_cast<float>(scalar::Transcendental<op>(AsFloat(a), AsFloat(b)));
+    return scalar::WithSignOfNewNan<op>(AsLane(result), a, b);
   } else if constexpr (scalar::IsPredicate(op)) {
     return scalar::Predicate<op>(a, b) ? scalar::kTrue : 0;
   } else if constexpr (scalar::IsIntegerArithmetic(op)) {

@@ -18,7 +18,19 @@ RANDOM = np.random.default_rng(0)
 EDGES = np.float32(
     [0, -0.0, 1, -1, np.inf, -np.inf, np.nan, 1e-40, -1e-40, 1.2e-38, 3e38, 2**31, 0.5]
 )
-UNARY = (jnp.exp, jnp.log, jnp.tanh, jnp.sin, jnp.sqrt, lax.rsqrt, jnp.round, jnp.log1p, jnp.sign)
+UNARY = (
+    jnp.exp,
+    jnp.log,
+    jnp.tanh,
+    jnp.sin,
+    jnp.cos,
+    jnp.tan,
+    jnp.sqrt,
+    lax.rsqrt,
+    jnp.round,
+    jnp.log1p,
+    jnp.sign,
+)
 BINARY = (lax.add, lax.sub, lax.mul, lax.div, lax.max, lax.min, lax.pow, lax.rem)
 
 
@@ -63,7 +75,8 @@ def cases():
         dot = functools.partial(jnp.dot, preferred_element_type=result)
         a, b = normal(64, 384, dtype=dtype), normal(384, 256, dtype=dtype)
         yield f"dot of {dtype.__name__}", in_kernel(dot, a, b)
-    yield "dot of edges", in_kernel(lambda a, b: a @ b.T, x, y)
+    # The sign of a NaN that a sum makes is the CPU's.
+    yield "dot of edges", np.nan_to_num(in_kernel(lambda a, b: a @ b.T, x, y), nan=0.125)
     yield (
         "highest dot",
         in_kernel(functools.partial(jnp.dot, precision="highest"), normal(8, 32), y),

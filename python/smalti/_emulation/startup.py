@@ -52,6 +52,7 @@ def emulate_tpus() -> None:
     """Turns JAX's CPU devices into TPUs. Call it once, after JAX has been imported."""
     from smalti._emulation import identity, lowering, program_hbm
     from smalti._emulation.xla_ops import (
+        conversion,
         cost_analysis,
         division,
         dots,
@@ -68,6 +69,7 @@ def emulate_tpus() -> None:
     program_hbm.install()
     dots.install()
     division.install()
+    conversion.install()
     transcendentals.install()
     tpu_only.install()
     cost_analysis.install()
