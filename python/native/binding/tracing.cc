@@ -155,7 +155,7 @@ std::variant<std::shared_ptr<TracedRun>, interp::Finding> RunTraced(
     const TracedKernel& kernel, const Chip& chip, std::string_view numerics, bool gathers_wrap,
     uint64_t seed, const OperandsByDevice& devices, const TracedRun* earlier,
     const std::vector<NodeId>& roots) {
-  const std::shared_ptr<TracedRun> run(
+  std::shared_ptr<TracedRun> run(
       new TracedRun{kernel.program, interp::Tape(earlier != nullptr ? earlier->tape.Upstream(roots)
                                                                     : interp::Tape::Selection())});
   const interp::RunOptions options{.chip = &chip,

@@ -135,7 +135,7 @@ def _changed(array: Any, indices: Indices, sign: int) -> Any:
         wide = np.nan_to_num(flat.astype(np.float32), posinf=0, neginf=0)
         steps = np.random.default_rng(0).uniform(16, 48, len(indices))
         steps *= np.random.default_rng(1).choice([-sign, sign], len(indices))
-        most = float(ml_dtypes.finfo(values.dtype).max)
+        most = float(ml_dtypes.finfo(values.dtype).max)  # type: ignore[no-untyped-call]
         flat[indices] = np.clip(wide[indices] + steps * (np.abs(wide).mean() or 1), -most, most)
     else:  # An integer may be an index too, so it stays within the array's range.
         ends = (flat.max(), flat.min())[::sign]

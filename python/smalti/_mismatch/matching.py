@@ -20,7 +20,7 @@ from smalti._session import session
 def _default_tolerance(*dtypes: Any) -> float:
     """About half of the digits of the coarser type, and none for integers."""
     floats = [each for each in dtypes if jnp.issubdtype(each, jnp.inexact)]
-    return max((math.sqrt(ml_dtypes.finfo(each).eps) / 4 for each in floats), default=0)
+    return max((math.sqrt(ml_dtypes.finfo(each).eps) / 4 for each in floats), default=0)  # type: ignore[no-untyped-call]
 
 
 def _is_close(got: Any, expected: Any, *, rtol: float, atol: float) -> Any:
