@@ -37,7 +37,6 @@ namespace smalti::interp {
 namespace {
 
 using testing::Each;
-using testing::Field;
 using testing::HasSubstr;
 
 // Neither thread goes on until both have come.
@@ -114,6 +113,9 @@ std::vector<Finding> Swap(const Program& program, int32_t hosts, Outputs& output
   for (Pod& pod : pods) pod.Leave();
   std::vector<Finding> findings = results[0].findings;
   findings.insert(findings.end(), results[1].findings.begin(), results[1].findings.end());
+  // The kernel writes its input on purpose.
+  std::erase_if(findings,
+                [](const Finding& finding) { return finding.kind == FindingKind::kInputWrite; });
   return findings;
 }
 
@@ -131,7 +133,8 @@ TEST(OutOfMemory, OnThePodsThreadEndsEveryDevicesCallWithAFinding) {
       allocations_left = failing;
       const std::vector<Finding> findings = Swap(*std::get<0>(planned), hosts, outputs);
       const bool has_failed = allocations_left.exchange(0) <= 0;
-      EXPECT_THAT(findings, Each(Field(&Finding::message, HasSubstr("memory")))) << failing;
+      for (const Finding& finding : findings)
+        EXPECT_THAT(finding.message, HasSubstr("memory")) << failing << Render(finding, false);
       failures += findings.empty() ? 0 : 1;
       if (findings.empty()) {
         EXPECT_THAT(outputs[0], Each(1)) << failing;
