@@ -183,6 +183,7 @@ def install() -> None:
     frames.cite_library_kernels()
     frames.cite_lines_within_rules()
     frames.keep_source_names(lambda: _call.get() is not None, _leaves_marks)
+    frames.keep_parameter_names(lambda: _call.get() is not None)
     frames.keep_whole_stacks(_needs_whole_stacks)
     frames.after_dropping_a_callback(_note_dropped_callback)
     pipelines.install(_leaves_marks)

@@ -185,10 +185,43 @@ def keep_source_names(when: Callable[[], bool], leaves_marks: Callable[[], bool]
             rules[names.primitives.run_scoped_p] = functools.partial(lower_scope, rule)
 
 
+def keep_parameter_names(when: Callable[[], bool]) -> None:
+    """From 0.11 on, JAX itself names a kernel's arguments after its parameters."""
+    if not names.mosaic.has("_lower_jaxpr_to_func_common(num_grid)"):
+        return
+    lower = names.mosaic._lower_jaxpr_to_func_common
+
+    @functools.wraps(lower)
+    def lower_with_names(jaxpr: Any, *, num_grid: int, **params: Any) -> Any:
+        function = lower(jaxpr, num_grid=num_grid, **params)
+        parameters = jaxpr.debug_info.arg_names if when() else None
+        for ref, name in zip(list(function.arguments)[num_grid:], parameters or (), strict=False):
+            ref.set_location(ir.Location.name(name, ref.location))
+        return function
+
+    names.mosaic._lower_jaxpr_to_func_common = lower_with_names
+
+
+def _lower_each_equation_anew(when: Callable[[], bool]) -> None:
+    """Before 0.12.2, ops from JAX's cache of lowerings keep the frames of their first use."""
+    if not names.mosaic.has("_emit_pallas_lowering_rule_as_fun", "UncacheablePrimitiveError"):
+        return
+    emit = names.mosaic._emit_pallas_lowering_rule_as_fun
+
+    @functools.wraps(emit)
+    def emit_or_decline(*args: Any, **params: Any) -> Any:
+        if when():
+            raise names.mosaic.UncacheablePrimitiveError
+        return emit(*args, **params)
+
+    names.mosaic._emit_pallas_lowering_rule_as_fun = emit_or_decline
+
+
 def keep_whole_stacks(when: Callable[[], bool]) -> None:
     """An equation's frames end at its loop, branch or jit. Breakpoints and coverage need more."""
     if not names.mlir.has("source_info_to_location"):
         return
+    _lower_each_equation_anew(when)
     locate = names.mlir.source_info_to_location
 
     @functools.wraps(locate)

@@ -317,6 +317,9 @@ mosaic = _Module(
     "pallas.mosaic.lowering",
     "tpu",
     _Name("tpu.logistic", since="0.11.1", optional=True),
+    _Name("_emit_pallas_lowering_rule_as_fun", before="0.12.2", optional=True),
+    _Name("UncacheablePrimitiveError", before="0.12.2", optional=True),
+    _Name("_lower_jaxpr_to_func_common(num_grid)", before="0.11.0", optional=True),
     *_optional(
         "_alloc_value",
         "_check_block_mappings{bm}",

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 
 from smalti._jax_compat import names
@@ -36,6 +37,8 @@ def install(leaves_marks: Callable[[], bool]) -> None:
         results = rule(ctx, *values, **params)
         if not is_scalar and dtypes == ["uint32"]:
             _mark_unsigned(values[0])
+        elif "uint32" in dtypes and params["has_placeholders"] and jax.__version_info__ < (0, 11):
+            _mark_unsigned_placeholders(dtypes)
         return results
 
     for rules in names.mosaic.lowering_rules.values():
@@ -57,6 +60,16 @@ def _widened(value: Any, aval: Any) -> tuple[Any, Any]:
     return ir.Operation.create("arith.extui", [type_], [value]).result, aval.update(
         dtype=jnp.dtype("int32")
     )
+
+
+def _mark_unsigned_placeholders(dtypes: list[Any]) -> None:
+    """In the op just made, `$0` becomes `$u0`, as later releases of JAX write it."""
+    *_, log = ir.InsertionPoint.current.block.operations
+    text = log.attributes["tag"].value
+    for index, dtype in enumerate(dtypes):
+        if dtype == "uint32":
+            text = text.replace(f"${index}", f"$u{index}", 1)
+    log.attributes["tag"] = ir.StringAttr.get(text)
 
 
 def _mark_unsigned(value: Any) -> None:

@@ -64,6 +64,10 @@ def undefined_count(array):
     return int(re.search(r"(\d+) of the array's", str(finding))[1])
 
 
+def assert_junk(array):
+    assert np.isnan(np.asarray(array, np.float32)).all()
+
+
 @pytest.mark.parametrize("dtype", [*NARROW, BF16, jnp.float16])
 @pytest.mark.usefixtures("without_rules")
 def test_narrow_types_are_followed(dtype):
@@ -71,7 +75,10 @@ def test_narrow_types_are_followed(dtype):
     partly = jax.jit(lambda x: lax.empty(x.shape, dtype).at[:USED].set(x[:USED]))(x)
     assert_same(in_kernel(lambda x: x, partly[:USED]), x[:USED])
     assert smalti.findings() == []
-    assert undefined_count(partly) == (64 - USED) * 128
+    if dtype == jnp.float8_e5m2 and jax.__version_info__ < (0, 12, 2):
+        assert_junk(partly[USED:])  # That XLA's update gives each NaN the same bits.
+    else:
+        assert undefined_count(partly) == (64 - USED) * 128
 
 
 @pytest.mark.parametrize("dtype", NARROW)
@@ -99,7 +106,11 @@ XLA_OPS = {
 @pytest.mark.parametrize("name", XLA_OPS)
 @pytest.mark.parametrize("dtype", [BF16, F32])
 def test_floats_are_followed_through_xla(dtype, name):
-    assert undefined_count(XLA_OPS[name](lax.empty(TILE, dtype))) == 1024
+    result = XLA_OPS[name](lax.empty(TILE, dtype))
+    if (dtype, name) == (BF16, "transposed") and jax.__version_info__ < (0, 12):
+        assert_junk(result)  # That XLA keeps only the NaNs' signs, whose order a transpose changes.
+    else:
+        assert undefined_count(result) == 1024
 
 
 @pytest.mark.parametrize("dtype", [*NARROW, BF16, F32])
