@@ -18,6 +18,11 @@ struct Explanation {
   std::string help;
 };
 
+bool IsUnwrittenInPipelineOutput(const Origin& origin) {
+  return origin.kind == OriginKind::kUnwritten && origin.buffer != nullptr &&
+         origin.buffer->pipeline == PipelineRole::kOutput;
+}
+
 Explanation Explain(const Origin& origin) {
   constexpr const char* kSelect = "discard the undefined elements with jnp.where";
   if (!origin.is_known()) return {"one of more sources than Smalti tells apart", kSelect};
@@ -74,6 +79,10 @@ Explanation Explain(const Origin& origin) {
     case OriginKind::kRace:
     case OriginKind::kUnwritten:
       break;
+  }
+  if (IsUnwrittenInPipelineOutput(origin)) {
+    return {absl::StrCat("elements of ", name, " that nothing has written"),
+            absl::StrCat("write all of ", name, " at every block, before reading any of it")};
   }
   if (origin.buffer->role != Role::kOutput) {
     return {absl::StrCat("elements of ", name, " that nothing has written"),
@@ -167,6 +176,11 @@ class UndefinedCheck : public Check {
     if (origin.kind == OriginKind::kUnseeded) read_label = "the bits are drawn here";
     if (origin.kind == OriginKind::kContested) read_label = "the map gives both cores that block";
     for (const ProgramPoint& read : origin.reads) AddLabel(finding, core_, read, read_label);
+    if (IsUnwrittenInPipelineOutput(origin)) {
+      AddLabel(finding, core_, {.site = origin.buffer->site},
+               absl::StrCat("this pipeline writes back whole blocks of ", Quoted(*origin.buffer),
+                            ", and does not fetch them"));
+    }
     if (origin.kind == OriginKind::kUnwritten && !origin.reads.empty() &&
         origin.reads[0].core > 0) {
       finding.notes.emplace_back(

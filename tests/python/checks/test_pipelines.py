@@ -53,6 +53,19 @@ def test_a_slot_does_not_keep_an_earlier_block(faulty, expect):
     expect("uninitialized", pipelined(body, (4,), ROWS, ROWS, x, x.shape), x, severity="warning")
 
 
+def test_a_partly_written_block_is_cited_at_the_pipeline(faulty, expect):
+    def body(x_ref, o_ref):
+        rows = pl.ds(0, 4 if faulty else 8)
+        o_ref[rows] = x_ref[rows]
+
+    def kernel(x_hbm, o_hbm):
+        pltpu.emit_pipeline(body, grid=(2,), in_specs=[ROWS], out_specs=ROWS)(x_hbm, o_hbm)  # fault
+
+    x = ramp(16, 128)
+    call = build(kernel, like(x.shape), ins=[HBM], outs=HBM)
+    expect("uninitialized", lambda: call(x), x, severity="warning", says="does not fetch them")
+
+
 def test_a_return_to_an_output_block(faulty, expect):
     order = (lambda k, i: (i, k)) if faulty else (lambda i, k: (i, k))
 
