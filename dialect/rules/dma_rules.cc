@@ -130,7 +130,8 @@ std::vector<Rule> dmaRules() {
        .matcher =
            on<DmaStartOp>([](DmaStartOp op) { return matchIf(signalsRegularSemaphore(op)); })},
       {.name = "narrow-indirect-dma",
-       .condition = "An indirect DMA of elements that are not 32 bits.",
+       .condition = "An indirect DMA of elements that are not 32 bits, unless the author has laid "
+                    "them out in words with a reinterpreting cast, as MaxText does.",
        .isForSparseCore = true,
        .confidence = kCertain,
        .problem = "this indirect DMA moves elements of {type}",
@@ -140,7 +141,8 @@ std::vector<Rule> dmaRules() {
        .remedy = "pack the elements into int32 words before the kernel, and unpack them in it",
        .evidence = "JAX issue 39577, and pull request 39854, which documents it",
        .matcher = on<IndirectDmaStartOp>([](IndirectDmaStartOp op) -> MaybeMatch {
-         if (packingOf(op.getSource().getType()) == 1) return std::nullopt;
+         if (packingOf(op.getSource().getType()) == 1 || isUntiled(op.getSource()))
+           return std::nullopt;
          return Match{.facts = {{"type", spellElement(op.getSource().getType())}},
                       .ref = op.getSource()};
        })},
