@@ -122,7 +122,14 @@ def read(path: Path) -> Sequence[Entry]:
         return [_from_json(each) for each in data["known"]]
     except OSError as error:
         raise type(error)(f"cannot read the baseline {path}: {error.strerror}") from None
-    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
+    except (
+        AttributeError,
+        KeyError,
+        OverflowError,
+        RecursionError,
+        TypeError,
+        ValueError,
+    ) as error:
         why = f"it lacks the field {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"cannot read the baseline {path}: {why}") from None
 

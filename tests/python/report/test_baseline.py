@@ -114,6 +114,11 @@ def test_a_copy_of_a_known_line_is_a_new_finding(project):
         ('{"version": 2, "known": []}', "of version 2"),
         ('{"version": 1, "known": [{"kind": "race"}]}', "lacks the field 'lines'"),
         ('{"version": 1, "known": [3]}', "cannot read the baseline"),
+        (
+            '{"version": 1, "known": [{"kernel": "k", "kind": "race", "severity": "error", '
+            '"lines": [{"file": "a.py", "text": "", "copy": 1e999}]}]}',
+            "infinity",
+        ),
     ],
 )
 def test_a_bad_baseline_is_refused_with_the_cause(tmp_path, text, why):
