@@ -73,11 +73,12 @@ Contender OneDnnCall(const Operands& o, int first, int depth) {
   const auto matrix = [&](Type type, int rows, int columns, void* data) {
     return dnnl::memory({{rows, columns}, type, {o.size, 1}}, engine, data);
   };
-  const Type type = o.type == ElementType::kF32 ? Type::f32 : Type::bf16;
+  const Type narrow = IsFloat(o.type) ? Type::bf16 : Type::s8;
+  const Type type = o.type == ElementType::kF32 ? Type::f32 : narrow;
   const int offset = first * StoredBytes(o.type);
   const dnnl::memory lhs = matrix(type, o.size, depth, o.lhs + offset);
   const dnnl::memory rhs = matrix(type, depth, o.size, o.rhs + offset * o.size);
-  const dnnl::memory out = matrix(Type::f32, o.size, o.size, o.out);
+  const dnnl::memory out = matrix(IsFloat(o.type) ? Type::f32 : Type::s32, o.size, o.size, o.out);
   dnnl::post_ops after;
   if (first > 0) after.append_sum();
   dnnl::primitive_attr attributes;
@@ -113,21 +114,23 @@ std::vector<Contender> Contenders(const Operands& o) {
   if (o.type == ElementType::kF32) all.push_back(OpenBlas(o));
   try {
     all.push_back(OneDnnCall(o, 0, o.size));
-    all.push_back(OneDnnInRuns(o));
+    if (IsFloat(o.type)) all.push_back(OneDnnInRuns(o));
   } catch (const dnnl::error& error) {
     std::printf("oneDNN has no %s matmul here: %s\n", NameOf(o.type), error.what());
   }
   return all;
 }
 
-// Returns the share of results with the reference's bits. Exits if one is not even close.
+// Returns the share of results with the reference's bits. Exits if a float is not even close.
+// Without VNNI, oneDNN's integer sums saturate.
 double SameBits(const Contender& contender, const Operands& o, const std::vector<Lane>& reference) {
   std::fill_n(o.out, reference.size(), ~Lane{0});
   contender.multiply();
   double same = 0;
   for (size_t i = 0; i < reference.size(); ++i) {
     same += o.out[i] == reference[i];
-    if (std::abs(std::bit_cast<float>(o.out[i]) - std::bit_cast<float>(reference[i])) < 1e-3) {
+    if (!IsFloat(o.type) ||
+        std::abs(std::bit_cast<float>(o.out[i]) - std::bit_cast<float>(reference[i])) < 1e-3) {
       continue;
     }
     std::fprintf(stderr, "%s disagrees with Smalti at element %zu\n", contender.name.c_str(), i);
@@ -174,10 +177,10 @@ int main() {
   }
   openblas_set_num_threads(1);
   const char* path = smalti::interp::matmul::BestKernels().name;
-  for (const ElementType type : {ElementType::kF32, ElementType::kBf16}) {
+  for (const ElementType type : {ElementType::kF32, ElementType::kBf16, ElementType::kI8}) {
     double peak = 0;
     for (int turn = 0; turn < smalti::bench::kTurns; ++turn) {
-      peak = std::max(peak, smalti::bench::MeasurePeak(path, type == ElementType::kBf16));
+      peak = std::max(peak, smalti::bench::MeasurePeak(path, type));
     }
     std::printf("%s peak: %.1f GFLOP/s\n", NameOf(type), peak / 1e9);
     for (const int size : {128, 256, 512, 1024}) smalti::bench::Compare(type, size);

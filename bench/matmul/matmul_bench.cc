@@ -33,7 +33,7 @@ constexpr auto kMixes = std::to_array<Mix>({
     {"rounded", ElementType::kF32, ElementType::kF32, MatmulPrecision::kBf16, true},
     {"bf16x3", ElementType::kF32, ElementType::kF32, MatmulPrecision::kBf16x3, false},
     {"bf16_f8", ElementType::kBf16, ElementType::kF8E4M3Fn, MatmulPrecision::kBf16, false},
-    {"i8", ElementType::kI8, ElementType::kI8, MatmulPrecision::kBf16, false},
+    {"i8", ElementType::kI8, ElementType::kI8, MatmulPrecision::kBf16, true},
 });
 
 struct Shape {
@@ -115,12 +115,13 @@ void Run(benchmark::State& state, const Kernels* path, Mix mix, Shape s) {
                {s.m, s.n, s.k, lhs.Next(), rhs.Next(), out.get(), s.n, false, mix.precision});
   };
   multiply();
-  const bool bf16 = IsFloat(mix.lhs) && mix.precision != MatmulPrecision::kF32;
-  double peak = MeasurePeak(path->name, bf16);
+  const bool rounds = IsFloat(mix.lhs) && mix.precision != MatmulPrecision::kF32;
+  const ElementType type = rounds ? ElementType::kBf16 : mix.lhs;
+  double peak = MeasurePeak(path->name, type);
   const double start = ThreadSeconds();
   for ([[maybe_unused]] auto iteration : state) multiply();
   const double rate = 2.0 * s.m * s.n * s.k * state.iterations() / (ThreadSeconds() - start);
-  peak = std::max(peak, MeasurePeak(path->name, bf16));
+  peak = std::max(peak, MeasurePeak(path->name, type));
   state.counters["GFLOP/s"] = rate / 1e9;
   if (peak > 0) state.counters["of_peak"] = rate / peak;
 }

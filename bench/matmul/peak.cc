@@ -30,8 +30,20 @@ double Rate(int operations, Loop loop) {
 
 }  // namespace
 
-double MeasurePeak(std::string_view path, bool bf16) {
-  if (path == "AVX3_BF16" && bf16) {
+double MeasurePeak(std::string_view path, interp::ElementType type) {
+  if (!IsFloat(type)) {
+    if (path.starts_with("AVX3_"))
+      return Rate(128, SMALTI_LOOP("vpdpbusd %%zmm14,%%zmm15,%%zmm\\i"));
+    // Without VNNI, only products of 16 bits never saturate.
+    if (path == "AVX3") {
+      return Rate(
+          64, SMALTI_LOOP("vpmaddwd %%zmm14,%%zmm14,%%zmm15\nvpaddd %%zmm15,%%zmm\\i,%%zmm\\i"));
+    }
+    if (path != "AVX2") return 0;
+    return Rate(32,
+                SMALTI_LOOP("vpmaddwd %%ymm14,%%ymm14,%%ymm15\nvpaddd %%ymm15,%%ymm\\i,%%ymm\\i"));
+  }
+  if (path == "AVX3_BF16" && type == interp::ElementType::kBf16) {
     return Rate(64, SMALTI_LOOP("vdpbf16ps %%zmm14,%%zmm15,%%zmm\\i"));
   }
   if (path.starts_with("AVX3")) {
@@ -41,7 +53,7 @@ double MeasurePeak(std::string_view path, bool bf16) {
   return 0;
 }
 #else
-double MeasurePeak(std::string_view /*path*/, bool /*bf16*/) { return 0; }
+double MeasurePeak(std::string_view /*path*/, interp::ElementType /*type*/) { return 0; }
 #endif
 
 }  // namespace smalti::bench

@@ -5,6 +5,8 @@
 #include <ctime>
 #include <string_view>
 
+#include "interp/base/element_type.h"
+
 namespace smalti::bench {
 
 inline double ThreadSeconds() {
@@ -13,9 +15,9 @@ inline double ThreadSeconds() {
   return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
 }
 
-// Operations a second of the f32 FMA that a path uses, or of its bf16 instruction if `bf16` and it
-// has one. Zero for a path with neither. Takes about a millisecond.
-double MeasurePeak(std::string_view path, bool bf16);
+// Operations a second of the instructions with which a path multiplies and adds f32, bf16 or i8.
+// Zero for a path that is not x86's. Takes about a millisecond.
+double MeasurePeak(std::string_view path, interp::ElementType type);
 
 }  // namespace smalti::bench
 

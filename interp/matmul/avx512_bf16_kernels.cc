@@ -74,17 +74,10 @@ HWY_AFTER_NAMESPACE();
 
 namespace smalti::interp::matmul {
 
-const Kernels* Avx512Bf16Kernels() {
-  if ((hwy::SupportedTargets() & HWY_AVX3) == 0 || !__builtin_cpu_supports("avx512bf16")) {
-    return nullptr;
-  }
-  static const Kernels kKernels = [] {
-    Kernels kernels = HighwayKernels();
-    kernels.name = "AVX3_BF16";
-    kernels.bf16 = HWY_NAMESPACE::kBf16;
-    return kernels;
-  }();
-  return &kKernels;
+const Arithmetic* Avx512Bf16Arithmetic() {
+  const bool runs =
+      (hwy::SupportedTargets() & HWY_AVX3) != 0 && __builtin_cpu_supports("avx512bf16");
+  return runs ? &HWY_NAMESPACE::kBf16 : nullptr;
 }
 
 }  // namespace smalti::interp::matmul
@@ -93,7 +86,7 @@ const Kernels* Avx512Bf16Kernels() {
 
 namespace smalti::interp::matmul {
 
-const Kernels* Avx512Bf16Kernels() { return nullptr; }
+const Arithmetic* Avx512Bf16Arithmetic() { return nullptr; }
 
 }  // namespace smalti::interp::matmul
 

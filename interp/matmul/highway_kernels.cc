@@ -4,10 +4,15 @@
 
 #include "interp/matmul/kernels.h"
 
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "interp/matmul/highway_kernels.cc"
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
+#include "interp/matmul/bytes_inl.h"
 #include "interp/matmul/pack_inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -66,6 +71,30 @@ constexpr Arithmetic kInt16 =
     MakeArithmetic<Int16Product, PairReader<WordSource>, PairReader<Int8Source>>();
 #endif
 
+#if defined(__aarch64__) && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
+struct DotProduct {
+  using Sum = uint32_t;
+  static constexpr bool kIsFloat = false;
+  static constexpr int64_t kElementsPerWord = 4;
+  // In assembly, since the intrinsic needs a compiler's target that Highway 1.0 lacks.
+  static HWY_INLINE Words Add(Words sum, Words lhs, Words rhs) {
+    asm(".arch_extension dotprod\nsdot %0.4s, %1.16b, %2.16b"
+        : "+w"(sum.raw)
+        : "w"(lhs.raw), "w"(rhs.raw));
+    return sum;
+  }
+};
+
+Arithmetic ByteArithmetic() {
+#ifdef __linux__  // Every Mac has the instruction.
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) == 0) return kInt16;
+#endif
+  return MakeSignedByteArithmetic<DotProduct>();
+}
+#else
+Arithmetic ByteArithmetic() { return kInt16; }
+#endif
+
 void Split(Part part, Lane* lanes, int64_t count) {
   const WordTag d;
   const FloatTag floats;
@@ -89,7 +118,8 @@ const Kernels* TargetKernels() {
       .f32 = MakeArithmetic<FloatProduct, WordReader, LaneReader<Bf16Source>>(),
       .bf16 = MakeArithmetic<FloatProduct, LaneReader<RoundingSource>, LaneReader<Bf16Source>>(),
       .i32 = MakeArithmetic<Int32Product, WordReader, LaneReader<Int8Source>>(),
-      .i16 = kInt16};
+      .i16 = kInt16,
+      .i8 = ByteArithmetic()};
   return &kKernels;
 }
 

@@ -1,8 +1,8 @@
 // What the blocking in matmul.cc needs from an instruction set.
 //
-// Kernels multiply 32-bit words. A word holds one f32 or i32, or two 16-bit elements that are
-// neighbours along k. A line is a row of the left operand or a column of the right one, and depth
-// runs along k. An odd depth is padded with a zero in both operands.
+// Kernels multiply 32-bit words. A word holds one f32 or i32, or two 16-bit or four 8-bit elements
+// that are neighbours along k. A line is a row of the left operand or a column of the right one,
+// and depth runs along k. Both operands are padded with zeros to whole words, and to an even depth.
 #ifndef SMALTI_INTERP_MATMUL_KERNELS_H_
 #define SMALTI_INTERP_MATMUL_KERNELS_H_
 
@@ -19,6 +19,16 @@ inline constexpr int kTileRows = 6;
 // The lanes of a vector and the columns of a panel divide these, on every instruction set.
 inline constexpr int64_t kMaxLanes = 16;
 inline constexpr int64_t kMaxPanelColumns = 64;
+
+// How many elements along k one round of a kernel's loop takes.
+constexpr int64_t DepthPerRound(int64_t elements_per_word) {
+  return elements_per_word == 4 ? 4 : 2;
+}
+// The words in a line of `depth` elements.
+constexpr int64_t WordsOf(int64_t elements_per_word, int64_t depth) {
+  const int64_t round = DepthPerRound(elements_per_word);
+  return (depth + round - 1) / round * round / elements_per_word;
+}
 
 // Part of an operand. Strides count elements.
 struct Block {
@@ -54,7 +64,7 @@ struct Upcoming {
   const std::byte* data;
   int64_t row_bytes;
   int64_t rows;
-  int64_t pair_bytes;  // How far to move for each pair of products.
+  int64_t round_bytes;  // How far to move in each round of the loop.
 };
 
 // Up to kTileRows rows of words, times a right operand that is packed or still in its array.
@@ -109,12 +119,14 @@ struct Kernels {
   Arithmetic bf16;  // Only while subnormals flush.
   Arithmetic i32;
   Arithmetic i16;  // For integers of up to 16 bits.
+  Arithmetic i8;   // Likewise for 8.
 };
 
 // For Highway's best target.
 const Kernels& HighwayKernels();
-// Null if this CPU lacks the instructions.
-const Kernels* Avx512Bf16Kernels();
+// These are null if this CPU lacks the instructions.
+const Arithmetic* Avx512Bf16Arithmetic();
+const Arithmetic* Avx512VnniArithmetic();
 // What Matmul uses.
 const Kernels& BestKernels();
 

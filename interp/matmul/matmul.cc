@@ -6,6 +6,7 @@
 #include <array>
 #include <memory>
 #include <span>
+#include <utility>
 
 #include "interp/matmul/kernels.h"
 #include "interp/matmul/operand.h"
@@ -52,7 +53,9 @@ bool IsSplit(const MatmulProblem& p) {
 
 const Arithmetic& ArithmeticFor(const Kernels& kernels, const MatmulProblem& p) {
   if (HasFloat(p)) return p.precision == MatmulPrecision::kF32 ? kernels.f32 : kernels.bf16;
-  return BitsOf(p.lhs.type) <= 16 && BitsOf(p.rhs.type) <= 16 ? kernels.i16 : kernels.i32;
+  const int bits = std::max(BitsOf(p.lhs.type), BitsOf(p.rhs.type));
+  if (bits <= 8) return kernels.i8;
+  return bits <= 16 ? kernels.i16 : kernels.i32;
 }
 
 Block LhsOf(const MatmulProblem& p) {
@@ -167,13 +170,15 @@ class BlockedProduct {
     return {.data = block.data,
             .row_bytes = block.line_stride * bytes,
             .rows = block.lines,
-            .pair_bytes = IsSplit(problem_) ? bytes : 2 * bytes};
+            .round_bytes =
+                IsSplit(problem_) ? bytes : DepthPerRound(arithmetic_.elements_per_word) * bytes};
   }
 
   void PrepareLhs(int64_t row, int64_t rows) {
     const Block block = lhs_.whole().Slice(row, rows, first_depth_, depth_);
     const SourceKernels* source = lhs_.direct();
-    if (source != nullptr && source->holds_words && block.depth_stride == 1 && depth_ % 2 == 0) {
+    if (source != nullptr && source->holds_words && block.depth_stride == 1 &&
+        depth_ % DepthPerRound(arithmetic_.elements_per_word) == 0) {
       strip_.lhs = block.data;
       strip_.lhs_row_bytes = block.line_stride * StoredBytes(block.type);
       return;
@@ -196,11 +201,44 @@ class BlockedProduct {
   Strip strip_ = {};
 };
 
+MatrixView Transposed(MatrixView matrix) {
+  std::swap(matrix.row_stride, matrix.column_stride);
+  return matrix;
+}
+
+// A single column would leave all lanes but one idle, so the result is computed as a row. Rows of
+// the matrix are taken a few at a time, so that they are read from end to end.
+void MultiplyByVector(const Kernels& kernels, const MatmulProblem& p) {
+  const int64_t step = p.lhs.column_stride == 1 ? kMaxLanes : p.m;
+  for (int64_t row = 0; row < p.m; row += step) {
+    MatmulProblem part = p;
+    part.m = 1;
+    part.n = part.out_row_stride = std::min(step, p.m - row);
+    part.lhs = Transposed(p.rhs);
+    part.rhs = Transposed(p.lhs);
+    part.rhs.data += row * p.lhs.row_stride * StoredBytes(p.lhs.type);
+    part.out += row;
+    BlockedProduct(kernels, part).Run();
+  }
+}
+
 }  // namespace
 
 const Kernels& BestKernels() {
-  static const Kernels* const kBf16 = Avx512Bf16Kernels();
-  return kBf16 != nullptr ? *kBf16 : HighwayKernels();
+  static const Kernels kBest = [] {
+    Kernels kernels = HighwayKernels();
+    if (const Arithmetic* bytes = Avx512VnniArithmetic()) {
+      kernels.name = "AVX3_VNNI";
+      kernels.i8 = *bytes;
+    }
+    // Every CPU that has this has VNNI too.
+    if (const Arithmetic* bf16 = Avx512Bf16Arithmetic()) {
+      kernels.name = "AVX3_BF16";
+      kernels.bf16 = *bf16;
+    }
+    return kernels;
+  }();
+  return kBest;
 }
 
 void MatmulWith(const Kernels& kernels, const MatmulProblem& problem) {
@@ -212,6 +250,9 @@ void MatmulWith(const Kernels& kernels, const MatmulProblem& problem) {
     return;
   }
   const FloatMode mode(problem.precision != MatmulPrecision::kF32 || FloatMode::Flushing());
+  // The order of a split product's passes is not symmetric.
+  if (problem.n == 1 && problem.out_row_stride == 1 && !IsSplit(problem))
+    return MultiplyByVector(kernels, problem);
   BlockedProduct(kernels, problem).Run();
 }
 

@@ -12,10 +12,8 @@ namespace smalti::interp::matmul {
 
 enum class Side : uint8_t { kLhs, kRhs };
 
-// The words in a line of `depth` elements.
 inline int64_t WordsOf(const Arithmetic& arithmetic, int64_t depth) {
-  const int64_t pairs = (depth + 1) / 2;
-  return arithmetic.elements_per_word == 2 ? pairs : 2 * pairs;
+  return WordsOf(arithmetic.elements_per_word, depth);
 }
 
 class Operand {

@@ -121,7 +121,7 @@ class VectorGrid {
 
 template <typename Reader>
 HWY_INLINE int64_t WordCount(const Block& block) {
-  return (block.depth + 1) / 2 * 2 / Reader::kElementsPerWord;
+  return WordsOf(Reader::kElementsPerWord, block.depth);
 }
 
 HWY_INLINE int64_t VectorCount(int64_t words) { return (words + kLanes - 1) / kLanes; }

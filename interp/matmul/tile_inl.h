@@ -59,7 +59,7 @@ class Tile {
         const std::byte* lower = lhs + (kRows > 3 ? 3 * strip.lhs_row_bytes : 0);
         const std::byte* const halves[] = {Opaque(lhs), Opaque(lower)};
         // The second product of a pair goes first, because vdpbf16ps has it so.
-        SMALTI_UNROLL for (int word = kWordsPerPair - 1; word >= 0; --word) {
+        SMALTI_UNROLL for (int word = kWordsPerRound - 1; word >= 0; --word) {
           tile.AddProducts(strip, halves, word, rhs + word * rhs_word_bytes);
         }
         if constexpr (kPacked) {
@@ -67,8 +67,8 @@ class Tile {
         } else {
           PrefetchNextTile(rhs, strip.rhs_depth_bytes);
         }
-        lhs += kWordsPerPair * sizeof(Lane);
-        rhs += kWordsPerPair * rhs_word_bytes;
+        lhs += kWordsPerRound * sizeof(Lane);
+        rhs += kWordsPerRound * rhs_word_bytes;
       } while (lhs != end);
       if (strip.accumulate || done > 0) {
         tile.template Store<true>(out, out_row_stride);
@@ -81,7 +81,7 @@ class Tile {
  private:
   using SumTag = hn::Rebind<typename Product::Sum, WordTag>;
   static constexpr bool kPacked = std::is_same_v<Reader, PanelReader>;
-  static constexpr int kWordsPerPair = 2 / Product::kElementsPerWord;
+  static constexpr int kWordsPerRound = WordsOf(Product::kElementsPerWord, 1);
   static constexpr int64_t kVectorBytes = kLanes * sizeof(typename Reader::Element);
   static constexpr int64_t kCacheLine = 64;
   // A strip has few wide tiles, so each of them must fetch more.
@@ -107,7 +107,7 @@ class Tile {
     SMALTI_UNROLL for (int row = 0; row < kUpcomingRows; ++row) {
       PrefetchToL2(upcoming.data + row * upcoming.row_bytes);
     }
-    upcoming.data += upcoming.pair_bytes;
+    upcoming.data += upcoming.round_bytes;
   }
 
   // The CPU's own prefetcher does not follow a walk down the columns of a wide array.

@@ -3,6 +3,7 @@
 #define SMALTI_TESTS_INTERP_MATMUL_PATHS_H_
 
 #include <cstdint>
+#include <string_view>
 #include <vector>
 
 #include "hwy/targets.h"
@@ -10,10 +11,14 @@
 
 namespace smalti::interp::matmul {
 
+// Only in the tests.
+const Kernels& ModelVnniKernels();
+
 inline const std::vector<const Kernels*>& AllPaths() {
   static const auto kPaths = [] {
     std::vector<const Kernels*> paths;
-    if (const Kernels* bf16 = Avx512Bf16Kernels()) paths.push_back(bf16);
+    if (std::string_view(BestKernels().name) != HighwayKernels().name)
+      paths.push_back(&BestKernels());
     for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
       hwy::SetSupportedTargetsForTest(target);
       paths.push_back(&HighwayKernels());

@@ -144,7 +144,9 @@ void Check(const Case& c, std::mt19937& random) {
                            .precision = c.precision};
   ModelMatmul(problem);
   const bool floats = IsFloat(c.lhs_type) || IsFloat(c.rhs_type);
-  for (const Kernels* path : AllPaths()) {
+  std::vector<const Kernels*> paths = AllPaths();
+  if (!floats) paths.push_back(&ModelVnniKernels());
+  for (const Kernels* path : paths) {
     std::vector<Lane> actual = initial;
     problem.out = actual.data() + kGuard;
     MatmulWith(*path, problem);
@@ -184,12 +186,18 @@ class MatmulSweep : public testing::Test {
 TEST_F(MatmulSweep, PathsAreDistinctAndIncludeTheOneInUse) {
   const std::set<const Kernels*> paths(AllPaths().begin(), AllPaths().end());
   EXPECT_EQ(paths.size(), AllPaths().size());
-  EXPECT_EQ(AllPaths().front(), &BestKernels());
+  EXPECT_STREQ(AllPaths().front()->name, BestKernels().name);
 }
 
 TEST_F(MatmulSweep, RowRemainders) {
   for (int64_t m = 0; m <= 26; ++m) RunFastPaths(m, 83, 6);
   for (const int64_t m : {95, 96, 97, 113, 193}) RunFastPaths(m, 19, 34);
+}
+
+TEST_F(MatmulSweep, MatrixTimesVector) {
+  for (const int64_t m : {1, 15, 16, 17, 70}) {
+    for (const int64_t k : {3, 128, 301}) RunFastPaths(m, 1, k);
+  }
 }
 
 TEST_F(MatmulSweep, ColumnRemainders) {

@@ -1,0 +1,78 @@
+// Products of four bytes at a time.
+#if defined(SMALTI_INTERP_MATMUL_BYTES_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef SMALTI_INTERP_MATMUL_BYTES_INL_H_
+#undef SMALTI_INTERP_MATMUL_BYTES_INL_H_
+#else
+#define SMALTI_INTERP_MATMUL_BYTES_INL_H_
+#endif
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "hwy/highway.h"
+#include "interp/matmul/pack_inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace smalti::interp::matmul::HWY_NAMESPACE {
+
+// Four bytes in each word, the earliest in the lowest bits. With `kUnsigned`, 128 is added to each.
+template <typename Source, bool kUnsigned>
+struct QuadReader {
+  using Element = typename Source::Element;
+  static constexpr int64_t kElementsPerWord = 4;
+  static constexpr bool kHoldsWords = sizeof(Element) == 1 && !kUnsigned;
+
+  static HWY_INLINE Words Offset(Words words) {
+    return kUnsigned ? hn::Xor(words, hn::Set(WordTag(), 0x80808080)) : words;
+  }
+  static HWY_INLINE Words Along(const std::byte* p) {
+    uint8_t bytes[4 * kLanes];
+    for (int i = 0; i < 4 * kLanes; ++i)
+      bytes[i] = static_cast<uint8_t>(reinterpret_cast<const Element*>(p)[i]);
+    return Offset(hn::BitCast(WordTag(), hn::LoadU(hn::Repartition<uint8_t, WordTag>(), bytes)));
+  }
+  static HWY_INLINE Words Across(const std::byte* p, int64_t row_bytes) {
+    const auto row = [&](int i) HWY_ATTR {
+      return hn::And(Source::Lanes(p + i * row_bytes), hn::Set(WordTag(), 0xff));
+    };
+    return Offset(hn::Or(hn::Or(row(0), hn::ShiftLeft<8>(row(1))),
+                         hn::Or(hn::ShiftLeft<16>(row(2)), hn::ShiftLeft<24>(row(3)))));
+  }
+};
+
+template <typename Product>
+constexpr Arithmetic MakeSignedByteArithmetic() {
+  return MakeArithmetic<Product, QuadReader<WordSource, false>, QuadReader<Int8Source, false>>();
+}
+
+// The right operand is 128 too large, so each sum is too large by 128 times its row of the left.
+template <typename Product>
+void MultiplyAndRemoveOffset(const Strip& strip) {
+  Multiply<Product, PanelReader>(strip);
+  const int64_t depth = 4 * strip.words;
+  const int64_t columns = strip.columns;
+  for (int64_t row = 0; row < strip.rows; ++row) {
+    const auto* lhs = reinterpret_cast<const int8_t*>(strip.lhs + row * strip.lhs_row_bytes);
+    int32_t sum = 0;
+    for (int64_t i = 0; i < depth; ++i) sum += lhs[i];
+    Lane* out = strip.out + row * strip.out_row_stride;
+    for (int64_t i = 0; i < columns; ++i) out[i] -= static_cast<Lane>(128 * sum);
+  }
+}
+
+// For a Product that takes the bytes of its right operand as unsigned.
+template <typename Product>
+constexpr Arithmetic MakeMixedByteArithmetic() {
+  Arithmetic arithmetic = MakeSignedByteArithmetic<Product>();
+  arithmetic.multiply = MultiplyAndRemoveOffset<Product>;
+  arithmetic.wide.pack_rhs = PackRhs<QuadReader<WordSource, true>>;
+  arithmetic.narrow.pack_rhs = PackRhs<QuadReader<Int8Source, true>>;
+  return arithmetic;
+}
+
+}  // namespace smalti::interp::matmul::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif  // SMALTI_INTERP_MATMUL_BYTES_INL_H_
