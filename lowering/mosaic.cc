@@ -218,8 +218,11 @@ Type importType(Type type, Location location) {
     refuse() << (space ? "it has a layout" : "its memory space is unknown");
     return nullptr;
   }
-  return RefType::getChecked(refuse, type.getContext(), memref.getShape(),
-                             importElement(memref.getElementType()), *space);
+  const Type element = importElement(memref.getElementType());
+  // The semaphores' memory holds scalar words, as SMEM does.
+  const bool holdsWords = space == MemorySpace::Semaphore && element.isInteger(32);
+  return RefType::getChecked(refuse, type.getContext(), memref.getShape(), element,
+                             holdsWords ? MemorySpace::Smem : *space);
 }
 
 Type exportType(Value value, CoreType user) {

@@ -105,3 +105,10 @@ def test_only_a_copy_of_something_signals_a_regular_semaphore(rows):
         scratch_shapes=[pltpu.SemaphoreType.REGULAR],
     )(ints(rows), ramp(*TILE))
     assert count[0] == (rows > 0)
+
+
+def test_integers_in_the_semaphore_space():
+    x = np.arange(128, dtype=np.int32)
+    mesh = pltpu.TensorCoreMesh(axis_name="core", num_cores=1)
+    call = pl.kernel(pltpu.sync_copy, out_type=pltpu.SEMAPHORE(x.shape, x.dtype), mesh=mesh)
+    assert_same(jax.jit(call)(x), x)
