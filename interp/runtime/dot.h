@@ -4,7 +4,7 @@
 #define SMALTI_INTERP_RUNTIME_DOT_H_
 
 #include <cstdint>
-#include <vector>
+#include <span>
 
 #include "interp/base/element_type.h"
 #include "interp/matmul/matmul.h"
@@ -16,9 +16,9 @@ inline constexpr int kMaxDotRank = 12;  // Of each operand.
 struct DotOperand {
   const void* data;  // Dense, row-major, and of a float type of at least 8 bits.
   ElementType type;
-  std::vector<int64_t> shape;
-  std::vector<int64_t> batch_dims;
-  std::vector<int64_t> contracting_dims;
+  std::span<const int64_t> shape;
+  std::span<const int64_t> batch_dims;
+  std::span<const int64_t> contracting_dims;
 };
 
 // The axes of `out` are the batch axes, the other axes of `lhs`, then those of `rhs`. Subnormals

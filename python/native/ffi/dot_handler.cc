@@ -1,9 +1,11 @@
 // Runs a plain JAX dot for XLA, with the sums of a kernel's matmul.
+#include <algorithm>
+#include <bitset>
 #include <cstdint>
 #include <new>
 #include <optional>
+#include <span>
 #include <string_view>
-#include <vector>
 
 #include "interp/runtime/dot.h"
 #include "python/native/ffi/buffers.h"
@@ -31,10 +33,11 @@ std::optional<DotOperand> OperandOf(const ffi::AnyBuffer& buffer, Axes batch, Ax
   const auto type = ElementTypeOf(buffer);
   if (!type || !IsFloat(*type) || BitsOf(*type) < 8) return std::nullopt;
   const Axes shape = buffer.dimensions();
-  std::vector<bool> taken(shape.size());
+  std::bitset<interp::kMaxDotRank> taken;
   for (const Axes axes : {batch, contracting}) {
     for (const int64_t axis : axes) {
-      if (axis < 0 || axis >= std::ssize(taken) || taken[axis]) return std::nullopt;
+      if (axis < 0 || axis >= static_cast<int64_t>(shape.size()) || taken[axis])
+        return std::nullopt;
       taken[axis] = true;
     }
   }
@@ -45,29 +48,28 @@ std::optional<DotOperand> OperandOf(const ffi::AnyBuffer& buffer, Axes batch, Ax
                     .contracting_dims = {contracting.begin(), contracting.end()}};
 }
 
-std::vector<int64_t> SizesOf(const DotOperand& operand, const std::vector<int64_t>& axes) {
-  std::vector<int64_t> sizes;
-  sizes.reserve(axes.size());
-  for (const int64_t axis : axes) sizes.push_back(operand.shape[axis]);
-  return sizes;
+size_t SizeAlong(const DotOperand& operand, std::span<const int64_t> axes) {
+  size_t size = 1;
+  for (const int64_t axis : axes) size *= operand.shape[axis];
+  return size;
 }
 
 // The number of elements along the axes that are neither batched nor contracted.
 size_t FreeSize(const DotOperand& operand) {
-  std::vector<int64_t> shape = operand.shape;
-  for (const int64_t axis : operand.batch_dims) shape[axis] = 1;
-  for (const int64_t axis : operand.contracting_dims) shape[axis] = 1;
   size_t size = 1;
-  for (const int64_t extent : shape) size *= extent;
+  for (int64_t axis = 0; axis < std::ssize(operand.shape); ++axis) {
+    const bool is_free = std::ranges::count(operand.batch_dims, axis) == 0 &&
+                         std::ranges::count(operand.contracting_dims, axis) == 0;
+    size *= is_free ? operand.shape[axis] : 1;
+  }
   return size;
 }
 
 bool Fit(const DotOperand& lhs, const DotOperand& rhs, size_t result_size) {
-  const std::vector<int64_t> batch = SizesOf(lhs, lhs.batch_dims);
-  size_t size = FreeSize(lhs) * FreeSize(rhs);
-  for (const int64_t extent : batch) size *= extent;
-  return size == result_size && batch == SizesOf(rhs, rhs.batch_dims) &&
-         SizesOf(lhs, lhs.contracting_dims) == SizesOf(rhs, rhs.contracting_dims);
+  const auto same_size = [&](int64_t a, int64_t b) { return lhs.shape[a] == rhs.shape[b]; };
+  return FreeSize(lhs) * FreeSize(rhs) * SizeAlong(lhs, lhs.batch_dims) == result_size &&
+         std::ranges::equal(lhs.batch_dims, rhs.batch_dims, same_size) &&
+         std::ranges::equal(lhs.contracting_dims, rhs.contracting_dims, same_size);
 }
 
 ffi::Error HandleDot(ffi::AnyBuffer lhs_buffer, ffi::AnyBuffer rhs_buffer,

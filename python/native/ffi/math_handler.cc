@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <string_view>
 #include <utility>
-#include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "interp/machine/thread_pool.h"
 #include "interp/simd/float_mode.h"
 #include "interp/simd/kernels.h"
@@ -43,7 +43,7 @@ ffi::Error HandleMath(ffi::RemainingArgs operands, ffi::ResultBuffer<ffi::F32> r
                       std::string_view name, std::string_view rough_as, int64_t threads,
                       int64_t device_count) {
   const auto* function = std::ranges::find(kFunctions, name, &Function::first);
-  std::vector<const interp::Lane*> inputs;
+  absl::InlinedVector<const interp::Lane*, 2> inputs;
   for (size_t i = 0; i < operands.size(); ++i) {
     const auto operand = operands.get<ffi::Buffer<ffi::F32>>(i);
     if (operand && operand->element_count() == result->element_count())
@@ -57,7 +57,7 @@ ffi::Error HandleMath(ffi::RemainingArgs operands, ffi::ResultBuffer<ffi::F32> r
 
   auto* out = static_cast<interp::Lane*>(result->untyped_data());
   const interp::FloatMode mode(/*flush_subnormals=*/true);
-  const Chip* chip = FindChip(rough_as);
+  const Chip* chip = rough_as.empty() ? nullptr : FindChip(rough_as);
   std::atomic<int64_t> next = 0;
   interp::RunTogether(count > kChunk ? ThreadsFor(threads, device_count) : 1, [&] {
     for (int64_t at = next.fetch_add(kChunk); at < count; at = next.fetch_add(kChunk)) {

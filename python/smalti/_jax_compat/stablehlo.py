@@ -1,7 +1,7 @@
 """Builds and reads StableHLO ops."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from smalti._base.tpu_call import TpuCall
@@ -79,7 +79,7 @@ def _frontend_attributes(op: Any) -> dict[str, str]:
     return {each.name: ir.StringAttr(each.attr).value for each in frontend}
 
 
-def _calls_of(module: Any, target: str) -> list[Any]:
+def calls_of(module: Any, target: str) -> list[Any]:
     calls = []
 
     def visit(op: Any) -> Any:
@@ -92,9 +92,29 @@ def _calls_of(module: Any, target: str) -> list[Any]:
     return calls
 
 
+def is_only_summed(value: Any) -> bool:
+    """Whether every use is a term of a sum, perhaps after a conversion or a product."""
+
+    def sums(op: Any) -> bool:
+        if op.name in ("stablehlo.convert", "stablehlo.multiply", "stablehlo.negate"):
+            return is_only_summed(op.result)
+        if op.name != "stablehlo.reduce":
+            return False
+        return bool(op.regions[0].blocks[0].operations[0].operation.name == "stablehlo.add")
+
+    return all(sums(use.owner.operation) for use in value.uses)
+
+
+def replace_op(op: Any, build: Callable[..., Any]) -> None:
+    """`build` takes the op's operands, and gives its one result."""
+    with op.context, ir.InsertionPoint(op), op.location:
+        op.result.replace_all_uses_with(build(*op.operands))
+    op.erase()
+
+
 def frontend_attributes_of(module: Any, target: str, *, is_nested: bool) -> list[dict[str, str]]:
     """Of each call of a handler; unless `is_nested`, only of those outside loops and branches."""
-    calls = _calls_of(module, target)
+    calls = calls_of(module, target)
     return [_frontend_attributes(op) for op in calls if is_nested or op.parent.name == "func.func"]
 
 
@@ -173,7 +193,7 @@ def with_ffi_attributes(module: Any, target: str, attributes: Mapping[str, FfiVa
             copy.operation.attributes[name] = module.operation.attributes[name]
         for op in module.body.operations:
             op.operation.clone(ir.InsertionPoint(copy.body))
-    for op in _calls_of(copy, target):
+    for op in calls_of(copy, target):
         set_ffi_attributes(op, attributes)
     return copy
 

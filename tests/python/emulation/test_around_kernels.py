@@ -55,6 +55,25 @@ def test_a_transcendental_is_accurate_and_has_a_kernels_last_bits(function, exac
     np.testing.assert_allclose(function(jnp.asarray(large)), exact(large.astype(float)), rtol=1e-6)
 
 
+@pytest.mark.every_jax
+@pytest.mark.parametrize(
+    ("use", "rows", "numerics", "is_xlas"),
+    [
+        (lambda y: (2 * y).sum(1), 512, "tpu", True),
+        (lambda y: y.sum(1), 8, "tpu", False),
+        (lambda y: y.sum(1), 512, "rough", False),
+        (lambda y: y.max(1), 512, "tpu", False),
+        (lambda y: y / y.sum(1, keepdims=True), 512, "tpu", False),
+    ],
+)
+def test_xla_keeps_a_large_transcendental_that_is_only_summed(use, rows, numerics, is_xlas):
+    x = sample((rows, 128), np.float32)
+    with smalti.options(numerics=numerics):
+        compiled = jax.jit(lambda x: use(jnp.exp(x))).lower(x).compile()
+    assert ("smalti_math" not in compiled.as_text()) == is_xlas
+    np.testing.assert_allclose(compiled(x), use(np.exp(x.astype(float))), rtol=2e-5)
+
+
 def test_a_convolution_rounds_its_operands_unless_asked_not_to():
     x, taps = np.full((1, 1, 4), 1 + 2**-10, np.float32), np.ones((1, 1, 2), np.float32)
     assert_same(lax.conv(x, taps, (1,), "VALID"), np.full((1, 1, 3), 2, np.float32))

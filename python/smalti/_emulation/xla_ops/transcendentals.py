@@ -11,13 +11,18 @@ from jax import lax
 from smalti import _native
 from smalti._base.options import current_options
 from smalti._emulation.xla_ops import cost_analysis
-from smalti._jax_compat import lowering_rules, mosaic, stablehlo
+from smalti._jax_compat import compilation, lowering_rules, mosaic, stablehlo
 from smalti._jax_compat.lowering_rules import Rule
-from smalti._jax_compat.stablehlo import ir
+from smalti._jax_compat.stablehlo import hlo, ir
 
 TARGET = "smalti_math"
 
 _NAMES = ("cos", "erf", "exp", "exp2", "log", "log1p", "log2", "rsqrt", "sin", "tan", "tanh")
+# XLA sums in an order of its own, so the last bits of a sum's terms cannot make it agree with a
+# kernel. It is left to compute large arrays of these, which it then fuses into the sum.
+_XLA_OPS = {"exp": hlo.exponential, "log": hlo.log, "tanh": hlo.tanh}
+_LEAST_FUSED_SIZE = 1 << 16
+_MAY_FUSE = "a transcendental may fuse into a sum"
 
 
 def install() -> None:
@@ -29,6 +34,19 @@ def install() -> None:
             lowering_rules.override_cpu_lowering(primitive, functools.partial(_lower, name))
     lowering_rules.override_cpu_lowering(lax.atan2_p, functools.partial(_lower_binary, "atan2"))
     lowering_rules.override_cpu_lowering(lax.pow_p, _lower_pow)
+    compilation.edit_computations(_leave_summed_to_xla)
+
+
+def _leave_summed_to_xla(computation: compilation.Computation) -> compilation.Computation:
+    if not any(each is _MAY_FUSE for each in computation.attached):
+        return computation
+    for call in stablehlo.calls_of(computation.module, TARGET):
+        xla_op = _XLA_OPS.get(stablehlo.ffi_text(call, "function"))
+        is_large = math.prod(call.result.type.shape) >= _LEAST_FUSED_SIZE
+        is_rough = stablehlo.ffi_text(call, "rough_as")
+        if xla_op and is_large and not is_rough and stablehlo.is_only_summed(call.result):
+            stablehlo.replace_op(call, xla_op)
+    return computation
 
 
 def _is_ours(ctx: Any) -> bool:
@@ -51,6 +69,8 @@ def _call(name: str, ctx: Any, *operands: Any) -> Any:
         "threads": options.threads or 0,
         "device_count": lowering_rules.device_count(ctx),
     }
+    if name in _XLA_OPS and result.size >= _LEAST_FUSED_SIZE:
+        compilation.attach_to_computation(ctx, _MAY_FUSE)
     cost = cost_analysis.annotation(ctx, transcendentals=math.prod(result.shape))
     (computed,) = stablehlo.ffi_call(
         TARGET, wide, [wide[0].type], attributes, aliases={0: 0}, frontend_attributes=cost
