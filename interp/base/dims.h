@@ -38,6 +38,7 @@ class Dims {
   const int64_t* end() const { return values_.data() + size_; }
   void push_back(int64_t value) { values_[size_++] = value; }
   int64_t pop_back() { return values_[--size_]; }
+  void resize(int size) { size_ = size; }  // New entries have no value.
   void clear() { size_ = 0; }
 
   bool operator==(const Dims& other) const { return std::ranges::equal(*this, other); }

@@ -10,6 +10,12 @@ namespace {
 // Past this many in one track, neighbours are merged, which loses their grid points.
 constexpr int64_t kMostKeptApart = 4096;
 
+// An AgentFilter's parts have at least 2^6 elements, and there are at most 2^15. An access that
+// spans more than 64 counts as being anywhere.
+constexpr int kLeastPartBits = 6;
+constexpr int kMostPartsBits = 15;
+constexpr int64_t kMostPartsSpanned = 64;
+
 int ReachClass(const Region& region) {
   return std::bit_width(static_cast<uint64_t>(region.last() - region.offset));
 }
@@ -22,11 +28,36 @@ bool HaveSamePeer(const PastAccess& a, const PastAccess& b) {
 
 }  // namespace
 
+void AccessHistory::AgentFilter::Add(const Access& access, int32_t agent) {
+  if (parts_.empty()) {
+    const auto size = static_cast<uint64_t>(access.buffer->size);
+    shift_ = std::max(static_cast<int>(std::bit_width(size)) - kMostPartsBits, kLeastPartBits);
+    parts_.resize((size >> shift_) + 1);
+  }
+  const int64_t first = access.region.offset >> shift_;
+  const int64_t last = access.region.last() >> shift_;
+  if (last - first >= kMostPartsSpanned || last >= std::ssize(parts_)) {
+    anywhere_ |= BitOf(agent);
+    return;
+  }
+  for (int64_t part = first; part <= last; ++part) parts_[part] |= BitOf(agent);
+}
+
+uint64_t AccessHistory::AgentFilter::Near(const Region& region) const {
+  const int64_t first = region.offset >> shift_;
+  const int64_t last = region.last() >> shift_;
+  if (last - first >= kMostPartsSpanned || last >= std::ssize(parts_)) return ~uint64_t{0};
+  uint64_t agents = anywhere_;
+  for (int64_t part = first; part <= last; ++part) agents |= parts_[part];
+  return agents;
+}
+
 void AccessHistory::Record(PastAccess past) {
   past.order = ++recorded_;
   const Region& region = past.access.region;
-  Track& track =
-      tracks_[past.access.buffer][{past.ended.agent, past.access.writes, past.access.write_kind}];
+  BufferHistory& history = buffers_[past.access.buffer];
+  history.agents.Add(past.access, past.ended.agent);
+  Track& track = history.tracks[{past.ended.agent, past.access.writes, past.access.write_kind}];
   track.latest_time = past.ended.time;
   auto [at, end] = track.by_reach[ReachClass(region)].equal_range(region.offset);
   for (; at != end; ++at) {
@@ -76,11 +107,14 @@ bool AccessHistory::Extend(Track& track, const PastAccess& past) {
 void AccessHistory::ForEachUnordered(
     const Access& access, const VectorClock& clock, int32_t own_agent,
     absl::FunctionRef<void(const PastAccess&, const Overlap&)> visit) const {
-  const auto tracks = tracks_.find(access.buffer);
-  if (tracks == tracks_.end()) return;
+  const auto history = buffers_.find(access.buffer);
+  if (history == buffers_.end()) return;
+  const uint64_t near = history->second.agents.Near(access.region);
+  if (near == 0) return;
   const int64_t last = access.region.last();
-  for (const auto& [key, track] : tracks->second) {
+  for (const auto& [key, track] : history->second.tracks) {
     const auto [agent, writes, write_kind] = key;
+    if ((near & AgentFilter::BitOf(agent)) == 0) continue;
     if (agent == own_agent || !(writes || access.writes) || clock.At(agent) >= track.latest_time) {
       continue;
     }
@@ -109,10 +143,10 @@ bool AccessHistory::IsRepetition(const Access& access, const VectorClock& clock,
                                  const PastAccess& earlier, const Overlap& overlap) const {
   const auto any_later_write = [&](bool repeats,
                                    absl::FunctionRef<bool(const PastAccess&)> matches) {
-    const auto tracks = tracks_.find(access.buffer);
-    if (tracks == tracks_.end()) return false;
+    const auto history = buffers_.find(access.buffer);
+    if (history == buffers_.end()) return false;
     bool found = false;
-    for (const auto& [key, track] : tracks->second) {
+    for (const auto& [key, track] : history->second.tracks) {
       const auto [agent, writes, write_kind] = key;
       if (found || !writes || (write_kind == WriteKind::kRepeats) != repeats) continue;
       ForEachNear(track, overlap.first, overlap.last, [&](const PastAccess& past) {

@@ -8,6 +8,7 @@
 #include <memory>
 #include <tuple>
 #include <utility>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/node_hash_map.h"
@@ -51,13 +52,32 @@ class AccessHistory {
     absl::flat_hash_map<SiteId, std::pair<int, int64_t>> last_of_site;
   };
 
+  // Which agents may have accessed each part of a buffer, so that a search passes over the others.
+  class AgentFilter {
+   public:
+    static uint64_t BitOf(int32_t agent) { return uint64_t{1} << (agent & 63); }
+
+    void Add(const Access& access, int32_t agent);
+    uint64_t Near(const Region& region) const;
+
+   private:
+    int shift_ = 0;  // From an offset to its part.
+    std::vector<uint64_t> parts_;
+    uint64_t anywhere_ = 0;
+  };
+
+  struct BufferHistory {
+    std::map<std::tuple<int32_t, bool, WriteKind>, Track> tracks;
+    AgentFilter agents;
+  };
+
   // Among those that may reach from `first` to `last`.
   static void ForEachNear(const Track& track, int64_t first, int64_t last,
                           absl::FunctionRef<void(const PastAccess&)> visit);
   static bool Extend(Track& track, const PastAccess& past);
   static void Insert(Track& track, const PastAccess& past);
 
-  absl::node_hash_map<const Buffer*, std::map<std::tuple<int32_t, bool, WriteKind>, Track>> tracks_;
+  absl::node_hash_map<const Buffer*, BufferHistory> buffers_;
   int64_t recorded_ = 0;
 };
 

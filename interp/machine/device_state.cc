@@ -80,7 +80,10 @@ void DeviceState::PrepareWrite(const Place& place, const Core* writer,
     return lent.data > last || lent.data + Reach(shape, lent.strides) * bytes < memory.data;
   };
   buffer.lent = false;
+  const bool is_own = writer != nullptr && !buffer.spec->remotely_accessible &&
+                      (buffer.spec->role == Role::kScratch || buffer.spec->role == Role::kScoped);
   for (Core* core : cores) {
+    if (is_own && core != writer) continue;
     for (Slot slot = 0; slot < static_cast<Slot>(core->program().vector_slots); ++slot) {
       VectorValue& block = core->vector(slot);
       if (block.lender != &buffer) continue;

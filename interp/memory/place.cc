@@ -1,6 +1,9 @@
 #include "interp/memory/place.h"
 
 #include <algorithm>
+#include <cstring>
+#include <optional>
+#include <utility>
 
 #include "interp/memory/repack.h"
 #include "interp/memory/storage.h"
@@ -31,10 +34,11 @@ void ForEachRun(const Region& region, Visit visit) {
   });
 }
 
-// Calls `visit(RowPart, offset in the buffer, offset in the other array)` for each narrow row of a
-// repacked place.
+// Calls `visit(RowPart, offset in the buffer, offset in the other array)` for each row of a
+// repacked place. If that packs several of the buffer's rows, the part and the offset are the first
+// one's.
 template <typename Visit>
-void ForEachPart(const Place& place, Dims other_strides, Visit visit) {
+void ForEachViewRow(const Place& place, Dims other_strides, Visit visit) {
   const ElementType own = place.buffer->spec->type;
   Region region = place.region;
   if (!HasColumns(place)) {
@@ -47,10 +51,8 @@ void ForEachPart(const Place& place, Dims other_strides, Visit visit) {
     const int64_t column = (region.offset + pair.a) % place.pitch;
     if (PacksRows(place)) {
       const int parts = BitsOf(place.type) / BitsOf(own);
-      for (int part = 0; part < parts; ++part) {
-        visit(RowPart{place.type, own, part, pair.count, pair.b_step, pair.a_step},
-              (row * parts + part) * place.pitch + column, pair.b);
-      }
+      visit(RowPart{place.type, own, 0, pair.count, pair.b_step, pair.a_step},
+            row * parts * place.pitch + column, pair.b);
     } else {
       const int parts = BitsOf(own) / BitsOf(place.type);
       const int part = static_cast<int>(row % parts);
@@ -81,33 +83,56 @@ class RowTaints {
   Storage storage_;
 };
 
+// The taints of a row of words, from those of the buffer's narrow rows.
+void PackTaints(const Place& place, RowPart row, RowTaints& taints, int64_t own, Taint* words) {
+  const Shadow& shadow = place.buffer->shadow;
+  const std::optional<Taint> uniform =
+      shadow.Uniform(own, (row.parts() - 1) * place.pitch + (row.count - 1) * row.narrow_step + 1);
+  const int64_t count = std::exchange(row.count, uniform ? 1 : row.count);
+  for (row.part = 0; row.part < row.parts(); ++row.part) {
+    row.is_fresh = row.part == 0;
+    InsertPart(row, words, uniform ? &*uniform : taints.Read(own + row.part * place.pitch));
+  }
+  if (!uniform) return;
+  const Taint word = *words;
+  for (int64_t i = 1; i < count; ++i) words[i * row.wide_step] = word;
+}
+
 void ReadRepacked(const Place& place, const Elements& to) {
   const Buffer& buffer = *place.buffer;
   RowTaints taints(place);
-  const auto move = [&](const RowPart& row, const auto* own, auto* other) {
-    PacksRows(place) ? InsertPart(row, other, own) : ExtractPart(row, own, other);
-  };
-  ForEachPart(place, to.strides, [&](RowPart row, int64_t own, int64_t other) {
-    row.is_fresh = PacksRows(place) && row.part == 0;
-    move(row, buffer.data + own * buffer.element_bytes(),
-         to.data + other * StoredBytes(place.type));
-    if (to.taints != nullptr) move(row, taints.Read(own), to.taints + other);
+  ForEachViewRow(place, to.strides, [&](const RowPart& row, int64_t own, int64_t other) {
+    const std::byte* held = buffer.data + own * buffer.element_bytes();
+    std::byte* data = to.data + other * StoredBytes(place.type);
+    if (PacksRows(place)) {
+      InsertParts(row, data, held, place.pitch);
+      if (to.taints != nullptr) PackTaints(place, row, taints, own, to.taints + other);
+    } else {
+      ExtractPart(row, held, data);
+      if (to.taints != nullptr) ExtractPart(row, taints.Read(own), to.taints + other);
+    }
   });
 }
 
 void WriteRepacked(const Place& place, const Elements& from) {
   Buffer& buffer = *place.buffer;
   RowTaints taints(place);
-  const auto move = [&](const RowPart& row, auto* own, const auto* other) {
-    PacksRows(place) ? ExtractPart(row, other, own) : InsertPart(row, own, other);
-  };
-  ForEachPart(place, from.strides, [&](RowPart row, int64_t own, int64_t other) {
-    move(row, buffer.data + own * buffer.element_bytes(),
-         from.data + other * StoredBytes(place.type));
-    if (from.taints == nullptr && (PacksRows(place) || buffer.shadow.AllDefined())) return;
+  ForEachViewRow(place, from.strides, [&](RowPart row, int64_t own, int64_t other) {
+    std::byte* held = buffer.data + own * buffer.element_bytes();
+    const std::byte* data = from.data + other * StoredBytes(place.type);
+    if (PacksRows(place)) {
+      ExtractParts(row, data, held, place.pitch);
+      for (; from.taints != nullptr && row.part < row.parts(); ++row.part, own += place.pitch) {
+        ExtractPart(row, from.taints + other, taints.Read(own));
+        taints.Write(own);
+      }
+      return;
+    }
+    InsertPart(row, held, data);
+    if (from.taints == nullptr && buffer.shadow.AllDefined()) return;
     static constexpr Taint kDefined = 0;
     if (from.taints == nullptr) row.narrow_step = 0;
-    move(row, taints.Read(own), from.taints == nullptr ? &kDefined : from.taints + other);
+    InsertPart(row, taints.Read(own), from.taints == nullptr ? &kDefined : from.taints + other);
     taints.Write(own);
   });
   if (from.taints == nullptr && PacksRows(place)) SetTaint(place, 0);
@@ -162,13 +187,18 @@ Region SplitFootprint(const Place& place) {
 struct Snapshot {
   Snapshot(const Dims& shape, int bytes)
       : data(Product(shape) * bytes),
-        taints(Product(shape)),
-        elements{data.data(), taints.data(), DenseStrides(shape)} {}
+        taints(Product(shape) * sizeof(Taint)),
+        elements{data.data(), taints.data<Taint>(), DenseStrides(shape)} {}
 
-  std::vector<std::byte> data;
-  std::vector<Taint> taints;
+  Storage data;
+  Storage taints;
   Elements elements;
 };
+
+Place FirstElementOf(Place place) {
+  place.region.shape = Dims::Filled(place.region.shape.size(), 1);
+  return place;
+}
 
 }  // namespace
 
@@ -306,9 +336,12 @@ bool Holds(const Place& place, const Elements& elements) {
   CopyElements(bytes, shape, given.elements, elements);
   const Snapshot held(shape, bytes);
   Read(place, held.elements);
-  for (int64_t i = 0; i < Product(shape); ++i) {
-    const Taint undefined = WithoutGuess(held.taints[i]) & kAllNibbles;
-    if ((WithoutGuess(given.taints[i]) & kAllNibbles) != undefined) return false;
+  const int64_t count = Product(shape);
+  if (!AnyTaint(held.elements.taints, count) && !AnyTaint(given.elements.taints, count))
+    return std::memcmp(given.data.data(), held.data.data(), count * bytes) == 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const Taint undefined = WithoutGuess(held.elements.taints[i]) & kAllNibbles;
+    if ((WithoutGuess(given.elements.taints[i]) & kAllNibbles) != undefined) return false;
     if (undefined == 0 &&
         ReadWord(bytes, given.data.data(), i) != ReadWord(bytes, held.data.data(), i))
       return false;
@@ -317,6 +350,8 @@ bool Holds(const Place& place, const Elements& elements) {
 }
 
 bool HoldSame(const Place& a, const Place& b) {
+  // That settles it for most pairs.
+  if (Product(b.region.shape) > 1 && !HoldSame(FirstElementOf(a), FirstElementOf(b))) return false;
   const Snapshot copy(b.region.shape, StoredBytes(b.type));
   Read(b, copy.elements);
   return Holds(a, copy.elements);

@@ -48,12 +48,15 @@ void FindPeriods(const Buffer& buffer, int64_t first, int64_t last, const Period
     head_mask.fill(static_cast<Word>(mask));
     const auto wanted = std::bit_cast<uint64_t>(head);
     const auto compared = std::bit_cast<uint64_t>(head_mask);
-    const auto holds_period = [=, &period](int64_t at) {
+    std::array<Word, kPoisonPeriod> stored;
+    std::ranges::copy(period, stored.begin());
+    const auto holds_period = [=, &stored](int64_t at) {
       uint64_t bytes = 0;
       std::memcpy(&bytes, words + at, sizeof(bytes));
-      return ((bytes ^ wanted) & compared) == 0 &&
-             std::equal(period.begin(), period.end(), words + at,
-                        [=](uint32_t poison, Word word) { return ((word ^ poison) & mask) == 0; });
+      if (((bytes ^ wanted) & compared) != 0) return false;
+      Word differing = 0;
+      for (int i = 0; i < kPoisonPeriod; ++i) differing |= words[at + i] ^ stored[i];
+      return (differing & mask) == 0;
     };
     const int64_t aligned = (first + kPoisonPeriod - 1) / kPoisonPeriod * kPoisonPeriod;
     for (int64_t begin = aligned; begin + kPoisonPeriod <= last; begin += kPoisonPeriod) {
@@ -74,8 +77,7 @@ void FindRuns(const Buffer& buffer, int64_t first, int64_t last, uint32_t patter
   const int bytes = StoredBytes(buffer.spec->type);
   for (int64_t begin = first, end = 0; begin < last; begin = end) {
     begin += FindPattern(bytes, buffer.data + begin * bytes, last - begin, pattern, mask);
-    end = begin;
-    while (end < last && (ReadWord(bytes, buffer.data, end) & mask) == pattern) ++end;
+    end = begin + SkipPattern(bytes, buffer.data + begin * bytes, last - begin, pattern, mask);
     if (end > begin) found(begin, end - begin);
   }
 }
@@ -94,7 +96,12 @@ void FindInWideFloats(const Buffer& buffer, PoisonFound found) {
   };
   FindRuns(buffer, 0, buffer.size, nan, nan, [&](int64_t first, int64_t count) {
     const int64_t last = first + count;
-    FindPeriods(buffer, first, last, period, sign, found);
+    bool is_covered = false;
+    FindPeriods(buffer, first, last, period, sign, [&](int64_t offset, int64_t length) {
+      is_covered = length == count;
+      found(offset, length);
+    });
+    if (is_covered) return;
     FindPeriods(buffer, first, last, negated, sign, found);
     if (type != kF32)
       return FindRuns(buffer, first, last, PoisonBits(type), sign - 1, found_if_several);
@@ -162,8 +169,12 @@ void PoisonTainted(Buffer& buffer) {
     buffer.shadow.ForEachUndefined([&](int64_t offset, int64_t count, Taint taint) {
       if (IsGuess(taint)) return;
       auto* words = reinterpret_cast<Word*>(buffer.data);
-      for (int64_t i = offset; i < offset + count; ++i)
+      const bool is_whole = (taint & NibblesOf(type)) == NibblesOf(type);
+      const int64_t first_period = is_whole ? std::min<int64_t>(count, kPoisonPeriod) : count;
+      for (int64_t i = offset; i < offset + first_period; ++i)
         words[i] = static_cast<Word>(Poisoned(type, words[i], taint, period[i % kPoisonPeriod]));
+      for (int64_t done = first_period; done < count; done *= 2)
+        std::copy_n(words + offset, std::min(done, count - done), words + offset + done);
     });
   });
 }

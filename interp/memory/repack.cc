@@ -1,6 +1,7 @@
 #include "interp/memory/repack.h"
 
 #include "interp/memory/strided.h"
+#include "interp/simd/kernels.h"
 
 namespace smalti::interp {
 
@@ -27,7 +28,27 @@ void WithWords(const RowPart& row, Use use) {
 
 int FirstNibble(const RowPart& row) { return row.part * BitsOf(row.narrow) / 4; }
 
+bool HasSimdKernel(const RowPart& row) {
+  return BitsOf(row.wide) == 32 && BitsOf(row.narrow) >= 4 && row.wide_step == 1 &&
+         row.narrow_step == 1;
+}
+
 }  // namespace
+
+void InsertParts(RowPart row, std::byte* wide, const std::byte* narrow, int64_t row_stride) {
+  if (HasSimdKernel(row)) return JoinRows(BitsOf(row.narrow), wide, narrow, row_stride, row.count);
+  for (row.part = 0; row.part < row.parts(); ++row.part) {
+    row.is_fresh = row.part == 0;
+    InsertPart(row, wide, narrow + row.part * row_stride * StoredBytes(row.narrow));
+  }
+}
+
+void ExtractParts(RowPart row, const std::byte* wide, std::byte* narrow, int64_t row_stride) {
+  if (HasSimdKernel(row))
+    return SplitWords(BitsOf(row.narrow), narrow, row_stride, wide, row.count);
+  for (row.part = 0; row.part < row.parts(); ++row.part)
+    ExtractPart(row, wide, narrow + row.part * row_stride * StoredBytes(row.narrow));
+}
 
 void ExtractPart(const RowPart& row, const std::byte* wide, std::byte* narrow) {
   WithWords(row, [&]<typename Wide, typename Narrow>(Wide, Narrow, int shift, uint32_t mask) {

@@ -20,6 +20,8 @@ struct RowPart {
   int64_t wide_step;
   int64_t narrow_step;
   bool is_fresh = false;  // The words hold nothing yet.
+
+  int parts() const { return BitsOf(wide) / BitsOf(narrow); }
 };
 
 void ExtractPart(const RowPart& row, const std::byte* wide, std::byte* narrow);
@@ -28,6 +30,10 @@ void ExtractPart(const RowPart& row, const Taint* wide, Taint* narrow);
 // The words' other parts stay as they are; in fresh words, they become defined zeros.
 void InsertPart(const RowPart& row, std::byte* wide, const std::byte* narrow);
 void InsertPart(const RowPart& row, Taint* wide, const Taint* narrow);
+
+// Every part at once, from or to narrow rows that lie `row_stride` apart.
+void InsertParts(RowPart row, std::byte* wide, const std::byte* narrow, int64_t row_stride);
+void ExtractParts(RowPart row, const std::byte* wide, std::byte* narrow, int64_t row_stride);
 
 }  // namespace smalti::interp
 

@@ -57,11 +57,10 @@ void Collapse(Dims& shape, std::span<Dims> strides, int min_rank) {
     for (Dims& array : strides) array[kept - 1] = array[axis];
   }
   const auto resize = [&](Dims& dims) {
-    while (dims.size() > kept) dims.pop_back();
-    while (dims.size() < min_rank) {
-      dims.push_back(1);
-      std::rotate(&dims[0], &dims.back(), &dims.back() + 1);
-    }
+    const int added = std::max(min_rank - kept, 0);
+    dims.resize(kept + added);
+    for (int axis = dims.size() - 1; added > 0 && axis >= 0; --axis)
+      dims[axis] = axis < added ? 1 : dims[axis - added];
   };
   resize(shape);
   std::ranges::for_each(strides, resize);

@@ -3,6 +3,7 @@ add_library(smalti_ops STATIC
   chain.cc
   contract.cc
   debug.cc
+  independence.cc
   indexed.cc
   indirect_dma.cc
   lane_taint.cc
@@ -13,9 +14,10 @@ add_library(smalti_ops STATIC
   scalar.cc
   scan.cc
   shape.cc
+  strip_taints.cc
   sync.cc
   vector_taint.cc
   view.cc)
-compile_in_batches(smalti_ops 9)
+compile_in_batches(smalti_ops 10)
 target_compile_options(smalti_ops PRIVATE -O2)
 target_link_libraries(smalti_ops PUBLIC smalti_machine smalti_matmul)

@@ -1,13 +1,13 @@
 #include "interp/ops/chain.h"
 
 #include <algorithm>
-#include <cstring>
+#include <atomic>
 
 #include "absl/container/inlined_vector.h"
 #include "interp/machine/core.h"
+#include "interp/machine/thread_pool.h"
 #include "interp/memory/strided.h"
-#include "interp/ops/lane_taint.h"
-#include "interp/ops/non_finite.h"
+#include "interp/ops/strip_taints.h"
 #include "interp/simd/rough.h"
 #include "interp/simd/scalar.h"
 
@@ -15,10 +15,8 @@ namespace smalti::interp::ops {
 
 namespace {
 
-// 4 KiB for each register: those of most chains fit the first-level cache, and a call is well
-// amortised.
-constexpr int64_t kStripLanes = 1024;
-constexpr std::array<Taint, kStripLanes> kNoTaints{};
+// Lanes times steps that take several times as long as handing work to a waiting thread.
+constexpr int64_t kLeastLanesPerThread = 1 << 17;
 
 template <typename T>
 using Few = absl::InlinedVector<T, 8>;
@@ -31,34 +29,37 @@ struct Port {
   int64_t row_stride = 0;
   int64_t column_stride = 0;
   int64_t offset = 0;  // Of the current strip.
+  // An input whose rows are all the same keeps its lanes from one strip to the next.
+  Storage held{};
+  int64_t held_offset = -1;
+  int64_t held_count = 0;
 };
 
-// One run of a chain. A strip is some whole rows, or a piece of one row.
+// One thread's run of a chain. A strip is some whole rows, or a piece of one row.
 class Evaluation {
  public:
   Evaluation(Core& core, const Chain& chain, bool tainted)
       : core_(core),
         chain_(chain),
-        tainted_(tainted),
         numerics_(core.options().numerics),
         homes_(chain.registers * kStripLanes * sizeof(Lane)),
         values_(chain.registers, homes_.data<Lane>()) {
-    if (!tainted) return;
-    taint_homes_ = Storage(chain.registers * kStripLanes * sizeof(Taint));
-    taints_.resize(chain.registers);
+    if (tainted) taints_.emplace(core, chain.registers);
   }
 
-  // The inputs in order, then the outputs.
+  // The inputs in order, then the outputs. An output that is broadcast along the last axis takes
+  // the reduction of each row.
   void AddPort(const Elements& elements, ElementType type) {
     ports_.push_back({.data = elements.data, .taints = elements.taints, .type = type});
     strides_.push_back(elements.strides);
   }
 
-  void Run() {
-    Dims outer = chain_.shape;
-    Collapse(outer, {strides_.data(), strides_.size()}, 2);
-    const int64_t columns = outer.pop_back();
-    const int64_t rows = outer.pop_back();
+  // Runs one of `parts` equal shares of the strips.
+  void Run(int64_t part, int64_t parts) {
+    Dims strips = chain_.shape;
+    Collapse(strips, {strides_.data(), strides_.size()}, 2);
+    const int64_t columns = strips.pop_back();
+    const int64_t rows = strips.pop_back();
     for (size_t i = 0; i < ports_.size(); ++i) {
       ports_[i].column_stride = strides_[i].pop_back();
       ports_[i].row_stride = strides_[i].pop_back();
@@ -66,26 +67,33 @@ class Evaluation {
     // Long rows with gaps between them are better used where they lie than gathered into a strip.
     const bool by_row =
         columns >= kStripLanes / 4 && std::ranges::any_of(ports_, [&](const Port& port) {
-          return port.column_stride == 1 && port.row_stride != columns;
+          return port.column_stride == 1 && port.row_stride != columns && port.row_stride != 0;
         });
-    const int64_t most_rows = by_row ? 1 : std::clamp<int64_t>(kStripLanes / columns, 1, rows);
+    const int64_t most_rows =
+        by_row || rows == 1 ? 1 : std::clamp<int64_t>(kStripLanes / columns, 1, rows);
     SetUniforms(most_rows * std::min(columns, kStripLanes));
-    Dims index = Dims::Filled(outer.size(), 0);
-    do {
-      for (int64_t row = 0; row < rows; row += most_rows) {
-        for (int64_t column = 0; column < columns; column += kStripLanes) {
-          for (size_t i = 0; i < ports_.size(); ++i) {
-            Port& port = ports_[i];
-            port.offset =
-                OffsetOf(index, strides_[i]) + row * port.row_stride + column * port.column_stride;
-          }
-          rows_ = std::min(most_rows, rows - row);
-          columns_ = std::min(kStripLanes, columns - column);
-          tainted_ ? RunStripCarefully() : RunStrip();
-          if (core_.halted() || core_.stop_requested()) return;
-        }
-      }
-    } while (Advance(index, outer));
+    if (strips.empty() && rows == most_rows && columns <= kStripLanes) {
+      if (part == 0) RunStrip(rows, columns);
+      return;
+    }
+    strips.push_back((rows + most_rows - 1) / most_rows);
+    strips.push_back((columns + kStripLanes - 1) / kStripLanes);
+    for (size_t i = 0; i < ports_.size(); ++i) {
+      Port& port = ports_[i];
+      strides_[i].push_back(most_rows * port.row_stride);
+      strides_[i].push_back(kStripLanes * port.column_stride);
+      const bool is_gathered = most_rows > 1 || port.column_stride == 0 || BitsOf(port.type) < 32;
+      if (port.row_stride == 0 && is_gathered) port.held = Storage(kStripLanes * sizeof(Lane));
+    }
+    const int64_t first = Product(strips) * part / parts;
+    Dims index = IndexAt(first, strips);
+    for (int64_t left = Product(strips) * (part + 1) / parts - first; left > 0; --left) {
+      for (size_t i = 0; i < ports_.size(); ++i) ports_[i].offset = OffsetOf(index, strides_[i]);
+      RunStrip(std::min(most_rows, rows - index[index.size() - 2] * most_rows),
+               std::min(kStripLanes, columns - index.back() * kStripLanes));
+      if (core_.halted() || core_.stop_requested()) return;
+      Advance(index, strips);
+    }
   }
 
  private:
@@ -93,9 +101,6 @@ class Evaluation {
 
   int64_t count() const { return rows_ * columns_; }
   Lane* Home(Chain::Register reg) const { return homes_.data<Lane>() + reg * kStripLanes; }
-  Taint* TaintHome(Chain::Register reg) const {
-    return taint_homes_.data<Taint>() + reg * kStripLanes;
-  }
   Port& Output(int index) { return ports_[chain_.inputs.size() + index]; }
   bool Contiguous(const Port& port) const {
     return port.column_stride == 1 && (rows_ == 1 || port.row_stride == columns_);
@@ -106,13 +111,14 @@ class Evaluation {
       const ScalarValue scalar = core_.scalar(slot);
       FillLanes(Home(reg), scalar.bits, lanes);
       values_[reg] = Home(reg);
-      if (scalar.taint == 0) continue;
-      std::fill_n(TaintHome(reg), lanes, scalar.taint);
-      taints_[reg] = TaintHome(reg);
+      if (taints_) taints_->SetUniform(reg, scalar.taint);
     }
   }
 
-  void RunStrip() {
+  void RunStrip(int64_t rows, int64_t columns) {
+    rows_ = rows;
+    columns_ = columns;
+    if (taints_) taints_->SetShape(rows, columns);
     for (const Step& step : chain_.steps) {
       switch (step.action) {
         case Chain::Action::kRead:
@@ -124,42 +130,51 @@ class Evaluation {
         case Chain::Action::kWrite:
           Write(step);
       }
+      if (taints_) FollowTaints(step, *taints_);
     }
   }
 
-  void RunStripCarefully() {
-    for (const Step& step : chain_.steps) {
-      if (step.action == Chain::Action::kRead) {
-        Read(step);
-        ReadTaints(step);
-      } else if (step.action == Chain::Action::kWrite) {
-        Write(step);
-        WriteTaints(step);
-      } else {
-        Compute(step);
-        ComputeTaints(step);
-      }
+  void FollowTaints(const Step& step, StripTaints& taints) {
+    if (step.action == Chain::Action::kRead) {
+      const Port& port = ports_[step.port];
+      taints.Read(step.reg, port.type, port.taints != nullptr ? port.taints + port.offset : nullptr,
+                  port.row_stride, port.column_stride);
+    } else if (step.action == Chain::Action::kWrite) {
+      const Port& port = Output(step.port);
+      taints.Write(step, port.type, values_[step.reg], port.taints + port.offset);
+    } else {
+      const auto [a, b, c] = step.operands;
+      taints.Compute(step, {values_[a], values_[b], values_[c]}, values_[step.reg]);
     }
   }
 
   void Read(const Step& step) {
-    const Port& port = ports_[step.port];
+    Port& port = ports_[step.port];
     const int bytes = StoredBytes(port.type);
     const std::byte* data = port.data + port.offset * bytes;
-    Lane* home = Home(step.reg);
+    Lane* home = port.held ? port.held.data<Lane>() : Home(step.reg);
     values_[step.reg] = home;
+    if (Contiguous(port) && bytes == sizeof(Lane)) {
+      values_[step.reg] = reinterpret_cast<const Lane*>(data);
+      return;
+    }
+    if (port.held) {
+      if (port.held_offset == port.offset && port.held_count == count()) return;
+      port.held_offset = port.offset;
+      port.held_count = count();
+    }
     if (port.column_stride == 0) {
-      for (int64_t row = 0; row < rows_; ++row) {
+      const int64_t distinct = port.row_stride == 0 ? 1 : rows_;
+      const int64_t length = port.row_stride == 0 ? count() : columns_;
+      for (int64_t row = 0; row < distinct; ++row) {
         const Lane value = WidenScalar(port.type, ReadWord(bytes, data, row * port.row_stride));
-        FillLanes(home + row * columns_, value, columns_);
+        FillLanes(home + row * length, value, length);
       }
     } else if (!Contiguous(port)) {
       const WidenKernel widen = WidenKernelFor(port.type);
       for (int64_t row = 0; row < rows_; ++row) {
         widen(home + row * columns_, data + row * port.row_stride * bytes, columns_);
       }
-    } else if (bytes == sizeof(Lane)) {
-      values_[step.reg] = reinterpret_cast<const Lane*>(data);
     } else {
       WidenKernelFor(port.type)(home, data, count());
     }
@@ -184,6 +199,10 @@ class Evaluation {
     const int bytes = StoredBytes(port.type);
     std::byte* data = port.data + port.offset * bytes;
     const Lane* lanes = values_[step.reg];
+    if (port.column_stride == 0 && chain_.reduction) {
+      return ReduceRows(chain_.reduction->reduce.op, reinterpret_cast<Lane*>(data), lanes, columns_,
+                        rows_, columns_);
+    }
     if (Contiguous(port) && bytes == sizeof(Lane) && reinterpret_cast<const Lane*>(data) == lanes)
       return;
     const bool as_tpu = step.op == LaneOp::kRoundToBf16 && numerics_ != Numerics::kExact;
@@ -194,91 +213,12 @@ class Evaluation {
     }
   }
 
-  void ReadTaints(const Step& step) {
-    const Port& port = ports_[step.port];
-    taints_[step.reg] = nullptr;
-    if (port.taints == nullptr) return;
-    Taint* home = TaintHome(step.reg);
-    for (int64_t row = 0; row < rows_; ++row) {
-      const Taint* from = port.taints + port.offset + row * port.row_stride;
-      Taint* to = home + row * columns_;
-      port.column_stride == 0 ? std::fill_n(to, columns_, *from) : std::copy_n(from, columns_, to);
-    }
-    if (!AnyTaint(home, count())) return;
-    const ElementType type = port.type;
-    if (BitsOf(type) < 32) {
-      std::transform(home, home + count(), home, [=](Taint t) { return WidenedTaint(type, t); });
-    }
-    taints_[step.reg] = home;
-  }
-
-  // Masks mostly follow rows or blocks, so that a strip takes all its lanes from a defined operand.
-  bool SelectsOnlyDefined(const Step& step) const {
-    const auto [mask, if_true, if_false] = step.operands;
-    if (step.op != LaneOp::kSelect || taints_[mask] != nullptr) return false;
-    const Lane* lanes = values_[mask];
-    return taints_[lanes[0] != 0 ? if_true : if_false] == nullptr &&
-           std::memcmp(lanes, lanes + 1, (count() - 1) * sizeof(Lane)) == 0;
-  }
-
-  void ComputeTaints(const Step& step) {
-    if (SelectsOnlyDefined(step)) {
-      taints_[step.reg] = nullptr;
-      return;
-    }
-    TaintedLanes in;
-    bool any = false;
-    for (int i = 0; i < 3; ++i) {
-      const Taint* taints = i < ArityOf(step.op) ? taints_[step.operands[i]] : nullptr;
-      any = any || taints != nullptr;
-      in.values[i] = values_[step.operands[i]];
-      in.taints[i] = taints != nullptr ? taints : kNoTaints.data();
-    }
-    if (any) PropagateTaints(step.op, in, TaintHome(step.reg), count());
-    if (core_.tracks_nans()) {
-      if (!any) std::fill_n(TaintHome(step.reg), count(), 0);
-      core_.set_site(step.site);
-      FollowNonFinite(core_, step.op, in, values_[step.reg], TaintHome(step.reg), count());
-      any = true;
-    }
-    any = any && (step.op != LaneOp::kSelect || AnyTaint(TaintHome(step.reg), count()));
-    taints_[step.reg] = any ? TaintHome(step.reg) : nullptr;
-  }
-
-  void WriteTaints(const Step& step) {
-    const Port& port = Output(step.port);
-    const Taint* taints = taints_[step.reg];
-    Taint* out = port.taints + port.offset;
-    const ElementType type = port.type;
-    if (taints == nullptr) {
-      std::fill_n(out, count(), 0);
-    } else if (BitsOf(type) == 32) {
-      std::copy_n(taints, count(), out);
-    } else {
-      std::transform(taints, taints + count(), out,
-                     [=](Taint t) { return NarrowedTaint(type, t); });
-    }
-    if (step.op == LaneOp::kRoundToBf16 && core_.tracks_nans()) FollowRounding(step, out);
-  }
-
-  // The largest floats round to an infinity.
-  void FollowRounding(const Step& step, Taint* taints) {
-    const Lane* lanes = values_[step.reg];
-    std::array<Lane, kStripLanes> rounded;
-    KernelFor(step.op)(rounded.data(), lanes, lanes, lanes, count());
-    core_.set_site(step.site);
-    FollowNonFinite(core_, step.op, {{lanes, lanes, lanes}, {taints, taints, taints}},
-                    rounded.data(), taints, count());
-  }
-
   Core& core_;
   const Chain& chain_;
-  bool tainted_;
   Numerics numerics_;
   Storage homes_;
-  Storage taint_homes_;
   absl::InlinedVector<const Lane*, 32> values_;  // A register's home, or an array's own memory.
-  absl::InlinedVector<const Taint*, 32> taints_;
+  std::optional<StripTaints> taints_;
   Few<Port> ports_;
   Few<Dims> strides_;
   int64_t rows_ = 0;
@@ -293,6 +233,30 @@ bool ReadsByRows(const VectorValue& vec) {
   return true;
 }
 
+// `memory`, if there is any, takes the last output.
+void Evaluate(Core& core, const Chain& chain, bool tainted, const std::optional<Elements>& memory,
+              ElementType last_type) {
+  const auto run = [&](int64_t part, int64_t parts) {
+    Evaluation evaluation(core, chain, tainted);
+    for (const Slot slot : chain.inputs)
+      evaluation.AddPort(core.vector(slot), core.vector(slot).type->element);
+    for (const Chain::Output& output : chain.outputs) {
+      memory && &output == &chain.outputs.back()
+          ? evaluation.AddPort(*memory, last_type)
+          : evaluation.AddPort(core.vector(output.slot), output.type->element);
+    }
+    evaluation.Run(part, parts);
+  };
+  const int64_t parts = std::min<int64_t>(
+      core.threads(), Product(chain.shape) * std::ssize(chain.steps) / kLeastLanesPerThread);
+  // The check for NaNs takes notes as it goes.
+  if (parts <= 1 || core.tracks_nans()) return run(0, 1);
+  std::atomic<int64_t> next = 0;
+  RunTogether(static_cast<int>(parts), [&] {
+    for (int64_t part = next++; part < parts; part = next++) run(part, parts);
+  });
+}
+
 }  // namespace
 
 void Chain::Run(Core& core) const {
@@ -301,23 +265,26 @@ void Chain::Run(Core& core) const {
       std::ranges::any_of(inputs, [&](Slot slot) { return core.vector(slot).taints != nullptr; }) ||
       std::ranges::any_of(uniforms, [&](Uniform u) { return core.scalar(u.scalar).taint != 0; });
   std::optional<Elements> memory;
+  ElementType last_type = outputs.empty() ? ElementType::kI32 : outputs.back().type->element;
   if (sink && !tainted) {
     core.set_site(sink->site);
     memory = sink->store.TakeOver(core, shape, sink->spent);
+  } else if (reduction && !tainted) {
+    VectorValue& rows = core.vector(reduction->reduce.source);
+    rows.Allocate(*reduction->rows_type, /*tainted=*/false);
+    last_type = rows.type->element;
+    memory = rows;
+    memory->strides.back() = 0;
   }
-
-  Evaluation evaluation(core, *this, tainted);
-  for (Slot slot : inputs) {
+  for (const Slot slot : inputs) {
     VectorValue& input = core.vector(slot);
     if (!ReadsByRows(input)) input = input.Densified();
-    evaluation.AddPort(input, input.type->element);
   }
   for (const Output& output : outputs) {
-    const bool in_memory = memory && &output == &outputs.back();
-    if (!in_memory) core.vector(output.slot).Allocate(*output.type, tainted);
-    evaluation.AddPort(in_memory ? *memory : core.vector(output.slot), output.type->element);
+    if (!memory || &output != &outputs.back())
+      core.vector(output.slot).Allocate(*output.type, tainted);
   }
-  evaluation.Run();
+  Evaluate(core, *this, tainted, memory, last_type);
   if (core.halted() || core.stop_requested()) return;
   if (tainted) {
     for (const Output& output : outputs) core.vector(output.slot).DropTaintsIfDefined();
@@ -325,6 +292,9 @@ void Chain::Run(Core& core) const {
   if (sink && !memory) {
     core.set_site(sink->site);
     sink->store.Run(core);
+  } else if (reduction) {
+    core.set_site(reduction->site);
+    reduction->reduce.Run(core);
   }
 }
 

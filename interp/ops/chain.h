@@ -10,9 +10,14 @@
 
 #include "interp/machine/program.h"
 #include "interp/ops/access.h"
+#include "interp/ops/reduce.h"
 #include "interp/simd/kernels.h"
 
 namespace smalti::interp::ops {
+
+// 4 KiB for each register: those of most chains fit the first-level cache, and a call is well
+// amortised.
+inline constexpr int64_t kStripLanes = 1024;
 
 struct Chain {
   // Numbers a strip of lanes.
@@ -50,12 +55,21 @@ struct Chain {
     std::vector<Slot> spent;  // Inputs that nothing reads afterwards.
   };
 
+  // A reduction of the last output, which nothing else uses, along axes that include the last.
+  // Each row fits in a strip, and is reduced there unless something is undefined.
+  struct Reduction {
+    Reduce reduce;
+    const ValueType* rows_type;  // One lane for each row.
+    SiteId site;
+  };
+
   Dims shape;
   std::vector<Slot> inputs;
   std::vector<Uniform> uniforms;
   std::vector<Step> steps;
   std::vector<Output> outputs;
   std::optional<Sink> sink;
+  std::optional<Reduction> reduction;
   Register registers = 0;
 
   void Run(Core& core) const;

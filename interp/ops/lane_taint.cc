@@ -45,6 +45,26 @@ void FollowShift(const TaintedLanes& in, Taint* out, int64_t count) {
 
 }  // namespace
 
+bool TaintDependsOnValue(LaneOp op, int operand, bool other_is_defined) {
+  switch (op) {
+    case LaneOp::kSelect:
+      return operand == 0;
+    case LaneOp::kAnd:
+    case LaneOp::kOr:
+    case LaneOp::kMulI:
+      return !other_is_defined;
+    case LaneOp::kShl:
+    case LaneOp::kShrS:
+    case LaneOp::kShrU:
+    case LaneOp::kSignExtend:
+    case LaneOp::kDecodeFloat:
+    case LaneOp::kEncodeFloat:
+      return operand == 1;
+    default:
+      return false;
+  }
+}
+
 void PropagateTaints(LaneOp op, const TaintedLanes& in, Taint* __restrict out, int64_t count) {
   const auto [a, b, c] = in.taints;
   switch (op) {

@@ -21,6 +21,10 @@ struct TaintedLanes {
 // integer times zero is defined. All else, a float times zero too, is undefined if an operand is.
 void PropagateTaints(LaneOp op, const TaintedLanes& in, Taint* out, int64_t count);
 
+// Whether those taints depend on the value of the first or second operand, given whether the other
+// of the two is defined.
+bool TaintDependsOnValue(LaneOp op, int operand, bool other_is_defined);
+
 }  // namespace smalti::interp::ops
 
 #endif  // SMALTI_INTERP_OPS_LANE_TAINT_H_

@@ -106,23 +106,23 @@ void Repack::Run(Core& core) const {
   const bool packs = BitsOf(type->element) > BitsOf(from.type->element);
   const VectorValue& wide = packs ? to : from;
   const VectorValue& narrow = packs ? from : to;
-  const int parts = BitsOf(wide.type->element) / BitsOf(narrow.type->element);
   const int64_t columns = type->shape.back();
-  for (int64_t row = 0; row < narrow.type->count / columns; ++row) {
-    const RowPart part{.wide = wide.type->element,
-                       .narrow = narrow.type->element,
-                       .part = static_cast<int>(row % parts),
-                       .count = columns,
-                       .wide_step = 1,
-                       .narrow_step = 1,
-                       .is_fresh = packs && row % parts == 0};
-    const int64_t in_wide = row / parts * columns;
-    const auto move = [&](auto* words, auto* elements) {
-      packs ? InsertPart(part, words, elements) : ExtractPart(part, words, elements);
-    };
-    move(wide.data + in_wide * wide.type->bytes(),
-         narrow.data + row * columns * narrow.type->bytes());
-    if (to.taints != nullptr) move(wide.taints + in_wide, narrow.taints + row * columns);
+  RowPart row{.wide = wide.type->element,
+              .narrow = narrow.type->element,
+              .part = 0,
+              .count = columns,
+              .wide_step = 1,
+              .narrow_step = 1};
+  for (int64_t at = 0; at < wide.type->count; at += columns) {
+    const Elements words = wide.At(at, wide.type->bytes());
+    const Elements parts = narrow.At(at * row.parts(), narrow.type->bytes());
+    packs ? InsertParts(row, words.data, parts.data, columns)
+          : ExtractParts(row, words.data, parts.data, columns);
+    for (row.part = 0; to.taints != nullptr && row.part < row.parts(); ++row.part) {
+      row.is_fresh = row.part == 0;
+      Taint* part = parts.taints + row.part * columns;
+      packs ? InsertPart(row, words.taints, part) : ExtractPart(row, words.taints, part);
+    }
   }
 }
 

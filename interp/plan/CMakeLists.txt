@@ -1,4 +1,5 @@
 add_library(smalti_plan STATIC
+  broadcasts.cc
   buffer_uses.cc
   builder.cc
   chain.cc
@@ -11,6 +12,7 @@ add_library(smalti_plan STATIC
   flows.cc
   fusion.cc
   liveness.cc
+  loop_vectorization.cc
   matrix_unit_ops.cc
   memory_ops.cc
   plan.cc
@@ -22,5 +24,5 @@ add_library(smalti_plan STATIC
   cost/dry_run.cc
   cost/op_cost.cc
   cost/segments.cc)
-compile_in_batches(smalti_plan 9 cost/op_cost.cc liveness.cc)  # Its `using enum` clashes with the others'.
+compile_in_batches(smalti_plan 12 cost/op_cost.cc liveness.cc)  # Its `using enum` clashes with the others'.
 target_link_libraries(smalti_plan PUBLIC smalti_runtime PRIVATE smalti_rules smalti_mlir_headers)

@@ -35,16 +35,18 @@ class ChainWriter : public LaneWriter {
     }
   }
 
-  // The last output is written after every other step.
-  void AddOutput(mlir::Value value, Slot slot, bool last) {
+  // A stored or reduced output is the last, and is written after every other step.
+  enum class Use : uint8_t { kKept, kStored, kReduced };
+
+  void AddOutput(mlir::Value value, Slot slot, Use use) {
     const ValueType* type = builder_.TypeOf(value.getType());
     const int index = static_cast<int>(chain_.outputs.size());
-    const Id id = WithoutNarrowing(ids_.lookup(value), type->element);
-    chain_.outputs.push_back({.slot = slot, .type = type});
     const Id given = ids_.lookup(value);
+    const Id id = use == Use::kReduced ? given : WithoutNarrowing(given, type->element);
+    chain_.outputs.push_back({.slot = slot, .type = type});
     output_roundings_.push_back(id != given ? std::optional(nodes_[given].site) : std::nullopt);
     nodes_[id].is_output = true;
-    if (last) {
+    if (use != Use::kKept) {
       last_output_ = {id, index};
     } else {
       nodes_[id].outputs.push_back(index);
@@ -183,21 +185,36 @@ void EmitChain(Builder& builder, const FusedBlock& fused, const FusionGroup& gro
   for (mlir::Operation* op : group.chain) {
     for (const mlir::Value result : op->getResults()) {
       if (fused.Escapes(result) || builder.debugging() || builder.tracing())
-        writer.AddOutput(result, builder.Define(result), /*last=*/false);
+        writer.AddOutput(result, builder.Define(result), ChainWriter::Use::kKept);
     }
   }
   std::optional<Chain::Sink> sink;
-  if (auto store = mlir::cast_if_present<StoreOp>(group.op)) {
+  if (auto store = mlir::dyn_cast_if_present<StoreOp>(group.op)) {
     sink = {
         .store = PlanStore(builder, store), .site = builder.SiteOf(store.getLoc()), .spent = {}};
     sink->store.value = builder.NewTemporary();
-    writer.AddOutput(SkipFusedOp(store.getValue()), sink->store.value, /*last=*/true);
+    writer.AddOutput(SkipFusedOp(store.getValue()), sink->store.value, ChainWriter::Use::kStored);
     for (const mlir::Value value : group.last_used) {
       if (const std::optional<Slot> slot = writer.InputSlot(value)) sink->spent.push_back(*slot);
     }
   }
-  Chain chain = writer.Finish(builder.TypeOf(group.chain[0]->getResult(0).getType())->shape);
+  const Dims& shape = builder.TypeOf(group.chain[0]->getResult(0).getType())->shape;
+  std::optional<Chain::Reduction> reduction;
+  if (group.op != nullptr && !sink) {
+    const mlir::Value source = group.op->getOperand(0);
+    const bool is_float = IsFloat(ElementTypeOf(source.getType()));
+    Dims rows = shape;
+    rows.back() = 1;
+    reduction = {
+        .reduce = PlanReduce(builder, group.op),
+        .rows_type = builder.TypeOf(is_float ? ElementType::kF32 : ElementType::kI32, rows),
+        .site = builder.SiteOf(group.op->getLoc())};
+    reduction->reduce.source = builder.NewTemporary();
+    writer.AddOutput(source, reduction->reduce.source, ChainWriter::Use::kReduced);
+  }
+  Chain chain = writer.Finish(shape);
   chain.sink = std::move(sink);
+  chain.reduction = reduction;
   builder.EmitOp(std::move(chain));
 }
 

@@ -68,8 +68,8 @@ class LoopWeight {
 
 void Emit(Builder& builder, scf::IfOp op) {
   const std::vector<Slot> results = DefineAll(builder, op.getResults());
-  const int32_t branch =
-      builder.Emit({.run = ops::JumpUnless, .a = builder.Use(op.getCondition())});
+  const Slot condition = EmitIndependenceTest(builder, op).value_or(builder.Use(op.getCondition()));
+  const int32_t branch = builder.Emit({.run = ops::JumpUnless, .a = condition});
   EmitBlock(builder, *op.thenBlock(), results);
   if (op.elseBlock() == nullptr ||
       (results.empty() && op.elseBlock()->without_terminator().empty())) {

@@ -4,6 +4,7 @@
 
 #include "dialect/ops.h"
 #include "interp/ops/access.h"
+#include "interp/ops/reduce.h"
 #include "interp/plan/builder.h"
 #include "interp/plan/fusion.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -12,6 +13,12 @@ namespace smalti::interp {
 
 // Rewrites the ops that the interpreter runs as several others. The kernel may then not verify.
 void Expand(KernelOp kernel);
+// Returns whether it has left ops that nothing uses.
+bool SinkBroadcasts(KernelOp kernel);
+// No pass may come after it, since its branches only seem to have constant conditions.
+void VectorizeLoops(KernelOp kernel);
+// The real condition of such a branch. Absent for any other.
+std::optional<Slot> EmitIndependenceTest(Builder& builder, mlir::Operation* branch);
 
 // The grid, arrays, windows and scratch, and the code of the index maps.
 void PlanDeclarations(Builder& builder, KernelOp kernel);
@@ -53,6 +60,8 @@ SiteId IndexSite(Builder& builder, WindowOpInterface op);
 ops::Address PlanLoad(Builder& builder, LoadOp load);
 // Without its value and mask.
 ops::Store PlanStore(Builder& builder, StoreOp store);
+// Without its source. A scalar result is left in a temporary vector.
+ops::Reduce PlanReduce(Builder& builder, mlir::Operation* reduction);
 // Whether a TPU stores the ref in row-major order.
 bool IsLinear(RefType type);
 // Whether a ref is used only by smalti.reinterpret, and can be kept in the order that it needs.

@@ -214,6 +214,8 @@ class Expander {
   // column.
   bool Replace(vector::BitCastOp op) {
     const VectorType result = op.getResultVectorType();
+    if (result.getShape() == op.getSourceVectorType().getShape())
+      return ReplaceResult(op, BitcastOp::create(b_, result, op.getSource()));
     const Value column = Reshaped(op.getSource(), {op.getSourceVectorType().getNumElements(), 1});
     return ReplaceResult(
         op, Reshaped(BitcastOp::create(

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "dialect/effects.h"
+#include "interp/ops/chain.h"
 #include "interp/plan/builder.h"
 #include "interp/plan/cost/segments.h"
 #include "interp/plan/coverage.h"
@@ -26,6 +27,12 @@ bool DiffersInUnitAxes(mlir::Value a, mlir::Value b) {
     return llvm::make_filter_range(ShapeOf(value), [](int64_t size) { return size != 1; });
   };
   return llvm::equal(long_axes(a), long_axes(b));
+}
+
+bool ReducesStrips(mlir::vector::MultiDimReductionOp op) {
+  const llvm::ArrayRef<int64_t> shape = ShapeOf(op.getSource());
+  return IsVector(op) && op.isReducedDim(std::ssize(shape) - 1) && shape.back() > 1 &&
+         shape.back() <= ops::kStripLanes;
 }
 
 }  // namespace
@@ -80,6 +87,11 @@ void FusedBlock::Add(mlir::Operation* op) {
     const mlir::Value stored = SkipFusedOp(store.getValue());
     if (IsPending(stored) && stored.hasOneUse()) return Flush(stored, op);
   }
+  if (auto reduction = mlir::dyn_cast<mlir::vector::MultiDimReductionOp>(op);
+      reduction && ReducesStrips(reduction) && IsPending(reduction.getSource())) {
+    Flush(reduction.getAcc());
+    return Flush(reduction.getSource(), op);
+  }
   // A chain that is delayed past a write would force the loads that feed it to copy their elements.
   if (op->getNumRegions() > 0 || op->hasTrait<mlir::OpTrait::IsTerminator>() ||
       effectsOf(op).has(Effect::kWrite))
@@ -100,13 +112,13 @@ bool FusedBlock::IsPending(mlir::Value value) const {
   return position != positions_.end() && position->second == kPending;
 }
 
-void FusedBlock::Flush(mlir::Value value, mlir::Operation* store) {
+void FusedBlock::Flush(mlir::Value value, mlir::Operation* user) {
   if (!IsPending(value)) return;
   const auto found = llvm::find_if(
       pending_, [&](const auto& ops) { return ShapeOf(ops[0]->getResult(0)) == ShapeOf(value); });
-  FusionGroup group{.chain = std::move(*found), .op = store, .last_used = {}};
+  FusionGroup group{.chain = std::move(*found), .op = user, .last_used = {}};
   pending_.erase(found);
-  if (store != nullptr) FlushAll();
+  if (mlir::isa_and_present<StoreOp>(user)) FlushAll();
   Append(std::move(group));
 }
 

@@ -14,7 +14,7 @@ namespace smalti::interp {
 
 struct FusionGroup {
   std::vector<mlir::Operation*> chain;  // Elementwise ops of one shape.
-  // Without a chain, the op. With one, null or the store of one of its results.
+  // Without a chain, the op. With one, null or the store or reduction of one of its results.
   mlir::Operation* op = nullptr;
   llvm::SmallVector<mlir::Value, 2> last_used;  // Values of this block that are dead afterwards.
 };
@@ -32,7 +32,7 @@ class FusedBlock {
   void Add(mlir::Operation* op);
   void Append(FusionGroup group);
   // Appends the pending chain that `value` is a result of, if there is one.
-  void Flush(mlir::Value value, mlir::Operation* store = nullptr);
+  void Flush(mlir::Value value, mlir::Operation* user = nullptr);
   void FlushAll();
   bool IsPending(mlir::Value value) const;
   int LastUse(mlir::Value value) const;

@@ -57,6 +57,11 @@ Planned Plan(std::string_view source, std::string_view name, const PlanOptions& 
   if (!builder.debugging()) optimize(kernel);
   if (options.chip != nullptr)
     program->live_values = FindLiveValues(builder, kernel, *options.chip);
+  // The timing model counts the ops that a TPU runs.
+  if (builder.fuses() && options.figures == nullptr) {
+    if (SinkBroadcasts(kernel)) optimize(kernel);
+    VectorizeLoops(kernel);
+  }
 
   builder.At(kernel);
   PlanDeclarations(builder, kernel);

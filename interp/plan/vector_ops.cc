@@ -71,17 +71,10 @@ LaneOp LaneOpFor(vector::CombiningKind kind, bool is_float) {
 }
 
 void Emit(Builder& builder, vector::MultiDimReductionOp op) {
-  const ValueType* type = builder.TypeOf(op.getType());
-  llvm::SmallVector<int64_t> axes(op.getReductionDims());
-  llvm::sort(axes);
-  const Slot start = builder.Use(op.getAcc());
-  const ops::Reduce reduce{.op = LaneOpFor(op.getKind(), IsFloat(type->element)),
-                           .source = builder.Use(op.getSource()),
-                           .accumulator = IsVector(op) ? start : builder.Splat(start, type),
-                           .axes = DimsOf(axes),
-                           .result = IsVector(op) ? builder.Define(op) : builder.NewTemporary()};
+  const Slot source = builder.Use(op.getSource());
+  ops::Reduce reduce = PlanReduce(builder, op);
+  reduce.source = source;
   builder.EmitOp(reduce);
-  builder.AddWork(op.getSourceVectorType().getNumElements());
   if (!IsVector(op)) builder.EmitOp(ops::Extract{reduce.result, {}, nullptr, builder.Define(op)});
 }
 
@@ -179,6 +172,20 @@ void Emit(Builder& builder, StochasticRoundOp op) {
 }
 
 }  // namespace
+
+ops::Reduce PlanReduce(Builder& builder, mlir::Operation* reduction) {
+  auto op = mlir::cast<vector::MultiDimReductionOp>(reduction);
+  const ValueType* type = builder.TypeOf(op.getType());
+  llvm::SmallVector<int64_t> axes(op.getReductionDims());
+  llvm::sort(axes);
+  const Slot start = builder.Use(op.getAcc());
+  builder.AddWork(op.getSourceVectorType().getNumElements());
+  return {.op = LaneOpFor(op.getKind(), IsFloat(type->element)),
+          .source = 0,
+          .accumulator = IsVector(op) ? start : builder.Splat(start, type),
+          .axes = DimsOf(axes),
+          .result = IsVector(op) ? builder.Define(op) : builder.NewTemporary()};
+}
 
 bool EmitVectorOp(Builder& builder, mlir::Operation* op) {
   return Dispatch<vector::BroadcastOp, vector::TransposeOp, vector::ExtractStridedSliceOp,

@@ -16,14 +16,15 @@ HWY_BEFORE_NAMESPACE();
 namespace smalti::interp::HWY_NAMESPACE {
 namespace {
 
-// Advances from `index`, by `vectors` at a time, while none of them holds the pattern.
-template <int vectors, class T>
-HWY_INLINE int64_t SkipMismatches(const std::byte* in, int64_t index, int64_t count, T pattern,
-                                  T mask) {
+// Advances from `index`, by `vectors` at a time, while none of them holds what is wanted.
+template <int vectors, bool wants_match, class T>
+HWY_INLINE int64_t SkipUnwanted(const std::byte* in, int64_t index, int64_t count, T pattern,
+                                T mask) {
   constexpr int64_t kWidth = kLanes * sizeof(Lane) / sizeof(T);
   const hn::FixedTag<T, kWidth> tag;
   const auto matches = [&](int64_t at) HWY_ATTR {
-    return Eq(And(LoadElements(tag, in, at), Set(tag, mask)), Set(tag, pattern));
+    const auto equal = Eq(And(LoadElements(tag, in, at), Set(tag, mask)), Set(tag, pattern));
+    return wants_match ? equal : Not(equal);
   };
   for (; index + vectors * kWidth <= count; index += vectors * kWidth) {
     auto found = matches(index);
@@ -33,22 +34,28 @@ HWY_INLINE int64_t SkipMismatches(const std::byte* in, int64_t index, int64_t co
   return index;
 }
 
-template <class T>
+template <class T, bool wants_match>
 int64_t Find(const std::byte* in, int64_t count, uint32_t pattern, uint32_t mask) {
-  if (pattern > std::numeric_limits<T>::max()) return count;
+  if (pattern > std::numeric_limits<T>::max()) return wants_match ? count : 0;
   int64_t index = 0;
   if constexpr (!kPortable) {
-    index = SkipMismatches<4, T>(in, index, count, pattern, mask);
-    index = SkipMismatches<1, T>(in, index, count, pattern, mask);
+    index = SkipUnwanted<4, wants_match, T>(in, index, count, pattern, mask);
+    index = SkipUnwanted<1, wants_match, T>(in, index, count, pattern, mask);
   }
-  while (index < count && (LoadElement<T>(in, index) & mask) != pattern) ++index;
+  while (index < count && ((LoadElement<T>(in, index) & mask) == pattern) != wants_match) ++index;
   return index;
 }
 
 int64_t FindAny(int element_bytes, const std::byte* in, int64_t count, uint32_t pattern,
                 uint32_t mask) {
-  return element_bytes == 2 ? Find<uint16_t>(in, count, pattern, mask)
-                            : Find<uint32_t>(in, count, pattern, mask);
+  return (element_bytes == 2 ? Find<uint16_t, true> : Find<uint32_t, true>)(in, count, pattern,
+                                                                            mask);
+}
+
+int64_t FindOther(int element_bytes, const std::byte* in, int64_t count, uint32_t pattern,
+                  uint32_t mask) {
+  return (element_bytes == 2 ? Find<uint16_t, false> : Find<uint32_t, false>)(in, count, pattern,
+                                                                              mask);
 }
 
 }  // namespace
@@ -59,6 +66,12 @@ HWY_AFTER_NAMESPACE();
 namespace smalti::interp {
 
 HWY_EXPORT(FindAny);
+HWY_EXPORT(FindOther);
+
+int64_t SkipPattern(int element_bytes, const std::byte* in, int64_t count, uint32_t pattern,
+                    uint32_t mask) {
+  return HWY_DYNAMIC_DISPATCH(FindOther)(element_bytes, in, count, pattern, mask);
+}
 
 int64_t FindPattern(int element_bytes, const std::byte* in, int64_t count, uint32_t pattern,
                     uint32_t mask) {

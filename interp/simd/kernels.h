@@ -36,10 +36,19 @@ void ReduceRows(LaneOp op, Lane* out, const Lane* in, int64_t row_stride, int64_
 void Transpose(int element_bytes, std::byte* out, int64_t out_stride, const std::byte* in,
                int64_t in_stride, int64_t rows, int64_t columns);
 
+// Between `count` 32-bit words and the 32 / `bits` rows that they pack, the first in the lowest
+// bits. `bits` is 4, 8 or 16. The arrays do not overlap.
+void JoinRows(int bits, std::byte* words, const std::byte* rows, int64_t row_stride, int64_t count);
+void SplitWords(int bits, std::byte* rows, int64_t row_stride, const std::byte* words,
+                int64_t count);
+
 // The index of the first element, of 2 or 4 bytes, whose bits within `mask` are `pattern`; or
 // `count`.
 int64_t FindPattern(int element_bytes, const std::byte* in, int64_t count, uint32_t pattern,
                     uint32_t mask = ~0U);
+// Likewise, of the first whose bits are not.
+int64_t SkipPattern(int element_bytes, const std::byte* in, int64_t count, uint32_t pattern,
+                    uint32_t mask);
 
 // Such as "AVX3" or "NEON".
 const char* InstructionSetName();

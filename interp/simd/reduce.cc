@@ -92,17 +92,22 @@ HWY_INLINE LaneVec LoadPadded(const Lane* row, int64_t column, int64_t columns) 
   return column < columns ? LoadFirst(row + column, columns - column, identity) : identity;
 }
 
-template <LaneOp op>
+// A row `is_whole` if it fills the running results once or more, and leaves nothing over.
+template <LaneOp op, bool is_whole>
 HWY_INLINE Lane ReduceRow(const Lane* row, int64_t columns) {
   LaneVec running[kRunningVectors];
-  for (LaneVec& v : running) v = SplatLane(IdentityOf(op));
-  int64_t column = 0;
+  HWY_UNROLL(kPortable ? 1 : kRunningVectors)
+  for (int k = 0; k < kRunningVectors; ++k)
+    running[k] = is_whole ? LoadU(LaneTag(), row + k * kLanes) : SplatLane(IdentityOf(op));
+  int64_t column = is_whole ? kRunningLanes : 0;
+  HWY_UNROLL(1)
   for (; column + kRunningLanes <= columns; column += kRunningLanes) {
+    HWY_UNROLL(kPortable ? 1 : kRunningVectors)
     for (int k = 0; k < kRunningVectors; ++k) {
       running[k] = Exactly<op>::Combine(running[k], LoadU(LaneTag(), row + column + k * kLanes));
     }
   }
-  if (column < columns) {
+  if (!is_whole && column < columns) {
     HWY_UNROLL(kPortable ? 1 : kRunningVectors)
     for (int k = 0; k < kRunningVectors; ++k) {
       running[k] =
@@ -148,7 +153,8 @@ void Reduce(Lane* out, const Lane* in, int64_t row_stride, int64_t rows, int64_t
         continue;
       }
     }
-    out[row] = ReduceRow<op>(lanes, columns);
+    out[row] = columns % kRunningLanes == 0 ? ReduceRow<op, true>(lanes, columns)
+                                            : ReduceRow<op, false>(lanes, columns);
   }
 }
 

@@ -16,6 +16,7 @@
 #include "absl/strings/str_cat.h"
 #include "interp/machine/core.h"
 #include "interp/ops/chain.h"
+#include "interp/ops/independence.h"
 #include "interp/plan/plan.h"
 #include "interp/runtime/speculation.h"
 #include "tests/interp/plan/random_kernel.h"
@@ -116,6 +117,35 @@ TEST(PlainMode, TheFastPathsChangeNoBitAndNoFinding) {
   EXPECT_GT(fused, kernels * 3 / 4);
   EXPECT_GT(threaded, kernels / 5);
   EXPECT_GT(faulty, kernels / 10);
+}
+
+TEST(PlainMode, VectorizingALoopChangesNoBitAndNoVerdict) {
+  constexpr int kKernels = 300;
+  int vectorized = 0;
+  int faulty = 0;
+  for (int seed = 0; seed < kKernels; ++seed) {
+    const std::string text = RandomLoop(seed);
+    SCOPED_TRACE(absl::StrCat("seed ", seed, "\n", text));
+    const Planned planned = Plan(text, "loop.mlir");
+    ASSERT_EQ(planned.index(), 0) << Render(std::get<Finding>(planned), false);
+    const Program& fast = *std::get<0>(planned);
+    const auto plain = std::get<0>(Plan(text, "loop.mlir", {.plain = true}));
+    const auto tests =
+        std::ranges::count(fast.body, &RunOp<ops::TestIndependence>, &Instruction::run);
+    vectorized += static_cast<int>(tests);
+    const std::vector<std::byte> operand = RandomOperand(fast.signature.operands[0], seed);
+    for (const CheckSet checks : {DefaultChecks(), CheckSet()}) {
+      const RunOptions options{.chip = FindChip("v6e"), .checks = checks};
+      const Outcome want = RunOn(*plain, operand, options);
+      const Outcome got = RunOn(fast, operand, options);
+      faulty += want.findings.empty() ? 0 : 1;
+      ASSERT_EQ(got.findings, want.findings);
+      ASSERT_EQ(got.result, want.result);
+    }
+  }
+  EXPECT_GT(vectorized, kKernels * 9 / 10);
+  EXPECT_GT(faulty, kKernels / 10);
+  EXPECT_LT(faulty, kKernels * 3 / 4);
 }
 
 }  // namespace

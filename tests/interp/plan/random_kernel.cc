@@ -296,4 +296,48 @@ class Generator {
 
 std::string RandomKernel(int seed) { return Generator(seed).Kernel(); }
 
+std::string RandomLoop(int seed) {
+  std::mt19937 random(seed);
+  const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
+  const bool by_rows = below(2) == 0;
+  const int size = by_rows ? 1 + below(2) : 8;
+  std::string text = Substitute(R"(!v = vector<$0x$1xi32>
+!ref = !smalti.ref<16x64xi32, vmem>
+smalti.kernel @loop() {
+%c0 = arith.constant 0 : i32
+%c1 = arith.constant 1 : i32
+%trips = arith.constant $2 : i32
+%size = arith.constant $3 : i32
+%x = smalti.input : tensor<16x64xi32> -> !ref
+%out = smalti.output : tensor<16x64xi32> -> !ref
+%scratch = smalti.scratch : !ref
+%all = smalti.load %x[%c0, %c0] : !ref -> vector<16x64xi32>
+smalti.store %all, %out[%c0, %c0] : vector<16x64xi32> -> !ref
+%v0 = smalti.iota axis $4 : !v
+scf.for %i = %c0 to %trips step %c1 : i32 {
+%at = arith.muli %i, %size : i32
+)",
+                                by_rows ? size : 2, 8, 2 + below(6), size, below(2));
+  for (int i = 1; i <= 8; ++i) {
+    const bool stores = i == 8 || below(3) == 0;
+    const int shift = below(5) == 0 ? below(3) * size + below(4) / 3 : 0;
+    const int across = below(40) == 0 ? 100 : below(3) * (by_rows ? 8 : 2);
+    absl::SubstituteAndAppend(&text,
+                              "%shift$0 = arith.constant $1 : i32\n"
+                              "%across$0 = arith.constant $2 : i32\n"
+                              "%along$0 = arith.addi $3, %shift$0 : i32\n",
+                              i, shift, across, !stores && below(5) == 0 ? "%c0" : "%at");
+    const std::string index =
+        Substitute(by_rows ? "%along$0, %across$0" : "%across$0, %along$0", i);
+    const char* ref = below(6) == 0 ? "%scratch" : stores || below(2) == 0 ? "%out" : "%x";
+    absl::StrAppend(&text, stores ? Substitute("smalti.store %v$0, $1[$2] : !v -> !ref\n"
+                                               "%v$3 = arith.muli %v$0, %v$0 : !v\n",
+                                               i - 1, ref, index, i)
+                                  : Substitute("%in$0 = smalti.load $1[$2] : !ref -> !v\n"
+                                               "%v$0 = arith.subi %in$0, %v$3 : !v\n",
+                                               i, ref, index, i - 1));
+  }
+  return text + "}\n}\n";
+}
+
 }  // namespace smalti::interp

@@ -9,6 +9,8 @@ namespace smalti::interp {
 // arithmetic and control flow. Some read undefined data, carry scratch from step to step, or go out
 // of bounds.
 std::string RandomKernel(int seed);
+// A loop over the rows or columns of its refs, whose iterations sometimes depend on one another.
+std::string RandomLoop(int seed);
 
 }  // namespace smalti::interp
 

@@ -75,6 +75,41 @@ TEST_P(MovementTest, OnlyTheMasksBitsMustMatch) {
   }
 }
 
+TEST_P(MovementTest, SkipsToTheFirstMismatch) {
+  for (const int bytes : {2, 4}) {
+    for (int64_t first = 0; first <= 200; ++first) {
+      GuardedBytes in(int64_t{200} * bytes);
+      for (int64_t i = 0; i < 200; ++i) in.Set(bytes, i, i == first ? 0xF0B5 : 0xA0 | i % 16);
+      ASSERT_EQ(SkipPattern(bytes, in.bytes(), 200, 0xA0, 0xF0), first);
+    }
+  }
+}
+
+TEST_P(MovementTest, JoinsRowsIntoWordsAndSplitsThemAgain) {
+  std::minstd_rand random(1);
+  for (const int bits : {4, 8, 16}) {
+    const int bytes = (bits + 7) / 8;
+    for (const int64_t count : {1, 7, 8, 33, 130}) {
+      const int64_t stride = count + 3;
+      const int64_t size = (32 / bits - 1) * stride + count;
+      GuardedBytes rows(size * bytes);
+      for (int64_t i = 0; i < size; ++i) rows.Set(bytes, i, random() % (1 << bits));
+      const GuardedBytes words(count * 4);
+      const GuardedBytes again(size * bytes);
+      const uint32_t untouched = again.Get(bytes, 0);
+      JoinRows(bits, words.bytes(), rows.bytes(), stride, count);
+      SplitWords(bits, again.bytes(), stride, words.bytes(), count);
+      for (int64_t i = 0; i < size; ++i) {
+        const bool is_gap = i % stride >= count;
+        ASSERT_EQ(again.Get(bytes, i), is_gap ? untouched : rows.Get(bytes, i));
+        if (is_gap) continue;
+        ASSERT_EQ((words.Get(4, i % stride) >> i / stride * bits) % (1 << bits),
+                  rows.Get(bytes, i));
+      }
+    }
+  }
+}
+
 TEST_P(MovementTest, AWidePatternMatchesNoNarrowElement) {
   const GuardedBytes in(200);
   EXPECT_EQ(FindPattern(2, in.bytes(), 100, in.Get(4, 0)), 100);

@@ -117,3 +117,14 @@ def test_a_parallel_grid_is_shared_among_the_threads(threads):
         before = _native.parts_run_split()
         assert_same(call(x), x + 1)
         assert _native.parts_run_split() - before == (8 if threads > 1 else 0)
+
+
+@pytest.mark.parametrize("shape", [(523, 1000), (3, 70_001), (7, 300, 128)])
+def test_a_long_chain_with_broadcasts_and_a_row_sum(shape):
+    def function(x, row, column):
+        mixed = (x ^ row) * 3 + (column >> 2)
+        return mixed, (mixed & 255).sum(-1, keepdims=True, dtype=np.int32)
+
+    x = sample(shape, I32)
+    arrays = x, sample((1, shape[-1]), I32, seed=1), x[..., :1] + 7
+    assert_same(in_kernel(function, *arrays), function(*arrays))
