@@ -35,15 +35,20 @@ def pytest_addoption(parser):
         "--kernels",
         metavar="FOLDER",
         type=Path,
-        help="save the kernels of each test's first computation there, and end the test",
+        help="save each test's kernels there",
+    )
+    parser.addoption(
+        "--no-run",
+        action="store_true",
+        help="with --kernels, end each test at its first computation that has a kernel",
     )
 
 
 class _KernelKeeper:
-    """For alarms.py, which needs no results. Running the kernels would take far longer."""
+    """For alarms.py, which needs no results."""
 
-    def __init__(self, folder):
-        self.folder, self.lowered, self.test = folder, [], None
+    def __init__(self, folder, ends_test):
+        self.folder, self.ends_test, self.lowered, self.test = folder, ends_test, [], None
 
     def pytest_runtest_setup(self, item):
         from smalti._emulation import lowering
@@ -68,7 +73,7 @@ class _KernelKeeper:
             row = {"test": self.test, "file": file.name, "tpu": chip.name, "vmem": limit}
             with (self.folder / "index.jsonl").open("a") as index:
                 print(json.dumps(row), file=index)
-        if lowered:
+        if lowered and self.ends_test:
             pytest.skip("its kernels are saved")
 
 
@@ -116,7 +121,7 @@ def pytest_runtest_call(item):
 
 def pytest_configure(config):
     if config.option.kernels:
-        config.pluginmanager.register(_KernelKeeper(config.option.kernels))
+        config.pluginmanager.register(_KernelKeeper(config.option.kernels, config.option.no_run))
     if config.option.tally and not hasattr(config, "workerinput"):
         config.pluginmanager.register(_Tally(Path(config.option.tally)))
 
