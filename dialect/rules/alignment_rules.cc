@@ -267,6 +267,7 @@ MaybeMatch matchLaneStride(const VectorAccess& access, const Context&) {
 
 MaybeMatch matchStrideInWideBuffer(const VectorAccess& access, const Context&) {
   if (access.strides.empty() || access.tiling.width <= kLanes) return std::nullopt;
+  if (access.tiling.rows == 1 && llvm::is_contained(access.strides, 0)) return std::nullopt;
   return Match{.facts = {{"width", std::to_string(access.tiling.width)}}};
 }
 
@@ -403,14 +404,16 @@ std::vector<Rule> alignmentRules() {
        .evidence = "JAX's test_non_singular_stride",
        .matcher = onAccess<LoadOp>(matchLaneStride)},
       {.name = "strided-load-width",
-       .condition = "A strided load from a buffer that is over 128 wide.",
+       .condition = "A strided load from a buffer that is over 128 wide, unless it only repeats "
+                    "the buffer's one row.",
        .confidence = kCertain,
        .problem =
            "this load of {ref} has a stride, and the buffer is {width} wide, which is over 128",
        .message = "Not Implemented: The last dim size is not 128 in original base memref",
        .remedy = kStrideRemedy,
        .evidence = "tpu-inference eb9c15a1; JAX's test_strided_load for narrower ones, which "
-                   "compile; tpu-agent-suite 46692795, on 7x (September 2026)",
+                   "compile; tpu-agent-suite 46692795, on 7x (September 2026). tokamax 0.0.17's "
+                   "gmm_v2 repeats a single wide row so",
        .matcher = onAccess<LoadOp>(matchStrideInWideBuffer)},
       {.name = "strided-store",
        .condition = "A strided store that breaks any of those three rules.",

@@ -319,3 +319,9 @@ def test_the_page_is_written_from_the_table(tmp_path):
     page.write_bytes((ROOT / "docs/rules.md").read_bytes())
     subprocess.run([sys.executable, ROOT / "tools/rule_reference.py", page], check=True)
     assert page.read_text() == (ROOT / "docs/rules.md").read_text(), "run tools/rule_reference.py"
+
+
+def test_a_stride_of_zero_may_repeat_a_wide_buffers_only_row():
+    several, one = (load_of(lambda n: ds(0, 8, 0), rows, 256) for rows in (8, 1))
+    assert objections(several) == {"strided-load-width": True}
+    assert objections(one) == {}
