@@ -142,8 +142,30 @@ HWY_INLINE bool TryHastyExtreme(const Lane* row, int64_t columns, Lane& result) 
          scalar::AsFloat(result) != 0;
 }
 
+// For rows of `vectors` whole vectors that leave the other running results at the identity. Returns
+// whether the rows are such.
+template <LaneOp op, int vectors = kRunningVectors / 2>
+HWY_INLINE bool TryShortRows(Lane* out, const Lane* in, int64_t row_stride, int64_t rows,
+                             int64_t columns) {
+  if constexpr (kPortable || vectors == 0) {
+    return false;
+  } else {
+    if (columns != vectors * kLanes)
+      return TryShortRows<op, vectors / 2>(out, in, row_stride, rows, columns);
+    for (int64_t row = 0; row < rows; ++row) {
+      LaneVec running[vectors];
+      for (int k = 0; k < vectors; ++k)
+        running[k] = LoadU(LaneTag(), in + row * row_stride + k * kLanes);
+      out[row] = FoldVectors<Exactly<op>, vectors>(running);
+    }
+    return true;
+  }
+}
+
 template <LaneOp op>
-void Reduce(Lane* out, const Lane* in, int64_t row_stride, int64_t rows, int64_t columns) {
+HWY_NOINLINE void Reduce(Lane* out, const Lane* in, int64_t row_stride, int64_t rows,
+                         int64_t columns) {
+  if (TryShortRows<op>(out, in, row_stride, rows, columns)) return;
   for (int64_t row = 0; row < rows; ++row) {
     const Lane* lanes = in + row * row_stride;
     if constexpr (op == kMaximumF || op == kMinimumF) {
