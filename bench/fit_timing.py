@@ -103,7 +103,7 @@ def fit(chip_name: str, rows: Sequence[Row]) -> str:
             setattr(figures.fitted, name, guess * math.exp(log))
 
         def ratio(row: Row, cycles: Callable[[Any], Sequence[int]]) -> float:
-            predicted = predictor.add_up(workloads[row["id"]], options.chip, figures, cycles)
+            _, predicted = predictor.add_up(workloads[row["id"]], options.chip, figures, cycles)
             return float(1e3 * predicted.seconds / row["ms"])
 
         scheduled = first_of_each_op(rows, SCHEDULED_OF_EACH_OP)

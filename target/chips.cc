@@ -12,6 +12,23 @@ constexpr int64_t kMB = 1'000'000;
 
 // docs/timing.md gives the sources of the timing figures.
 
+constexpr Expansions kExpansionsV4{.reciprocal = 14,
+                                   .divide = 15,
+                                   .rsqrt = 10,
+                                   .sqrt = 12,
+                                   .logistic = 17,
+                                   .sine = 198,
+                                   .int_multiply = 33,
+                                   .int_divide = 330};
+constexpr Expansions kExpansionsV5{.reciprocal = 3,
+                                   .divide = 3,
+                                   .rsqrt = 3,
+                                   .sqrt = 8,
+                                   .logistic = 4,
+                                   .sine = 110,
+                                   .int_multiply = 1,
+                                   .int_divide = 150};
+
 constexpr Issue kIssueV4{
     .matrix_units = 4,
     .matrix_side = 128,
@@ -27,6 +44,10 @@ constexpr Issue kIssueV4{
     .stores = 1,
     .cross_lane_ops = 0.25,
     .transcendentals = 0.5,
+    .reduction_latency = 79,
+    .rotation_latency = 69,
+    .transcendental_latency = 7,
+    .expansions = kExpansionsV4,
 };
 
 constexpr Issue kIssueV5{
@@ -44,6 +65,10 @@ constexpr Issue kIssueV5{
     .stores = 1,
     .cross_lane_ops = 0.375,
     .transcendentals = 1,
+    .reduction_latency = 100,
+    .rotation_latency = 100,
+    .transcendental_latency = 12,
+    .expansions = kExpansionsV5,
 };
 
 constexpr Issue kIssueV6{
@@ -61,6 +86,10 @@ constexpr Issue kIssueV6{
     .stores = 2,
     .cross_lane_ops = 0.5,
     .transcendentals = 1,
+    .reduction_latency = 100,
+    .rotation_latency = 100,
+    .transcendental_latency = 12,
+    .expansions = kExpansionsV5,
 };
 
 constexpr Issue kIssueV7{
@@ -78,6 +107,10 @@ constexpr Issue kIssueV7{
     .stores = 2,
     .cross_lane_ops = 0.5,
     .transcendentals = 1,
+    .reduction_latency = 100,
+    .rotation_latency = 100,
+    .transcendental_latency = 12,
+    .expansions = kExpansionsV5,
 };
 
 constexpr Figures kFiguresV4{
@@ -86,7 +119,7 @@ constexpr Figures kFiguresV4{
     .issue = kIssueV4,
     .hbm_bytes_per_second = 1230e9,
     .link_bytes_per_second = 45e9,
-    .links = 6,
+    .dma_granule_bytes = 512,
     .fitted = {.hbm_share = 0.79,
                .dma_seconds = 450e-9,
                .overlap = 3,
@@ -102,7 +135,7 @@ constexpr Figures kFiguresV5e{
     .issue = kIssueV5,
     .hbm_bytes_per_second = 820e9,
     .link_bytes_per_second = 45e9,
-    .links = 4,
+    .dma_granule_bytes = 512,
     .fitted = {.hbm_share = 0.84,
                .dma_seconds = 390e-9,
                .overlap = 2.8,
@@ -118,7 +151,7 @@ constexpr Figures kFiguresV5p{
     .issue = kIssueV5,
     .hbm_bytes_per_second = 2460e9,
     .link_bytes_per_second = 90e9,
-    .links = 6,
+    .dma_granule_bytes = 32,
     .fitted = {.hbm_share = 0.88,
                .dma_seconds = 380e-9,
                .overlap = 5.6,
@@ -134,7 +167,7 @@ constexpr Figures kFiguresV6e{
     .issue = kIssueV6,
     .hbm_bytes_per_second = 1640e9,
     .link_bytes_per_second = 90e9,
-    .links = 4,
+    .dma_granule_bytes = 32,
     .fitted = {.hbm_share = 0.82,
                .dma_seconds = 380e-9,
                .overlap = 4.0,
@@ -150,7 +183,7 @@ constexpr Figures kFiguresV7{
     .issue = kIssueV7,
     .hbm_bytes_per_second = 3700e9,
     .link_bytes_per_second = 100e9,
-    .links = 6,
+    .dma_granule_bytes = 32,
     .fitted = {.hbm_share = 0.80,
                .dma_seconds = 500e-9,
                .overlap = 7.9,

@@ -4,6 +4,18 @@
 
 namespace smalti {
 
+// How many vector instructions the compiler makes of an op that the core has none for.
+struct Expansions {
+  double reciprocal;
+  double divide;
+  double rsqrt;
+  double sqrt;
+  double logistic;
+  double sine;
+  double int_multiply;
+  double int_divide;
+};
+
 // What one core can issue. An op works on one vector register.
 struct Issue {
   int matrix_units;
@@ -20,6 +32,10 @@ struct Issue {
   double stores;
   double cross_lane_ops;
   double transcendentals;
+  double reduction_latency;  // Across lanes.
+  double rotation_latency;   // And of any other move across them.
+  double transcendental_latency;
+  Expansions expansions;
 };
 
 // Constants that bench/fit_timing.py fits to measured times.
@@ -33,14 +49,26 @@ struct Fitted {
   double xla_op_seconds;  // To start one of those.
 };
 
+// Constants for all chips, each set from published times of one family of kernels on one chip.
+// bench/score_families.py says which, and scores each family without its own.
+struct Calibrated {
+  double step_latencies = 1;  // For which HBM idles, in as many steps as a window has copies.
+  double random_cycles = 8;   // For each register.
+  double later_hop_seconds = 0.3e-6;
+  double sparse_launch_seconds = 17.5e-6;
+  double sort_cycles = 2.75;     // For each register of each operand, in each stage of XLA's sort.
+  double narrow_row_cycles = 3;  // For XLA to gather 128 elements that share their words.
+};
+
 struct Figures {
   double hertz;
   int registers;
   Issue issue;
   double hbm_bytes_per_second;   // Of a device.
   double link_bytes_per_second;  // Of one link, one way.
-  int links;
+  int dma_granule_bytes;         // A DMA moves whole ones.
   Fitted fitted;
+  Calibrated calibrated{};
 
   // Of one core, for bf16.
   double flops_per_second() const {
@@ -51,7 +79,9 @@ struct Figures {
 
 // The most of a device's HBM bandwidth that all its cores reach together.
 inline constexpr double kMostHbmShare = 0.92;
-inline constexpr double kLinkSeconds = 1e-6;
+// A v4's, which serve for all chips.
+inline constexpr double kWriteLatencyShare = 0.86;  // Of a fetch's.
+inline constexpr double kFirstHopSeconds = 0.6e-6;
 inline constexpr double kLaunchSeconds = 1e-6;
 
 }  // namespace smalti

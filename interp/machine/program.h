@@ -102,6 +102,7 @@ struct WindowPlan {
   Dims high_padding;
   bool refetched = false;  // An output that is fetched again when the grid returns to a block.
   int copies = 1;          // How many a TPU keeps on chip.
+  uint32_t grid_axes = 0;  // A bit for each that its index map uses.
   bool may_borrow = true;  // It may point into its array, where that is safe, instead of copying.
 
   bool output() const { return spec.role == Role::kOutput; }

@@ -5,10 +5,18 @@
 
 namespace smalti::interp {
 
+void MatrixAlternatives::Add(const MatrixAlternatives& other, double scale) {
+  at_peak += scale * other.at_peak;
+  in_longer_blocks += scale * other.in_longer_blocks;
+  in_narrower_type += scale * other.in_narrower_type;
+}
+
 void Work::Add(const Work& other) {
   for (size_t i = 0; i < cycles.size(); ++i) cycles[i] += other.cycles[i];
   latency = std::max(latency, other.latency);
+  path += other.path;
   idle += other.idle;
+  matrix.Add(other.matrix);
   flops += other.flops;
 }
 
@@ -16,10 +24,14 @@ Resource Work::busiest() const {
   return static_cast<Resource>(std::ranges::max_element(cycles) - cycles.begin());
 }
 
-double Work::TotalCycles(double overlap) const {
+double Work::IssueCycles(double overlap) const {
   double sum = 0;
   for (const double busy : cycles) sum += std::pow(busy, overlap);
-  return std::pow(sum, 1 / overlap) + latency + idle;
+  return std::pow(sum, 1 / overlap);
+}
+
+double Work::TotalCycles(double overlap) const {
+  return std::max(IssueCycles(overlap) + latency, path) + idle;
 }
 
 std::vector<double> CyclesOf(std::span<const Segment> segments, double overlap) {

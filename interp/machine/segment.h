@@ -21,20 +21,34 @@ enum class Resource : uint8_t {
   kCrossLane,
   kTranscendental,
   kScalar,
+  kRandom,
   kCount,
 };
 using ByResource = std::array<double, static_cast<size_t>(Resource::kCount)>;
 
+// What the matrix units would take, in cycles or in seconds, for the same products.
+struct MatrixAlternatives {
+  double at_peak = 0;           // Were every tile full.
+  double in_longer_blocks = 0;  // Were each block twice as long along the axes that the grid cuts.
+  double in_narrower_type = 0;  // In one pass of bf16 for f32, and in 8 bits for bf16.
+
+  void Add(const MatrixAlternatives& other, double scale = 1);
+};
+
 struct Work {
   ByResource cycles{};
   double latency = 0;  // Cycles in which a result is on its way, and that other work may fill.
+  double path = 0;     // What it adds to the longest chain of dependent ops in its stretch.
   double idle = 0;     // Cycles that nothing can fill.
   double flops = 0;    // Of matmuls.
+  MatrixAlternatives matrix{};
 
   double& operator[](Resource resource) { return cycles[static_cast<size_t>(resource)]; }
   void Add(const Work& other);
   Resource busiest() const;
   // `overlap` is as in Fitted.
+  double IssueCycles(double overlap) const;
+  bool IsBoundByPath(double overlap) const { return path > IssueCycles(overlap) + latency; }
   double TotalCycles(double overlap) const;
 };
 

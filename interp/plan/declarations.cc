@@ -95,6 +95,13 @@ void PlanWindow(Builder& builder, WindowOpInterface op, BufferSpec spec, int arr
   if (op.getIndexMap().empty()) return;
   window.copies =
       CanMove(builder.program(), op) ? static_cast<int>(op.getBuffers().value_or(2)) : 1;
+  op.getIndexMap().walk([&](mlir::Operation* inner) {
+    for (const mlir::Value operand : inner->getOperands()) {
+      const auto position = mlir::dyn_cast<mlir::BlockArgument>(operand);
+      if (position && position.getOwner() == op->getBlock())
+        window.grid_axes |= 1U << position.getArgNumber();
+    }
+  });
   window.index_site = IndexSite(builder, op);
   for (Slot& slot : window.index) slot = builder.NewScalar();
   EmitBlock(builder, op.getIndexMap().front(), window.index);

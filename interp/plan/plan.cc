@@ -39,7 +39,9 @@ Planned Plan(std::string_view source, std::string_view name, const PlanOptions& 
   program->vmem_limit_bytes = kernel.getVmemLimitBytes();
   Builder builder(*program, options);
   builder.At(kernel);  // The first site is the call site.
-  if (options.chip != nullptr) program->refusals = FindRefusals(kernel, *options.chip);
+  // A dry run leaves the rules and the live values to the whole kernel.
+  const Chip* chip = options.dry ? nullptr : options.chip;
+  if (chip != nullptr) program->refusals = FindRefusals(kernel, *chip);
   if (options.counts_blocks) MarkBlocks(builder, kernel);
   if (options.figures != nullptr) {
     OptimizeForTpu(kernel);
@@ -49,14 +51,13 @@ Planned Plan(std::string_view source, std::string_view name, const PlanOptions& 
   NotePromises(builder, kernel);
   Expand(kernel);
   if (options.dry) {
-    Planned whole = Plan(source, name);
+    Planned whole = Plan(source, name, {.chip = options.chip});
     if (std::holds_alternative<Finding>(whole)) return whole;
     program->whole = std::get<0>(std::move(whole));
     StripForDryRun(kernel);
   }
   if (!builder.debugging()) optimize(kernel);
-  if (options.chip != nullptr)
-    program->live_values = FindLiveValues(builder, kernel, *options.chip);
+  if (chip != nullptr) program->live_values = FindLiveValues(builder, kernel, *chip);
   // The timing model counts the ops that a TPU runs.
   if (builder.fuses() && options.figures == nullptr) {
     if (SinkBroadcasts(kernel)) optimize(kernel);

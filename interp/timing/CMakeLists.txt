@@ -1,6 +1,7 @@
 add_library(smalti_timing STATIC
   channel.cc
   timing_observer.cc
+  torus.cc
   traffic.cc)
 compile_in_batches(smalti_timing 4)
 target_compile_options(smalti_timing PRIVATE -O2)

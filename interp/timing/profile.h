@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "interp/machine/segment.h"
+#include "interp/timing/torus.h"
 #include "target/figures.h"
 
 namespace smalti::interp {
@@ -38,13 +39,18 @@ struct Span {
 };
 
 struct Profile {
-  double seconds = 0;
+  double seconds = 0;  // Without the launch.
+  double launch_seconds = 0;
   // The other times are means over the cores; counts are totals.
   int32_t cores = 0;
   int64_t steps = 0;
   double step_seconds = 0;     // The pipeline's own bookkeeping.
   ByResource busy_seconds{};   // How long each resource works.
   ByResource bound_seconds{};  // How long the segments take in which it is the busiest.
+  double path_seconds = 0;     // How long the others take, which wait for their own results.
+  double latency_seconds =
+      0;  // The part of all segments' time that does not grow with their vectors.
+  MatrixAlternatives matrix_seconds;
   double dma_stall_seconds = 0;
   double peer_stall_seconds = 0;
   double hbm_seconds = 0;
@@ -53,8 +59,11 @@ struct Profile {
   int64_t hbm_bytes = 0;
   int64_t link_bytes = 0;
   int64_t vmem_bytes = 0;
+  int64_t most_hops = 0;
+  std::vector<int64_t> grid;
+  std::vector<int64_t> window_bytes;  // That each of the program's windows has moved.
   std::map<SiteId, LineSeconds> lines;
-  std::map<std::string, Traffic> traffic;  // Only for a run that is not dry.
+  std::map<std::string, Traffic> traffic;  // A dry run counts less of it.
   std::vector<Span> spans;
   bool has_all_spans = true;
 };
@@ -65,6 +74,7 @@ struct Timing {
   // order. Those that it leaves out at the end have none.
   std::vector<int64_t> compiled_cycles{};
   size_t most_spans = 0;
+  Torus torus{};
   Profile profile{};
 };
 

@@ -1,8 +1,12 @@
 // Keeps one core's time as it would pass on the chip. Segments advance it. A DMA books its channel
 // as it starts, and so knows when its semaphore will count it; a wait then skips ahead to that.
-// Misses a signal that the schedule delivers after a wait has ended, though it would come sooner.
+// A route books its first link at the sender, and its last at the receiver.
+// Misses the links between those, and a signal that the schedule delivers after a wait has ended,
+// though it would come sooner.
 #include <algorithm>
+#include <array>
 #include <deque>
+#include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -23,11 +27,19 @@ constexpr double kCyclesPerMovingWindow = 25;
 constexpr double kSignalSeconds = 100e-9;  // Between two cores of a device.
 constexpr double kOnChipSpeedUp = 2;       // Of a copy that leaves HBM alone.
 constexpr double kSubcoreBytesPerCycle = 32;
+constexpr double kWithinChipSpeedUp = 6;  // Between two devices of a chip, over a link.
 
-int64_t BytesOf(const BufferSpec& buffer, Dims shape, bool is_tiled) {
+int64_t RoundUp(int64_t count, int64_t step) { return (count + step - 1) / step * step; }
+
+// A DMA moves whole words of a tile's rows, and each piece of a row in whole granules.
+int64_t BytesOf(const BufferSpec& buffer, Dims shape, bool is_tiled, int64_t granule) {
   constexpr int64_t kLanes = 128;
-  if (is_tiled && shape.size() > 1) shape.back() = (shape.back() + kLanes - 1) / kLanes * kLanes;
-  return (Product(shape) * BitsOf(buffer.type) + 7) / 8;
+  const int64_t bits = BitsOf(buffer.type);
+  if (is_tiled && shape.size() > 1) {
+    shape.back() = RoundUp(shape.back(), kLanes);
+    shape[shape.size() - 2] = RoundUp(shape[shape.size() - 2], std::max<int64_t>(32 / bits, 1));
+  }
+  return RoundUp((Product(shape) * bits + 7) / 8, granule);
 }
 
 class TimingObserver : public Observer {
@@ -38,8 +50,8 @@ class TimingObserver : public Observer {
         figures_(timing_.figures),
         segments_(core.program().segments),
         cores_(static_cast<double>(core.device_state().call().partitions().size())),
-        runs_(segments_.size()),
-        links_(figures_.links) {
+        runs_(segments_.size()) {
+    timing_.profile.window_bytes.resize(core.program().windows.size());
     SetComputeTimes();
     const double share = std::min(figures_.fitted.hbm_share, kMostHbmShare / cores_);
     hbm_rate_ = figures_.hbm_bytes_per_second * share;
@@ -55,8 +67,13 @@ class TimingObserver : public Observer {
   }
 
   void OnWindowMove(const WindowPlan& window, const Place& block, bool fetches) override {
-    const int64_t bytes = BytesOf(window.spec, block.region.shape, IsTiled(window.spec));
+    const int64_t bytes =
+        BytesOf(window.spec, block.region.shape, IsTiled(window.spec), figures_.dma_granule_bytes);
     moves_.push_back({&window, bytes, fetches});
+    size_t number = 0;
+    while (&core_.program().windows[number] != &window) ++number;
+    timing_.profile.window_bytes[number] += bytes;
+    CountIfDry(window.spec, Product(block.region.shape), fetches);
   }
 
   // With two copies of a window, a fetch starts a step early and a write-back may end a step late.
@@ -74,48 +91,61 @@ class TimingObserver : public Observer {
   void OnDmaStart(const Dma& dma) override {
     const BufferSpec& source = *dma.source.buffer->spec;
     const BufferSpec& target = *dma.target.buffer->spec;
-    const int64_t bytes =
-        BytesOf(target, dma.target.region.shape, IsTiled(source) || IsTiled(target));
-    const double earliest = now_ + figures_.fitted.dma_seconds;
-    const int hbm_ends =
-        (source.space == Space::kHbm ? 1 : 0) + (target.space == Space::kHbm ? 1 : 0);
+    const int64_t bytes = BytesOf(target, dma.target.region.shape,
+                                  IsTiled(source) || IsTiled(target), figures_.dma_granule_bytes);
+    const bool fetches = source.space == Space::kHbm;
+    const bool writes = target.space == Space::kHbm;
+    const double earliest = now_ + LatencyOf(fetches);
+    const int hbm_ends = (fetches ? 1 : 0) + (writes ? 1 : 0);
     const bool is_remote = dma.message != nullptr && dma.message->to.device != core_.id().device;
     if (!has_moving_windows_) hbm_.ForgetBefore(now_);
-    double end = hbm_ends > 0 ? BookHbm(earliest, bytes * hbm_ends)
-                              : Book(on_chip_, earliest, bytes, kOnChipSpeedUp * hbm_rate_);
-    Span::Kind kind = target.space == Space::kHbm ? Span::Kind::kWrite : Span::Kind::kFetch;
+    const auto end = std::make_shared<double>(
+        hbm_ends > 0 ? BookHbm(earliest, bytes * hbm_ends)
+                     : Book(on_chip_, earliest, bytes, kOnChipSpeedUp * hbm_rate_));
+    Span::Kind kind = writes ? Span::Kind::kWrite : Span::Kind::kFetch;
     if (is_remote) {
       link_bytes_ += bytes;
-      const double rate = figures_.link_bytes_per_second / cores_;
-      end = std::max(end, Book(LinkTo(dma.message->to.device), earliest, bytes, rate));
+      const Torus::Route route = RouteTo(dma.message->to.device);
+      *end = std::max(*end, Book(links_out_[route.first_link], earliest, bytes, RateOf(route)));
       kind = Span::Kind::kSend;
+    } else if (hbm_ends == 1) {
+      ShareHbm(fetches, earliest, static_cast<double>(bytes) / hbm_rate_, end);
+      CountIfDry(fetches ? target : source, Product(dma.target.region.shape), fetches);
     }
     if (!dma.is_later_row)
-      Note(kind, core_.now().site, now_, end,
+      Note(kind, core_.now().site, now_, *end,
            kind == Span::Kind::kFetch ? target.name : source.name);
     started_ = {end, is_remote};
   }
 
   void OnSend(Message& message) override {
     const bool is_remote = message.to.device != core_.id().device;
-    message.arrives_at =
-        (started_ ? started_->end : now_) + (is_remote ? kLinkSeconds : kSignalSeconds);
+    message.arrives_at = (started_ ? *started_->end : now_) +
+                         (is_remote ? SecondsOf(RouteTo(message.to.device)) : kSignalSeconds);
   }
 
   void OnArrival(const Message& message, const Access* /*target*/,
                  SemaphoreRef semaphore) override {
-    if (semaphore) Expect(*semaphore, {message.arrives_at, message.amount, /*is_from_peer=*/true});
+    if (!semaphore) return;
+    double time = message.arrives_at;
+    if (message.from.device != core_.id().device && semaphore.buffer->spec->counts_bytes) {
+      const Torus::Route route = timing_.torus.Between(message.from.device, core_.id().device);
+      const double seconds = static_cast<double>(message.amount) / RateOf(route);
+      time = Book(links_in_[route.last_link], time - seconds, message.amount, RateOf(route));
+    }
+    Expect(*semaphore, {std::make_shared<double>(time), message.amount, /*is_from_peer=*/true});
   }
 
   void OnSignal(SemaphoreRef semaphore, int64_t amount) override {
-    Expect(*semaphore, {started_ ? started_->end : now_, amount, started_ && started_->is_remote});
+    Expect(*semaphore, {started_ ? started_->end : std::make_shared<double>(now_), amount,
+                        started_ && started_->is_remote});
   }
 
   void OnWait(SemaphoreRef semaphore, int64_t amount) override {
     std::deque<Due>& dues = dues_[&*semaphore];
     while (amount > 0 && !dues.empty()) {
       Due& due = dues.front();
-      StallUntil(due.time, due.is_from_peer, core_.now().site, semaphore.buffer->spec->name);
+      StallUntil(*due.time, due.is_from_peer, core_.now().site, semaphore.buffer->spec->name);
       const int64_t taken = std::min(amount, due.amount);
       amount -= taken;
       if ((due.amount -= taken) == 0) dues.pop_front();
@@ -126,7 +156,7 @@ class TimingObserver : public Observer {
   void OnSemaphoreRead(SemaphoreRef semaphore) override {
     const std::deque<Due>& dues = dues_[&*semaphore];
     if (dues.empty()) return;
-    StallUntil(dues.back().time, dues.back().is_from_peer, core_.now().site,
+    StallUntil(*dues.back().time, dues.back().is_from_peer, core_.now().site,
                semaphore.buffer->spec->name);
   }
 
@@ -137,12 +167,15 @@ class TimingObserver : public Observer {
     }
     Profile& profile = timing_.profile;
     profile.seconds = std::max(profile.seconds, now_ + call_seconds_);
+    profile.launch_seconds =
+        core_.program().is_sparse() ? figures_.calibrated.sparse_launch_seconds : kLaunchSeconds;
     ++profile.cores;
     profile.steps += steps_;
     profile.step_seconds += static_cast<double>(steps_) * step_seconds_ / cores_;
-    profile.hbm_seconds += hbm_.busy_seconds() / cores_;
+    profile.hbm_seconds += static_cast<double>(hbm_bytes_) / hbm_rate_ / cores_;
+    profile.grid.assign(core_.grid().begin(), core_.grid().end());
     profile.link_seconds +=
-        std::ranges::max(links_, {}, &Channel::busy_seconds).busy_seconds() / cores_;
+        std::ranges::max(links_out_, {}, &Channel::busy_seconds).busy_seconds() / cores_;
     profile.hbm_bytes += hbm_bytes_;
     profile.link_bytes += link_bytes_;
     profile.vmem_bytes = TotalBytes(BufferUses(core_.program(), *core_.options().chip, Space::kVmem,
@@ -162,12 +195,14 @@ class TimingObserver : public Observer {
     const WindowPlan* window;
     double end;
   };
+  // A DMA's end moves if a later one shares its time.
+  using End = std::shared_ptr<double>;
   struct Started {
-    double end;
+    End end;
     bool is_remote;
   };
   struct Due {
-    double time;
+    End time;
     int64_t amount;
     bool is_from_peer;
   };
@@ -180,11 +215,10 @@ class TimingObserver : public Observer {
       step_cycles += window.copies > 1 ? kCyclesPerMovingWindow : 0;
     }
     double cycle_seconds = fitted.model_scale / figures_.hertz;
-    call_seconds_ = kLaunchSeconds;
     if (const std::vector<int64_t>& compiled_cycles = timing_.compiled_cycles;
         compiled_cycles.size() >= 2) {
       cycle_seconds = fitted.schedule_scale / figures_.hertz;
-      call_seconds_ += static_cast<double>(compiled_cycles[0]) * cycle_seconds;
+      call_seconds_ = static_cast<double>(compiled_cycles[0]) * cycle_seconds;
       step_cycles = static_cast<double>(compiled_cycles[1]);
       seconds_.assign(compiled_cycles.begin() + 2, compiled_cycles.end());
       seconds_.resize(segments_.size());
@@ -211,21 +245,65 @@ class TimingObserver : public Observer {
     return hbm_.Book(earliest, static_cast<double>(bytes) / hbm_rate_);
   }
 
-  // Each device that the core sends to has a link to itself, as long as there are enough.
-  Channel& LinkTo(int32_t device) {
-    return links_[link_numbers_.try_emplace(device, link_numbers_.size()).first->second %
-                  links_.size()];
+  double LatencyOf(bool fetches) const {
+    return figures_.fitted.dma_seconds * (fetches ? 1 : kWriteLatencyShare);
+  }
+
+  // Fetches and writes take turns, so one that has not ended is slowed by one the other way.
+  void ShareHbm(bool fetches, double earliest, double seconds, const End& end) {
+    for (std::deque<End>& ends : unfinished_) {
+      while (!ends.empty() && *ends.front() <= earliest) ends.pop_front();
+    }
+    // Those further back end too early for anything that waits for the last ones to notice.
+    constexpr size_t kMostFollowed = 64;
+    for (const End& other : unfinished_[fetches ? 0 : 1])
+      *other = std::max(*other, std::min(*other + std::min(seconds, *other - earliest), *end));
+    std::deque<End>& own = unfinished_[fetches ? 1 : 0];
+    if (own.size() == kMostFollowed) own.pop_front();
+    own.push_back(end);
+  }
+
+  Torus::Route RouteTo(int32_t device) {
+    const Torus::Route route = timing_.torus.Between(core_.id().device, device);
+    timing_.profile.most_hops = std::max(timing_.profile.most_hops, route.hops);
+    return route;
+  }
+
+  double SecondsOf(const Torus::Route& route) const {
+    const auto later_hops = static_cast<double>(std::max<int64_t>(route.hops - 1, 0));
+    return kFirstHopSeconds + later_hops * figures_.calibrated.later_hop_seconds;
+  }
+
+  double RateOf(const Torus::Route& route) const {
+    return figures_.link_bytes_per_second * (route.hops == 0 ? kWithinChipSpeedUp : 1) / cores_;
+  }
+
+  // Otherwise the TrafficCounter does.
+  void CountIfDry(const BufferSpec& near, int64_t elements, bool fetches) {
+    if (!core_.program().whole) return;
+    Traffic& traffic = timing_.profile.traffic[near.name];
+    (fetches ? traffic.fetched : traffic.written) += elements * BitsOf(near.type) / 8;
   }
 
   // Books the moves that lie between two steps, the earliest first.
   void FinishStep(double began) {
     const std::vector<Pending> earlier_writes = std::exchange(after_step_, {});
     const auto book = [&](const Move& move, double start) {
-      const double end = BookHbm(start + figures_.fitted.dma_seconds, move.bytes);
+      const double end = BookHbm(start + LatencyOf(move.fetches), move.bytes);
       Note(move.fetches ? Span::Kind::kFetch : Span::Kind::kWrite, move.window->index_site, start,
            end, move.window->spec.name);
       return Pending{move.window, end};
     };
+    // A window's moves bunch up, so HBM stands idle for one latency in as many steps as it has
+    // copies.
+    int copies = 0;
+    for (const Move& move : moves_) {
+      if (move.window->copies > 1 && (copies == 0 || move.window->copies < copies))
+        copies = move.window->copies;
+    }
+    if (copies > 0 && steps_ > 0)
+      hbm_.Book(began + LatencyOf(true),
+                figures_.calibrated.step_latencies * LatencyOf(true) / copies);
     for (const Move& move : moves_) {
       if (move.fetches && move.window->copies > 1) before_step_.push_back(book(move, began));
     }
@@ -243,7 +321,9 @@ class TimingObserver : public Observer {
   void Expect(const Semaphore& semaphore, Due due) {
     if (due.amount <= 0) return;
     std::deque<Due>& dues = dues_[&semaphore];
-    dues.insert(std::ranges::upper_bound(dues, due.time, {}, &Due::time), due);
+    dues.insert(
+        std::ranges::upper_bound(dues, *due.time, {}, [](const Due& one) { return *one.time; }),
+        due);
   }
 
   void Compute(double seconds, SiteId site) {
@@ -290,7 +370,15 @@ class TimingObserver : public Observer {
     const double total = runs * seconds / cores_;
     for (size_t i = 0; i < segment.work.cycles.size(); ++i)
       profile.busy_seconds[i] += runs * segment.work.cycles[i] / figures_.hertz / cores_;
-    profile.bound_seconds[static_cast<size_t>(segment.work.busiest())] += total;
+    const Work& work = segment.work;
+    const double overlap = figures_.fitted.overlap;
+    (work.IsBoundByPath(overlap) ? profile.path_seconds
+                                 : profile.bound_seconds[static_cast<size_t>(work.busiest())]) +=
+        total;
+    if (total > 0 && work.TotalCycles(overlap) > 0)
+      profile.latency_seconds +=
+          total * (1 - work.IssueCycles(overlap) / work.TotalCycles(overlap));
+    profile.matrix_seconds.Add(work.matrix, runs / figures_.hertz / cores_);
     profile.flops += runs * segment.work.flops;
     for (const auto& [site, share] : segment.lines) profile.lines[site].busy += total * share;
   }
@@ -322,8 +410,9 @@ class TimingObserver : public Observer {
   std::optional<size_t> last_compute_;
   Channel hbm_;
   Channel on_chip_;
-  std::vector<Channel> links_;
-  absl::flat_hash_map<int32_t, size_t> link_numbers_;
+  std::array<std::deque<End>, 2> unfinished_;  // Writes to HBM, and fetches from it.
+  std::array<Channel, Torus::kLinks> links_out_;
+  std::array<Channel, Torus::kLinks> links_in_;
 };
 
 }  // namespace

@@ -13,7 +13,19 @@ class Fitted:
     xla_hbm_share: float
     xla_op_seconds: float
 
+class Calibrated:
+    step_latencies: float
+    random_cycles: float
+    later_hop_seconds: float
+    sparse_launch_seconds: float
+    sort_cycles: float
+    narrow_row_cycles: float
+
 class Figures:
+    calibrated: Calibrated
+    hertz: float
+    int8_speed_up: float
+    float8_speed_up: float
     hbm_bytes_per_second: float
     link_bytes_per_second: float
     flops_per_second: float
@@ -35,7 +47,8 @@ class Chip:
     has_one_chip_slice: bool
     pci_device_id: int
 
-LINK_SECONDS: float
+HOP_SECONDS: float
+MOST_HBM_SHARE: float
 
 def chips() -> list[Chip]: ...
 def figures_of(chip: Chip, /) -> Figures | None: ...
@@ -204,7 +217,18 @@ class Profile(TypedDict):  # Only for type checkers.
     kernel: str
     site: tuple[str, int]
     is_sparse: bool
+    is_dry: bool
     seconds: float
+    launch_seconds: float
+    path_seconds: float
+    latency_seconds: float
+    matrix_at_peak: float
+    matrix_in_longer_blocks: float
+    matrix_in_narrower_type: float
+    most_hops: int
+    grid: list[int]
+    windows: list[tuple[str, bool, int, int, int, int, int]]
+    vmem_limit_bytes: int
     cores: int
     steps: int
     step_seconds: float
@@ -234,10 +258,12 @@ class DryKernel:
         figures: Figures,
         schedule: Sequence[int],
         devices: Sequence[tuple[int, Sequence[bytes]]],  # Each one's place, and needed operands.
+        torus: Sequence[int],
+        most_spans: int,
         /,
     ) -> list[Profile] | Finding: ...
 
-def plan_dry(source: str, name: str, figures: Figures, /) -> DryKernel | Finding: ...
+def plan_dry(source: str, name: str, chip: Chip, figures: Figures, /) -> DryKernel | Finding: ...
 def label_segments(source: str, name: str, /) -> str | Finding: ...
 def note_handler() -> object: ...
 def take_notes(

@@ -8,20 +8,70 @@ from smalti._base import html_table, wording
 
 
 @dataclasses.dataclass(frozen=True)
+class Advice:
+    """A change, and the share of the time that it is predicted to save."""
+
+    text: str
+    gain: float
+
+    def __str__(self) -> str:
+        return f"help: {wording.printable(self.text)}: about {self.gain:.0%} less time"
+
+
+@dataclasses.dataclass(frozen=True)
+class KernelTime:
+    """One kernel with one set of shapes. `seconds` is for one call, without its launch."""
+
+    name: str
+    calls: int
+    seconds: float
+    bound: str
+    advice: tuple[Advice, ...]
+    _profile: str = dataclasses.field(repr=False)
+
+    def __str__(self) -> str:
+        return self._profile
+
+
+@dataclasses.dataclass(frozen=True)
+class OtherOp:
+    """All the runs of one kind of XLA's ops, or the launches of the kernels."""
+
+    name: str
+    runs: int
+    seconds: float
+
+
+@dataclasses.dataclass(frozen=True)
 class Prediction:
-    """A function's predicted time on a chip. The rest of `seconds` is in XLA's own ops."""
+    """A function's predicted time on a chip. The rest of `seconds` is in `other_ops`.
+
+    The real time is expected between `low_seconds` and `high_seconds`. `advice` is about the
+    function; each kernel has its own. `caveats` says what the model has left out or not tested.
+    """
 
     seconds: float
     kernel_seconds: float
     tpu: str
+    low_seconds: float = 0
+    high_seconds: float = 0
+    kernels: tuple[KernelTime, ...] = ()
+    other_ops: tuple[OtherOp, ...] = ()
+    advice: tuple[Advice, ...] = ()
+    caveats: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         whole, part = map(wording.seconds, (self.seconds, self.kernel_seconds))
-        return f"{whole} predicted on {self.tpu}, of which {part} in kernels"
+        expected = f"; expect {self._range()}" if self.high_seconds else ""
+        return f"{whole} predicted on {self.tpu}, of which {part} in kernels{expected}"
+
+    def _range(self) -> str:
+        return " to ".join(wording.seconds(x, 2) for x in (self.low_seconds, self.high_seconds))
 
     def _repr_html_(self) -> str:
         times = self.seconds, self.kernel_seconds, self.seconds - self.kernel_seconds
-        rows = [["whole", "in kernels", "in XLA's ops"], list(map(wording.seconds, times))]
+        heading = ["whole", "in kernels", "in XLA's ops", "range"]
+        rows = [heading, [*map(wording.seconds, times), self._range()]]
         return html_table.render(rows, f"predicted on {self.tpu}")
 
 

@@ -22,7 +22,9 @@ from smalti._libtpu import tpu_compiler
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-COMMANDS = [f"smalti {name}" for name in ("run", "compile", "profile", "tune", "compare")]
+COMMANDS = [
+    f"smalti {name}" for name in ("run", "compile", "profile", "predict", "tune", "compare")
+]
 CALL = re.compile(r"(?<![\w/.-])(?<!install )(smalti [a-z]+\b|smalti-opt|smalti-interp)(.*)")
 STATUS = "echo $?"
 # On these pages, an option that stands alone is Smalti's. The others speak of other programs too.

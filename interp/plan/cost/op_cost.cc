@@ -25,8 +25,9 @@ constexpr double kLanes = 128;
 constexpr double kScalarOpsPerCycle = 1.5;
 constexpr double kBranchCycles = 6;
 constexpr double kDmaStartCycles = 12;
-constexpr double kCrossLaneLatency = 100;
-constexpr double kTranscendentalLatency = 12;
+constexpr double kVectorLatency = 2;
+constexpr double kScalarLoadLatency = 4;
+constexpr double kSubcoreLatency = 12;  // Of anything that crosses a SparseCore's lanes.
 constexpr double kVectorToScalarCycles = 42;
 
 // For each register.
@@ -35,7 +36,12 @@ struct Instructions {
   double transcendental = 0;
 };
 
-Instructions InstructionsOf(mlir::Operation* op) {
+bool HasPowerOfTwo(mlir::Value value) {
+  llvm::APInt number;
+  return mlir::matchPattern(value, mlir::m_ConstantInt(&number)) && number.isPowerOf2();
+}
+
+Instructions InstructionsOf(mlir::Operation* op, const Expansions& expansions) {
   const auto costs = [](double plain, double transcendental = 0) {
     return [=](auto) { return Instructions{plain, transcendental}; };
   };
@@ -43,21 +49,27 @@ Instructions InstructionsOf(mlir::Operation* op) {
       .Case<arith::BitcastOp, BitcastOp, vector::BitCastOp>(costs(0))
       .Case<math::Exp2Op, math::Log2Op, math::TanhOp>(costs(1, 1))
       .Case<math::ExpOp, math::LogOp>(costs(2, 1))
-      .Case([](ReciprocalOp reciprocal) {
-        return Instructions{reciprocal.getApprox() ? 1.0 : 3.0, 1};
+      .Case([&](ReciprocalOp reciprocal) {
+        return Instructions{reciprocal.getApprox() ? 1.0 : expansions.reciprocal, 1};
       })
-      .Case<arith::DivFOp, math::RsqrtOp>(costs(3, 1))
-      .Case<math::SqrtOp, math::Log1pOp, math::ErfOp>(costs(8, 1))
-      .Case<LogisticOp>(costs(4, 2))
+      .Case<arith::DivFOp>(costs(expansions.divide, 1))
+      .Case<math::RsqrtOp>(costs(expansions.rsqrt, 1))
+      .Case<math::SqrtOp>(costs(expansions.sqrt, 1))
+      .Case<math::Log1pOp, math::ErfOp>(costs(8, 1))
+      .Case<LogisticOp>(costs(expansions.logistic, 2))
       .Case<math::PowFOp, math::Atan2Op, arith::RemFOp>(costs(40, 2))
-      .Case<math::SinOp, math::CosOp, math::TanOp>(costs(110))
-      .Case<arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp>([](auto division) {
-        llvm::APInt divisor;
-        if (!mlir::matchPattern(division.getRhs(), mlir::m_ConstantInt(&divisor)))
-          return Instructions{150};
-        return Instructions{divisor.isPowerOf2() ? 3.0 : 20.0};
+      .Case<math::SinOp, math::CosOp, math::TanOp>(costs(expansions.sine))
+      .Case([&](arith::MulIOp product) {
+        const bool is_one = !mlir::isa<mlir::VectorType>(product.getType()) ||
+                            llvm::any_of(product->getOperands(), HasPowerOfTwo);
+        return Instructions{is_one ? 1 : expansions.int_multiply};
       })
-      .Case<arith::MulSIExtendedOp, arith::MulUIExtendedOp>(costs(20))
+      .Case<arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp>([&](auto division) {
+        if (!mlir::matchPattern(division.getRhs(), mlir::m_Constant()))
+          return Instructions{expansions.int_divide};
+        return Instructions{HasPowerOfTwo(division.getRhs()) ? 3 : 19 + expansions.int_multiply};
+      })
+      .Case<arith::MulSIExtendedOp, arith::MulUIExtendedOp>(costs(19 + expansions.int_multiply))
       .Case<arith::FPToSIOp, arith::FPToUIOp, arith::MaxSIOp, arith::MinSIOp, math::IsFiniteOp>(
           costs(2))
       .Case<math::RoundOp, ReducePrecisionOp>(costs(6))
@@ -111,17 +123,33 @@ class WorkCounter::Op {
         .Case<IndexedStoreOp>([&](auto store) { Use(kStore, 2 * Registers(store.getValue())); })
         .Case<ScanOp, ScanCountOp, SortOp, MaskReduceOp>(
             [&](auto) { CrossLanes(Registers(op_->getOperand(0))); })
-        .Case<PrngBitsOp>([&](auto bits) { Use(kVector, 8 * Registers(bits)); })
+        .Case<PrngBitsOp>([&](auto bits) {
+          work_[kRandom] = counter_.figures_.calibrated.random_cycles * Registers(bits);
+        })
         .Default([&](mlir::Operation*) { AddElementwise(); });
     for (const Value result : op_->getResults()) {
       if (!HasVectorType(result)) continue;
       counter_.layouts_[result] = layout_;
       AddSpills(result);
     }
+    ExtendPath();
     return work_;
   }
 
  private:
+  // One register's way through the op. Other registers follow it down the same pipelines.
+  void ExtendPath() {
+    double ready = counter_.stretch_began_;
+    for (const Value operand : op_->getOperands())
+      ready = std::max(ready, counter_.ready_.lookup(operand));
+    const bool is_free = work_.cycles == ByResource{};
+    const double least = work_[kVector] > 0 ? kVectorLatency : is_free ? 0 : 1;
+    ready += std::max(depth_ + work_.latency, least);
+    for (const Value result : op_->getResults()) counter_.ready_[result] = ready;
+    work_.path = std::max(ready - counter_.last_ready_, 0.0);
+    counter_.last_ready_ += work_.path;
+  }
+
   // The sizes of a vector, as planes of rows of lanes.
   struct Extent {
     double planes = 1;
@@ -165,15 +193,16 @@ class WorkCounter::Op {
                               issue_.stores,
                               issue_.cross_lane_ops,
                               issue_.transcendentals,
-                              kScalarOpsPerCycle};
-    const ByResource subcore_rates = {1, 3, 1, 1, 1, 1, kScalarOpsPerCycle};
+                              kScalarOpsPerCycle,
+                              1};
+    const ByResource subcore_rates = {1, 3, 1, 1, 1, 1, kScalarOpsPerCycle, 1};
     work_[resource] +=
         instructions / (is_sparse_ ? subcore_rates : rates)[static_cast<size_t>(resource)];
   }
 
   void CrossLanes(double instructions) {
     Use(kCrossLane, instructions);
-    work_.latency = is_sparse_ ? kTranscendentalLatency : kCrossLaneLatency;
+    work_.latency = is_sparse_ ? kSubcoreLatency : issue_.rotation_latency;
   }
 
   // A value with several users that is too large to stay in registers spills to VMEM.
@@ -192,7 +221,7 @@ class WorkCounter::Op {
         mlir::isa<RefType>(op_->getResult(0).getType()))
       return;
     const Value result = op_->getResult(0);
-    const Instructions each = InstructionsOf(op_);
+    const Instructions each = InstructionsOf(op_, issue_.expansions);
     if (!HasVectorType(result)) {
       // A scalar transcendental goes to the vector unit and back.
       work_.idle += each.transcendental * kVectorToScalarCycles;
@@ -215,10 +244,12 @@ class WorkCounter::Op {
     if (op_->getNumOperands() == 1 && widest != narrowest) return AddConversion(narrowest);
     const bool is_packed = widest == 16 && issue_.has_bf16_vectors;
     const double registers = Registers(result, layout_, is_packed ? 16 : 32);
-    const double unpacking = widest < 32 && !is_packed ? 1 : 0;
+    const double unpacking = widest < 32 && !is_packed ? 2 : 0;  // And packing again.
+    // About half of a long expansion's instructions depend on one another.
+    depth_ = kVectorLatency * (std::max(std::min(each.plain, 2.0), each.plain / 2) + unpacking);
     Use(kVector, registers * (each.plain + unpacking));
     Use(kTranscendental, registers * each.transcendental);
-    if (each.transcendental > 0) work_.latency = kTranscendentalLatency;
+    if (each.transcendental > 0) work_.latency = issue_.transcendental_latency;
   }
 
   // Each halving or doubling of the width is an instruction for each register that it gives.
@@ -230,7 +261,10 @@ class WorkCounter::Op {
   }
 
   void Add(LoadOp op) {
-    if (!HasVectorType(op)) return Use(kScalar, 3);
+    if (!HasVectorType(op)) {
+      depth_ = kScalarLoadLatency;
+      return Use(kScalar, 3);
+    }
     Use(kLoad, ResultRegisters());
   }
 
@@ -259,10 +293,55 @@ class WorkCounter::Op {
           std::max<double>(nanoseconds.getSExtValue(), 0) * 1e-9 * counter_.figures_.hertz;
   }
 
-  // Rows of this type that pass through a unit in a cycle.
-  double RowsPerCycle(Value lhs, Value rhs) const {
-    if (ElementBits(lhs) > 8 || ElementBits(rhs) > 8) return issue_.matrix_rows;
-    return issue_.matrix_rows * (HoldsFloats(lhs) ? issue_.float8_speed_up : issue_.int8_speed_up);
+  // How much faster than bf16 these operands pass through a unit.
+  double SpeedUp(Value lhs, Value rhs) const {
+    const unsigned bits = std::max(ElementBits(lhs), ElementBits(rhs));
+    if (bits > 8) return 1;
+    if (HoldsFloats(lhs)) return issue_.float8_speed_up;
+    return issue_.int8_speed_up * (bits <= 4 && issue_.int8_speed_up > 1 ? 2 : 1);
+  }
+
+  struct Product {
+    double batches;
+    double m;
+    double k;
+    double n;
+    double passes;
+    double speed_up;
+    bool has_wide_weights;
+  };
+
+  // To fill a unit with as many rows of the right operand as it has.
+  double WeightCycles(const Product& p) const {
+    const double side = issue_.matrix_side;
+    const double filled = std::ceil(p.k / kSublanes) * kSublanes / (std::ceil(p.k / side) * side);
+    return issue_.weight_cycles * filled / p.speed_up * (p.has_wide_weights ? 2 : 1);
+  }
+
+  double MatrixCycles(const Product& p) const {
+    const double side = issue_.matrix_side;
+    const double tiles = p.batches * p.passes * std::ceil(p.k / side) * std::ceil(p.n / side);
+    // With fewer tiles than units, several units take the same tile and split the rows.
+    const double sharers = std::max(issue_.matrix_units / tiles, 1.0);
+    const double rows = std::ceil(p.m / sharers / kSublanes) * kSublanes;
+    return tiles * sharers / issue_.matrix_units *
+           std::max(rows / issue_.matrix_rows / p.speed_up, WeightCycles(p));
+  }
+
+  MatrixAlternatives AlternativesTo(const Product& p, bool is_f32) const {
+    Product longer = p;
+    for (double* size : {&longer.m, &longer.k, &longer.n})
+      *size *= counter_.cut_sizes_.contains(static_cast<int64_t>(*size)) ? 2 : 1;
+    Product narrower = p;
+    narrower.passes = 1;
+    narrower.has_wide_weights = false;
+    if (!is_f32)
+      narrower.speed_up = std::max({p.speed_up, issue_.int8_speed_up, issue_.float8_speed_up});
+    const double products = p.m * p.k * p.n;
+    const double each_cycle = counter_.figures_.flops_per_second() / counter_.figures_.hertz / 2;
+    return {.at_peak = p.batches * products * p.passes / p.speed_up / each_cycle,
+            .in_longer_blocks = MatrixCycles(longer) * products / (longer.m * longer.k * longer.n),
+            .in_narrower_type = MatrixCycles(narrower)};
   }
 
   void Add(MatmulOp op) {
@@ -283,19 +362,18 @@ class WorkCounter::Op {
                           : op.getPrecision() == Precision::High             ? 3
                           : op.getPrecision() == Precision::Highest          ? 6
                                                                              : 9;
-    const double side = issue_.matrix_side;
-    const double depth_tiles = std::ceil(k / side);
-    const double tiles = batches * passes * depth_tiles * std::ceil(n / side);
-    // With fewer tiles than units, several units take the same tile and split the rows.
-    const double sharers = std::max(issue_.matrix_units / tiles, 1.0);
-    const double rows = std::ceil(m / sharers / kSublanes) * kSublanes;
-    const double speed_up = RowsPerCycle(op.getLhs(), op.getRhs()) / issue_.matrix_rows;
-    const double weights =
-        issue_.weight_cycles / speed_up * (BitsOfValue(op.getRhs()) == 32 ? 2 : 1);
-    work_[kMatrix] = tiles * sharers / issue_.matrix_units *
-                     std::max(rows / issue_.matrix_rows / speed_up, weights);
-    work_.latency = issue_.matrix_latency + weights;
+    const Product product{batches,
+                          m,
+                          k,
+                          n,
+                          passes,
+                          SpeedUp(op.getLhs(), op.getRhs()),
+                          BitsOfValue(op.getRhs()) == 32};
+    work_[kMatrix] = MatrixCycles(product);
+    work_.latency = issue_.matrix_latency + WeightCycles(product);
+    if (work_.flops > 0) work_.matrix = AlternativesTo(product, is_f32);
 
+    const double depth_tiles = std::ceil(k / issue_.matrix_side);
     const bool from_zero = mlir::matchPattern(op.getAcc(), mlir::m_Constant());
     const double sums = ResultRegisters();
     Use(kVector,
@@ -309,7 +387,9 @@ class WorkCounter::Op {
 
   void Add(MxuMultiplyOp op) {
     const Extent extent = ExtentOf(op.getLhs(), {});
-    work_[kMatrix] = extent.rows / RowsPerCycle(op.getLhs(), op.getLhs()) / issue_.matrix_units;
+    work_[kMatrix] =
+        extent.rows / issue_.matrix_rows / SpeedUp(op.getLhs(), op.getLhs()) / issue_.matrix_units;
+    work_.matrix = {work_[kMatrix], work_[kMatrix], work_[kMatrix]};
     work_.latency = issue_.matrix_latency;
     work_.flops = 2 * extent.rows * extent.lanes * issue_.matrix_side;
   }
@@ -423,7 +503,7 @@ class WorkCounter::Op {
   void Add(vector::ExtractOp op) {
     if (HasVectorType(op)) return;
     Use(kVector, 1);
-    work_.latency = is_sparse_ ? kTranscendentalLatency : kVectorToScalarCycles;
+    work_.latency = is_sparse_ ? kSubcoreLatency : kVectorToScalarCycles;
   }
 
   void Add(RotateOp op) {
@@ -447,6 +527,8 @@ class WorkCounter::Op {
     const double after = Registers(result, layout_, 32);
     Use(kVector, instructions * (std::max(before - after, 0.0) + (over_rows ? 6 * after : 0)));
     if (over_lanes) CrossLanes(after);
+    if (over_lanes && !is_sparse_) work_.latency = issue_.reduction_latency;
+    depth_ = kVectorLatency * (std::log2(std::max(before / after, 1.0)) + (over_rows ? 6 : 0));
     if (!HasVectorType(result)) work_.latency += kVectorToScalarCycles;
   }
 
@@ -458,8 +540,19 @@ class WorkCounter::Op {
   mlir::Operation* op_;
   bool is_sparse_;
   Work work_;
-  Layout layout_;  // Of the results.
+  Layout layout_;     // Of the results.
+  double depth_ = 0;  // Cycles of its own dependent instructions, besides the work's latency.
 };
+
+WorkCounter::WorkCounter(const Figures& figures, KernelOp kernel) : figures_(figures) {
+  llvm::DenseSet<int64_t> whole_sizes;
+  for (WindowOpInterface window : kernel.getOps<WindowOpInterface>()) {
+    for (const auto [block, array] :
+         llvm::zip(window.getRef().getType().getShape(), window.getArrayType().getShape()))
+      (block < array ? cut_sizes_ : whole_sizes).insert(block);
+  }
+  for (const int64_t size : whole_sizes) cut_sizes_.erase(size);
+}
 
 Work WorkCounter::Count(mlir::Operation* op) { return Op(*this, op).Count(); }
 

@@ -2,8 +2,10 @@
 #ifndef SMALTI_INTERP_PLAN_COST_OP_COST_H_
 #define SMALTI_INTERP_PLAN_COST_OP_COST_H_
 
+#include "dialect/ops.h"
 #include "interp/machine/segment.h"
 #include "llvm/ADT/DenseMap.h"
+#include "llvm/ADT/DenseSet.h"
 #include "mlir/IR/Operation.h"
 #include "target/figures.h"
 
@@ -12,8 +14,10 @@ namespace smalti::interp {
 // It infers each vector's layout from its operands', so ops must be counted in order.
 class WorkCounter {
  public:
-  explicit WorkCounter(const Figures& figures) : figures_(figures) {}
+  WorkCounter(const Figures& figures, KernelOp kernel);
 
+  // No later op starts before all the earlier ones have their results.
+  void BeginStretch() { stretch_began_ = last_ready_; }
   Work Count(mlir::Operation* op);
 
  private:
@@ -28,6 +32,11 @@ class WorkCounter {
 
   const Figures& figures_;
   llvm::DenseMap<mlir::Value, Layout> layouts_;
+  llvm::DenseSet<int64_t> cut_sizes_;  // Those that windows have only where the grid cuts an array.
+  // When each value would be ready, in cycles, if the units could issue any number of ops.
+  llvm::DenseMap<mlir::Value, double> ready_;
+  double stretch_began_ = 0;
+  double last_ready_ = 0;
 };
 
 }  // namespace smalti::interp

@@ -70,8 +70,11 @@ Segment SegmentOf(const Cut& cut, WorkCounter& counter,
     segment.work.Add(work);
     by_site[site_of(op->getLoc())].Add(work);
   }
-  // The iterations of an unrolled loop hide one another's latency.
+  // The iterations of an unrolled loop hide one another's latency, unless each needs the last one's
+  // vectors.
   segment.work.latency /= static_cast<double>(cut.copies);
+  if (llvm::none_of(cut.block->getArgumentTypes(), llvm::IsaPred<mlir::VectorType>))
+    segment.work.path /= static_cast<double>(cut.copies);
   // A line's share of the time is weighted towards the segment's busiest units.
   double total = 0;
   for (const auto& [site, work] : by_site) {
@@ -92,9 +95,10 @@ Segment SegmentOf(const Cut& cut, WorkCounter& counter,
 std::vector<Segment> CutIntoSegments(KernelOp kernel, const Figures& figures,
                                      llvm::function_ref<SiteId(mlir::Location)> site_of) {
   std::vector<Segment> segments;
-  WorkCounter counter(figures);
+  WorkCounter counter(figures, kernel);
   mlir::OpBuilder marker(kernel.getContext());
   for (const Cut& cut : Cutter(kernel).cuts) {
+    if (!segments.empty() && segments.back().stretch != cut.stretch) counter.BeginStretch();
     marker.setInsertionPoint(cut.block, cut.end);
     TraceStopOp::create(marker, marker.getUnknownLoc())
         ->setAttr(kSegmentAttrName, marker.getI64IntegerAttr(std::ssize(segments)));

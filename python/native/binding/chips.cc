@@ -19,10 +19,21 @@ void BindChips(nb::module_& m) {
       .def_rw("schedule_scale", &Fitted::schedule_scale)
       .def_rw("xla_hbm_share", &Fitted::xla_hbm_share)
       .def_rw("xla_op_seconds", &Fitted::xla_op_seconds);
+  nb::class_<Calibrated>(m, "Calibrated")
+      .def_rw("step_latencies", &Calibrated::step_latencies)
+      .def_rw("random_cycles", &Calibrated::random_cycles)
+      .def_rw("later_hop_seconds", &Calibrated::later_hop_seconds)
+      .def_rw("sparse_launch_seconds", &Calibrated::sparse_launch_seconds)
+      .def_rw("sort_cycles", &Calibrated::sort_cycles)
+      .def_rw("narrow_row_cycles", &Calibrated::narrow_row_cycles);
   nb::class_<Figures>(m, "Figures")
+      .def_ro("hertz", &Figures::hertz)
       .def_ro("hbm_bytes_per_second", &Figures::hbm_bytes_per_second)
       .def_ro("link_bytes_per_second", &Figures::link_bytes_per_second)
       .def_prop_ro("flops_per_second", &Figures::flops_per_second)
+      .def_prop_ro("int8_speed_up", [](const Figures& f) { return f.issue.int8_speed_up; })
+      .def_prop_ro("float8_speed_up", [](const Figures& f) { return f.issue.float8_speed_up; })
+      .def_rw("calibrated", &Figures::calibrated)
       .def_rw("fitted", &Figures::fitted);
   nb::class_<Chip>(m, "Chip")
       .def_ro("name", &Chip::name)
@@ -44,7 +55,8 @@ void BindChips(nb::module_& m) {
   m.def("figures_of", [](const Chip& chip) {
     return chip.figures != nullptr ? std::optional(*chip.figures) : std::nullopt;
   });
-  m.attr("LINK_SECONDS") = kLinkSeconds;
+  m.attr("HOP_SECONDS") = kFirstHopSeconds;
+  m.attr("MOST_HBM_SHARE") = kMostHbmShare;
 }
 
 }  // namespace smalti::python

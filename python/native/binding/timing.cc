@@ -29,8 +29,9 @@ struct DryKernel {
 };
 
 std::variant<DryKernel, Finding> PlanDry(std::string_view source, std::string_view name,
-                                         const Figures& figures) {
-  interp::Planned planned = interp::Plan(source, name, {.figures = &figures, .dry = true});
+                                         const Chip& chip, const Figures& figures) {
+  interp::Planned planned =
+      interp::Plan(source, name, {.figures = &figures, .dry = true, .chip = &chip});
   if (auto* finding = std::get_if<Finding>(&planned)) return std::move(*finding);
   return DryKernel{std::get<0>(std::move(planned))};
 }
@@ -38,10 +39,13 @@ std::variant<DryKernel, Finding> PlanDry(std::string_view source, std::string_vi
 // A profile for each device, or the first error.
 std::variant<nb::list, Finding> RunDry(const DryKernel& kernel, const Chip& chip,
                                        const Figures& figures, const std::vector<int64_t>& schedule,
-                                       const OperandsByDevice& devices) {
+                                       const OperandsByDevice& devices,
+                                       const std::vector<int64_t>& torus, size_t most_spans) {
   const interp::Program& program = *kernel.program;
-  std::vector<interp::Timing> timings(devices.size(),
-                                      {.figures = figures, .compiled_cycles = schedule});
+  std::vector<interp::Timing> timings(devices.size(), {.figures = figures,
+                                                       .compiled_cycles = schedule,
+                                                       .most_spans = most_spans,
+                                                       .torus = interp::Torus(torus)});
   interp::RunOptions options{.chip = &chip, .checks = {}};
   options.checks.set(static_cast<size_t>(FindingKind::kUninitialized));
   if (std::optional<Finding> error = RunAlone(program, devices, options, timings))

@@ -29,6 +29,7 @@ struct KernelAttributes {
   int64_t timeout_ms;
   Integers devices;  // In the mesh's order: each device's number, and its host.
   Integers hosts;
+  Integers torus;           // As a Torus takes it.
   bool follows_collective;  // XLA may have ordered the devices since the call before.
   int64_t cores;            // These five are an InterpretParamsCompat.
   bool zeroed;
@@ -55,7 +56,8 @@ XLA_FFI_REGISTER_STRUCT_ATTR_DECODING(
     StructMember<std::string_view>("accepted"), StructMember<std::string_view>("breakpoints"),
     StructMember<int64_t>("seed"), StructMember<int64_t>("timeout_ms"),
     StructMember<smalti::python::Integers>("devices"),
-    StructMember<smalti::python::Integers>("hosts"), StructMember<bool>("follows_collective"),
+    StructMember<smalti::python::Integers>("hosts"),
+    StructMember<smalti::python::Integers>("torus"), StructMember<bool>("follows_collective"),
     StructMember<int64_t>("cores"), StructMember<bool>("zeroed"), StructMember<bool>("stray_reads"),
     StructMember<bool>("padded_bounds"), StructMember<bool>("races_warn"),
     StructMember<bool>("profiled"), StructMember<smalti::python::Integers>("schedule"),

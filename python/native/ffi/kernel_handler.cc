@@ -287,7 +287,8 @@ ffi::Error HandleKernel(ffi::RunId run, int32_t device_id, ffi::BufferR0<ffi::U3
     options.timing = &timing.emplace(
         interp::Timing{.figures = *figures,
                        .compiled_cycles = {attrs.schedule.begin(), attrs.schedule.end()},
-                       .most_spans = IsFirstTimed(call) ? kMostSpans : 0});
+                       .most_spans = IsFirstTimed(call) ? kMostSpans : 0,
+                       .torus = interp::Torus({attrs.torus.begin(), attrs.torus.end()})});
   }
   const interp::Planned planned =
       PlanCached(attrs.digest, attrs.kernel, attrs.name, *options.chip,

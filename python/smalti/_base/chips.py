@@ -92,6 +92,20 @@ def slice_shape(chip: Chip, devices: int) -> tuple[int, ...]:
     return _most_even_box(chips, 3) if chips > 4 else (*_most_even_box(chips, 2), 1)
 
 
+def ring_lengths(chip: Chip, devices: int) -> list[int]:
+    """For each axis of the slice, its length if links join its ends, and otherwise 0."""
+    shape = slice_shape(chip, devices)
+    if len(shape) == 2:
+        return [*(side if side == 16 else 0 for side in shape), 0]
+    return list(shape) if all(side % 4 == 0 for side in shape) else [0, 0, 0]
+
+
+def torus(chip: Chip, devices: int, ids: Iterable[int]) -> list[int]:
+    """Where those of a slice's devices lie, as the timing model takes it."""
+    coordinates = (position(chip, devices, each)[0] for each in ids)
+    return [*ring_lengths(chip, devices), *itertools.chain(*coordinates)]
+
+
 def position(chip: Chip, devices: int, device_id: int) -> tuple[list[int], int]:
     """Returns the coordinates of a device's chip within the slice, and its core on that chip."""
     width, height = slice_shape(chip, devices)[:2]

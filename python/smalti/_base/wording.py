@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 
-def seconds(value: float) -> str:
+def seconds(value: float, digits: int = 3) -> str:
     if value == 0:
         return "0 s"
+    value = float(f"{value:.{digits}g}")
     units = (("s", 1), ("ms", 1e-3), ("us", 1e-6), ("ns", 1e-9))
     unit, size = next((each for each in units if value >= each[1]), units[-1])
-    return f"{value / size:.4g} {unit}"
+    return f"{value / size:g} {unit}"
 
 
 def size(count: float) -> str:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 
 from smalti._base import launch
-from smalti._cli import compare_command, parsing, run_command, tune_command
+from smalti._cli import compare_command, parsing, predict_command, run_command, tune_command
 
 
 def _doctor(_: argparse.Namespace) -> int:
@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     version = f"smalti {importlib.metadata.version('smalti')}"
     parser.add_argument("--version", action="version", version=version)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for module in (run_command, tune_command, compare_command):
+    for module in (run_command, predict_command, tune_command, compare_command):
         module.add_to(commands)
     parsing.add_command(
         commands, "doctor", "say what is installed, and what will run where", "", _doctor

@@ -3,10 +3,12 @@
 import argparse
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
-from smalti._base.options import DEFAULT_TOLERANCE
+from smalti._base import chips, outputs
+from smalti._base.options import DEFAULT_TOLERANCE, Options, Profiling
 
 
 def add_command(
@@ -43,6 +45,28 @@ def add_compiler(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--compiler", action="store_true", help="take the cycles of compute from libtpu's schedule"
     )
+
+
+def add_profile_files(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--trace", metavar="FILE", type=Path, help="write a timeline for Perfetto")
+    command.add_argument("--html", metavar="FILE", type=Path, help="write the profile as one page")
+
+
+def profiling(args: argparse.Namespace, options: Options, program: Sequence[str]) -> Profiling:
+    """Raises ValueError or OSError."""
+    from smalti._libtpu import tpu_compiler
+
+    chips.figures_of(options.chip)
+    if args.compiler:
+        tpu_compiler.check_available(options.chip.name)
+    trace, page = (path and path.absolute() for path in (args.trace, args.html))
+    files = [path for path in (options.report, trace, page) if path and not outputs.is_stream(path)]
+    if len({path.resolve() for path in files}) < len(files):
+        raise ValueError("--report, --trace and --html each need a file of their own")
+    for path, kind in ((trace, outputs.TRACE), (page, outputs.PAGE)):
+        if path:
+            outputs.prepare_file(path, kind, program)
+    return Profiling(args.compiler, trace, page)
 
 
 def add_tolerance(command: argparse.ArgumentParser) -> None:

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from smalti._base import chips, exit_status, launch, outputs
+from smalti._base import chips, exit_status, launch, on_import
 from smalti._base.flags import COMPILE_FLAGS, FLAGS, flag_of
-from smalti._base.options import Options, Profiling
+from smalti._base.options import Options
 from smalti._cli import parsing, runs
 from smalti._cli.program import Program
 from smalti._session import session
@@ -60,26 +60,14 @@ def add_to(commands: Any) -> None:
 
     purpose = "run a program, and predict each kernel's time on the chip"
     command = _add_command(commands, "profile", purpose, forms)
-    command.add_argument("--trace", metavar="FILE", type=Path, help="write a timeline for Perfetto")
-    command.add_argument("--html", metavar="FILE", type=Path, help="write the profile as one page")
+    parsing.add_profile_files(command)
     parsing.add_compiler(command)
 
 
-def _profiling(args: argparse.Namespace, options: Options) -> Options:
-    """Raises ValueError or OSError."""
-    from smalti._libtpu import tpu_compiler
+def _count_xla_ops() -> None:
+    from smalti._timing import program_ops
 
-    chips.figures_of(options.chip)
-    if args.compiler:
-        tpu_compiler.check_available(options.chip.name)
-    trace, page = (path and path.absolute() for path in (args.trace, args.html))
-    files = [path for path in (options.report, trace, page) if path and not outputs.is_stream(path)]
-    if len({path.resolve() for path in files}) < len(files):
-        raise ValueError("--report, --trace and --html each need a file of their own")
-    for path, kind in ((trace, outputs.TRACE), (page, outputs.PAGE)):
-        if path:
-            outputs.prepare_file(path, kind, args.program)
-    return dataclasses.replace(options, profile=Profiling(args.compiler, trace, page))
+    program_ops.install()
 
 
 def _options_by_chip(command: str, given: dict[str, Any]) -> dict[Any, Options]:
@@ -130,7 +118,8 @@ def _main(args: argparse.Namespace) -> int:
         for each in by_chip.values():
             _check_hosts(1 if args.hosts is None else args.hosts, each)
         if args.command == "profile":
-            options = _profiling(args, options)
+            profiling = parsing.profiling(args, options, args.program)
+            options = dataclasses.replace(options, profile=profiling)
         session.prepare_outputs(options, words)
 
     if files:
@@ -150,4 +139,6 @@ def _main(args: argparse.Namespace) -> int:
     if args.host_config:
         launch.set_host_config(args.host_config)
     session.start(options)
+    if options.profile:
+        on_import.after_import("jax", _count_xla_ops)
     return program.run()

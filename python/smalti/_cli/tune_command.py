@@ -2,17 +2,14 @@
 
 import argparse
 import ast
-import os
 import re
-import runpy
 import sys
-from collections.abc import Callable
 from typing import Any
 
 from smalti._base import chips, exit_status, wording
 from smalti._base.flags import FLAGS, flag_of
 from smalti._base.options import Options
-from smalti._cli import parsing
+from smalti._cli import functions, parsing
 from smalti._session import session
 
 _CONSTANTS: dict[str, Any] = {"true": True, "false": False, "none": None}
@@ -31,13 +28,7 @@ def add_to(commands: Any) -> None:
     parser.add_argument(
         "space", nargs="+", metavar="NAME=VALUES", help="a setting's values, with commas"
     )
-    parser.add_argument(
-        "--arg",
-        action="append",
-        default=[],
-        metavar="ARRAY",
-        help="the function's next argument: like 'bf16[1024,512]', or a .npy file",
-    )
+    functions.add_arguments(parser)
     parser.add_argument(
         "--reference", metavar="NAME", help="the file's function that gives the right result"
     )
@@ -84,62 +75,24 @@ def _space(words: list[str]) -> dict[str, list[Any]]:
     return space
 
 
-def _argument(text: str) -> Any:
-    import jax
-
-    from smalti._report.recording import read_array
-
-    if text.lower().endswith(".npy"):
-        with open(text, "rb") as file:
-            try:
-                return read_array(file)
-            except ValueError as error:
-                raise ValueError(f"cannot read {text}: {error}") from error
-    match = re.fullmatch(r"\s*(\w+)\s*\[([\d,\s]*)\]\s*", text)
-    if not match:
-        raise ValueError(
-            f"{text!r} is neither an array's type, such as bf16[8,128], nor a .npy file"
-        )
-    kinds = {"bf": "bfloat", "f": "float", "i": "int", "u": "uint"}
-    name = re.sub(r"^(bf|f|i|u)(?=\d)", lambda short: kinds[short[0]], match[1].lower())
-    try:
-        dtype = jax.numpy.dtype(name)
-    except TypeError:
-        raise ValueError(f"there is no element type called {match[1]!r}") from None
-    return jax.ShapeDtypeStruct(tuple(map(int, re.findall(r"\d+", match[2]))), dtype)
-
-
-def _function(names: dict[str, Any], name: str, file: str) -> Callable[..., Any]:
-    if not callable(names.get(name)):
-        raise ValueError(f"{file} has no function called {name!r}")
-    return names[name]  # type: ignore[no-any-return]
-
-
 def _main(args: argparse.Namespace) -> int:
-    file, _, name = args.factory.rpartition(":")
     with parsing.as_usage_error(args):
-        if not file:
-            raise ValueError(
-                f"{args.factory!r} does not name a file and its factory, as kernels.py:make does"
-            )
-        if not os.access(file, os.R_OK):
-            raise ValueError(f"cannot open {file!r}")
+        file, name = functions.split(args.factory, "factory, as kernels.py:make")
         space = _space(args.space)
         options = Options().updated(tpu=args.tpu, devices=args.devices, numerics=args.numerics)
         chips.figures_of(options.chip)
         session.start(options, report_at_exit=False)
-        arguments = [_argument(text) for text in args.arg]
-    sys.path.insert(0, os.path.dirname(os.path.realpath(file)))
-    names = runpy.run_path(os.path.abspath(file), run_name="__smalti_tune__")
+        arguments = [functions.argument(text) for text in args.arg]
+    names = functions.load(file)
     from smalti._timing import tuner
 
     try:
         with parsing.as_usage_error(args):
             tuning = tuner.tune(
-                _function(names, name, file),
+                functions.named(names, name, file),
                 space,
                 arguments,
-                reference=_function(names, args.reference, file) if args.reference else None,
+                reference=functions.named(names, args.reference, file) if args.reference else None,
                 tolerance=parsing.tolerance(args),
                 compiler=args.compiler,
                 executor=None,

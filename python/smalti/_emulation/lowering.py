@@ -17,6 +17,7 @@ import jax
 from jax.experimental import pallas as pl
 
 from smalti import _native
+from smalti._base import chips
 from smalti._base.hardware import usable_cores
 from smalti._base.options import Options, current_options
 from smalti._base.tpu_call import TpuCall, cost_estimate_in
@@ -152,6 +153,9 @@ def _assign_devices(computation: compilation.Computation) -> compilation.Computa
     assignment = {
         "devices": [numbers[backends.xla_id(device)] for device in computation.devices],
         "hosts": [device.process_index for device in computation.devices],
+        "torus": chips.torus(
+            current_options().chip, len(numbers), [device.id for device in computation.devices]
+        ),
     }
     module = stablehlo.with_ffi_attributes(computation.module, TARGET, assignment)
     return computation._replace(module=module, options=computation.options | _ONE_OP_AT_A_TIME)
@@ -424,6 +428,7 @@ def emit_kernel(
         "timeout_ms": math.ceil(1000 * (options.timeout or _DEFAULT_TIMEOUT)),
         "devices": [],
         "hosts": [],
+        "torus": [],
         "follows_collective": False,
         "profiled": options.profile is not None,
         "schedule": _schedule_for(source, origin, options, devices),

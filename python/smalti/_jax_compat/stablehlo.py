@@ -1,6 +1,7 @@
 """Builds and reads StableHLO ops."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -103,6 +104,23 @@ def is_only_summed(value: Any) -> bool:
         return bool(op.regions[0].blocks[0].operations[0].operation.name == "stablehlo.add")
 
     return all(sums(use.owner.operation) for use in value.uses)
+
+
+def group_size(collective: Any) -> int:
+    """How many devices take part together. JAX lists them, or names axes of a mesh."""
+    if "replica_groups" not in collective.attributes:
+        return 2
+    groups = collective.attributes["replica_groups"]
+    mesh = re.search(r"mesh = @([\w.]+)", str(groups))
+    if mesh is None:
+        return int(groups.type.shape[-1])
+    module = collective
+    while module.parent is not None:
+        module = module.parent
+    sizes = dict(
+        re.findall(r'"(.*?)"=(\d+)', str(ir.SymbolTable(module)[mesh[1]].attributes["mesh"]))
+    )
+    return math.prod(int(sizes[axis]) for axis in re.findall(r'name = "(.*?)"', str(groups)))
 
 
 def replace_op(op: Any, build: Callable[..., Any]) -> None:

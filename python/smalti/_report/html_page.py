@@ -10,8 +10,10 @@ from html import escape
 from smalti._base import wording
 from smalti._report import trace_events
 from smalti._report.kernel_profile import Cost, KernelProfile, Span
+from smalti._results import Prediction
 
-_MOST_SPANS = 600  # More would be too thin to see.
+_MOST_SPANS = 3000
+_ZOOMS = (1, 4, 16, 64)  # The style sheet has them too.
 _MOST_DEVICES = 4
 _MOST_TRACKS = 24
 _CONTEXT_LINES = 2
@@ -47,7 +49,7 @@ def _roofline(kernel: KernelProfile) -> str:
         down = (highest - math.log10(rate)) / (highest - lowest)
         return round(left + width * across, 1), round(top + height * down, 1)
 
-    parts = [_text(0, 10, "predicted TFLOP/s", "start")]
+    parts = [_text(0, 10, "TFLOP/s", "start")]
     for power in range(first, last + 1):
         x = at(10**power, flops)[0]
         parts.append(f'<line x1="{x}" x2="{x}" y1="{top}" y2="{top + height}"/>')
@@ -64,35 +66,47 @@ def _roofline(kernel: KernelProfile) -> str:
     parts.append(f'<polyline class="roof" points="{" ".join(f"{x},{y}" for x, y in corners)}"/>')
     x, y = at(done / moved, done / kernel.seconds)
     parts.append(f'<circle class="compute" cx="{x}" cy="{y}" r="5"/>')
-    parts.append(_text(x, y + 18, f"{done / kernel.seconds / 1e12:.3g} predicted"))
-    parts.append(_text(left + width / 2, top + height + 30, "predicted FLOP for each byte of HBM"))
+    parts.append(_text(x, y + 18, f"{done / kernel.seconds / 1e12:.3g} TFLOP/s"))
+    parts.append(_text(left + width / 2, top + height + 30, "FLOP for each byte of HBM"))
     return f'<svg role="img" aria-label="Roofline" width="430" height="230">{"".join(parts)}</svg>'
 
 
-def _timeline(spans: Sequence[Span]) -> str:
-    left, width, pitch = 110, 970, 18
+def _timeline(spans: Sequence[Span], name: str) -> str:
+    """Places are shares of the width, so the style sheet alone can zoom. `name` is unique."""
     spans = sorted(spans, key=lambda span: span.begin)
     until = spans[_MOST_SPANS].begin if len(spans) > _MOST_SPANS else 0
     until = until or max(span.end for span in spans)
     tracks = list(trace_events.tracks([span for span in spans if span.begin < until]).items())
-    bottom = pitch * min(len(tracks), _MOST_TRACKS)
-    parts = []
-    for tick in range(6):
-        x = left + width * tick / 5
-        parts.append(f'<line x1="{x}" x2="{x}" y1="0" y2="{bottom + 3}"/>')
-        parts.append(_text(x, bottom + 15, wording.seconds(until * tick / 5)))
-    for row, (name, track) in enumerate(tracks[:_MOST_TRACKS]):
-        parts.append(_text(left - 8, row * pitch + 12, name, "end"))
-        for span in track:
-            x, end = (left + width * min(time / until, 1) for time in (span.begin, span.end))
-            tip = f"{trace_events.label(span)}: {wording.seconds(span.end - span.begin)} predicted"
-            parts.append(
-                f'<rect class="{span.kind}" x="{x:.2f}" y="{row * pitch}" width="{end - x:.2f}" '
-                f'height="{pitch - 3}"><title>{escape(tip)}</title></rect>'
-            )
-    size = f'width="{left + width + 36}" height="{bottom + 22}"'
-    picture = f'<svg role="img" aria-label="Timeline" {size}>{"".join(parts)}</svg>'
-    return f'<div class="wide">{picture}</div>'
+    names, rows = [], []
+    for track_name, track in tracks[:_MOST_TRACKS]:
+        names.append(f'<div title="{escape(track_name)}">{escape(track_name)}</div>')
+        boxes = (
+            f'<i class="{span.kind}" style="left:{span.begin / until:.4%};'
+            f'width:{(min(span.end, until) - span.begin) / until:.4%}" '
+            f'title="{escape(trace_events.label(span))}: {wording.seconds(span.end - span.begin)}">'
+            "</i>"
+            for span in track
+        )
+        rows.append(f"<div>{''.join(boxes)}</div>")
+    buttons = "".join(
+        f'<label><input type="radio" name="{name}" value="{zoom}"{" checked" * (zoom == 1)}>'
+        f"{zoom}&times;</label>"
+        for zoom in _ZOOMS
+    )
+    axes = "".join(f'<div class="ticks at-{zoom}">{_ticks(until, zoom)}</div>' for zoom in _ZOOMS)
+    return (
+        f'<div class="timeline"><p>Zoom {buttons}</p><div class="names">{"".join(names)}</div>'
+        f'<div class="wide"><div class="tracks">{"".join(rows)}{axes}</div></div></div>'
+    )
+
+
+def _ticks(until: float, zoom: int) -> str:
+    """At round times, about eight to a screen."""
+    wanted = until / zoom / 8
+    decade = 10 ** math.floor(math.log10(wanted))
+    step = next(decade * times for times in (1, 2, 5, 10) if decade * times >= wanted)
+    times = (step * i for i in range(math.ceil(until / step - 0.5)))
+    return "".join(f'<b style="left:{t / until:.4%}">{wording.seconds(t, 5)}</b>' for t in times)
 
 
 def _source(file: str, costs: Sequence[Cost], seconds: float) -> Iterator[str]:
@@ -101,7 +115,7 @@ def _source(file: str, costs: Sequence[Cost], seconds: float) -> Iterator[str]:
     shown = sorted({line + step for line in by_line for step in near if line + step > 0})
     yield f"<h4>{escape(file or 'Without a source line')}</h4>"
     yield '<div class="wide"><table class="source">'
-    yield "<tr><th>predicted busy</th><th>predicted stall</th><th>line</th><th></th></tr>"
+    yield "<tr><th>busy</th><th>stall</th><th>line</th><th></th></tr>"
     for before, line in itertools.pairwise([shown[0] - 1, *shown]):
         if line > before + 1:
             yield "<tr><td></td><td></td><td>&hellip;</td><td></td></tr>"
@@ -113,33 +127,36 @@ def _source(file: str, costs: Sequence[Cost], seconds: float) -> Iterator[str]:
     yield "</table></div>"
 
 
-def _section(kernel: KernelProfile) -> Iterator[str]:
+def _section(kernel: KernelProfile, number: int) -> Iterator[str]:
     yield f"<h2>{escape(kernel.title())}</h2>"
     facts = "".join(f"<tr><th>{escape(a)}</th><td>{escape(b)}</td></tr>" for a, b in kernel.facts())
     yield f'<div class="beside"><table>{facts}</table>{_roofline(kernel)}</div>'
+    yield from (f'<p class="help">{escape(str(each))}</p>' for each in kernel.advice())
     kinds = ("compute", "stall", "fetch", "write", "send")
     legend = " ".join(f'<span class="{kind}">&#9632; {kind}</span>' for kind in kinds)
     for device, spans in sorted(kernel.timelines.items())[:_MOST_DEVICES]:
-        yield f"<h3>Predicted timeline of the first call, on device {device}</h3>"
+        yield f"<h3>Timeline of the first call, on device {device}</h3>"
         part = " This is its start; --trace writes more." * (len(spans) > _MOST_SPANS)
-        yield f"<p>{legend}{part}</p>{_timeline(spans)}"
+        yield f"<p>{legend}{part}</p>{_timeline(spans, f'zoom-{number}-{device}')}"
     if kernel.traffic():
-        yield f"<h3>Predicted traffic with HBM</h3>{_table(kernel.traffic_rows())}"
+        yield f"<h3>Traffic with HBM</h3>{_table(kernel.traffic_rows())}"
     yield "<h3>Source</h3>"
     costs = kernel.costs()
     for file in dict.fromkeys(cost.line[0] for cost in costs):
         yield from _source(file, [cost for cost in costs if cost.line[0] == file], kernel.seconds)
 
 
-def render(kernels: Sequence[KernelProfile]) -> str:
+def render(kernels: Sequence[KernelProfile], total: Prediction) -> str:
     style = (
         importlib.resources.files("smalti._report")
         .joinpath("html_page.css")
         .read_text(encoding="utf-8")
     )
-    overview = [["kernel", "chip", "calls", "predicted time a call", "predicted bound"]] + [
+    overview = [["kernel", "chip", "calls", "time a call", "bound"]] + [
         [k.name, k.chip.name, str(k.calls), wording.seconds(k.seconds), k.bound()] for k in kernels
     ]
+    others = [["outside kernels", "runs", "time"]]
+    others += [[op.name, str(op.runs), wording.seconds(op.seconds)] for op in total.other_ops]
     return "\n".join(
         [
             '<!doctype html><html lang="en"><head><meta charset="utf-8">',
@@ -147,9 +164,12 @@ def render(kernels: Sequence[KernelProfile]) -> str:
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
             f"<title>Smalti profile</title><style>{style}</style></head><body>",
             "<h1>Smalti profile</h1>",
-            "<p>Every figure here is predicted by a model. Nothing was measured on a TPU.</p>",
+            f"<p>{escape(str(total))}. Every figure is a model's; none was measured on a TPU.</p>",
             _table(overview) if kernels else "<p>No kernel ran to its end.</p>",
-            *(part for kernel in kernels for part in _section(kernel)),
+            _table(others) if total.other_ops else "",
+            *(f"<p>note: {escape(caveat)}</p>" for caveat in total.caveats),
+            *(f'<p class="help">{escape(str(each))}</p>' for each in total.advice),
+            *(part for i, kernel in enumerate(kernels) for part in _section(kernel, i)),
             "</body></html>\n",
         ]
     )

@@ -18,19 +18,22 @@ def label(span: Span) -> str:
 
 
 def tracks(spans: Sequence[Span]) -> dict[str, list[Span]]:
-    """A core's own track, and enough more for its DMAs that none overlap."""
+    """A core's own track, and enough more for each ref's DMAs that none overlap."""
     groups = collections.defaultdict[tuple[int, str], list[list[Span]]](list)
     for span in sorted(spans, key=lambda span: span.begin):
-        group = groups[span.core, "" if span.kind in ("compute", "stall") else span.kind]
+        group = groups[span.core, "" if span.kind in ("compute", "stall") else label(span)]
         free = next((row for row in group if row[-1].end <= span.begin), None)
         if free is None:
             group.append([span])
         else:
             free.append(span)
+    has_cores = len({core for core, _ in groups}) > 1
     return {
-        f"core {core}" + (f" {kind} {number + 1}" if kind else ""): row
-        for (core, kind), group in sorted(groups.items())
-        for number, row in enumerate(group)
+        " ".join(
+            [f"core {core}"] * (has_cores or not moves) + [moves, f"({n + 1})" * (n > 0)]
+        ).strip(): row
+        for (core, moves), group in sorted(groups.items())
+        for n, row in enumerate(group)
     }
 
 

@@ -19,18 +19,23 @@ import jax.numpy as jnp
 import numpy as np
 
 from smalti import _native
+from smalti._base import chips
 from smalti._emulation import lowering
 from smalti._jax_compat import stablehlo
 from smalti._jax_compat.stablehlo import ir
 from smalti._libtpu import verdicts
-from smalti._timing import dead_carries, xla_work
+from smalti._timing import dead_carries, partitioner, xla_work
+from smalti._timing.xla_cost import Fusion
 from smalti._timing.xla_work import Role
 
 _NOTE, _ABSTRACT, _KEEP = "smalti_note", "smalti_abstract", "smalti_keep"
-_KEEP_REFS = "smalti_keep_refs"
+_KEEP_REFS, _DONATE = "smalti_keep_refs", "smalti_donate"
+_ARGUMENT = "smalti_argument"
 _CONTROL_FLOW = ("stablehlo.case", "stablehlo.if", "stablehlo.while")
 _ROLES: dict[str | None, Role] = {
     _ABSTRACT: Role.ARGUMENT,
+    _ARGUMENT: Role.ARGUMENT,
+    _DONATE: Role.DONATION,
     _KEEP: Role.RESULT,
     _KEEP_REFS: Role.REF,
     lowering.TARGET: Role.KERNEL,
@@ -58,7 +63,7 @@ class Kernel:
     dry: _native.DryKernel
 
 
-Probe = Kernel | list[xla_work.Fusion]  # The work that one visit stands for.
+Probe = Kernel | list[Fusion]  # The work that one visit stands for.
 
 
 class Visits(NamedTuple):
@@ -69,8 +74,10 @@ class Visits(NamedTuple):
 
 
 class Workload(NamedTuple):
-    once: list[xla_work.Fusion]  # Outside any loop or branch.
+    once: list[Fusion]  # Outside any loop or branch.
     probes: list[tuple[Probe, dict[int, list[Visits]]]]  # By device.
+    torus: list[int]
+    caveats: list[str]
 
 
 @functools.cache
@@ -95,7 +102,22 @@ def _placeholder(abstract: jax.ShapeDtypeStruct, number: int) -> Any:
 
 
 def _copy(ref: Any) -> Any:
-    return jax.new_ref(ref[...], memory_space=jax.typeof(ref).memory_space)
+    return jax.new_ref(_marked(_DONATE, ref[...]), memory_space=jax.typeof(ref).memory_space)
+
+
+def _marked(target: str, array: Any, **attributes: Any) -> Any:
+    """The array, through a call that gives it a role and is then removed."""
+    kind = jax.typeof(array)
+    if not isinstance(kind.dtype, np.dtype) or kind.weak_type or any(kind.sharding.spec):
+        return array  # The call would change its type.
+    call: Callable[..., Any] = jax.ffi.ffi_call(target, kind)
+    return call(array, **attributes)
+
+
+def _donated_by(jaxpr: Any) -> set[Any]:
+    """A jitted function's donations, which JAX ignores within another jit."""
+    flags = ((each.invars, each.params.get("donated_invars", ())) for each in jaxpr.eqns[:1])
+    return {id(x) for inputs, donated in flags for x in itertools.compress(inputs, donated)}
 
 
 def _call_and_keep(function: Callable[..., Any], args: Sequence[Any]) -> None:
@@ -109,6 +131,10 @@ def _call_and_keep(function: Callable[..., Any], args: Sequence[Any]) -> None:
         _copy(each) if isinstance(each, jax.Ref) and not isinstance(each, jax.core.Tracer) else each
         for each in traced.consts
     ]
+    donated = _donated_by(traced.jaxpr)
+    for i, name in enumerate(traced.jaxpr.constvars):
+        if id(name) in donated:
+            consts[i] = _marked(_DONATE, consts[i])
     results = jax.core.eval_jaxpr(traced.jaxpr, consts)
     contents = [each[...] for each in consts if isinstance(each, jax.Ref)]
     for target, kept in ((_KEEP, results), (_KEEP_REFS, contents)):
@@ -129,16 +155,28 @@ def _lower(function: Callable[..., Any], leaves: Sequence[Any], tree: Any) -> tu
             if isinstance(leaf, jax.ShapeDtypeStruct):
                 values[i] = _placeholder(leaf, i)
             elif isinstance(leaf, jax.Ref):
-                values[i] = jax.new_ref(values[i])  # The caller's must not change.
+                values[i] = jax.new_ref(
+                    _marked(_DONATE, values[i])
+                )  # The caller's must not change.
+            elif i in arrays:
+                values[i] = _marked(_ARGUMENT, values[i], place=np.int64(i))
         _call_and_keep(function, tree.unflatten(values.values()))
 
     return jax.jit(dry).lower(*arrays.values()), list(arrays.values())
 
 
+class _Dry(NamedTuple):
+    chip: _native.Chip
+    figures: _native.Figures
+    names: Sequence[str]  # Of the arguments' leaves.
+
+
 class _Editor:
-    def __init__(self, module: Any, figures: _native.Figures, prediction: int) -> None:
-        self.probes: list[Probe] = []
-        self._figures = figures
+    def __init__(self, module: Any, prediction: int, probes: list[Probe], dry: _Dry | None) -> None:
+        """Without `dry`, the module only gains probes of XLA's ops, and runs as it did."""
+        self.is_partitioned = False
+        self._probes = probes
+        self._dry = dry
         self._prediction = prediction
         self._module = module
         self._devices: int = module.operation.attributes["mhlo.num_partitions"].value
@@ -152,15 +190,35 @@ class _Editor:
         self._kernels: dict[str, Kernel] = {}
         self._wanted: dict[Any, list[Any]] = {}  # The operands that decide each kernel's time.
 
-    def edit(self) -> list[xla_work.Fusion]:
+    def edit(self) -> list[Fusion]:
         """Returns the work outside any loop or branch."""
-        once = xla_work.FusionModel(self._functions, self._visit).fusions(
-            self._functions["main"], self._devices, is_main=True
-        )
-        dead_carries.cut(self._functions, self._wanted)
-        for edit in self._edits:
-            edit()
+        main = self._functions["main"]
+        with self._module.context, ir.Location.unknown():
+            once = self._fusions(main, self._devices, is_main=True)
+            if self._dry:
+                dead_carries.cut(self._functions, self._wanted)
+            else:
+                self._add_note(once, main, [], self._devices)
+            for edit in self._edits:
+                edit()
         return once
+
+    def _fusions(self, block: Any, num_shards: int, *, is_main: bool = False) -> list[Fusion]:
+        model = xla_work.FusionModel(self._functions, self._visit, self._name_of)
+        fusions = model.fusions(block, num_shards, is_main=is_main)
+        self.is_partitioned |= model.is_partitioned
+        return fusions
+
+    def _name_of(self, source: Any) -> str:
+        """Empty for an argument that is donated."""
+        if not isinstance(source, ir.BlockArgument):
+            place = source.attributes["mhlo.backend_config"]["place"].value
+            return self._dry.names[place] if self._dry else ""
+        function = source.owner.owner.operation.attributes
+        own = str(function["arg_attrs"][source.arg_number]) if "arg_attrs" in function else ""
+        is_donated = "tf.aliasing_output" in own or "jax.buffer_donor" in own
+        name = re.search(r'loc\("(.*?)"', str(source.location))
+        return "" if is_donated or self._dry else f"`{name[1]}`" if name else "an argument"
 
     def _visit(self, op: Any, num_shards: int) -> Role | None:
         is_call = op.name == "stablehlo.custom_call"
@@ -169,27 +227,30 @@ class _Editor:
         if is_new and op.name in _CONTROL_FLOW:
             self._done.add(op)
             for block in (region.blocks[0] for region in op.regions):
-                work = xla_work.FusionModel(self._functions, self._visit).fusions(block, num_shards)
-                self._add_note(work, block, [], num_shards)
-        elif is_new and op.name == "stablehlo.optimization_barrier":
+                self._add_note(self._fusions(block, num_shards), block, [], num_shards)
+        elif self._dry is None:
+            pass
+        elif is_new and (
+            op.name == "stablehlo.optimization_barrier" or target in (_ARGUMENT, _DONATE)
+        ):
             self._done.add(op)
             self._edits.append(functools.partial(_bypass, op))
         elif is_new and is_call:
             self._done.add(op)
             if target == lowering.TARGET:
-                kernel = self._kernel_in(op)
+                kernel = self._kernel_in(op, self._dry)
                 self._wanted[op] = list(itertools.compress(op.operands, [True, *kernel.dry.needs]))
                 self._add_note(kernel, op.block, self._wanted[op], 1)
             only_keeps = target in (_KEEP, _KEEP_REFS)
             self._edits.append(op.erase if only_keeps else functools.partial(_make_pure, op))
         return Role.CONTROL_FLOW if op.name in _CONTROL_FLOW else _ROLES.get(target)
 
-    def _kernel_in(self, op: Any) -> Kernel:
+    def _kernel_in(self, op: Any, target: _Dry) -> Kernel:
         attributes = op.attributes["mhlo.backend_config"]
         digest = attributes["digest"].value
         if digest not in self._kernels:
             source, origin = attributes["kernel"].value, attributes["name"].value
-            dry = _native.plan_dry(source, origin, self._figures)
+            dry = _native.plan_dry(source, origin, target.chip, target.figures)
             if isinstance(dry, _native.Finding):
                 raise verdicts.exception_for([dry])
             devices = attributes["device_count"].value
@@ -197,8 +258,8 @@ class _Editor:
         return self._kernels[digest]
 
     def _add_note(self, probe: Probe, block: Any, operands: Sequence[Any], num_shards: int) -> None:
-        attributes = {"prediction": self._prediction, "place": len(self.probes)}
-        self.probes.append(probe)
+        attributes = {"prediction": self._prediction, "place": len(self._probes)}
+        self._probes.append(probe)
 
         def add() -> None:
             end = ir.InsertionPoint.at_block_terminator(block)
@@ -231,48 +292,69 @@ def _make_pure(call: Any) -> None:
             passed_on.replace_all_uses_with(token)
 
 
-def workload(
-    function: Callable[..., Any], args: Sequence[Any], figures: _native.Figures
-) -> Workload:
+def count_xla_ops(module: Any, prediction: int, probes: list[Probe]) -> None:
+    """Makes the module note each run of one of its blocks. Appends to `probes`."""
+    _register_handler()
+    _Editor(module, prediction, probes, None).edit()
+
+
+def workload(function: Callable[..., Any], args: Sequence[Any], chip: _native.Chip) -> Workload:
     """Raises ValueError if the time depends on the values of an abstract argument."""
     _register_handler()
     leaves, tree = jax.tree.flatten(tuple(args))
     lowered, arrays = _lower(function, leaves, tree)
-    module, prediction = lowered.compiler_ir(), next(_predictions)
-    editor = _Editor(module, figures, prediction)
-    with module.context, ir.Location.unknown():
-        once = editor.edit()
+    module, prediction, names = lowered.compiler_ir(), next(_predictions), _names(function, args)
+    found: list[Probe] = []
+    editor = _Editor(module, prediction, found, _Dry(chip, chips.figures_of(chip), names))
+    once = editor.edit()
     compiled = lowered.compile()
     placeholders = re.findall(
         rf'custom_call_target="{_ABSTRACT}".*?place = (\d+)', compiled.as_text()
     )
     if placeholders:
-        raise ValueError(_describe_dependence(function, args, sorted(set(map(int, placeholders)))))
+        needed = " and ".join(names[i] for i in sorted(set(map(int, placeholders))))
+        raise ValueError(
+            f"the time depends on the values in {needed}, which decide a grid, a block index, a "
+            "branch or a loop; pass an array there, and not a ShapeDtypeStruct"
+        )
     try:
         compiled(*arrays)
         jax.effects_barrier()
     finally:
         notes = _native.take_notes(prediction)
-    probes: list[tuple[Probe, dict[int, list[Visits]]]] = [(probe, {}) for probe in editor.probes]
+    probes: list[tuple[Probe, dict[int, list[Visits]]]] = [(probe, {}) for probe in found]
     for (number, device), visits in notes.items():
         probes[number][1][device] = [Visits(*each) for each in visits]
-    return Workload(once, probes)
+    devices = compiled.runtime_executable().local_devices()
+    added, caveats = [], []
+    if editor.is_partitioned:
+        added = partitioner.added_collectives(_lower_whole(function, leaves, tree), len(devices))
+        caveats = ["each op outside a shard_map is taken to be split evenly over all the devices"]
+    if added and any(not isinstance(probe, Kernel) for probe in found):
+        caveats.append("each collective that XLA's partitioner adds counts once, even in a loop")
+    torus = chips.torus(chip, jax.device_count(), [device.id for device in devices])
+    return Workload([*once, *added], probes, torus, caveats)
 
 
-def _describe_dependence(
-    function: Callable[..., Any], args: Sequence[Any], needed: Sequence[int]
-) -> str:
+def _lower_whole(function: Callable[..., Any], leaves: Sequence[Any], tree: Any) -> Any:
+    kinds = jax.Array | jax.Ref | np.ndarray | jax.ShapeDtypeStruct
+    arrays = {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, kinds)}
+
+    def whole(*given: Any) -> list[Any]:
+        values = dict(enumerate(leaves)) | dict(zip(arrays, given, strict=True))
+        results = jax.tree.leaves(function(*tree.unflatten(values.values())))
+        return [leaf for leaf in results if isinstance(leaf, jax.Array)]
+
+    return jax.jit(whole).lower(*arrays.values())
+
+
+def _names(function: Callable[..., Any], args: Sequence[Any]) -> list[str]:
     try:
         bound = inspect.signature(function).bind(*args).arguments
     except (TypeError, ValueError):  # It has no signature, or not its true one.
         bound = {"args": tuple(args)}
-    leaves = [
+    return [
         f"`{name}{jax.tree_util.keystr(path)}`"
         for name, value in bound.items()
         for path, _ in jax.tree.leaves_with_path(value)
     ]
-    names = " and ".join(leaves[i] for i in needed)
-    return (
-        f"the time depends on the values in {names}, which decide a grid, a block index, a branch "
-        "or a loop; pass an array there, and not a ShapeDtypeStruct"
-    )

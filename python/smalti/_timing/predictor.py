@@ -1,6 +1,7 @@
 """Predicts a function's time on the emulated chip, without running its arithmetic."""
 
 import collections
+import itertools
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -11,11 +12,15 @@ from smalti import _native
 from smalti._base import chips
 from smalti._base.options import Options, current_options, override_options
 from smalti._libtpu import compiled_cycles, tpu_compiler, verdicts
+from smalti._report import account
+from smalti._report.kernel_profile import KernelProfile
 from smalti._results import Prediction
 from smalti._timing import dry_module
 from smalti._timing.dry_module import Kernel, Visits, Workload
+from smalti._timing.xla_cost import Fusion
 
 _Call = tuple[tuple[int, tuple[bytes, ...]], ...]  # Each device's number and operands.
+_MOST_SPANS = 20_000
 
 
 def workload(function: Callable[..., Any], args: Sequence[Any]) -> Workload:
@@ -23,7 +28,7 @@ def workload(function: Callable[..., Any], args: Sequence[Any]) -> Workload:
     # With exact numerics, dots stay XLA's own ops.
     plain = Options(chip=options.chip, devices=options.devices, checks=0, numerics="exact")
     with override_options(plain), jax.disable_jit(False):
-        return dry_module.workload(function, args, chips.figures_of(options.chip))
+        return dry_module.workload(function, args, options.chip)
 
 
 def predict(function: Callable[..., Any], args: Sequence[Any], *, compiler: bool) -> Prediction:
@@ -33,6 +38,12 @@ def predict(function: Callable[..., Any], args: Sequence[Any], *, compiler: bool
 
 
 def time_of(work: Workload, *, compiler: bool, must_fit: bool = False) -> Prediction:
+    return profile(work, compiler=compiler, must_fit=must_fit, most_spans=0)[1]
+
+
+def profile(
+    work: Workload, *, compiler: bool, must_fit: bool = False, most_spans: int = _MOST_SPANS
+) -> tuple[list[KernelProfile], Prediction]:
     """With `must_fit`, the compiler holds each kernel to its VMEM limit."""
     options = current_options()
 
@@ -43,7 +54,17 @@ def time_of(work: Workload, *, compiler: bool, must_fit: bool = False) -> Predic
             kernel.source, kernel.origin, options, kernel.devices, must_fit=must_fit
         )
 
-    return add_up(work, options.chip, chips.figures_of(options.chip), schedule_of)
+    return add_up(work, options.chip, chips.figures_of(options.chip), schedule_of, most_spans)
+
+
+def times_of(
+    fusions: Mapping[Fusion, int], chip: _native.Chip, figures: _native.Figures
+) -> list[account.OpTime]:
+    return [
+        account.OpTime(f.name, runs, runs * f.seconds(chip, figures), f.devices > 1, f.donatable)
+        for f, runs in fusions.items()
+        if runs
+    ]
 
 
 def add_up(
@@ -51,34 +72,43 @@ def add_up(
     chip: _native.Chip,
     figures: _native.Figures,
     schedule_of: Callable[[Kernel], Sequence[int]],
-) -> Prediction:
-    """The time is that of the device with the most to do."""
-    cores = chip.cores_per_device
-    on_all = sum(fusion.seconds(figures, cores) for fusion in work.once)
-    in_xla = collections.defaultdict[int, float](float)
-    in_kernels = collections.defaultdict[int, float](float)
+    most_spans: int = 0,
+) -> tuple[list[KernelProfile], Prediction]:
+    """For the device with the most to do."""
+    in_xla = collections.defaultdict[int, collections.Counter[Fusion]](
+        lambda: collections.Counter(work.once)
+    )
+    in_kernels = collections.defaultdict[int, dict[Kernel, KernelProfile]](dict)
     calls = collections.defaultdict[Kernel, collections.Counter[_Call]](collections.Counter)
     for probe, by_device in work.probes:
         if isinstance(probe, Kernel):
             for call, times in _calls(probe, by_device):
                 calls[probe][call] += times
             continue
-        each = sum(fusion.seconds(figures, cores) for fusion in probe)
-        for device, visits in by_device.items():
-            in_xla[device] += each * sum(visit.times for visit in visits)
+        for (device, visits), fusion in itertools.product(by_device.items(), probe):
+            in_xla[device][fusion] += sum(visit.times for visit in visits)
     for kernel, counts in calls.items():
         schedule = schedule_of(kernel)
         for call, times in counts.items():
             devices = [(int.from_bytes(index, sys.byteorder), rest) for _, (index, *rest) in call]
-            profiles = kernel.dry.run(chip, figures, schedule, devices)
+            spans = 0 if kernel in in_kernels[call[0][0]] else most_spans
+            profiles = kernel.dry.run(chip, figures, schedule, devices, work.torus, spans)
             if isinstance(profiles, _native.Finding):
                 raise verdicts.exception_for([profiles])
-            for (device, _), profile in zip(call, profiles, strict=True):
-                in_kernels[device] += times * profile["seconds"]
-    slowest = max({0, *in_xla, *in_kernels}, key=lambda d: in_xla[d] + in_kernels[d])
-    return Prediction(
-        on_all + in_xla[slowest] + in_kernels[slowest], in_kernels[slowest], chip.name
+            for (device, _), one in zip(call, profiles, strict=True):
+                own = in_kernels[device].setdefault(kernel, KernelProfile.like(one, chip))
+                own.add(device, one, times)
+
+    def seconds_on(device: int) -> float:
+        ops, kernels = times_of(in_xla[device], chip, figures), in_kernels[device].values()
+        return sum(op.seconds for op in ops) + sum(k.calls * k.seconds for k in kernels)
+
+    slowest = max({0, *in_xla, *in_kernels}, key=seconds_on)
+    kernels = sorted(
+        in_kernels[slowest].values(), key=lambda kernel: -kernel.calls * kernel.seconds
     )
+    ops = times_of(in_xla[slowest], chip, figures)
+    return kernels, account.prediction(chip, kernels, ops, work.caveats)
 
 
 def _calls(

@@ -43,7 +43,9 @@ def _differences(call: Call) -> list[comparison.Difference]:
 
 def _times(call: Call, *, is_timed: bool, compiler: bool) -> list[str]:
     predicted = (
-        predictor.predict(*as_function(call), compiler=compiler).seconds if is_timed else None
+        predictor.predict(*as_function(call), compiler=compiler).kernel_seconds
+        if is_timed
+        else None
     )
     measured = statistics.median(call.measured_seconds) if call.measured_seconds else None
     return [

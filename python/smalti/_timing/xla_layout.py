@@ -35,6 +35,12 @@ def default(type_: Any) -> Layout:
     return (*(axis for axis in axes if axis != last), last)
 
 
+def keeps_tiles(before: Any, after: Any) -> bool:
+    """Whether a reshape moves no byte. A vector lies in memory as rows of one tile's width do."""
+    widths = [sizes[-1] if len(sizes) > 1 else _LANES for sizes in map(long_axes, (before, after))]
+    return widths[0] == widths[1]
+
+
 def transposed(layout: Layout, type_: Any, permutation: Sequence[int]) -> Layout:
     """The same bytes, as the result of transposing an array of that type."""
     long = [axis for axis, size in enumerate(type_.shape) if size != 1]

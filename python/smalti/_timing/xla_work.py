@@ -11,43 +11,28 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from smalti import _native
-from smalti._timing import xla_layout
+from smalti._base import chips
+from smalti._base.options import current_options
+from smalti._emulation.xla_ops import cost_analysis, dots, transcendentals
+from smalti._jax_compat import stablehlo
+from smalti._timing import xla_cost, xla_layout
+from smalti._timing.xla_cost import Fusion
 from smalti._timing.xla_layout import Layout, size_of
 
 # These end a fusion: only their producers fuse into them.
-_OWN_PASS = ("custom_call", "fft", "reduce_window", "scatter", "select_and_scatter", "sort")
+_OWN_PASS = ("custom_call", "fft", "reduce_window", "select_and_scatter", "sort", "top_k")
 # XLA builds a fusion around one such op, its hero. Both producers and consumers fuse into it.
 _HEROES = ("convolution", "dot_general", "gather", "reduce")
 _READS_A_PART = ("dynamic_slice", "gather", "slice")
-# How often the larger of operand and result crosses a link.
-_COLLECTIVES = {
-    "all_gather": 0.5,
-    "all_reduce": 1,
-    "all_to_all": 0.5,
-    "collective_broadcast": 1,
-    "collective_permute": 1,
-    "reduce_scatter": 0.5,
-}
 _MAY_BE_VIEWS = ("bitcast_convert", "broadcast_in_dim", "reshape", "transpose")
 _ONLY_HINTS = ("optimization_barrier", "reshard", "sharding_constraint")
 _HINT_CALLS = ("LayoutConstraint", "Sharding", "annotate_device_placement")
-
-
-class Fusion(NamedTuple):
-    hbm_bytes: float
-    flops: float = 0
-    link_bytes: float = 0
-
-    def seconds(self, figures: _native.Figures, cores: int) -> float:
-        fitted = figures.fitted
-        moving = self.hbm_bytes / (figures.hbm_bytes_per_second * fitted.xla_hbm_share)
-        multiplying = self.flops / (figures.flops_per_second * cores)
-        sending = (
-            self.link_bytes
-            and _native.LINK_SECONDS + self.link_bytes / figures.link_bytes_per_second
-        )
-        return fitted.xla_op_seconds + max(moving, multiplying, sending)
+# Calls that stand for an op.
+_OPS_OF_CALLS = {
+    dots.TARGET: "dot_general",
+    transcendentals.TARGET: "exponential",
+    "mhlo.topk": "top_k",
+}
 
 
 class Role(enum.Enum):
@@ -56,6 +41,7 @@ class Role(enum.Enum):
     ARGUMENT = enum.auto()
     RESULT = enum.auto()
     REF = enum.auto()  # What a ref ends up holding. Unlike a result, it needs no new buffer.
+    DONATION = enum.auto()  # Gives its operand, an argument that may be overwritten.
     KERNEL = enum.auto()
     CONTROL_FLOW = enum.auto()
 
@@ -72,6 +58,9 @@ class _Value:
     follows_hero: bool = False  # Its fusion has a hero already.
     max_read: float = math.inf  # The most bytes that it reads of each input.
     flops: float = 0
+    vector_cycles: float = 0
+    name: str = "elementwise ops"  # What a fusion around it is called.
+    argument: str = ""  # Its name, if it is an argument that the caller keeps.
     users: int = 0
 
     def base(self) -> "_Value":
@@ -98,9 +87,7 @@ def _view(name: str, op: Any, source: _Value) -> _Value | None:
         layout = source.layout and xla_layout.transposed(source.layout, before, order)
     elif xla_layout.long_axes(before) == xla_layout.long_axes(after):
         layout = source.layout
-    elif (
-        name == "reshape" and xla_layout.long_axes(before)[-1:] == xla_layout.long_axes(after)[-1:]
-    ):
+    elif name == "reshape" and xla_layout.keeps_tiles(before, after):
         if source.layout not in (None, xla_layout.row_major(before)):
             return None
         layout = source.layout and xla_layout.row_major(after)
@@ -112,6 +99,8 @@ def _view(name: str, op: Any, source: _Value) -> _Value | None:
 def _flops(name: str, op: Any) -> float:
     if name not in ("convolution", "dot_general"):
         return 0
+    if op.name == "stablehlo.custom_call":
+        return cost_analysis.flops_of(op)
     lhs, rhs, result = (value.type.shape for value in (*op.operands, *op.results))
     if name == "convolution":
         kernel_axes = re.search(r"x\[(.*?)\]", str(op.attributes["dimension_numbers"]))
@@ -129,25 +118,61 @@ def _flops(name: str, op: Any) -> float:
     return float(2 * math.prod(result) * depth * (passes if is_f32 else 1))
 
 
+def _vector_cycles(name: str, op: Any) -> float:
+    if name not in ("gather", "scatter", "sort", "top_k"):
+        return 0
+    costs = chips.figures_of(current_options().chip).calibrated
+    types = [operand.type for operand in op.operands]
+    if name == "sort":
+        return xla_cost.sort_cycles(costs, types[0], op.attributes["dimension"].value, len(types))
+    if name == "top_k":
+        return xla_cost.sort_cycles(costs, types[0], -1, 2)  # The values, with their indices.
+    numbers = "dimension_numbers" if name == "gather" else "scatter_dimension_numbers"
+    index_axis = re.search(r"index_vector_dim = (\d+)", str(op.attributes[numbers]))
+    moved = op.results[0].type if name == "gather" else types[-1]
+    return xla_cost.slice_cycles(
+        costs, moved, types[len(types) // 2], int(index_axis[1]) if index_axis else 0
+    )
+
+
+def _overwritten(name: str, op: Any) -> list[int]:
+    """The operands whose memory becomes a result's."""
+    if name in ("dynamic_update_slice", "scatter"):
+        return [0]
+    aliases = (
+        str(op.attributes["output_operand_aliases"])
+        if "output_operand_aliases" in op.attributes
+        else ""
+    )
+    return list(map(int, re.findall(r"operand_index = (\d+)", aliases)))
+
+
 class FusionModel:
     """Groups the ops of one block, and of the functions that it calls, into fusions.
 
-    `role_of` sees each op, with the number of shards that its arrays are split into.
+    `role_of` sees each op, with the number of shards that its arrays are split into. `name_of`
+    takes an op whose role is ARGUMENT, or an argument of the main block.
     """
 
     def __init__(
-        self, functions: Mapping[str, Any], role_of: Callable[[Any, int], Role | None]
+        self,
+        functions: Mapping[str, Any],
+        role_of: Callable[[Any, int], Role | None],
+        name_of: Callable[[Any], str],
     ) -> None:
+        self._name_of = name_of
         self._functions = functions
         self._role_of = role_of
         self._demands: list[_Demand] = []
         self._fusions: list[Fusion] = []
+        self.is_partitioned = False  # Whether XLA's partitioner has any op to split.
 
     def fusions(self, block: Any, num_shards: int, *, is_main: bool = False) -> list[Fusion]:
-        make = _argument if is_main else _stored
-        self._demand(
-            self._follow(block, [make(x, num_shards) for x in block.arguments], num_shards)
-        )
+        arguments = [
+            _argument(x, num_shards, self._name_of(x)) if is_main else _stored(x, num_shards)
+            for x in block.arguments
+        ]
+        self._demand(self._follow(block, arguments, num_shards))
         for demand in self._demands:
             self._materialize(demand)
         return self._fusions
@@ -185,22 +210,34 @@ class FusionModel:
             return [_part(value, value.size) for value in parts]
         target = op.attributes["call_target_name"].value if name == "custom_call" else None
         role = self._role_of(op, num_shards)
-        if name in _ONLY_HINTS or target in _HINT_CALLS:
+        name = _OPS_OF_CALLS.get(target, name) if target else name
+        if role is Role.DONATION:
+            inputs[0].base().argument, inputs[0].base().is_taken = "", False
+        if name in _ONLY_HINTS or target in _HINT_CALLS or role is Role.DONATION:
             return inputs
         if name in _MAY_BE_VIEWS and (view := _view(name, op, inputs[0])):
             return [view]
         for value in inputs:
             value.base().users += 1
+        for base in (inputs[i].base() for i in _overwritten(name, op) if name != "exponential"):
+            if base.argument:
+                copy = Fusion("copying what is overwritten", 2 * base.size, donatable=base.argument)
+                self._fusions.append(copy)
         if role:
             return self._results_in_role(role, op, inputs, num_shards)
-        if name in _COLLECTIVES or name == "dynamic_update_slice":
-            self._demand(inputs[:1] if name == "dynamic_update_slice" else inputs)
-            size = (
-                max(sum(size_of(x.type) for x in side) for side in (op.operands, op.results))
-                / num_shards
+        self.is_partitioned |= (
+            num_shards > 1 and bool(inputs) and any(size_of(x.type) > 4 for x in op.operands)
+        )
+        if name in xla_cost.COLLECTIVES:
+            self._demand(inputs)
+            size = max(sum(size_of(x.type) for x in side) for side in (op.operands, op.results))
+            self._fusions.append(
+                xla_cost.collective(name, size / num_shards, stablehlo.group_size(op))
             )
-            moved = inputs[1].size if name == "dynamic_update_slice" else size
-            self._fusions.append(Fusion(2 * moved, link_bytes=size * _COLLECTIVES.get(name, 0)))
+        elif name in ("dynamic_update_slice", "scatter"):
+            self._demand(inputs[:1])
+            moved = inputs[1 if name == "dynamic_update_slice" else -1].size
+            self._fusions.append(Fusion(name, 2 * moved, 0, _vector_cycles(name, op) / num_shards))
         elif name not in ("constant", "partition_id", "replica_id"):
             return [self._fused(name, op, inputs, num_shards)] * len(op.results)
         return [_stored(result, num_shards) for result in op.results]
@@ -225,13 +262,16 @@ class FusionModel:
                 _Value(size, (), layout, is_stored=True)
                 for size, layout in zip(sizes, layouts, strict=True)
             ]
-        return [
-            (_argument if role is Role.ARGUMENT else _stored)(x, num_shards) for x in op.results
-        ]
+        if role is Role.ARGUMENT:
+            return [_argument(x, num_shards, self._name_of(op)) for x in op.results]
+        return [_stored(x, num_shards) for x in op.results]
 
     def _fused(self, name: str, op: Any, inputs: list[_Value], num_shards: int) -> _Value:
         size = sum(size_of(result.type) for result in op.results) / num_shards
         result = _Value(size, inputs, is_hero=name in _HEROES, flops=_flops(name, op) / num_shards)
+        result.vector_cycles = _vector_cycles(name, op) / num_shards
+        if name in (*_HEROES, *_OWN_PASS):
+            result.name = name
         if name in _READS_A_PART:
             result.max_read = size_of(op.results[0].type, in_whole_rows=True) / num_shards
         if name in _OWN_PASS:
@@ -252,17 +292,17 @@ class FusionModel:
             has_layout = None in (demand.layout, value.layout) or demand.layout == value.layout
             # Each result needs a buffer of its own.
             if not has_layout or (demand.is_result and base.is_taken):
-                self._fusions.append(Fusion(base.size + demand.size))
+                self._fusions.append(Fusion("copies", base.size + demand.size))
             elif demand.is_result:
                 base.is_taken = True
             return
-        read, flops = self._inputs_of(base)
-        self._fusions.append(Fusion(read + demand.size, flops))
+        fusion = self._fusion_of(base)
+        self._fusions.append(fusion._replace(hbm_bytes=fusion.hbm_bytes + demand.size))
         base.is_stored, base.is_taken, base.size = True, demand.is_result, demand.size
 
-    def _inputs_of(self, root: _Value) -> tuple[float, float]:
-        """The bytes that its fusion reads, and the flops that it does."""
-        read, flops = 0.0, 0.0
+    def _fusion_of(self, root: _Value) -> Fusion:
+        """Without the bytes that it writes."""
+        name, read, flops, cycles = root.name, 0.0, 0.0, 0.0
         seen, pending = {root}, [(root, math.inf)]
         while pending:
             value, most = pending.pop()
@@ -274,19 +314,22 @@ class FusionModel:
                 read += min(value.size, most)
                 continue
             flops += value.flops
+            cycles += value.vector_cycles
+            name = value.name if value.is_hero else name
             fresh = [each for each in dict.fromkeys(value.inputs) if each not in seen]
             seen.update(fresh)
             pending += [(each, min(most, value.max_read)) for each in fresh]
-        return read, flops
+        return Fusion(name, read, flops, cycles)
 
 
 def _stored(value: Any, num_shards: int) -> _Value:
     return _Value(size_of(value.type) / num_shards, is_stored=True)
 
 
-def _argument(value: Any, num_shards: int) -> _Value:
+def _argument(value: Any, num_shards: int, name: str) -> _Value:
     layout = xla_layout.default(value.type)
-    return _Value(size_of(value.type) / num_shards, (), layout, is_stored=True, is_taken=True)
+    size = size_of(value.type) / num_shards
+    return _Value(size, (), layout, is_stored=True, is_taken=True, argument=name)
 
 
 def _part(value: _Value, size: float) -> _Value:

@@ -45,7 +45,7 @@ def test_an_elementwise_kernel_runs_at_the_bandwidth_of_hbm():
 def test_small_blocks_and_single_buffers_cost_time():
     usual = seconds(doubling(65536), BIG)
     assert seconds(doubling(65536, block=8), BIG) > 2 * usual
-    assert seconds(doubling(65536, pipeline_mode=pl.Buffered(1)), BIG) > 1.1 * usual
+    assert seconds(doubling(65536, block=128, pipeline_mode=pl.Buffered(1)), BIG) > 1.1 * usual
 
 
 def test_two_cores_share_a_parallel_axis(emulate):
@@ -178,7 +178,13 @@ def test_loops_and_branches_of_xlas_count_as_often_as_they_run():
 def test_xlas_ops_fuse_and_pass_over_memory(function, passes):
     prediction = smalti.predict(function, BIG)
     ideal = passes * BIG_BYTES / V5E_BYTES
-    assert ideal <= prediction.seconds - prediction.kernel_seconds <= 1.6 * ideal
+    in_xla = sum(op.seconds for op in prediction.other_ops if op.name != "launching kernels")
+    assert ideal <= in_xla <= 1.6 * ideal
+    parts = [op.seconds for op in prediction.other_ops] + [
+        k.calls * k.seconds for k in prediction.kernels
+    ]
+    assert prediction.low_seconds < sum(parts) == pytest.approx(prediction.seconds)
+    assert prediction.seconds < prediction.high_seconds
 
 
 def test_a_plain_dot_is_bound_by_the_matrix_units():
@@ -208,7 +214,7 @@ def test_a_loop_around_a_shard_map():
         return lax.fori_loop(0, 3, lambda _, x: on_each(shifting)(x) * 2, x)
 
     assert smalti.predict(function, BIG).kernel_seconds == pytest.approx(
-        3 * seconds(on_each(shifting), BIG)
+        3 * smalti.predict(on_each(shifting), BIG).kernel_seconds
     )
 
 

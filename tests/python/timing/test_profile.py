@@ -4,6 +4,7 @@ import html.parser
 import itertools
 import json
 import linecache
+import re
 from pathlib import Path
 
 import jax
@@ -44,7 +45,7 @@ def test_vmem_includes_the_live_values():
     x = np.ones((512, 512), np.float32)
     profile = profile_of(pl.pallas_call(kernel, like(x.shape)), x)
     said = "about 2.75 MiB a core: 2 MiB of buffers, and 768 KiB of live values"
-    assert dict(profile.facts())["predicted VMEM"] == said
+    assert dict(profile.facts())["VMEM"] == said
     assert "lax.exp" in linecache.getline(*profile.live_lines[0])
 
 
@@ -77,6 +78,16 @@ def sines(x):
     return pl.pallas_call(kernel, x)(x)
 
 
+def roots(x):
+    def kernel(x_ref, o_ref):
+        value = x_ref[...]
+        for _ in range(100):
+            value = jnp.sqrt(value)
+        o_ref[...] = value
+
+    return pl.pallas_call(kernel, x)(x)
+
+
 def idle(x):
     specs = {"in_specs": [HBM], "out_specs": HBM, "input_output_aliases": {0: 0}}
     return pl.pallas_call(lambda *_: None, x, **specs)(x)
@@ -88,6 +99,13 @@ def idle(x):
         (doubling(8192), [(8192, 1024)], F32, "the bandwidth of HBM"),
         (doubling(512, block=8), [(512, 1024)], F32, "waits for DMAs"),
         (make_matmul(1024, 1024, 1024), [(2048, 2048)] * 2, BF16, "the matrix units"),
+        (
+            make_matmul(8, 1024, 1024),
+            [(2048, 1024), (1024, 1024)],
+            BF16,
+            "small matmuls, which fill 25% of the matrix units' tiles",
+        ),
+        (roots, [(8, 128)], F32, "the latency of ops that wait for one another"),
         (sines, [(256, 1024)], F32, "vector arithmetic"),
         (on_each(far_copy), [(4096, 1024)], F32, "the bandwidth of links"),
         (idle, [(8, 128)], F32, "the overhead of the call"),
@@ -96,11 +114,11 @@ def idle(x):
 def test_what_bounds_a_kernel(function, shapes, dtype, bound):
     kernel = profile_of(function, *(np.ones(shape, dtype) for shape in shapes))
     assert kernel.bound() == bound
-    # The lines account for all the time but the launch and the pipeline's own code.
+    # The lines account for all the time but the pipeline's own code.
     accounted = sum(cost.busy + cost.stalled for cost in kernel.costs()) + kernel.mean(
         "step_seconds"
     )
-    assert accounted == pytest.approx(kernel.seconds - 1e-6)
+    assert accounted == pytest.approx(kernel.seconds)
 
 
 class Page(html.parser.HTMLParser):
@@ -126,6 +144,7 @@ x, block = jnp.ones((64, 128)), pl.BlockSpec((8, 128), lambda i: (i, 0))
 call = pl.pallas_call(kernel, x, grid=(8,), in_specs=[block], out_specs=block)
 for _ in range(3):
     call(x).block_until_ready()
+jax.lax.fori_loop(0, 5, lambda _, y: y @ y, jnp.ones((128, 128))).block_until_ready()
 """
 
 
@@ -135,7 +154,10 @@ def test_the_command_writes_a_report_a_trace_and_a_page(tmp_path):
     outputs = ("--report", "r.json", "--trace", "out/t.json", "--html", "out/p.html")
     done = smalti_command("profile", "--tpu", "v5e", *outputs, program, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    assert "predicted time" in done.stderr
+    assert "3 calls on v5e, as predicted" in done.stderr
+    assert re.search(r"^total: .* in kernels; expect .* to ", done.stderr, re.MULTILINE)
+    assert re.search(r"launching kernels +3 +3 us", done.stderr)
+    assert re.search(r"dot_general +5 ", done.stderr)
     assert "none was measured" in done.stderr
 
     (kernel,) = json.loads((tmp_path / "r.json").read_text())["kernels"]
@@ -145,7 +167,7 @@ def test_the_command_writes_a_report_a_trace_and_a_page(tmp_path):
     )
     assert kernel["calls"] == 3
     assert max(end for _, _, end, _ in spans) == pytest.approx(
-        1e6 * kernel["predicted_seconds"] - 1, abs=0.01
+        1e6 * kernel["predicted_seconds"], abs=0.01
     )
     assert [kind for *_, kind in spans].count("fetch") == 8
     assert all(a[0] != b[0] or a[2] <= b[1] + 1e-9 for a, b in itertools.pairwise(spans))
@@ -153,7 +175,10 @@ def test_the_command_writes_a_report_a_trace_and_a_page(tmp_path):
     page = Page((tmp_path / "out/p.html").read_text())
     assert '# </td><script>alert("&amp;")</script>' in page.text
     assert program.name in page.text
-    assert "svg" in page.tags
+    assert {"fetch x_ref", "write o_ref"} <= {track.get("args", {}).get("name") for track in events}
+    assert "fetch x_ref" in page.text
+    assert page.text.lower().count("predicted") == 1
+    assert "input" in page.tags
     assert not page.tags & {"script", "img", "link"}
     assert not page.attributes & {"src", "href"}
 
@@ -165,6 +190,24 @@ def test_wrong_usage_is_refused_before_the_program_runs(flags, cause, tmp_path):
     done = smalti_command("profile", *flags, MATMUL_FILE, cwd=tmp_path)
     assert (done.returncode, done.stdout) == (2, "")
     assert cause in done.stderr
+
+
+def test_the_command_profiles_a_function_from_its_shapes(tmp_path):
+    (tmp_path / "model.py").write_text(
+        f"import runpy\nlayer = runpy.run_path({MATMUL_FILE!r})['make'](256, 256, 256)\n"
+    )
+    shapes = ["--arg", "bf16[8192,8192]"] * 2
+    done = smalti_command(
+        "predict", "model.py:layer", *shapes, "--tpu=v5e", "--html=p.html", cwd=tmp_path
+    )
+    assert done.returncode == 0, done.stderr
+    assert "in 32768 grid steps" in done.stdout
+    assert re.search(r"x_ref +4 GiB", done.stdout)
+    assert "help: make the blocks" in done.stdout
+    assert "help: make the blocks" in Page((tmp_path / "p.html").read_text()).text
+    done = smalti_command("predict", "model.py:other", *shapes, cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "has no function called 'other'" in done.stderr
 
 
 def test_a_report_with_predictions_is_frozen(tmp_path):

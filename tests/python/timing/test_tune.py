@@ -12,7 +12,7 @@ from timing_support import MATMUL_FILE, make_matmul, numpy_matmul, smalti_comman
 
 import smalti
 from kernel_support import BF16, F32, like
-from smalti._cli import tune_command
+from smalti._cli import functions, tune_command
 
 MIB = 2**20
 X = like((1024, 1024), BF16)
@@ -172,7 +172,7 @@ def test_a_damaged_array_is_named(tmp_path):
     file = tmp_path / "x.npy"
     np.save(file, np.ones((2, 3), np.float32))
     whole, rng = file.read_bytes(), random.Random(0)
-    assert tune_command._argument(str(file)).shape == (2, 3)
+    assert functions.argument(str(file)).shape == (2, 3)
     refused = [whole[:size] for size in range(len(whole))]
     refused += [whole.replace(*pair) for pair in [(b"}", b"\x16"), (b"<f4", b"<U1")]]
     refused += [whole.replace(b"(2, 3), }" + b" " * 16, b"(2, 3" + b"0" * 16 + b"), }"), b"PK\3\4"]
@@ -180,7 +180,7 @@ def test_a_damaged_array_is_named(tmp_path):
     for data in refused + flipped:
         file.write_bytes(data)
         try:
-            tune_command._argument(str(file))
+            functions.argument(str(file))
         except ValueError as error:
             assert str(error).startswith(f"cannot read {file}: ")
         else:

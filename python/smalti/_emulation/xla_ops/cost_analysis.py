@@ -24,6 +24,11 @@ def annotation(
     return {_ATTRIBUTE: f"{int(flops)} {int(transcendentals)} {int(bytes_accessed)}"}
 
 
+def flops_of(call: Any) -> float:
+    """Of a call with such an annotation."""
+    return float(call.attributes["mhlo.frontend_attributes"][_ATTRIBUTE].value.split()[0])
+
+
 def _corrected(analysis: dict[str, float], module_text: str) -> dict[str, float]:
     pattern = rf' custom-call\(.*frontend_attributes=.*[{{,]{_ATTRIBUTE}="(\d+) (\d+) (\d+)"'
     for cost in re.findall(pattern, module_text):
