@@ -318,7 +318,7 @@ class TimingObserver : public Observer {
     moves_.clear();
   }
 
-  void Expect(const Semaphore& semaphore, Due due) {
+  void Expect(const Semaphore& semaphore, const Due& due) {
     if (due.amount <= 0) return;
     std::deque<Due>& dues = dues_[&semaphore];
     dues.insert(
