@@ -180,6 +180,7 @@ def call_handler(tmp_path):
             "timeout_ms": 1000,
             "devices": np.zeros(0, int),
             "hosts": np.zeros(0, int),
+            "torus": np.zeros(0, int),
         }
         attributes |= dict.fromkeys(["zeroed", "stray_reads", "padded_bounds", "races_warn"], False)
         attributes |= {"accepted": "", "breakpoints": "", "cores": 0, "follows_collective": False}
