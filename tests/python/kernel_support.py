@@ -59,3 +59,8 @@ def assert_same(got, want):
 def assert_as_plain_jax(function, *arrays):
     """Of dots and transcendentals this shows only that both agree: Smalti computes both."""
     assert_same(in_kernel(function, *arrays), function(*map(jnp.asarray, arrays)))
+
+
+def tensor_core_mesh(**options):
+    make = getattr(pltpu, "create_tensorcore_mesh", None)  # Before JAX 0.12.
+    return make("core", **options) if make else pltpu.TensorCoreMesh(axis_name="core", **options)

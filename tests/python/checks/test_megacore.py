@@ -10,7 +10,7 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
 import smalti
-from kernel_support import DMA, HBM, TILE, assert_same, like, ramp
+from kernel_support import DMA, HBM, TILE, assert_same, like, ramp, tensor_core_mesh
 
 FIRST = pl.BlockSpec(TILE, lambda i: (0, 0))
 
@@ -26,8 +26,7 @@ def axes(*semantics):
 
 
 def on_both_cores(kernel, out, *scratch):
-    make = getattr(pltpu, "create_tensorcore_mesh", None)  # Before JAX 0.12.
-    mesh = make("core") if make else pltpu.TensorCoreMesh(axis_name="core")
+    mesh = tensor_core_mesh()
     return pl.kernel(kernel, out_type=out, mesh=mesh, scratch_types=scratch)
 
 

@@ -7,7 +7,18 @@ import pytest
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
-from kernel_support import DMA, HBM, I32, SMEM, TILE, assert_same, ints, like, ramp
+from kernel_support import (
+    DMA,
+    HBM,
+    I32,
+    SMEM,
+    TILE,
+    assert_same,
+    ints,
+    like,
+    ramp,
+    tensor_core_mesh,
+)
 
 pytestmark = pytest.mark.every_jax
 
@@ -109,6 +120,6 @@ def test_only_a_copy_of_something_signals_a_regular_semaphore(rows):
 
 def test_integers_in_the_semaphore_space():
     x = np.arange(128, dtype=np.int32)
-    mesh = pltpu.TensorCoreMesh(axis_name="core", num_cores=1)
+    mesh = tensor_core_mesh(num_cores=1)
     call = pl.kernel(pltpu.sync_copy, out_type=pltpu.SEMAPHORE(x.shape, x.dtype), mesh=mesh)
     assert_same(jax.jit(call)(x), x)
