@@ -4,7 +4,7 @@ import argparse
 import sys
 from typing import Any
 
-from smalti._base import chips, exit_status
+from smalti._base import exit_status
 from smalti._base.flags import FLAGS, flag_of
 from smalti._base.options import Options
 from smalti._cli import functions, parsing
@@ -27,7 +27,6 @@ def _main(args: argparse.Namespace) -> int:
     with parsing.as_usage_error(args):
         file, name = functions.split(args.function, "function, as kernels.py:attend")
         options = Options().updated(tpu=args.tpu, devices=args.devices)
-        chips.figures_of(options.chip)
         profiling = parsing.profiling(args, options, [file])
         session.start(options, report_at_exit=False)
         arguments = [functions.argument(text) for text in args.arg]

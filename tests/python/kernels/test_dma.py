@@ -92,8 +92,7 @@ def test_a_kernel_over_a_mesh_of_one_core():
         buffer[...] += 1
         pltpu.sync_copy(buffer, o_ref)
 
-    older = getattr(pltpu, "create_tensorcore_mesh", None)
-    x, mesh = ramp(*TILE), older("core") if older else pltpu.TensorCoreMesh(axis_name="core")
+    x, mesh = ramp(*TILE), tensor_core_mesh()
     call = pl.kernel(kernel, like(), mesh=mesh, scratch_types=[pltpu.VMEM(TILE, x.dtype)])
     assert_same(jax.jit(call)(x), x + 1)
 
