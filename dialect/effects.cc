@@ -64,12 +64,48 @@ Effects collectEffects(Operation* op, OpOperand* use) {
   return all;
 }
 
-bool declarationOrdersSteps(DeclarationOpInterface declaration) {
-  if (isa<ScratchOp>(*declaration)) return false;
-  if (auto output = dyn_cast<OutputOp>(*declaration))
-    return output.getAliases() || output.isArrayItself() || output.getElementIndexed();
-  return declaration.getRef().getType().holdsSemaphores() ||
-         effectsOnBuffer(declaration.getRef()).has(Effect::kWrite);
+bool isOnlyTargetOfDmas(DeclarationOpInterface declaration) {
+  auto array = dyn_cast<WindowOpInterface>(*declaration);
+  bool isTarget = array && array.isArrayItself() && !array.getRef().getType().holdsSemaphores();
+  forEachUse(declaration.getRef(), [&](OpOperand& use) {
+    const Effects effects = effectsOn(use);
+    isTarget &= effectsOf(use.getOwner()).has(Effect::kStartDma)
+                    ? effects.hasOnly({Effect::kWrite})
+                    : effects.hasOnly({Effect::kAwaitDma});
+  });
+  return isTarget;
+}
+
+bool declarationsOrderSteps(KernelOp kernel) {
+  const std::vector<DeclarationOpInterface> declarations = kernel.getDeclarations();
+  SmallPtrSet<Operation*, 4> dmaTargets;
+  for (OutputOp output : kernel.getOutputs()) {
+    if (!output.getAliases() && !output.isArrayItself() && !output.getElementIndexed()) continue;
+    const DeclarationOpInterface operand =
+        output.getAliases() ? declarations[*output.getAliases()] : output;
+    if (!isOnlyTargetOfDmas(output) || !isOnlyTargetOfDmas(operand)) return true;
+    dmaTargets.insert(operand);
+  }
+  return llvm::any_of(declarations, [&](DeclarationOpInterface declaration) {
+    if (isa<ScratchOp, OutputOp>(*declaration) || dmaTargets.contains(declaration)) return false;
+    return declaration.getRef().getType().holdsSemaphores() ||
+           effectsOnBuffer(declaration.getRef()).has(Effect::kWrite);
+  });
+}
+
+// Whether its subcores have memory in common, or run different code.
+bool subcoresCooperate(KernelOp kernel) {
+  const auto sharesMemory = [](Operation* op) {
+    return llvm::any_of(op->getResultTypes(),
+                        [](Type type) {
+                          return isRefType(type) &&
+                                 cast<RefType>(type).getSpace() == MemorySpace::VmemShared;
+                        })
+               ? WalkResult::interrupt()
+               : WalkResult::advance();
+  };
+  return !llvm::hasSingleElement(kernel.getOps<SubcoresOp>()) ||
+         kernel.walk(sharesMemory).wasInterrupted();
 }
 
 }  // namespace
@@ -120,9 +156,8 @@ bool stepsMustRunInOrder(KernelOp kernel) {
   constexpr Effects kUnordered = {kRead,    kWrite,      kAllocate, kDeclare,
                                   kOverlay, kSemaphore,  kStartDma, kAwaitDma,
                                   kReceive, kSeedRandom, kAssert,   kHint};
-  return kernel.getHasCommunication() || kernel.runsOnSparseCore() ||
-         !effectsWithin(kernel).hasOnly(kUnordered) ||
-         llvm::any_of(kernel.getDeclarations(), declarationOrdersSteps);
+  return kernel.getHasCommunication() || (kernel.runsOnSparseCore() && subcoresCooperate(kernel)) ||
+         !effectsWithin(kernel).hasOnly(kUnordered) || declarationsOrderSteps(kernel);
 }
 
 }  // namespace smalti

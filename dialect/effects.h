@@ -73,9 +73,10 @@ void forEachUse(mlir::Value ref, llvm::function_ref<void(mlir::OpOperand&)> visi
 // What the kernel does to the ref and to its views.
 Effects effectsOnBuffer(mlir::Value ref);
 
-// Whether a grid step can affect a later one, or the world, other than through scratch and through
-// the blocks of unaliased output windows. Only through those can a missed dependence be detected
-// afterwards, so any other kernel must not run its steps in parallel.
+// Whether a grid step can affect a later one, or the world, other than through scratch, the
+// blocks of unaliased output windows, and outputs that DMAs write and nothing reads. Only through
+// those can a missed dependence be detected, so any other kernel must not run its steps in
+// parallel.
 bool stepsMustRunInOrder(KernelOp kernel);
 
 }  // namespace smalti

@@ -28,6 +28,7 @@ nanobind_add_module(_native ${keep_symbols} NB_SUPPRESS_WARNINGS NOMINSIZE
   native/binding/tracing.cc
   native/ffi/buffers.cc
   native/ffi/dot_handler.cc
+  native/ffi/fill_handler.cc
   native/ffi/kernel_handler.cc
   native/ffi/math_handler.cc
   native/ffi/notes.cc

@@ -13,6 +13,7 @@ LAYERS = [
     "interp/diagnostics",
     "interp/simd",
     "interp/matmul",
+    "interp/threads",
     "interp/memory",
     "interp/machine",
     "interp/ops",

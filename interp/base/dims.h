@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <span>
 
@@ -12,11 +13,27 @@ namespace smalti::interp {
 
 inline constexpr int kMaxRank = 12;
 
+// For a `count` that is not negative.
+constexpr int64_t CeilDiv(int64_t count, int64_t step) { return (count + step - 1) / step; }
+constexpr int64_t RoundUp(int64_t count, int64_t step) { return CeilDiv(count, step) * step; }
+
 class Dims {
  public:
   using value_type = int64_t;
 
   Dims() = default;
+  Dims(const Dims& other) { *this = other; }
+  // Copies only the entries in use, and one at a time: they have mostly just been written so, and
+  // a wider load would have to wait until those stores reach the cache.
+  Dims& operator=(const Dims& other) {  // NOLINT(bugprone-unhandled-self-assignment)
+    size_ = other.size_;
+    _Pragma("GCC unroll 1") for (int axis = 0; axis < other.size_; ++axis) {
+      int64_t value = other.values_[axis];
+      asm("" : "+r"(value));
+      values_[axis] = value;
+    }
+    return *this;
+  }
   Dims(std::initializer_list<int64_t> values) : Dims(std::span(values.begin(), values.size())) {}
   explicit Dims(std::span<const int64_t> values) : size_(static_cast<int>(values.size())) {
     std::ranges::copy(values, values_.begin());
@@ -41,7 +58,9 @@ class Dims {
   void resize(int size) { size_ = size; }  // New entries have no value.
   void clear() { size_ = 0; }
 
-  bool operator==(const Dims& other) const { return std::ranges::equal(*this, other); }
+  bool operator==(const Dims& other) const {
+    return std::equal(begin(), end(), other.begin(), other.end(), std::equal_to<>());  // No memcmp.
+  }
 
  private:
   int size_ = 0;

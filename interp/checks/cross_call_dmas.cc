@@ -76,7 +76,7 @@ void RestoreCrossCallDmas(Core& core, InFlightDmas& dmas_in_flight) {
             IdentityOf(array, carried.in_flight.region) != carried.array)
           continue;
         carried.in_flight.semaphore = semaphore;
-        dmas_in_flight.Add(array, carried.in_flight, nullptr);
+        dmas_in_flight.Add(array, InFlightDma(carried.in_flight), nullptr);
       }
     }
   });

@@ -43,7 +43,7 @@ std::string RefRange::Describe() const {
   return DescribeRange(outer, first, end - 1);
 }
 
-void InFlightDmas::Add(Buffer& buffer, InFlightDma in_flight, const Dma* dma) {
+void InFlightDmas::Add(Buffer& buffer, InFlightDma&& in_flight, const Dma* dma) {
   RegionIndex& index = in_flight.writes ? indices_[&buffer].second : indices_[&buffer].first;
   SemaphoreGroup& group = groups_[&*in_flight.semaphore];
   const RemoteDma* remote = in_flight.remote.get();
@@ -55,8 +55,15 @@ void InFlightDmas::Add(Buffer& buffer, InFlightDma in_flight, const Dma* dma) {
     return;
   const int64_t offset = in_flight.region.offset;
   index.longest = std::max(index.longest, in_flight.region.last() - offset);
-  group.handles.push_back({&buffer, &index, index.by_offset.emplace(offset, std::move(in_flight))});
   ++buffer.watchers;
+  if (spare_nodes_.empty())
+    return group.handles.push_back(
+        {&buffer, &index, index.by_offset.emplace(offset, std::move(in_flight))});
+  ByOffset::node_type& node = spare_nodes_.back();
+  node.key() = offset;
+  node.mapped() = std::move(in_flight);
+  group.handles.push_back({&buffer, &index, index.by_offset.insert(std::move(node))});
+  spare_nodes_.pop_back();
 }
 
 bool InFlightDmas::TryMerge(RegionIndex& index, const InFlightDma& added, const Dma& dma) {
@@ -95,6 +102,7 @@ void InFlightDmas::ForEachConflict(
     const Access& access, absl::FunctionRef<void(const InFlightDma&, const Overlap&)> visit) {
   const int64_t last = access.region.last();
   const auto compare = [&](const RegionIndex& index) {
+    if (index.by_offset.empty()) return;
     for (auto at = index.by_offset.lower_bound(access.region.offset - index.longest);
          at != index.by_offset.end() && at->first <= last; ++at) {
       if (const auto overlap = FindOverlap(access.region, at->second.region))
@@ -116,7 +124,7 @@ void InFlightDmas::ForEachOn(SemaphoreRef semaphore,
 void InFlightDmas::Remove(SemaphoreRef semaphore) {
   SemaphoreGroup& group = groups_[&*semaphore];
   for (const Handle& handle : group.handles) {
-    handle.index->by_offset.erase(handle.in_flight);
+    spare_nodes_.push_back(handle.index->by_offset.extract(handle.in_flight));
     if (handle.index->by_offset.empty()) handle.index->longest = 0;
     --handle.buffer->watchers;
   }

@@ -74,7 +74,7 @@ struct InFlightDma {
 class InFlightDmas {
  public:
   // Unless it can be merged into one that `dma` repeats or continues.
-  void Add(Buffer& buffer, InFlightDma in_flight, const Dma* dma);
+  void Add(Buffer& buffer, InFlightDma&& in_flight, const Dma* dma);
   void ForEachConflict(const Access& access,
                        absl::FunctionRef<void(const InFlightDma&, const Overlap&)> visit);
   void ForEachOn(SemaphoreRef semaphore,
@@ -84,16 +84,18 @@ class InFlightDmas {
   void NotePartialWait(SemaphoreRef semaphore, int64_t amount, Epoch now);
 
  private:
+  using ByOffset = std::multimap<int64_t, InFlightDma>;
+
   // Those of one buffer and direction, by their first offset.
   struct RegionIndex {
-    std::multimap<int64_t, InFlightDma> by_offset;
+    ByOffset by_offset;
     int64_t longest = 0;
   };
 
   struct Handle {
     Buffer* buffer;
     RegionIndex* index;
-    std::multimap<int64_t, InFlightDma>::iterator in_flight;
+    ByOffset::iterator in_flight;
   };
 
   // What one semaphore stands for, since it was last zero.
@@ -111,6 +113,7 @@ class InFlightDmas {
   absl::node_hash_map<Buffer*, std::pair<RegionIndex, RegionIndex>>
       indices_;  // Reads, then writes.
   absl::node_hash_map<const Semaphore*, SemaphoreGroup> groups_;
+  std::vector<ByOffset::node_type> spare_nodes_;  // Allocating would take much of a DMA's time.
 };
 
 }  // namespace smalti::interp

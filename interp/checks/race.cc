@@ -486,18 +486,18 @@ class RaceCheck : public Check {
     };
     const auto [entry, is_new] = first_on_line_.try_emplace(site, site);
     if (!is_new) return entry->second;
-    for (const auto& [other, first] : first_on_line_) {
-      if (other != site &&
-          std::ranges::equal(FramesOf(core_, other), FramesOf(core_, site), same_line))
+    for (const SiteId first : firsts_) {
+      if (std::ranges::equal(FramesOf(core_, first), FramesOf(core_, site), same_line))
         return entry->second = first;
     }
-    return site;
+    return firsts_.emplace_back(site);
   }
 
   DeviceRecord& record_;
   RacyData& racy_data_;
   ProgramPoint stray_signal_;  // Another call's signal that has ended a wait on the barrier.
-  std::map<SiteId, SiteId> first_on_line_;
+  absl::flat_hash_map<SiteId, SiteId> first_on_line_;
+  std::vector<SiteId> firsts_;
   // By their numbers.
   std::map<CoreId, std::set<int64_t>> unwaited_sends_;
   absl::flat_hash_map<int64_t, std::shared_ptr<RemoteDma>> unconfirmed_sends_;

@@ -8,11 +8,11 @@ add_library(smalti_machine STATIC
   message.cc
   origins.cc
   segment.cc
-  thread_pool.cc
   values.cc
   window.cc
-  wording.cc)
+  wording.cc
+  write_claims.cc)
 compile_in_batches(smalti_machine 8)
 target_compile_options(smalti_machine PRIVATE -O2)
 target_link_libraries(smalti_machine PUBLIC
-  smalti_diagnostics smalti_memory Threads::Threads absl::inlined_vector absl::node_hash_map)
+  smalti_diagnostics smalti_memory absl::inlined_vector absl::node_hash_map)

@@ -1,11 +1,8 @@
 #include "interp/machine/call.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <cstring>
 #include <limits>
-#include <memory>
 #include <utility>
 
 #include "interp/memory/packing.h"
@@ -14,18 +11,6 @@
 namespace smalti::interp {
 
 namespace {
-
-// A large result is usually fresh memory, and faulting it in 4 KiB at a time can cost more than the
-// kernel. This is only advice, and changes no contents.
-void AskForHugePages([[maybe_unused]] std::byte* data, [[maybe_unused]] size_t bytes) {
-#ifdef MADV_HUGEPAGE
-  constexpr size_t kHugePage = size_t{2} << 20;
-  void* first = data;
-  if (bytes >= 2 * kHugePage && std::align(kHugePage, kHugePage, first, bytes) != nullptr) {
-    madvise(first, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
-  }
-#endif
-}
 
 // Between row-major order and that of a TPU's tiles, whose narrow rows alternate within each word.
 void Retile(const ArrayPlan& array, const Dims& shape, std::byte* to, const std::byte* from,

@@ -67,8 +67,18 @@ void Core::Bind(Slot slot, Buffer& buffer) {
   refs_[slot].SetWhole(buffer);
 }
 
+bool Core::Claim(const Place& place) {
+  WriteClaims* claims = device_state_.claims;
+  if (claims == nullptr || !claims->Covers(*place.buffer->spec)) return true;
+  if (!halted() && !claims->Claim(place)) Halt();
+  return !halted();
+}
+
 void Core::MakePadding(const Place& place) {
   if (place.buffer->spec->shape_only) return;
+  if (const WriteClaims* claims = device_state_.claims;
+      claims != nullptr && claims->Covers(*place.buffer->spec))
+    return Halt();
   if (!options().compat.zeroed)
     return SetTaint(place, origins().TaintFor(OriginKind::kPadding, *place.buffer->spec));
   Lane zero = 0;

@@ -126,6 +126,8 @@ class Core {
       device_state_.PrepareWrite(place, this, spared);
     if (!place.buffer->overlaid.empty() && !place.region.empty()) InvalidateOverlaid(*place.buffer);
   }
+  // Whether a DMA may write the place. A speculative core halts if it may not.
+  bool Claim(const Place& place);
   // Makes the elements undefined, as a buffer's overhang is.
   void MakePadding(const Place& place);
   // Makes the ref in `slot` the whole buffer.

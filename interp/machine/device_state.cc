@@ -39,9 +39,9 @@ DeviceState::DeviceState(Call& call, DeviceContext context, bool known_defined)
     array.shadow.Reset(array.size, 0);
     // An array of semaphores holds keys.
     if (plan.spec.space == Space::kSemaphore || plan.spec.shape_only) continue;
-    if (plan.operand && !known_defined &&
-        TaintPoison(array, [&] { return origins_.GuessFor(OriginKind::kOperand, plan.spec); })) {
-      operands_defined_ = false;
+    if (plan.operand && !known_defined) {
+      TaintPoison(array, call.options().threads,
+                  [&] { return origins_.GuessFor(OriginKind::kOperand, plan.spec); });
     }
     if (!plan.operand && call.options().compat.zeroed) continue;
     // Whole blocks are cheaper to count than elements, so their windows do that.

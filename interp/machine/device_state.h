@@ -12,6 +12,7 @@
 #include "interp/machine/call.h"
 #include "interp/machine/message.h"
 #include "interp/machine/origins.h"
+#include "interp/machine/write_claims.h"
 #include "interp/memory/buffer.h"
 #include "interp/memory/place.h"
 #include "interp/memory/vector_clock.h"
@@ -40,7 +41,6 @@ class DeviceState {
 
   Call& call() const { return call_; }
   const DeviceContext& context() const { return context_; }
-  bool operands_defined() const { return operands_defined_; }
   Buffer& array(int index) { return arrays_[index]; }
   Origins& origins() { return origins_; }
   PersistentSemaphores& persistent() {
@@ -75,6 +75,7 @@ class DeviceState {
     return common_.Get<Record>();
   }
 
+  WriteClaims* claims = nullptr;  // Only for a speculative core's.
   std::vector<Core*> cores;
   std::vector<Message> outbox;
   Epoch entry;  // A clock that covers this happens after the call's start.
@@ -83,7 +84,6 @@ class DeviceState {
   Call& call_;
   DeviceContext context_;
   std::vector<Buffer> arrays_;
-  bool operands_defined_ = true;
   Origins origins_;
   PersistentSemaphores own_persistent_;
   std::vector<std::shared_ptr<Transfer>> loans_;

@@ -89,6 +89,8 @@ struct ArrayPlan {
   std::vector<Slot> refs;  // Those that are the array itself.
   // The caller's shape, if the kernel sees the elements in the order of a TPU's tiles.
   std::optional<Dims> tiled_shape{};
+
+  bool is_result_without_window() const { return result && !refs.empty(); }
 };
 
 struct WindowPlan {

@@ -33,12 +33,7 @@ void VectorValue::Release() {
   lender = nullptr;
 }
 
-bool VectorValue::dense() const {
-  for (int axis = 0; axis < strides.size(); ++axis) {
-    if (type->shape[axis] != 1 && strides[axis] != type->dense[axis]) return false;
-  }
-  return true;
-}
+bool VectorValue::dense() const { return IsDense(type->shape, strides); }
 
 VectorValue VectorValue::Densified() const {
   if (dense()) return *this;

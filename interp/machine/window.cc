@@ -149,7 +149,7 @@ void Window::Enter() {
 
   if (!fetched) return;
   if (plan_.spec.read || plan_.output()) core_.Announce(block_.place, AccessKind::kFetch, false);
-  if (!borrowed_) Copy(OwnPart(), block_.place);
+  if (!borrowed_) Copy(OwnPart(), block_.place, core_.threads());
 }
 
 void Window::Leave() {
@@ -169,7 +169,7 @@ void Window::Leave() {
   if (visit_ != nullptr && AnyOtherCore(visit_ - visits_.data(), IsWritten)) {
     return WriteBackContested();
   }
-  if (Copy(block_.place, OwnPart())) return;
+  if (Copy(block_.place, OwnPart(), core_.threads())) return;
   if (buffer_.last_undefined_write.happened()) {
     array_.last_undefined_write = buffer_.last_undefined_write;
   }

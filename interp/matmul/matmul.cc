@@ -8,6 +8,7 @@
 #include <span>
 #include <utility>
 
+#include "interp/base/dims.h"
 #include "interp/matmul/kernels.h"
 #include "interp/matmul/operand.h"
 #include "interp/simd/float_mode.h"
@@ -27,7 +28,6 @@ constexpr int64_t kTransposedRows = 96;  // Whole tiles, and whole cache lines o
 // Room for what packing writes past a line's end. It also keeps strides off powers of two.
 constexpr int64_t kSlackWords = 2 * kMaxLanes + 1;
 
-constexpr int64_t RoundUp(int64_t x, int64_t step) { return (x + step - 1) / step * step; }
 constexpr int64_t LhsStride(int64_t words) { return RoundUp(words + kSlackWords, kMaxLanes); }
 
 struct Workspace {

@@ -11,4 +11,4 @@ add_library(smalti_memory STATIC
   strided.cc)
 compile_in_batches(smalti_memory 9)
 target_compile_options(smalti_memory PRIVATE -O2)
-target_link_libraries(smalti_memory PUBLIC smalti_base smalti_simd absl::function_ref)
+target_link_libraries(smalti_memory PUBLIC smalti_base smalti_simd smalti_threads absl::function_ref)

@@ -195,9 +195,35 @@ struct Snapshot {
   Elements elements;
 };
 
-Place FirstElementOf(Place place) {
-  place.region.shape = Dims::Filled(place.region.shape.size(), 1);
-  return place;
+// Between places of two buffers that are not repacked.
+void CopyTaints(const Place& to, const Place& from) {
+  Shadow& target = to.buffer->shadow;
+  const Shadow& source = from.buffer->shadow;
+  ForEachRow(to.region.shape, to.region.strides, from.region.strides, [&](const RowPair& row) {
+    const int64_t run = row.a_step == 1 && row.b_step == 1 ? row.count : 1;
+    for (int64_t i = 0; i < row.count; i += run) {
+      target.Copy(to.region.offset + row.a + i * row.a_step, run, source,
+                  from.region.offset + row.b + i * row.b_step);
+    }
+  });
+}
+
+// Whether the lowest nibbles alone show that two places differ. That settles it for most pairs.
+bool DifferAtFirst(const Place& a, const Place& b) {
+  if (b.repacked() || BufferBits(a) > BitsOf(a.type) || BufferBits(a) < 4 ||
+      !a.buffer->array_strides.empty() || b.buffer->shadow.At(b.region.offset) != 0)
+    return false;
+  const int64_t offset = a.repacked() ? Footprint(a).offset : a.region.offset;
+  const uint32_t bits = ReadWord(a.buffer->element_bytes(), a.buffer->data, offset) ^
+                        ReadWord(StoredBytes(b.type), Memory(b).data, 0);
+  return (WithoutGuess(a.buffer->shadow.At(offset)) & 1) != 0 || (bits & 0xF) != 0;
+}
+
+// Null unless the elements are adjacent and defined.
+const std::byte* DefinedBytes(const Place& place) {
+  if (place.repacked() || !IsDefined(place)) return nullptr;
+  const Elements memory = Memory(place);
+  return IsDense(place.region.shape, memory.strides) ? memory.data : nullptr;
 }
 
 }  // namespace
@@ -246,6 +272,8 @@ Elements Memory(const Place& place) {
 bool IsDefined(const Place& place) {
   const Shadow& shadow = place.buffer->shadow;
   if (shadow.AllDefined() || place.region.empty()) return true;
+  if (!place.repacked() && place.region.contiguous())
+    return shadow.Defined(place.region.offset, Product(place.region.shape));
   const Region region = Footprint(place);
   if (const auto taint = shadow.Uniform(region.offset, region.last() - region.offset + 1))
     return *taint == 0;
@@ -291,12 +319,13 @@ void Read(const Place& place, const Elements& to) {
   });
 }
 
-void Write(const Place& place, const Elements& from) {
+void Write(const Place& place, const Elements& from, int threads) {
   const Region& region = place.region;
   if (region.empty()) return;
   if (place.repacked()) return WriteRepacked(place, from);
   const Elements to = Memory(place);
-  CopyStrided(StoredBytes(place.type), region.shape, to.data, to.strides, from.data, from.strides);
+  CopyStrided(StoredBytes(place.type), region.shape, to.data, to.strides, from.data, from.strides,
+              threads);
   if (from.taints == nullptr) return SetTaint(place, 0);
   Shadow& shadow = place.buffer->shadow;
   ForEachRow(region.shape, region.strides, from.strides, [&](const RowPair& row) {
@@ -310,14 +339,28 @@ void Write(const Place& place, const Elements& from) {
   });
 }
 
-bool Copy(const Place& to, const Place& from) {
+bool Copy(const Place& to, const Place& from, int threads) {
   const Dims& shape = from.region.shape;
   const int64_t count = Product(shape);
   if (count == 0) return true;
   const bool defined = IsDefined(from);
+  const bool are_apart = to.buffer != from.buffer;
   if (defined && !from.repacked()) {
-    Write(to, Memory(from));
+    Write(to, Memory(from), are_apart ? threads : 1);
     return true;
+  }
+  if (are_apart && !to.repacked() && defined) {
+    Read(from, Memory(to));
+    SetTaint(to, 0);
+    return true;
+  }
+  if (are_apart && !to.repacked() && !from.repacked()) {
+    const Elements source = Memory(from);
+    const Elements target = Memory(to);
+    CopyStrided(StoredBytes(to.type), shape, target.data, target.strides, source.data,
+                source.strides, threads);
+    CopyTaints(to, from);
+    return false;
   }
   const Storage data(count * StoredBytes(from.type));
   const Storage taints = defined ? Storage() : Storage(count * sizeof(Taint));
@@ -350,8 +393,11 @@ bool Holds(const Place& place, const Elements& elements) {
 }
 
 bool HoldSame(const Place& a, const Place& b) {
-  // That settles it for most pairs.
-  if (Product(b.region.shape) > 1 && !HoldSame(FirstElementOf(a), FirstElementOf(b))) return false;
+  if (b.region.empty()) return true;
+  if (DifferAtFirst(a, b)) return false;
+  if (const std::byte *in_a = DefinedBytes(a), *in_b = DefinedBytes(b);
+      in_a != nullptr && in_b != nullptr)
+    return std::memcmp(in_a, in_b, Product(b.region.shape) * StoredBytes(b.type)) == 0;
   const Snapshot copy(b.region.shape, StoredBytes(b.type));
   Read(b, copy.elements);
   return Holds(a, copy.elements);

@@ -55,10 +55,11 @@ void SetTaint(const Place& place, Taint taint);
 
 // Read fills in taints if `to` has room for them. Undefined elements hold arbitrary bits.
 void Read(const Place& place, const Elements& to);
-void Write(const Place& place, const Elements& from);
+// With several `threads`, `from` must not overlap the place.
+void Write(const Place& place, const Elements& from, int threads = 1);
 
 // The places have one shape and element width. Returns whether all that it copied was defined.
-bool Copy(const Place& to, const Place& from);
+bool Copy(const Place& to, const Place& from, int threads = 1);
 // Likewise. Whether each element is undefined in both, or has the same bits.
 bool HoldSame(const Place& a, const Place& b);
 bool Holds(const Place& place, const Elements& elements);

@@ -5,10 +5,12 @@
 #include <atomic>
 #include <bit>
 #include <cstring>
+#include <mutex>
 
 #include "interp/memory/strided.h"
 #include "interp/simd/kernels.h"
 #include "interp/simd/scalar_formats.h"
+#include "interp/threads/thread_pool.h"
 
 namespace smalti::interp {
 
@@ -64,6 +66,9 @@ void FindPeriods(const Buffer& buffer, int64_t first, int64_t last, const Period
         continue;
       }
       int64_t end = begin + kPoisonPeriod;
+      // Mostly all the rest repeats it.
+      const int64_t rest = (last - end) / kPoisonPeriod * kPoisonPeriod;
+      if (std::memcmp(words + begin, words + end, rest * sizeof(Word)) == 0) end += rest;
       while (end + kPoisonPeriod <= last && holds_period(end)) end += kPoisonPeriod;
       found(begin, end - begin);
       begin = end;
@@ -82,7 +87,7 @@ void FindRuns(const Buffer& buffer, int64_t first, int64_t last, uint32_t patter
   }
 }
 
-void FindInWideFloats(const Buffer& buffer, PoisonFound found) {
+void FindInWideFloats(const Buffer& buffer, int64_t begin, int64_t end, PoisonFound found) {
   using enum ElementType;
   const ElementType type = buffer.spec->type;
   const uint32_t sign = 1U << (BitsOf(type) - 1);
@@ -94,7 +99,7 @@ void FindInWideFloats(const Buffer& buffer, PoisonFound found) {
   const auto found_if_several = [&](int64_t offset, int64_t count) {
     if (count > 1 || buffer.size == 1) found(offset, count);
   };
-  FindRuns(buffer, 0, buffer.size, nan, nan, [&](int64_t first, int64_t count) {
+  FindRuns(buffer, begin, end, nan, nan, [&](int64_t first, int64_t count) {
     const int64_t last = first + count;
     bool is_covered = false;
     FindPeriods(buffer, first, last, period, sign, [&](int64_t offset, int64_t length) {
@@ -112,52 +117,75 @@ void FindInWideFloats(const Buffer& buffer, PoisonFound found) {
   });
 }
 
-void FindPoison(const Buffer& buffer, PoisonFound found) {
+void FindPoison(const Buffer& buffer, int64_t begin, int64_t end, PoisonFound found) {
   const ElementType type = buffer.spec->type;
   if (type == ElementType::kI32) {
     // Among many random words one may match; two neighbours will not.
-    return FindRuns(buffer, 0, buffer.size, PoisonBits(type), ~0U, [&](int64_t at, int64_t count) {
+    return FindRuns(buffer, begin, end, PoisonBits(type), ~0U, [&](int64_t at, int64_t count) {
       if (count > 1 || buffer.size <= 4096) found(at, count);
     });
   }
-  if (PoisonIsReserved(type)) return FindInWideFloats(buffer, found);
+  if (PoisonIsReserved(type)) return FindInWideFloats(buffer, begin, end, found);
   const Period period = PeriodOf(type);
   if (BitsOf(type) < 4 || std::ranges::count(period, period[0]) == kPoisonPeriod) return;
   // XLA changes the last bit of this type's NaNs.
   const uint32_t mask = type == ElementType::kF8E5M2 ? 0xFE : scalar::LowBits(BitsOf(type));
-  FindPeriods(buffer, 0, buffer.size, period, mask, found);
+  FindPeriods(buffer, begin, end, period, mask, found);
+}
+
+template <typename Word>
+void PoisonEach(ElementType type, Word* __restrict words, const Taint* taints, int64_t count) {
+  const Taint nibbles = NibblesOf(type);
+  const auto poison = static_cast<Word>(PoisonBits(type));
+  Taint partial = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const Taint undefined = WithoutGuess(taints[i]) & nibbles;
+    words[i] = undefined == nibbles ? poison : words[i];
+    partial |= undefined == nibbles ? 0 : undefined;
+  }
+  for (int64_t i = 0; i < count && partial != 0; ++i)
+    words[i] = static_cast<Word>(Poisoned(type, words[i], WithoutGuess(taints[i]), poison));
 }
 
 }  // namespace
 
 void NotePoison() { poison_exists = true; }
 
-bool TaintPoison(Buffer& buffer, absl::FunctionRef<Taint()> guess) {
-  if (!poison_exists) return false;
+void TaintPoison(Buffer& buffer, int threads, absl::FunctionRef<Taint()> guess) {
+  if (!poison_exists) return;
+  constexpr int64_t kChunk = 1 << 16;  // It stays in the cache for a second look.
+  std::mutex mutex;
   Taint taint = 0;
-  FindPoison(buffer, [&](int64_t offset, int64_t count) {
-    if (taint == 0) taint = guess();
-    buffer.shadow.Fill(offset, count, taint);
+  ParallelFor(threads, CeilDiv(buffer.size, kChunk), [&](int64_t chunk) {
+    // Chunks overlap, so that each pair of neighbours lies in one.
+    const int64_t end = std::min(buffer.size, (chunk + 1) * kChunk + kPoisonPeriod);
+    FindPoison(buffer, chunk * kChunk, end, [&](int64_t offset, int64_t count) {
+      const std::scoped_lock lock(mutex);
+      if (taint == 0) taint = guess();
+      buffer.shadow.Fill(offset, count, taint);
+    });
   });
-  return !buffer.shadow.AllDefined();
 }
 
-void PoisonTainted(ElementType type, std::byte* data, const Taint* taints, int64_t count) {
+Taint PoisonTainted(ElementType type, std::byte* data, const Taint* taints, int64_t count) {
+  constexpr int64_t kRun = 128;  // Mostly a row's elements are all defined or all undefined.
   const Taint nibbles = NibblesOf(type);
+  Taint highest = 0;
   WithWord(StoredBytes(type), [&]<typename Word>(Word) {
-    auto* __restrict words = reinterpret_cast<Word*>(data);
-    const auto poison = static_cast<Word>(PoisonBits(type));
-    Taint partial = 0;
-    for (int64_t i = 0; i < count; ++i) {
-      const Taint undefined = WithoutGuess(taints[i]) & nibbles;
-      words[i] = undefined == nibbles ? poison : words[i];
-      partial |= undefined == nibbles ? 0 : undefined;
-    }
-    if (partial == 0) return;
-    for (int64_t i = 0; i < count; ++i) {
-      words[i] = static_cast<Word>(Poisoned(type, words[i], WithoutGuess(taints[i]), poison));
+    for (int64_t at = 0; at < count; at += kRun) {
+      const int64_t length = std::min(kRun, count - at);
+      auto* words = reinterpret_cast<Word*>(data) + at;
+      const std::optional<Taint> uniform = UniformTaint(taints + at, length);
+      highest = std::max(highest, uniform ? *uniform : HighestTaint(taints + at, length));
+      if (uniform && WithoutGuess(*uniform) == 0) continue;
+      if (uniform && (*uniform & nibbles) == nibbles) {
+        std::fill_n(words, length, static_cast<Word>(PoisonBits(type)));
+      } else {
+        PoisonEach(type, words, taints + at, length);
+      }
     }
   });
+  return highest;
 }
 
 void PoisonTainted(Buffer& buffer) {

@@ -57,12 +57,12 @@ constexpr uint32_t PoisonAt(ElementType type, int64_t offset) {
 // which saves a pass over memory.
 void NotePoison();
 
-// Gives `guess()` to the buffer's elements that hold poison. Returns whether there were any.
-bool TaintPoison(Buffer& buffer, absl::FunctionRef<Taint()> guess);
+// Gives `guess()` to the buffer's elements that hold poison.
+void TaintPoison(Buffer& buffer, int threads, absl::FunctionRef<Taint()> guess);
 
 // Overwrites the wholly undefined elements, so that results never depend on stale memory. In the
-// others it zeroes the undefined nibbles. Guesses keep their bits.
-void PoisonTainted(ElementType type, std::byte* data, const Taint* taints, int64_t count);
+// others it zeroes the undefined nibbles. Guesses keep their bits. Returns the highest taint.
+Taint PoisonTainted(ElementType type, std::byte* data, const Taint* taints, int64_t count);
 void PoisonTainted(Buffer& buffer);
 
 }  // namespace smalti::interp

@@ -35,7 +35,9 @@ struct Reshaping {
 
 namespace {
 
-int64_t CeilDiv(int64_t a, int64_t b) { return a <= 0 ? 0 : (a + b - 1) / b; }
+int64_t StepsToCover(int64_t length, int64_t step) {
+  return length <= 0 ? 0 : CeilDiv(length, step);
+}
 
 int64_t FloorDiv(int64_t a, int64_t b) { return a / b - (a % b < 0 ? 1 : 0); }
 
@@ -396,9 +398,9 @@ Target Ref::Locate(const Dims& index, const Dims& shape, const Dims& steps) cons
     if (const auto overrun = OverrunOf(axis, index[i], index[i] + (count - 1) * step)) {
       if (!target.overrun && !IsInPadding(axis, *overrun)) target.overrun = overrun;
       target.whole = false;
-      skipped = std::min(count, CeilDiv(-overrun->begin, step));
-      count =
-          std::max(std::min(count, CeilDiv(axis.limit - overrun->begin, step)), skipped) - skipped;
+      skipped = std::min(count, StepsToCover(-overrun->begin, step));
+      count = std::max(std::min(count, StepsToCover(axis.limit - overrun->begin, step)), skipped) -
+              skipped;
     }
     region.offset = WrappingStep(region.offset, index[i] + skipped * step, axis.stride);
     region.shape.push_back(count);

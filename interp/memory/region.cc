@@ -40,7 +40,9 @@ Overlap Residues(const Region& region, int64_t modulus) {
   const int64_t first = region.offset % modulus;
   int64_t last = first;
   for (int axis = 0; axis < region.shape.size(); ++axis) {
-    last += (region.shape[axis] - 1) * (region.strides[axis] % modulus);
+    const int64_t stride = region.strides[axis];
+    if (stride != modulus)
+      last += (region.shape[axis] - 1) * (stride < modulus ? stride : stride % modulus);
   }
   return last < modulus ? Overlap{first, last} : Overlap{0, modulus - 1};
 }
@@ -58,7 +60,9 @@ bool ApartWithinRows(const Region& a, const Region& b) {
 }  // namespace
 
 std::optional<Overlap> FindOverlap(const Region& a, const Region& b) {
-  if (a.empty() || b.empty() || a.last() < b.offset || b.last() < a.offset) return std::nullopt;
+  const Overlap common{std::max(a.offset, b.offset), std::min(a.last(), b.last())};
+  if (common.last < common.first || a.empty() || b.empty()) return std::nullopt;
+  if (a == b || (a.contiguous() && b.contiguous())) return common;
   if (ApartWithinRows(a, b) || ApartWithinRows(b, a)) return std::nullopt;
   std::optional<Overlap> overlap;
   Runs in_a(a);

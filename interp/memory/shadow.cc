@@ -25,17 +25,18 @@ void Shadow::ForEachPage(int64_t offset, int64_t count, Visit visit) {
 }
 
 template <typename Change>
-void Shadow::Edit(int64_t index, int64_t begin, int64_t count, Change change) {
+void Shadow::Edit(int64_t index, int64_t begin, int64_t count, int64_t tainted, Change change) {
   Page& page = pages_[index];
-  if (!page.mixed) {
+  if (page.tainted == 0) ++tainted_pages_;
+  if (page.mixed) {
+    tainted -= CountTainted(page.mixed.data<Taint>() + begin, count);
+  } else {
+    tainted -= page.uniform != 0 ? count : 0;
     page.mixed = Storage(PageLength(index) * sizeof(Taint));
     std::fill_n(page.mixed.data<Taint>(), PageLength(index), page.uniform);
   }
-  Taint* taints = page.mixed.data<Taint>() + begin;
-  if (page.tainted == 0) ++tainted_pages_;
-  page.tainted -= CountTainted(taints, count);
-  change(taints);
-  page.tainted += CountTainted(taints, count);
+  change(page.mixed.data<Taint>() + begin);
+  page.tainted += static_cast<int32_t>(tainted);
   if (page.tainted == 0) {
     --tainted_pages_;
     page = {};
@@ -95,9 +96,10 @@ void Shadow::Read(int64_t offset, int64_t count, Taint* out) const {
 void Shadow::Write(int64_t offset, int64_t count, const Taint* in) {
   ForEachPage(offset, count, [&](int64_t index, int64_t begin, int64_t length, int64_t done) {
     const Taint* from = in + done;
-    if (std::equal(from + 1, from + length, from)) return Fill(offset + done, length, *from);
+    if (UniformTaint(from, length)) return Fill(offset + done, length, *from);
     pages_.resize((size_ + kPageSize - 1) / kPageSize);
-    Edit(index, begin, length, [&](Taint* taints) { std::copy_n(from, length, taints); });
+    Edit(index, begin, length, CountTainted(from, length),
+         [&](Taint* taints) { std::copy_n(from, length, taints); });
   });
 }
 
@@ -108,8 +110,19 @@ void Shadow::Fill(int64_t offset, int64_t count, Taint taint) {
     const Page& page = pages_[index];
     if (!page.mixed && page.uniform == taint) return;
     if (length == PageLength(index)) return SetUniform(index, taint);
-    Edit(index, begin, length, [&](Taint* taints) { std::fill_n(taints, length, taint); });
+    Edit(index, begin, length, taint != 0 ? length : 0,
+         [&](Taint* taints) { std::fill_n(taints, length, taint); });
   });
+}
+
+void Shadow::Copy(int64_t offset, int64_t count, const Shadow& source, int64_t source_offset) {
+  if (source.AllDefined()) return Fill(offset, count, 0);
+  ForEachPage(source_offset, count,
+              [&](int64_t index, int64_t begin, int64_t length, int64_t done) {
+                const Page& page = source.pages_[index];
+                page.mixed ? Write(offset + done, length, page.mixed.data<Taint>() + begin)
+                           : Fill(offset + done, length, page.uniform);
+              });
 }
 
 }  // namespace smalti::interp

@@ -30,6 +30,8 @@ class Shadow {
   void Read(int64_t offset, int64_t count, Taint* out) const;
   void Write(int64_t offset, int64_t count, const Taint* in);
   void Fill(int64_t offset, int64_t count, Taint taint);
+  // `source` is another shadow.
+  void Copy(int64_t offset, int64_t count, const Shadow& source, int64_t source_offset);
 
   // Calls `visit(offset, count, taint)` in order for runs that cover the undefined elements.
   template <typename Visit>
@@ -47,9 +49,9 @@ class Shadow {
   // Calls `visit(page index, offset in the page, count, elements before)` for each page of a range.
   template <typename Visit>
   static void ForEachPage(int64_t offset, int64_t count, Visit visit);
-  // Lets `change(Taint*)` rewrite `count` taints of a page.
+  // Lets `change(Taint*)` rewrite `count` taints of a page, `tainted` of which will not be 0.
   template <typename Change>
-  void Edit(int64_t index, int64_t begin, int64_t count, Change change);
+  void Edit(int64_t index, int64_t begin, int64_t count, int64_t tainted, Change change);
   int64_t PageLength(int64_t index) const { return std::min(kPageSize, size_ - index * kPageSize); }
   void SetUniform(int64_t index, Taint taint);
 

@@ -1,8 +1,11 @@
 #include "interp/memory/storage.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <memory>
 #include <new>
 
 namespace smalti::interp {
@@ -63,5 +66,15 @@ class StoragePool {
 Storage::Storage(int64_t bytes) : header_(StoragePool::Mine().Take(bytes)) { header_->owners = 1; }
 
 void Storage::Recycle(Header* header) { StoragePool::Mine().Give(header); }
+
+void AskForHugePages([[maybe_unused]] std::byte* data, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  void* first = data;
+  if (bytes >= 2 * kHugePageBytes &&
+      std::align(kHugePageBytes, kHugePageBytes, first, bytes) != nullptr) {
+    madvise(first, bytes / kHugePageBytes * kHugePageBytes, MADV_HUGEPAGE);
+  }
+#endif
+}
 
 }  // namespace smalti::interp

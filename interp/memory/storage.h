@@ -48,6 +48,12 @@ class Storage {
   Header* header_ = nullptr;
 };
 
+inline constexpr size_t kHugePageBytes = size_t{2} << 20;
+
+// A large result is usually fresh memory, and faulting it in 4 KiB at a time can cost more than the
+// kernel. This is only advice, and changes no contents.
+void AskForHugePages(std::byte* data, size_t bytes);
+
 }  // namespace smalti::interp
 
 #endif  // SMALTI_INTERP_MEMORY_STORAGE_H_

@@ -4,10 +4,14 @@
 #include <cstring>
 
 #include "interp/simd/kernels.h"
+#include "interp/threads/thread_pool.h"
 
 namespace smalti::interp {
 
 namespace {
+
+// Several times as long as it takes to hand work to a waiting thread.
+constexpr int64_t kLeastBytesPerThread = 1 << 17;
 
 template <typename Word>
 void CopyRows(const Dims& shape, Word* to, const Dims& to_strides, const Word* from,
@@ -67,7 +71,7 @@ void Collapse(Dims& shape, std::span<Dims> strides, int min_rank) {
 }
 
 std::optional<Dims> ReshapedStrides(const Dims& shape, const Dims& strides, const Dims& new_shape) {
-  if (Product(shape) == 0) return DenseStrides(new_shape);
+  if (IsDense(shape, strides) || Product(shape) == 0) return DenseStrides(new_shape);
   Dims runs = shape;
   Dims run_strides = strides;
   Collapse(runs, {&run_strides, 1}, 0);
@@ -88,11 +92,26 @@ std::optional<Dims> ReshapedStrides(const Dims& shape, const Dims& strides, cons
 }
 
 void CopyStrided(int element_bytes, const Dims& shape, void* to, const Dims& to_strides,
-                 const void* from, const Dims& from_strides) {
-  if (Product(shape) == 0) return;
+                 const void* from, const Dims& from_strides, int threads) {
+  const int64_t bytes = Product(shape) * element_bytes;
+  if (bytes == 0) return;
+  const int64_t parts = std::min<int64_t>(threads, bytes / kLeastBytesPerThread);
+  if (parts <= 1 && IsDense(shape, to_strides) && IsDense(shape, from_strides))
+    return static_cast<void>(std::memmove(to, from, bytes));
   Dims sizes = shape;
   std::array<Dims, 2> strides = {to_strides, from_strides};
   Collapse(sizes, strides, 1);
+  if (parts > 1) {
+    return ParallelFor(threads, parts, [&](int64_t part) {
+      const int64_t first = sizes[0] * part / parts;
+      Dims share = sizes;
+      share[0] = sizes[0] * (part + 1) / parts - first;
+      CopyStrided(element_bytes, share,
+                  static_cast<std::byte*>(to) + first * strides[0][0] * element_bytes, strides[0],
+                  static_cast<const std::byte*>(from) + first * strides[1][0] * element_bytes,
+                  strides[1]);
+    });
+  }
   if (strides[0].back() == 1 && strides[1].back() > 1) {
     for (int axis = 0; axis + 1 < sizes.size(); ++axis) {
       if (strides[1][axis] != 1) continue;

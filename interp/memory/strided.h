@@ -12,6 +12,16 @@
 
 namespace smalti::interp {
 
+// Whether the elements are adjacent, in row-major order.
+inline bool IsDense(const Dims& shape, const Dims& strides) {
+  int64_t stride = 1;
+  for (int axis = shape.size() - 1; axis >= 0; --axis) {
+    if (shape[axis] != 1 && strides[axis] != stride) return false;
+    stride *= shape[axis];
+  }
+  return true;
+}
+
 // Drops axes of size 1 and merges those that every array walks as one, leaving `min_rank` or more.
 void Collapse(Dims& shape, std::span<Dims> strides, int min_rank);
 
@@ -48,10 +58,15 @@ void ForEachLastAxisRow(Dims shape, const Dims& a_strides, const Dims& b_strides
 
 // Likewise, with rows made as long as the strides allow.
 template <typename Visit>
-void ForEachRow(Dims shape, const Dims& a_strides, const Dims& b_strides, Visit visit) {
+void ForEachRow(const Dims& shape, const Dims& a_strides, const Dims& b_strides, Visit visit) {
+  if (IsDense(shape, a_strides) && IsDense(shape, b_strides)) {
+    const RowPair all{.a = 0, .b = 0, .a_step = 1, .b_step = 1, .count = Product(shape)};
+    return all.count > 0 ? visit(all) : void();
+  }
+  Dims sizes = shape;
   std::array<Dims, 2> strides = {a_strides, b_strides};
-  Collapse(shape, strides, 1);
-  ForEachLastAxisRow(shape, strides[0], strides[1], visit);
+  Collapse(sizes, strides, 1);
+  ForEachLastAxisRow(sizes, strides[0], strides[1], visit);
 }
 
 // Calls `visit(a_offset, b_offset)` for each element.
@@ -86,9 +101,9 @@ inline void WriteWord(int bytes, std::byte* data, int64_t offset, uint32_t bits)
   });
 }
 
-// If the arrays overlap, the overlap holds old or new elements.
+// If the arrays overlap, the overlap holds old or new elements, and `threads` must be 1.
 void CopyStrided(int element_bytes, const Dims& shape, void* to, const Dims& to_strides,
-                 const void* from, const Dims& from_strides);
+                 const void* from, const Dims& from_strides, int threads = 1);
 
 }  // namespace smalti::interp
 

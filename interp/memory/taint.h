@@ -7,6 +7,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
+#include <optional>
 
 #include "interp/base/element_type.h"
 
@@ -68,10 +70,20 @@ constexpr Taint NarrowedTaint(ElementType type, Taint taint) {
   return WithNibbles(taint, taint & NibblesOf(type));
 }
 
+// The taint that all of `count` >= 1 elements have, if there is one.
+inline std::optional<Taint> UniformTaint(const Taint* taints, int64_t count) {
+  if (std::memcmp(taints, taints + 1, (count - 1) * sizeof(Taint)) != 0) return std::nullopt;
+  return *taints;
+}
+
 inline bool AnyTaint(const Taint* taints, int64_t count) {
-  Taint any = 0;
-  for (int64_t i = 0; i < count; ++i) any |= taints[i];
-  return any != 0;
+  return count > 0 && (*taints != 0 || !UniformTaint(taints, count));
+}
+
+inline Taint HighestTaint(const Taint* taints, int64_t count) {
+  Taint highest = 0;
+  for (int64_t i = 0; i < count; ++i) highest = std::max(highest, taints[i]);
+  return highest;
 }
 
 }  // namespace smalti::interp

@@ -13,6 +13,9 @@ namespace smalti::interp::ops {
 
 namespace {
 
+// To copy so few takes less time than for later stores to look for the values that point at them.
+constexpr int64_t kMostElementsCopied = 16;
+
 // The same elements with axes of size 1 added or removed.
 Elements As(const Elements& elements, const Dims& shape, const Dims& new_shape) {
   if (shape == new_shape) return elements;
@@ -39,9 +42,7 @@ void ReadUndefined(Core& core, const Target& target, const Elements& to, int64_t
                          : origins.TaintFor(OriginKind::kPadding, buffer));
   }
   Read(place, From(to, target.skipped, StoredBytes(place.type)));
-  PoisonTainted(place.type, to.data, to.taints, count);
-  Taint worst = 0;
-  for (int64_t i = 0; i < count; ++i) worst = std::max(worst, to.taints[i]);
+  const Taint worst = PoisonTainted(place.type, to.data, to.taints, count);
   if (worst != 0) origins.NoteRead(worst, buffer, core.now());
 }
 
@@ -68,7 +69,7 @@ bool BeginStore(Core& core, const Target& target) {
 }
 
 void FinishStore(Core& core, const Place& place, const Elements& value) {
-  Write(place, value);
+  Write(place, value, core.threads());
   if (value.taints != nullptr && !IsDefined(place)) place.buffer->last_undefined_write = core.now();
 }
 
@@ -331,7 +332,7 @@ void Load::Run(Core& core) const {
   if (target.ragged) return LoadRagged(core, address, *type, vec);
   core.Announce(place, AccessKind::kLoad, false);
   const bool defined = target.whole && IsDefined(place);
-  if (defined && !place.repacked()) {
+  if (defined && !place.repacked() && type->count > kMostElementsCopied) {
     vec.Release();
     static_cast<Elements&>(vec) = As(Memory(place), address.shape, type->shape);
     vec.type = type;

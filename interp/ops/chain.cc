@@ -1,15 +1,14 @@
 #include "interp/ops/chain.h"
 
 #include <algorithm>
-#include <atomic>
 
 #include "absl/container/inlined_vector.h"
 #include "interp/machine/core.h"
-#include "interp/machine/thread_pool.h"
 #include "interp/memory/strided.h"
 #include "interp/ops/strip_taints.h"
 #include "interp/simd/rough.h"
 #include "interp/simd/scalar.h"
+#include "interp/threads/thread_pool.h"
 
 namespace smalti::interp::ops {
 
@@ -17,6 +16,8 @@ namespace {
 
 // Lanes times steps that take several times as long as handing work to a waiting thread.
 constexpr int64_t kLeastLanesPerThread = 1 << 17;
+
+constexpr int64_t kLanesPerLine = 64 / sizeof(Lane);
 
 template <typename T>
 using Few = absl::InlinedVector<T, 8>;
@@ -26,8 +27,9 @@ struct Port {
   std::byte* data;
   Taint* taints;
   ElementType type;
+  const Dims* strides;
   int64_t row_stride = 0;
-  int64_t column_stride = 0;
+  int64_t column_stride = 1;
   int64_t offset = 0;  // Of the current strip.
   // An input whose rows are all the same keeps its lanes from one strip to the next.
   Storage held{};
@@ -42,7 +44,9 @@ class Evaluation {
       : core_(core),
         chain_(chain),
         numerics_(core.options().numerics),
-        homes_(chain.registers * kStripLanes * sizeof(Lane)),
+        lanes_(Product(chain.shape)),
+        home_stride_(RoundUp(std::min(lanes_, kStripLanes), kLanesPerLine) + kLanesPerLine),
+        homes_(chain.registers * home_stride_ * sizeof(Lane)),
         values_(chain.registers, homes_.data<Lane>()) {
     if (tainted) taints_.emplace(core, chain.registers);
   }
@@ -50,19 +54,28 @@ class Evaluation {
   // The inputs in order, then the outputs. An output that is broadcast along the last axis takes
   // the reduction of each row.
   void AddPort(const Elements& elements, ElementType type) {
-    ports_.push_back({.data = elements.data, .taints = elements.taints, .type = type});
-    strides_.push_back(elements.strides);
+    ports_.push_back({.data = elements.data,
+                      .taints = elements.taints,
+                      .type = type,
+                      .strides = &elements.strides});
   }
 
   // Runs one of `parts` equal shares of the strips.
   void Run(int64_t part, int64_t parts) {
+    const auto is_dense = [&](const Port& port) { return IsDense(chain_.shape, *port.strides); };
+    if (lanes_ <= kStripLanes && part == 0 && std::ranges::all_of(ports_, is_dense)) {
+      SetUniforms(lanes_);
+      return RunStrip(1, lanes_);
+    }
+    Few<Dims> strides;
+    for (const Port& port : ports_) strides.push_back(*port.strides);
     Dims strips = chain_.shape;
-    Collapse(strips, {strides_.data(), strides_.size()}, 2);
+    Collapse(strips, {strides.data(), strides.size()}, 2);
     const int64_t columns = strips.pop_back();
     const int64_t rows = strips.pop_back();
     for (size_t i = 0; i < ports_.size(); ++i) {
-      ports_[i].column_stride = strides_[i].pop_back();
-      ports_[i].row_stride = strides_[i].pop_back();
+      ports_[i].column_stride = strides[i].pop_back();
+      ports_[i].row_stride = strides[i].pop_back();
     }
     // Long rows with gaps between them are better used where they lie than gathered into a strip.
     const bool by_row =
@@ -80,15 +93,15 @@ class Evaluation {
     strips.push_back((columns + kStripLanes - 1) / kStripLanes);
     for (size_t i = 0; i < ports_.size(); ++i) {
       Port& port = ports_[i];
-      strides_[i].push_back(most_rows * port.row_stride);
-      strides_[i].push_back(kStripLanes * port.column_stride);
+      strides[i].push_back(most_rows * port.row_stride);
+      strides[i].push_back(kStripLanes * port.column_stride);
       const bool is_gathered = most_rows > 1 || port.column_stride == 0 || BitsOf(port.type) < 32;
       if (port.row_stride == 0 && is_gathered) port.held = Storage(kStripLanes * sizeof(Lane));
     }
     const int64_t first = Product(strips) * part / parts;
     Dims index = IndexAt(first, strips);
     for (int64_t left = Product(strips) * (part + 1) / parts - first; left > 0; --left) {
-      for (size_t i = 0; i < ports_.size(); ++i) ports_[i].offset = OffsetOf(index, strides_[i]);
+      for (size_t i = 0; i < ports_.size(); ++i) ports_[i].offset = OffsetOf(index, strides[i]);
       RunStrip(std::min(most_rows, rows - index[index.size() - 2] * most_rows),
                std::min(kStripLanes, columns - index.back() * kStripLanes));
       if (core_.halted() || core_.stop_requested()) return;
@@ -100,7 +113,7 @@ class Evaluation {
   using Step = Chain::Step;
 
   int64_t count() const { return rows_ * columns_; }
-  Lane* Home(Chain::Register reg) const { return homes_.data<Lane>() + reg * kStripLanes; }
+  Lane* Home(Chain::Register reg) const { return homes_.data<Lane>() + reg * home_stride_; }
   Port& Output(int index) { return ports_[chain_.inputs.size() + index]; }
   bool Contiguous(const Port& port) const {
     return port.column_stride == 1 && (rows_ == 1 || port.row_stride == columns_);
@@ -216,11 +229,12 @@ class Evaluation {
   Core& core_;
   const Chain& chain_;
   Numerics numerics_;
+  int64_t lanes_;
+  int64_t home_stride_;  // Not a power of two, so that the homes do not fight over cache sets.
   Storage homes_;
   absl::InlinedVector<const Lane*, 32> values_;  // A register's home, or an array's own memory.
   std::optional<StripTaints> taints_;
   Few<Port> ports_;
-  Few<Dims> strides_;
   int64_t rows_ = 0;
   int64_t columns_ = 0;
 };
@@ -251,10 +265,7 @@ void Evaluate(Core& core, const Chain& chain, bool tainted, const std::optional<
       core.threads(), Product(chain.shape) * std::ssize(chain.steps) / kLeastLanesPerThread);
   // The check for NaNs takes notes as it goes.
   if (parts <= 1 || core.tracks_nans()) return run(0, 1);
-  std::atomic<int64_t> next = 0;
-  RunTogether(static_cast<int>(parts), [&] {
-    for (int64_t part = next++; part < parts; part = next++) run(part, parts);
-  });
+  ParallelFor(core.threads(), parts, [&](int64_t part) { run(part, parts); });
 }
 
 }  // namespace

@@ -1,14 +1,13 @@
 #include "interp/ops/contract.h"
 
 #include <algorithm>
-#include <atomic>
 #include <vector>
 
 #include "interp/machine/core.h"
-#include "interp/machine/thread_pool.h"
 #include "interp/memory/strided.h"
 #include "interp/ops/non_finite.h"
 #include "interp/ops/vector_taint.h"
+#include "interp/threads/thread_pool.h"
 
 namespace smalti::interp::ops {
 
@@ -119,30 +118,26 @@ void Contract(const Factor& lhs, const Factor& rhs, MatmulPrecision precision, b
   const int64_t shares = batches % threads == 0 || batches > 4 * threads ? 1 : threads;
   const double work_per_share = work / static_cast<double>(batches * shares);
   const int64_t wanted = shares * (1 + static_cast<int64_t>(work_per_share / kMostWorkPerTask));
-  const int64_t piece =
-      ((length + wanted - 1) / wanted + kCutGranule - 1) / kCutGranule * kCutGranule;
-  const int64_t pieces = (length + piece - 1) / piece;
-  std::atomic<int64_t> next_task = 0;
-  RunTogether(static_cast<int>(std::min<int64_t>(threads, batches * pieces)), [&] {
-    for (int64_t task = next_task++; task < batches * pieces && !should_stop();
-         task = next_task++) {
-      const int64_t batch = task / pieces;
-      const int64_t first = task % pieces * piece;
-      const int64_t count = std::min(piece, length - first);
-      const int64_t row = cut_rows ? first : 0;
-      const int64_t column = cut_rows ? 0 : first;
-      MatrixView transposed = right.At(batch, column);
-      std::swap(transposed.row_stride, transposed.column_stride);
-      Matmul({.m = cut_rows ? count : m,
-              .n = cut_rows ? n : count,
-              .k = left.depth,
-              .lhs = left.At(batch, row),
-              .rhs = transposed,
-              .out = out + (batch * m + row) * n + column,
-              .out_row_stride = n,
-              .accumulate = accumulate,
-              .precision = precision});
-    }
+  const int64_t piece = RoundUp(CeilDiv(length, wanted), kCutGranule);
+  const int64_t pieces = CeilDiv(length, piece);
+  ParallelFor(threads, batches * pieces, [&](int64_t task) {
+    if (should_stop()) return;
+    const int64_t batch = task / pieces;
+    const int64_t first = task % pieces * piece;
+    const int64_t count = std::min(piece, length - first);
+    const int64_t row = cut_rows ? first : 0;
+    const int64_t column = cut_rows ? 0 : first;
+    MatrixView transposed = right.At(batch, column);
+    std::swap(transposed.row_stride, transposed.column_stride);
+    Matmul({.m = cut_rows ? count : m,
+            .n = cut_rows ? n : count,
+            .k = left.depth,
+            .lhs = left.At(batch, row),
+            .rhs = transposed,
+            .out = out + (batch * m + row) * n + column,
+            .out_row_stride = n,
+            .accumulate = accumulate,
+            .precision = precision});
   });
 }
 

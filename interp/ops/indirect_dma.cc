@@ -93,7 +93,7 @@ void IndirectDma::Run(Core& core) const {
     if (skipped && !to.buffer->spec->shape_only && row == core.scalar(*skipped).AsInt()) continue;
     const auto [read, written] =
         PairRows(core, RowOf(from, gathers ? row : i), RowOf(to, gathers ? i : row), adds);
-    if (core.halted() || written.region.empty()) continue;
+    if (core.halted() || written.region.empty() || !core.Claim(written)) continue;
 
     const bool is_repeated = !gathers && !adds && !written_rows.insert(row).second;
     Dma dma{.source = {from.buffer, Footprint(read), AccessKind::kDmaSource, false},

@@ -160,6 +160,7 @@ struct Ends {
 
 void CopyHere(Core& core, Ends& ends, SemaphoreRef sent, SemaphoreRef arrived) {
   auto& [from, to, shape, read, written] = ends;
+  if (!core.Claim(written)) return;
   Dma dma = ends.AsDma(sent, arrived);
   if (ends.is_whole()) dma.target.write_kind = WriteKindOfCopy(core, written, read);
   if (arrived) dma.pipeline = arrived.buffer->spec->pipeline;
@@ -170,7 +171,7 @@ void CopyHere(Core& core, Ends& ends, SemaphoreRef sent, SemaphoreRef arrived) {
     core.MakePadding(written);
     std::tie(read, written) = CommonPart(from, to, shape);
   }
-  if (!written.region.empty() && !Copy(written, read)) {
+  if (!written.region.empty() && !Copy(written, read, core.threads())) {
     to.buffer->last_undefined_write = core.now();
     core.origins().NoteRead(FirstTaint(read), *from.buffer->spec, core.now());
   }
@@ -239,8 +240,8 @@ std::pair<Place, Place> CommonPart(const Ref& source, const Ref& target, Dims sh
 }
 
 WriteKind WriteKindOfCopy(const Core& core, const Place& to, const Place& from) {
-  const bool may_matter = core.program().is_sparse() && to.buffer->watchers > 0 &&
-                          to.buffer->spec->space != Space::kVmem;
+  const bool may_matter = core.program().is_sparse() && !core.speculative() &&
+                          to.buffer->watchers > 0 && to.buffer->spec->space != Space::kVmem;
   return may_matter && HoldSame(to, from) ? WriteKind::kRepeats : WriteKind::kPlain;
 }
 

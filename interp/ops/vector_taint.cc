@@ -20,10 +20,10 @@ void SpreadTaints(const Dims& shape, Taint* to, const Dims& to_strides, const Ta
     Taint* __restrict out = to + row.a;
     const Taint* in = from + row.b;
     if (row.a_step == 0 && row.b_step == 1) {
-      Taint worst = 0;
-      for (int64_t i = 0; i < row.count; ++i) worst = std::max(worst, in[i]);
-      *out = std::max(*out, Smeared(worst));
+      *out =
+          std::max(*out, Smeared(UniformTaint(in, row.count) ? *in : HighestTaint(in, row.count)));
     } else if (row.a_step == 1 && row.b_step == 1) {
+      if (!AnyTaint(in, row.count)) return;
       for (int64_t i = 0; i < row.count; ++i) out[i] = std::max(out[i], Smeared(in[i]));
     } else if (row.a_step == 1 && row.b_step == 0) {
       const Taint taint = Smeared(*in);

@@ -9,8 +9,8 @@
 #include "absl/strings/str_cat.h"
 #include "interp/checks/orders/order_search.h"
 #include "interp/diagnostics/acceptance.h"
-#include "interp/machine/thread_pool.h"
 #include "interp/machine/wording.h"
+#include "interp/threads/thread_pool.h"
 
 namespace smalti::interp {
 
@@ -39,10 +39,7 @@ void GroupBy(std::vector<Item>& items, Key key) {
 }
 
 void ForEach(std::span<Device* const> devices, int threads, absl::FunctionRef<void(Device&)> work) {
-  std::atomic<size_t> next = 0;
-  RunTogether(std::min(threads, static_cast<int>(devices.size())), [&] {
-    for (size_t i = next++; i < devices.size(); i = next++) work(*devices[i]);
-  });
+  ParallelFor(threads, std::ssize(devices), [&](int64_t i) { work(*devices[i]); });
 }
 
 }  // namespace

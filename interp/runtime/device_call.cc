@@ -120,11 +120,11 @@ DeviceCall::DeviceCall(const Program& program, std::span<const void* const> oper
 }
 
 Speculation DeviceCall::TrySpeculation() {
-  if (!device_state_.operands_defined() || cores_[0].tracks_nans() || !program().lines.empty() ||
-      options().timing != nullptr || options().tape != nullptr)
+  if (cores_[0].tracks_nans() || !program().lines.empty() || options().timing != nullptr ||
+      options().tape != nullptr)
     return {};
   const CheckSet checks = WithoutMemoryLimit(options().checks);
-  return TryRunSpeculatively(call_, [&](Core& core) { AddChecks(core, checks); });
+  return TryRunSpeculatively(device_state_, [&](Core& core) { AddChecks(core, checks); });
 }
 
 DeviceCall::State DeviceCall::state() const {

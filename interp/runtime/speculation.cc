@@ -6,7 +6,7 @@
 #include <new>
 #include <vector>
 
-#include "interp/machine/thread_pool.h"
+#include "interp/threads/thread_pool.h"
 
 namespace smalti::interp {
 
@@ -61,15 +61,48 @@ void AddParts(Call& call, const GridPartition& partition, std::vector<Part>& par
   }
 }
 
+// False if an operand that the kernel may read is undefined.
+bool AddClaimedArrays(DeviceState& device, WriteClaims& claims) {
+  const Call& call = device.call();
+  for (int i = 0; i < std::ssize(call.program().arrays); ++i) {
+    const ArrayPlan& plan = call.program().arrays[i];
+    if (plan.is_result_without_window()) {
+      claims.Add(device.array(i), plan.operand || call.options().compat.zeroed);
+    } else if (plan.operand && !device.array(i).shadow.AllDefined()) {
+      return false;
+    }
+  }
+  return true;
+}
+
+// They start as defined, so that any undefined data that reaches them shows.
+std::vector<const Buffer*> ResetClaimedArrays(DeviceState& state) {
+  std::vector<const Buffer*> arrays;
+  for (int i = 0; i < std::ssize(state.call().program().arrays); ++i) {
+    Buffer& array = state.array(i);
+    if (!state.claims->Covers(*array.spec)) continue;
+    array.shadow.Reset(array.size, 0);
+    arrays.push_back(&array);
+  }
+  return arrays;
+}
+
+bool HasHadUndefinedData(const Buffer* array) {
+  return !array->shadow.AllDefined() || array->last_undefined_write.happened();
+}
+
 }  // namespace
 
-Speculation TryRunSpeculatively(Call& call, absl::FunctionRef<void(Core&)> add_checks) {
+Speculation TryRunSpeculatively(DeviceState& device, absl::FunctionRef<void(Core&)> add_checks) {
+  Call& call = device.call();
   const Program& program = call.program();
   const double work = static_cast<double>(call.steps()) * program.work_per_step;
   if (call.options().threads == 1 || call.steps() < 2 || work < kLeastWork ||
       program.steps_in_order || program.speculation_failed) {
     return {};
   }
+  WriteClaims claims;
+  if (!AddClaimedArrays(device, claims)) return {};
   std::vector<Part> parts;
   for (const GridPartition& partition : call.partitions()) AddParts(call, partition, parts);
   const int count = static_cast<int>(parts.size());
@@ -81,12 +114,15 @@ Speculation TryRunSpeculatively(Call& call, absl::FunctionRef<void(Core&)> add_c
   Speculation outcome;
   const auto run_parts = [&] {
     DeviceState device_state(call, {}, /*known_defined=*/true);
+    device_state.claims = &claims;
+    const std::vector<const Buffer*> claimed = ResetClaimedArrays(device_state);
     Core core(device_state, &abandon);
     add_checks(core);
     for (int part = next_part++; part < count && !abandon; part = next_part++) {
       core.Start(*parts[part].partition, parts[part].begin, parts[part].end);
       const Core::State state = core.Resume();
-      if (state == Core::State::kDone) continue;
+      if (state == Core::State::kDone && std::ranges::none_of(claimed, HasHadUndefinedData))
+        continue;
       abandon = true;
       // Ctrl-C says nothing about the kernel.
       if (state != Core::State::kInterrupted) program.speculation_failed = true;
@@ -104,10 +140,12 @@ Speculation TryRunSpeculatively(Call& call, absl::FunctionRef<void(Core&)> add_c
     abandon = true;  // One thread needs less.
   }
   if (abandon) {
+    claims.Undo();
     call.Restart();
     const bool is_interrupted = call.options().interrupt != nullptr && *call.options().interrupt;
     return is_interrupted ? outcome : Speculation();
   }
+  claims.Commit();
   parts_run_split += count;
   outcome.has_finished = true;
   return outcome;

@@ -2,7 +2,8 @@
 //
 // One core runs its steps in order even along a `parallel` axis, and kernels do carry scratch along
 // it. So each part starts with undefined scratch. If an undefined value then reaches an output or
-// decides anything, or there is any finding at all, the attempt is abandoned.
+// decides anything, or DMAs write an element of an output twice, or there is any finding at all,
+// the attempt is abandoned.
 #ifndef SMALTI_INTERP_RUNTIME_SPECULATION_H_
 #define SMALTI_INTERP_RUNTIME_SPECULATION_H_
 
@@ -11,8 +12,8 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "interp/machine/call.h"
 #include "interp/machine/core.h"
+#include "interp/machine/device_state.h"
 
 namespace smalti::interp {
 
@@ -22,8 +23,8 @@ struct Speculation {
   std::optional<ProgramPoint> interrupted_at{};  // The earliest that a thread was at.
 };
 
-// The operands must be defined. `add_checks` gives each thread's core its observers.
-Speculation TryRunSpeculatively(Call& call, absl::FunctionRef<void(Core&)> add_checks);
+// `add_checks` gives each thread's core its observers.
+Speculation TryRunSpeculatively(DeviceState& device, absl::FunctionRef<void(Core&)> add_checks);
 
 // How many parts the attempts that succeeded have had, in this process. For tests.
 int64_t PartsRunSplit();

@@ -84,17 +84,19 @@ HWY_INLINE Lane FoldVectors(LaneVec* running) {
   }
 }
 
-// Lanes past the end of the row hold the identity.
+// Lanes past the end of the row hold the identity. Those of later rows, up to `end`, may be read.
 template <LaneOp op>
-HWY_INLINE LaneVec LoadPadded(const Lane* row, int64_t column, int64_t columns) {
+HWY_INLINE LaneVec LoadPadded(const Lane* row, int64_t column, int64_t columns, const Lane* end) {
   const LaneVec identity = SplatLane(IdentityOf(op));
   if (column + kLanes <= columns) return LoadU(LaneTag(), row + column);
-  return column < columns ? LoadFirst(row + column, columns - column, identity) : identity;
+  if (column >= columns) return identity;
+  if (end - row < column + kLanes) return LoadFirst(row + column, columns - column, identity);
+  return IfThenElse(FirstN(LaneTag(), columns - column), LoadU(LaneTag(), row + column), identity);
 }
 
 // A row `is_whole` if it fills the running results once or more, and leaves nothing over.
 template <LaneOp op, bool is_whole>
-HWY_INLINE Lane ReduceRow(const Lane* row, int64_t columns) {
+HWY_INLINE Lane ReduceRow(const Lane* row, int64_t columns, const Lane* end) {
   LaneVec running[kRunningVectors];
   HWY_UNROLL(kPortable ? 1 : kRunningVectors)
   for (int k = 0; k < kRunningVectors; ++k)
@@ -111,7 +113,7 @@ HWY_INLINE Lane ReduceRow(const Lane* row, int64_t columns) {
     HWY_UNROLL(kPortable ? 1 : kRunningVectors)
     for (int k = 0; k < kRunningVectors; ++k) {
       running[k] =
-          Exactly<op>::Combine(running[k], LoadPadded<op>(row, column + k * kLanes, columns));
+          Exactly<op>::Combine(running[k], LoadPadded<op>(row, column + k * kLanes, columns, end));
     }
   }
   return FoldVectors<Exactly<op>>(running);
@@ -142,20 +144,20 @@ HWY_INLINE bool TryHastyExtreme(const Lane* row, int64_t columns, Lane& result) 
          scalar::AsFloat(result) != 0;
 }
 
-// For rows of `vectors` whole vectors that leave the other running results at the identity. Returns
-// whether the rows are such.
+// For rows of up to `vectors` vectors, which leave the other running results at the identity.
+// Returns whether the rows are such.
 template <LaneOp op, int vectors = kRunningVectors / 2>
 HWY_INLINE bool TryShortRows(Lane* out, const Lane* in, int64_t row_stride, int64_t rows,
-                             int64_t columns) {
+                             int64_t columns, const Lane* end) {
   if constexpr (kPortable || vectors == 0) {
     return false;
   } else {
-    if (columns != vectors * kLanes)
-      return TryShortRows<op, vectors / 2>(out, in, row_stride, rows, columns);
+    if (columns > vectors * kLanes) return false;
+    if (TryShortRows<op, vectors / 2>(out, in, row_stride, rows, columns, end)) return true;
     for (int64_t row = 0; row < rows; ++row) {
       LaneVec running[vectors];
       for (int k = 0; k < vectors; ++k)
-        running[k] = LoadU(LaneTag(), in + row * row_stride + k * kLanes);
+        running[k] = LoadPadded<op>(in + row * row_stride, k * kLanes, columns, end);
       out[row] = FoldVectors<Exactly<op>, vectors>(running);
     }
     return true;
@@ -165,7 +167,8 @@ HWY_INLINE bool TryShortRows(Lane* out, const Lane* in, int64_t row_stride, int6
 template <LaneOp op>
 HWY_NOINLINE void Reduce(Lane* out, const Lane* in, int64_t row_stride, int64_t rows,
                          int64_t columns) {
-  if (TryShortRows<op>(out, in, row_stride, rows, columns)) return;
+  const Lane* end = in + std::max<int64_t>(rows - 1, 0) * row_stride + columns;
+  if (TryShortRows<op>(out, in, row_stride, rows, columns, end)) return;
   for (int64_t row = 0; row < rows; ++row) {
     const Lane* lanes = in + row * row_stride;
     if constexpr (op == kMaximumF || op == kMinimumF) {
@@ -175,8 +178,8 @@ HWY_NOINLINE void Reduce(Lane* out, const Lane* in, int64_t row_stride, int64_t 
         continue;
       }
     }
-    out[row] = columns % kRunningLanes == 0 ? ReduceRow<op, true>(lanes, columns)
-                                            : ReduceRow<op, false>(lanes, columns);
+    out[row] = columns % kRunningLanes == 0 ? ReduceRow<op, true>(lanes, columns, end)
+                                            : ReduceRow<op, false>(lanes, columns, end);
   }
 }
 

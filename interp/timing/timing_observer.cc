@@ -29,8 +29,6 @@ constexpr double kOnChipSpeedUp = 2;       // Of a copy that leaves HBM alone.
 constexpr double kSubcoreBytesPerCycle = 32;
 constexpr double kWithinChipSpeedUp = 6;  // Between two devices of a chip, over a link.
 
-int64_t RoundUp(int64_t count, int64_t step) { return (count + step - 1) / step * step; }
-
 // A DMA moves whole words of a tile's rows, and each piece of a row in whole granules.
 int64_t BytesOf(const BufferSpec& buffer, Dims shape, bool is_tiled, int64_t granule) {
   constexpr int64_t kLanes = 128;

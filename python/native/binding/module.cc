@@ -156,6 +156,7 @@ void BindKernels(nb::module_& m) {
   m.def("use_poison_period", UsePoisonPeriod);
   m.def("kernel_handler", [] { return nb::capsule(KernelHandler()); });
   m.def("math_handler", [] { return nb::capsule(MathHandler()); });
+  m.def("fill_handler", [] { return nb::capsule(FillHandler()); });
   m.attr("MAX_DOT_RANK") = interp::kMaxDotRank;
   m.def("dot_handler", [] { return nb::capsule(DotHandler()); });
 }

@@ -8,6 +8,7 @@ namespace smalti::python {
 void* KernelHandler();
 void* DotHandler();
 void* MathHandler();
+void* FillHandler();
 void* NoteHandler();
 
 }  // namespace smalti::python

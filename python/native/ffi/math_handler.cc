@@ -1,17 +1,17 @@
 // Runs a plain JAX transcendental for XLA, with a kernel's own last bits.
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <cstdint>
 #include <string_view>
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
-#include "interp/machine/thread_pool.h"
+#include "interp/base/dims.h"
 #include "interp/simd/float_mode.h"
 #include "interp/simd/kernels.h"
 #include "interp/simd/rough.h"
 #include "interp/simd/scalar.h"
+#include "interp/threads/thread_pool.h"
 #include "python/native/ffi/handlers.h"
 #include "python/native/process/run_settings.h"
 #include "xla/ffi/api/ffi.h"
@@ -58,15 +58,15 @@ ffi::Error HandleMath(ffi::RemainingArgs operands, ffi::ResultBuffer<ffi::F32> r
   auto* out = static_cast<interp::Lane*>(result->untyped_data());
   const interp::FloatMode mode(/*flush_subnormals=*/true);
   const Chip* chip = rough_as.empty() ? nullptr : FindChip(rough_as);
-  std::atomic<int64_t> next = 0;
-  interp::RunTogether(count > kChunk ? ThreadsFor(threads, device_count) : 1, [&] {
-    for (int64_t at = next.fetch_add(kChunk); at < count; at = next.fetch_add(kChunk)) {
-      const int64_t size = std::min(kChunk, count - at);
-      KernelFor(function->second)(out + at, inputs[0] + at, inputs.back() + at, inputs[0] + at,
-                                  size);
-      if (chip != nullptr) Roughen(function->second, chip->accuracy, out + at, size);
-    }
-  });
+  interp::ParallelFor(ThreadsFor(threads, device_count), interp::CeilDiv(count, kChunk),
+                      [&](int64_t chunk) {
+                        const int64_t at = chunk * kChunk;
+                        const int64_t size = std::min(kChunk, count - at);
+                        KernelFor(function->second)(out + at, inputs[0] + at, inputs.back() + at,
+                                                    inputs[0] + at, size);
+                        if (chip != nullptr)
+                          Roughen(function->second, chip->accuracy, out + at, size);
+                      });
   return ffi::Error::Success();
 }
 

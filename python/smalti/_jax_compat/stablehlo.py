@@ -26,6 +26,10 @@ def element_type(dtype: Any) -> Any:
     return names.mlir.dtype_to_ir_type(dtype)
 
 
+def constant(array: Any) -> Any:
+    return names.mlir.ir_constant(array)
+
+
 def broadcast_like_result(ctx: Any, value: Any) -> Any:
     """To the shape of the equation's one result, with their last axes aligned."""
     (aval,) = ctx.avals_out
@@ -41,22 +45,21 @@ def filled_with_bits(ctx: Any, period: Any) -> Any:
     (aval,) = ctx.avals_out
     element = element_type(aval.dtype)
 
-    def constant(bits: Any) -> Any:
-        array = ir.RankedTensorType.get(bits.shape, element)
-        return hlo.bitcast_convert(array, names.mlir.ir_constant(bits))
+    def elements(bits: Any) -> Any:
+        return hlo.bitcast_convert(ir.RankedTensorType.get(bits.shape, element), constant(bits))
 
     def repeated(shape: Sequence[int]) -> Any:
         size = math.prod(shape)
         rows = -(-size // len(period))
         grid = ir.RankedTensorType.get([rows, len(period)], element)
-        flat = hlo.broadcast_in_dim(grid, constant(period), ir.DenseI64ArrayAttr.get([1]))
+        flat = hlo.broadcast_in_dim(grid, elements(period), ir.DenseI64ArrayAttr.get([1]))
         flat = hlo.reshape(ir.RankedTensorType.get([rows * len(period)], element), flat)
         flat = hlo.slice(flat, *(ir.DenseI64ArrayAttr.get([each]) for each in (0, size, 1)))
         return hlo.reshape(ir.RankedTensorType.get(shape, element), flat)
 
     is_static = all(isinstance(size, int) for size in aval.shape)
     if not is_static or aval.size <= 1 or (period == period[0]).all():
-        filled = constant(period[:1].reshape(()))
+        filled = elements(period[:1].reshape(()))
     else:
         # The fewest last axes that hold whole periods. XLA can shard a broadcast along the others.
         tails = (aval.shape[axis:] for axis in reversed(range(aval.ndim)))

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from smalti._base import chips
 from smalti._base.options import current_options
-from smalti._emulation.xla_ops import cost_analysis, dots, transcendentals
+from smalti._emulation.xla_ops import cost_analysis, dots, empty, transcendentals
 from smalti._jax_compat import stablehlo
 from smalti._timing import xla_cost, xla_layout
 from smalti._timing.xla_cost import Fusion
@@ -30,6 +30,7 @@ _HINT_CALLS = ("LayoutConstraint", "Sharding", "annotate_device_placement")
 # Calls that stand for an op.
 _OPS_OF_CALLS = {
     dots.TARGET: "dot_general",
+    empty.TARGET: "iota",
     transcendentals.TARGET: "exponential",
     "mhlo.topk": "top_k",
 }

@@ -13,9 +13,9 @@
 #include <vector>
 
 #include "absl/strings/str_replace.h"
-#include "interp/machine/thread_pool.h"
 #include "interp/plan/plan.h"
 #include "interp/pod/pod.h"
+#include "interp/threads/thread_pool.h"
 
 namespace {
 

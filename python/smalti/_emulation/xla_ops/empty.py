@@ -8,9 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from smalti import _native
+from smalti._base.options import current_options
 from smalti._jax_compat import compilation, execution, lowering_rules, stablehlo
 
+TARGET = "smalti_fill"
+
 _FLOATS_WITH_PATTERN = ("float32", "bfloat16", "float16")
+_LEAST_BITS_FOR_HANDLER = 8 << 22  # XLA can fuse the fill of a smaller array, or fold it.
 
 
 class _UsesPattern:
@@ -26,6 +30,7 @@ def _look_for_pattern() -> _UsesPattern:
 
 
 def install() -> None:
+    jax.ffi.register_ffi_target(TARGET, _native.fill_handler(), platform="cpu")
     lowering_rules.override_cpu_lowering(lowering_rules.EMPTY_PRIMITIVE, _lower_empty)
     execution.edit_before_nan_check(_without_pattern)
     execution.wrap_eager_empty(_run_empty)
@@ -59,7 +64,17 @@ def _lower_empty(cpu_rule: lowering_rules.Rule, ctx: Any, **params: Any) -> Any:
     elif (word := getattr(jnp, f"uint{bits}", None)) is None or bits > 32:
         return cpu_rule(ctx, **params)
     # A type that kernels lack gets junk. As integers, since XLA may change a NaN's bits on the way.
-    return [stablehlo.filled_with_bits(ctx, np.array(period or [2**bits - 1]).astype(word))]
+    words = np.array(period or [2**bits - 1]).astype(word)
+    size = ctx.avals_out[0].size
+    is_large = isinstance(size, int) and bits >= 8 and size * bits >= _LEAST_BITS_FOR_HANDLER
+    if not is_large or not lowering_rules.may_call_handlers(ctx):
+        return [stablehlo.filled_with_bits(ctx, words)]
+    attributes = {
+        "threads": current_options().threads or 0,
+        "device_count": lowering_rules.device_count(ctx),
+    }
+    results = stablehlo.result_types(ctx)
+    return stablehlo.ffi_call(TARGET, [stablehlo.constant(words)], results, attributes)
 
 
 def _without_pattern(array: Any) -> Any:

@@ -1,5 +1,6 @@
-#include "interp/machine/thread_pool.h"
+#include "interp/threads/thread_pool.h"
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -105,6 +106,17 @@ void RunTogether(int threads, absl::FunctionRef<void()> work) {
   if (threads <= 1) return work();
   static auto* const workers = new Workers;  // Never destroyed: its threads outlive main.
   workers->Run(threads, work);
+}
+
+void ParallelFor(int threads, int64_t count, absl::FunctionRef<void(int64_t)> task) {
+  if (threads <= 1 || count <= 1) {
+    for (int64_t i = 0; i < count; ++i) task(i);
+    return;
+  }
+  std::atomic<int64_t> next = 0;
+  RunTogether(static_cast<int>(std::min<int64_t>(threads, count)), [&] {
+    for (int64_t i = next++; i < count; i = next++) task(i);
+  });
 }
 
 }  // namespace smalti::interp

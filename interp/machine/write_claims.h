@@ -1,0 +1,53 @@
+// The elements of arrays that speculative cores have written by DMA. No element may be written
+// twice, so the order of the cores cannot matter.
+#ifndef SMALTI_INTERP_MACHINE_WRITE_CLAIMS_H_
+#define SMALTI_INTERP_MACHINE_WRITE_CLAIMS_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "interp/memory/buffer.h"
+#include "interp/memory/place.h"
+#include "interp/memory/runs.h"
+
+namespace smalti::interp {
+
+class WriteClaims {
+ public:
+  // `array` is the device's own buffer, not a speculative core's. If it `has_contents`, only
+  // elements that repeat its first few can be claimed, as those of zeros and of `lax.empty` do.
+  // That is all that `Undo` then needs to know.
+  void Add(Buffer& array, bool has_contents);
+  bool Covers(const BufferSpec& spec) const { return arrays_.contains(&spec); }
+
+  // Whether the place, of an array that is covered, may be written. For any thread.
+  bool Claim(const Place& place);
+
+  // Marks what has been written as defined.
+  void Commit();
+  void Undo();
+
+ private:
+  struct Array {
+    Buffer* buffer;
+    std::vector<std::byte> pattern;   // Whole periods. Empty if its contents do not matter.
+    std::map<int64_t, int64_t> ends;  // Of the claimed runs, by their offsets.
+    DenseRuns granted;                // Those that had the pattern.
+  };
+
+  static bool Insert(Array& array, DenseRun run);
+  // Calls `visit(memory, pattern, bytes)` for pieces that make up the run.
+  template <typename Visit>
+  static void ForEachPiece(const Array& array, DenseRun run, Visit visit);
+
+  std::mutex mutex_;
+  absl::flat_hash_map<const BufferSpec*, Array> arrays_;
+};
+
+}  // namespace smalti::interp
+
+#endif  // SMALTI_INTERP_MACHINE_WRITE_CLAIMS_H_
