@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <initializer_list>
@@ -21,23 +22,14 @@ class Dims {
  public:
   using value_type = int64_t;
 
-  Dims() = default;
-  Dims(const Dims& other) { *this = other; }
-  // Copies only the entries in use, and one at a time: they have mostly just been written so, and
-  // a wider load would have to wait until those stores reach the cache.
-  Dims& operator=(const Dims& other) {  // NOLINT(bugprone-unhandled-self-assignment)
-    size_ = other.size_;
-    _Pragma("GCC unroll 1") for (int axis = 0; axis < other.size_; ++axis) {
-      int64_t value = other.values_[axis];
-      asm("" : "+r"(value));
-      values_[axis] = value;
-    }
+  Dims() {}  // NOLINT(modernize-use-equals-default): `Dims{}` would then zero all entries.
+  Dims(const Dims& other) { Assign(other); }
+  Dims& operator=(const Dims& other) {
+    if (this != &other) Assign(other);
     return *this;
   }
   Dims(std::initializer_list<int64_t> values) : Dims(std::span(values.begin(), values.size())) {}
-  explicit Dims(std::span<const int64_t> values) : size_(static_cast<int>(values.size())) {
-    std::ranges::copy(values, values_.begin());
-  }
+  explicit Dims(std::span<const int64_t> values) { Assign(values); }
   static Dims Filled(int size, int64_t value) {
     Dims dims;
     dims.size_ = size;
@@ -63,6 +55,18 @@ class Dims {
   }
 
  private:
+  // Copies only the entries in use, and one at a time: they have mostly just been written so, and
+  // a wider load would have to wait until those stores reach the cache.
+  void Assign(std::span<const int64_t> values) {
+    size_ = static_cast<int>(values.size());
+#pragma GCC unroll 1
+    for (size_t axis = 0; axis < values.size(); ++axis) {
+      int64_t value = values[axis];
+      asm("" : "+r"(value));
+      values_[axis] = value;
+    }
+  }
+
   int size_ = 0;
   // One more than a kernel may use: packing rows into words splits an axis in two.
   std::array<int64_t, kMaxRank + 1> values_;

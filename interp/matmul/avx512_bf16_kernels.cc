@@ -22,7 +22,7 @@ namespace hwy {
 namespace HWY_NAMESPACE = N_AVX3;  // NOLINT(misc-unused-alias-decls): the next header uses it.
 }
 
-#include "interp/matmul/pack_inl.h"
+#include "interp/matmul/arithmetic_inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace smalti::interp::matmul::HWY_NAMESPACE {

@@ -12,7 +12,7 @@
 #include <type_traits>
 
 #include "hwy/highway.h"
-#include "interp/matmul/pack_inl.h"
+#include "interp/matmul/arithmetic_inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace smalti::interp::matmul::HWY_NAMESPACE {

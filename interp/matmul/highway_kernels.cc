@@ -12,8 +12,8 @@
 #define HWY_TARGET_INCLUDE "interp/matmul/highway_kernels.cc"
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
+#include "interp/matmul/arithmetic_inl.h"
 #include "interp/matmul/bytes_inl.h"
-#include "interp/matmul/pack_inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace smalti::interp::matmul::HWY_NAMESPACE {

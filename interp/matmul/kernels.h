@@ -20,6 +20,9 @@ inline constexpr int kTileRows = 6;
 inline constexpr int64_t kMaxLanes = 16;
 inline constexpr int64_t kMaxPanelColumns = 64;
 
+// So many products along k are summed from zero: see Matmul.
+inline constexpr int64_t kRunDepth = 128;
+
 // How many elements along k one round of a kernel's loop takes.
 constexpr int64_t DepthPerRound(int64_t elements_per_word) {
   return elements_per_word == 4 ? 4 : 2;
@@ -85,6 +88,16 @@ struct Strip {
 };
 using MultiplyKernel = void (*)(const Strip& strip);
 
+// The lines of a matrix, each contiguous, times one vector.
+struct VectorProduct {
+  Block matrix;        // Its depth is a multiple of the arithmetic's `lanes` runs.
+  const Lane* vector;  // Packed as a right operand, with each run as a line.
+  int64_t panel_stride;
+  Lane* out;  // One for each line.
+  bool accumulate;
+};
+using VectorKernel = void (*)(const VectorProduct& product);
+
 // For operands of one element type.
 struct SourceKernels {
   ElementType type;
@@ -94,11 +107,13 @@ struct SourceKernels {
   // Converts the right operand as it goes. Needs contiguous rows, an even depth and whole vectors.
   // Null for integers.
   MultiplyKernel multiply_unpacked;
+  VectorKernel multiply_by_vector;  // Null unless each word is a float.
 };
 
 // One way to form products.
 struct Arithmetic {
   int64_t elements_per_word;
+  int64_t lanes;
   int64_t panel_columns;
   MultiplyKernel multiply;
   SourceKernels wide;    // f32 or i32. Types with no kernels of their own are widened to this.

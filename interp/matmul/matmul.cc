@@ -17,7 +17,6 @@ namespace smalti::interp {
 namespace matmul {
 namespace {
 
-constexpr int64_t kRunDepth = 128;
 constexpr int64_t kBlockWords = 256;               // Along k.
 constexpr int64_t kMaxBlockWords = 3 * kRunDepth;  // A block of bf16x3 is one run.
 constexpr int64_t kRhsWords = 64 * 1024;           // Half of a small L2.
@@ -79,7 +78,8 @@ Block RhsOf(const MatmulProblem& p) {
 class BlockedProduct {
  public:
   BlockedProduct(const Kernels& kernels, const MatmulProblem& p)
-      : problem_(p),
+      : kernels_(kernels),
+        problem_(p),
         arithmetic_(ArithmeticFor(kernels, p)),
         lhs_(kernels, arithmetic_, Side::kLhs, LhsOf(p),
              IsSplit(p) ? std::span<const Part>(kLhsParts) : kWhole),
@@ -92,7 +92,8 @@ class BlockedProduct {
   void Run() {
     const bool split = IsSplit(problem_);
     const int64_t step = split ? kRunDepth : kBlockWords * arithmetic_.elements_per_word;
-    for (first_depth_ = 0; first_depth_ < problem_.k; first_depth_ += step) {
+    for (first_depth_ = MultiplyWholeRunsByVector(); first_depth_ < problem_.k;
+         first_depth_ += step) {
       depth_ = std::min(step, problem_.k - first_depth_);
       strip_.words = WordsOf(arithmetic_, depth_) * (split ? kLhsParts.size() : 1);
       // Integer sums are the same in any order.
@@ -105,12 +106,41 @@ class BlockedProduct {
   }
 
  private:
+  // For one row times columns that are contiguous. Returns the depth done.
+  int64_t MultiplyWholeRunsByVector() {
+    const SourceKernels* source = rhs_.direct();
+    if (problem_.m != 1 || source == nullptr || source->multiply_by_vector == nullptr ||
+        rhs_.whole().depth_stride != 1) {
+      return 0;
+    }
+    constexpr int64_t kMostDepth = kRhsWords / 2;
+    const int64_t granule = arithmetic_.lanes * kRunDepth;
+    const int64_t end = problem_.k / granule * granule;
+    for (int64_t first = 0; first < end; first += kMostDepth) {
+      const int64_t depth = std::min(kMostDepth, end - first);
+      Block runs = lhs_.whole().Slice(0, depth / kRunDepth, first, kRunDepth);
+      runs.line_stride = runs.depth_stride * kRunDepth;
+      const int64_t stride = arithmetic_.panel_columns * (kRunDepth + kSlackWords);
+      Operand(kernels_, arithmetic_, Side::kRhs, runs, kWhole)
+          .Pack(runs, workspace_.rhs.data(), stride);
+      source->multiply_by_vector({.matrix = rhs_.whole().Slice(0, problem_.n, first, depth),
+                                  .vector = workspace_.rhs.data(),
+                                  .panel_stride = stride,
+                                  .out = problem_.out,
+                                  .accumulate = problem_.accumulate || first > 0});
+    }
+    return end;
+  }
+
   // With few rows, packing the right operand costs more than it saves. Returns the columns done.
   int64_t MultiplyUnpacked() {
     const SourceKernels* source = rhs_.direct();
     const int64_t columns = problem_.n / kMaxLanes * kMaxLanes;
-    if (problem_.m > kSkinnyRows || source == nullptr || source->multiply_unpacked == nullptr ||
-        rhs_.whole().line_stride != 1 || depth_ % 2 != 0 || columns == 0) {
+    // Rounding is too slow to do for each tile.
+    const bool rounds = source == &arithmetic_.wide && problem_.precision != MatmulPrecision::kF32;
+    if (problem_.m > (rounds ? kTileRows : kSkinnyRows) || source == nullptr ||
+        source->multiply_unpacked == nullptr || rhs_.whole().line_stride != 1 || depth_ % 2 != 0 ||
+        columns == 0) {
       return 0;
     }
     const Block block = rhs_.whole().Slice(0, columns, first_depth_, depth_);
@@ -190,6 +220,7 @@ class BlockedProduct {
     strip_.lhs_row_bytes = stride * sizeof(Lane);
   }
 
+  const Kernels& kernels_;
   const MatmulProblem& problem_;
   const Arithmetic& arithmetic_;
   Operand lhs_;
@@ -209,7 +240,7 @@ MatrixView Transposed(MatrixView matrix) {
 // A single column would leave all lanes but one idle, so the result is computed as a row. Rows of
 // the matrix are taken a few at a time, so that they are read from end to end.
 void MultiplyByVector(const Kernels& kernels, const MatmulProblem& p) {
-  const int64_t step = p.lhs.column_stride == 1 ? kMaxLanes : p.m;
+  const int64_t step = p.lhs.column_stride == 1 ? 4 * kMaxLanes : p.m;
   for (int64_t row = 0; row < p.m; row += step) {
     MatmulProblem part = p;
     part.m = 1;

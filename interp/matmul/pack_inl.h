@@ -127,8 +127,8 @@ HWY_INLINE int64_t WordCount(const Block& block) {
 HWY_INLINE int64_t VectorCount(int64_t words) { return (words + kLanes - 1) / kLanes; }
 
 // Where word 0 of a group of kLanes columns goes.
-HWY_INLINE Lane* PanelColumn(Lane* out, int64_t stride, uint64_t group) {
-  return out + group / kPanelVectors * stride + group % kPanelVectors * kLanes;
+HWY_INLINE int64_t PanelOffset(int64_t stride, uint64_t group) {
+  return group / kPanelVectors * stride + group % kPanelVectors * kLanes;
 }
 
 template <typename Reader>
@@ -168,7 +168,7 @@ void PackRhsAlong(const Block& block, Lane* out, int64_t stride) {
   const VectorGrid<Loader, true> grid(block);
   const int64_t vectors = VectorCount(WordCount<Loader>(block));
   for (int64_t group = 0, groups = VectorCount(block.lines); group < groups; ++group) {
-    Lane* to = PanelColumn(out, stride, group);
+    Lane* to = out + PanelOffset(stride, group);
     for (int64_t x = 0; x < vectors; ++x) {
       Words v[kLanes];
       grid.template Load<kLanes>(group * kLanes, x, v);
@@ -195,7 +195,7 @@ void PackRhsAcross(const Block& block, Lane* out, int64_t stride) {
     for (int64_t group = 0; group < groups; ++group) {
       Words v[kStep];
       grid.template Load<kStep>(word, group, v);
-      Lane* to = PanelColumn(out, stride, group) + word * kPanelColumns;
+      Lane* to = out + PanelOffset(stride, group) + word * kPanelColumns;
       SMALTI_UNROLL for (int i = 0; i < kStep; ++i) {
         hn::Store(v[i], WordTag(), to + i * kPanelColumns);
       }
@@ -211,27 +211,6 @@ void PackLhs(const Block& block, Lane* out, int64_t stride) {
 template <typename Reader>
 void PackRhs(const Block& block, Lane* out, int64_t stride) {
   (block.depth_stride == 1 ? PackRhsAlong<Reader> : PackRhsAcross<Reader>)(block, out, stride);
-}
-
-template <typename Product, typename Reader>
-constexpr SourceKernels MakeSourceKernels(ElementType type) {
-  SourceKernels kernels = {.type = type,
-                           .holds_words = Reader::kHoldsWords,
-                           .pack_lhs = PackLhs<Reader>,
-                           .pack_rhs = PackRhs<Reader>,
-                           .multiply_unpacked = nullptr};
-  if constexpr (Product::kIsFloat) kernels.multiply_unpacked = Multiply<Product, Reader>;
-  return kernels;
-}
-
-template <typename Product, typename WideReader, typename NarrowReader>
-constexpr Arithmetic MakeArithmetic() {
-  using enum ElementType;
-  return {.elements_per_word = Product::kElementsPerWord,
-          .panel_columns = kPanelColumns,
-          .multiply = Multiply<Product, PanelReader>,
-          .wide = MakeSourceKernels<Product, WideReader>(Product::kIsFloat ? kF32 : kI32),
-          .narrow = MakeSourceKernels<Product, NarrowReader>(Product::kIsFloat ? kBf16 : kI8)};
 }
 
 }  // namespace smalti::interp::matmul::HWY_NAMESPACE

@@ -1,6 +1,7 @@
 #include "interp/ops/contract.h"
 
 #include <algorithm>
+#include <optional>
 #include <vector>
 
 #include "interp/machine/core.h"
@@ -26,25 +27,27 @@ class Matrices {
   explicit Matrices(const Factor& factor)
       : data_(factor.data), type_(factor.type), batch_(Pick(factor.shape, factor.axes.batch)) {
     const ContractionAxes& axes = factor.axes;
-    Dims order = axes.batch;
-    for (int64_t axis : axes.free) order.push_back(axis);
-    for (int64_t axis : axes.contracting) order.push_back(axis);
-    const Dims shape = Pick(factor.shape, order);
     free = Product(Pick(factor.shape, axes.free));
     depth = Product(Pick(factor.shape, axes.contracting));
 
-    const auto merged = [&](const Dims& group) {
+    const auto merged = [&](const Dims& group) -> std::optional<int64_t> {
       const Dims sizes = Pick(factor.shape, group);
-      return ReshapedStrides(sizes, Pick(factor.strides, group), {Product(sizes)});
+      if (group.size() == 1 && sizes[0] > 1) return factor.strides[static_cast<int>(group[0])];
+      const auto strides = ReshapedStrides(sizes, Pick(factor.strides, group), {Product(sizes)});
+      return strides ? std::optional(strides->back()) : std::nullopt;
     };
     const auto along_free = merged(axes.free);
     const auto along_depth = merged(axes.contracting);
     if (along_free && along_depth) {
       batch_strides_ = Pick(factor.strides, axes.batch);
-      free_stride_ = along_free->back();
-      depth_stride_ = along_depth->back();
+      free_stride_ = *along_free;
+      depth_stride_ = *along_depth;
       return;
     }
+    Dims order = axes.batch;
+    for (int64_t axis : axes.free) order.push_back(axis);
+    for (int64_t axis : axes.contracting) order.push_back(axis);
+    const Dims shape = Pick(factor.shape, order);
     copy_ = Storage(Product(shape) * StoredBytes(type_));
     batch_strides_ = DenseStrides(shape);
     CopyStrided(StoredBytes(type_), shape, copy_.data(), batch_strides_, data_,

@@ -9,8 +9,8 @@ namespace {
 struct Located {
   const TestIndependence::LoopAccess* access;
   const Buffer* buffer;
-  Region region;
   int64_t last;
+  Region region;
 };
 
 struct IndependenceState {
@@ -41,8 +41,7 @@ bool AreIndependent(Core& core, const std::vector<TestIndependence::LoopAccess>&
     const Target target = ref.Locate(index, access.address.shape, {});
     if (!target.whole || target.place.repacked()) return false;
     const Region& region = target.place.region;
-    const Located& added =
-        located.emplace_back(Located{&access, ref.buffer, region, region.last()});
+    const Located& added = located.emplace_back(&access, ref.buffer, region.last(), region);
     for (const Located* earlier = located.data(); earlier != &added; ++earlier) {
       if (Conflict(*earlier, added)) return false;
     }

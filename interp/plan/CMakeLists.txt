@@ -2,6 +2,7 @@ add_library(smalti_plan STATIC
   broadcasts.cc
   buffer_uses.cc
   builder.cc
+  bypass.cc
   chain.cc
   control.cc
   coverage.cc

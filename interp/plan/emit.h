@@ -13,8 +13,9 @@ namespace smalti::interp {
 
 // Rewrites the ops that the interpreter runs as several others. The kernel may then not verify.
 void Expand(KernelOp kernel);
-// Returns whether it has left ops that nothing uses.
+// These return whether they have left ops that nothing uses.
 bool SinkBroadcasts(KernelOp kernel);
+bool BypassOps(KernelOp kernel);
 // No pass may come after it, since its branches only seem to have constant conditions.
 void VectorizeLoops(KernelOp kernel);
 // The real condition of such a branch. Absent for any other.

@@ -60,7 +60,8 @@ Planned Plan(std::string_view source, std::string_view name, const PlanOptions& 
   if (chip != nullptr) program->live_values = FindLiveValues(builder, kernel, *chip);
   // The timing model counts the ops that a TPU runs.
   if (builder.fuses() && options.figures == nullptr) {
-    if (SinkBroadcasts(kernel)) optimize(kernel);
+    const bool has_bypassed = BypassOps(kernel);
+    if (SinkBroadcasts(kernel) || has_bypassed) optimize(kernel);
     VectorizeLoops(kernel);
   }
 

@@ -80,6 +80,19 @@ HWY_INLINE LaneVec WithSignOfNewNan(LaneVec a, LaneVec b, LaneVec c) {
 }
 
 template <LaneOp op>
+void MapExponential(Lane* out, const Lane* a, const Lane* b, const Lane* c, int64_t count) {
+  constexpr int kVectors = 8;
+  int64_t i = 0;
+  for (; i + kVectors * kLanes <= count; i += kVectors * kLanes) {
+    FloatVec x[kVectors];
+    for (int k = 0; k < kVectors; ++k) x[k] = AsFloats(LoadU(LaneTag(), a + i + k * kLanes));
+    Exponentials<op, kVectors>(x);
+    for (int k = 0; k < kVectors; ++k) StoreU(AsLanes(x[k]), LaneTag(), out + i + k * kLanes);
+  }
+  Map<Transcendental<op>, 1>(out + i, a + i, b, c, count - i);
+}
+
+template <LaneOp op>
 constexpr LaneKernel KernelOf() {
   if constexpr (IsScalarLoop(op)) {
     return &MapScalar<op>;
@@ -87,6 +100,8 @@ constexpr LaneKernel KernelOf() {
     return &MapByType<op>;
   } else if constexpr (scalar::kMakesPositiveNans && LeavesNanToCpu(op)) {
     return &Map<WithSignOfNewNan<op>, ArityOf(op)>;
+  } else if constexpr (op == kExp || op == kExp2) {
+    return &MapExponential<op>;
   } else if constexpr (scalar::IsTranscendental(op)) {
     return &Map<Transcendental<op>, 1>;
   } else {

@@ -34,18 +34,18 @@ void SetControl(uint64_t control) { asm volatile("msr fpcr, %0" : : "r"(control)
 #error "Smalti runs on x86-64 and AArch64."
 #endif
 
-// Writing the register stalls the CPU, so it is left alone if it is right already.
-void SetMode(uint64_t mode) {
-  if ((GetControl() & kModeBits) != mode) SetControl(mode);
-}
-
 }  // namespace
 
+// Writing the register stalls the CPU, so it is left alone if it is right already.
 FloatMode::FloatMode(bool flush_subnormals) : saved_(GetControl() & kModeBits) {
-  SetMode(flush_subnormals ? kDefault | kFlush : kDefault);
+  const uint64_t mode = flush_subnormals ? kDefault | kFlush : kDefault;
+  has_changed_ = mode != saved_;
+  if (has_changed_) SetControl(mode);
 }
 
-FloatMode::~FloatMode() { SetMode(saved_); }
+FloatMode::~FloatMode() {
+  if (has_changed_) SetControl(saved_);
+}
 
 bool FloatMode::Flushing() { return (GetControl() & kFlush) != 0; }
 

@@ -18,6 +18,7 @@ class FloatMode {
 
  private:
   uint64_t saved_;
+  bool has_changed_;
 };
 
 }  // namespace smalti::interp

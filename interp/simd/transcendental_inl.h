@@ -10,6 +10,7 @@
 #define SMALTI_INTERP_SIMD_TRANSCENDENTAL_INL_H_
 #endif
 
+#include <array>
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -88,21 +89,43 @@ HWY_INLINE FloatVec SubtractLn2Times(FloatVec x, Integer n) {
   return Fma(n.value, Splat(-kLn2Rest), Fma(n.value, Splat(-kLn2), x));
 }
 
-// For x from -105 to 89, beyond which the result is zero or infinite.
-HWY_INLINE FloatVec ExpInRange(FloatVec x) {
-  const Integer n = NearestToProduct(x, kLog2E);
-  const FloatVec r = SubtractLn2Times(x, n);  // |r| <= ln(2) / 2
-  return Scale(Polynomial(r, 1.0F, 1.0F, 0.49999994F, 0.16666521F, 0.041668296F, 0.008368716F,
-                          0.0013818365F),
-               n);
+// e^x or 2^x, in place. Each step is taken for all the vectors before the next, since a CPU does
+// not look far enough ahead to overlap such long chains itself.
+template <LaneOp op, int count>
+HWY_INLINE void ExponentialsInRange(FloatVec* x) {
+  constexpr bool kNatural = op == LaneOp::kExp;
+  // For |r| <= ln(2) / 2, and for |r| <= 1 / 2.
+  constexpr auto kFactors = kNatural
+                                ? std::array{1.0F,         1.0F,         0.49999994F,  0.16666521F,
+                                             0.041668296F, 0.008368716F, 0.0013818365F}
+                                : std::array{1.0F,         0.6931472F,   0.24022648F,  0.055503596F,
+                                             0.009618499F, 0.001339097F, 0.0001532931F};
+  Integer n[count];
+  FloatVec sums[count];
+  for (int k = 0; k < count; ++k)
+    n[k] = kNatural ? NearestToProduct(x[k], kLog2E) : FromShifted(x[k] + Splat(kFractionShifter));
+  for (int k = 0; k < count; ++k) {
+    x[k] = kNatural ? SubtractLn2Times(x[k], n[k]) : x[k] - n[k].value;
+    sums[k] = Splat(kFactors.back());
+  }
+  for (int power = kFactors.size() - 2; power >= 0; --power) {
+    for (int k = 0; k < count; ++k) sums[k] = Fma(sums[k], x[k], Splat(kFactors[power]));
+  }
+  for (int k = 0; k < count; ++k) x[k] = Scale(sums[k], n[k]);
 }
 
-HWY_INLINE FloatVec Exp2InRange(FloatVec x) {
-  const Integer n = FromShifted(x + Splat(kFractionShifter));
-  const FloatVec r = x - n.value;  // |r| <= 1 / 2
-  return Scale(Polynomial(r, 1.0F, 0.6931472F, 0.24022648F, 0.055503596F, 0.009618499F,
-                          0.001339097F, 0.0001532931F),
-               n);
+// Beyond these limits, the result is zero or infinite.
+template <LaneOp op, int count>
+HWY_INLINE void Exponentials(FloatVec* x) {
+  for (int k = 0; k < count; ++k)
+    x[k] = op == LaneOp::kExp ? AtMost(AtLeast(x[k], -105), 89) : AtMost(AtLeast(x[k], -152), 129);
+  ExponentialsInRange<op, count>(x);
+}
+
+template <LaneOp op>
+HWY_INLINE FloatVec ExponentialInRange(FloatVec x) {
+  ExponentialsInRange<op, 1>(&x);
+  return x;
 }
 
 // For |r| <= ln(2) / 2.
@@ -122,7 +145,7 @@ HWY_INLINE FloatVec Tanh(FloatVec x) {
 
 // From exp(-|x|), which cannot overflow, so that tiny results survive.
 HWY_INLINE FloatVec Logistic(FloatVec x) {
-  const FloatVec exp = ExpInRange(AtLeast(Or(x, Splat(-0.0F)), -105));
+  const FloatVec exp = ExponentialInRange<LaneOp::kExp>(AtLeast(Or(x, Splat(-0.0F)), -105));
   return IfThenElse(Lt(x, Splat(0)), exp, Splat(1)) / (exp + Splat(1));
 }
 
@@ -134,7 +157,8 @@ HWY_INLINE FloatVec Erf(FloatVec x) {
   // log2(1 - erf(a)), for a from 1 to 4.
   const FloatVec log2_rest = Polynomial(a - Splat(1), -2.6684167F, -3.807215F, -1.2165029F,
                                         -0.059226573F, 0.013058365F, -0.0016714007F);
-  return CopySign(IfThenElse(Lt(a, Splat(1)), Fma(a, excess, a), Splat(1) - Exp2InRange(log2_rest)),
+  return CopySign(IfThenElse(Lt(a, Splat(1)), Fma(a, excess, a),
+                             Splat(1) - ExponentialInRange<LaneOp::kExp2>(log2_rest)),
                   x);
 }
 
@@ -236,9 +260,11 @@ HWY_INLINE FloatVec Trigonometric(FloatVec x) {
 template <LaneOp op>
 HWY_INLINE LaneVec Transcendental(LaneVec a, LaneVec /*b*/, LaneVec /*c*/) {
   using enum LaneOp;
-  const FloatVec x = AsFloats(a);
-  if constexpr (op == kExp) return AsLanes(ExpInRange(AtMost(AtLeast(x, -105), 89)));
-  if constexpr (op == kExp2) return AsLanes(Exp2InRange(AtMost(AtLeast(x, -152), 129)));
+  FloatVec x = AsFloats(a);
+  if constexpr (op == kExp || op == kExp2) {
+    Exponentials<op, 1>(&x);
+    return AsLanes(x);
+  }
   if constexpr (op == kLog) return AsLanes(Log(x));
   if constexpr (op == kLog2) return AsLanes(Log2(x));
   if constexpr (op == kLog1p) return AsLanes(Log1p(x));

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import pickle
 import traceback
@@ -13,6 +14,7 @@ from _pytest.runner import runtestprotocol
 
 from smalti import _native
 from smalti._base.flags import COMPILE_FLAGS, FLAGS, flag_of
+from smalti._base.frame_stack import call_in_large_chunk
 from smalti._base.options import Options, process_options, whole_number
 from smalti._report import baseline, coverage, run_files
 from smalti._report.report import Finding, Report, finding_of, identity_of
@@ -232,7 +234,8 @@ class _Hooks:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
-        with self._attributing_findings(item, "call"):
+        with self._attributing_findings(item, "call"), pytest.MonkeyPatch.context() as patch:
+            patch.setattr(item, "runtest", functools.partial(call_in_large_chunk, item.runtest))
             yield
             smalti_session.check_barriers()
 

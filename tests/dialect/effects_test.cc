@@ -114,6 +114,18 @@ TEST(Effects, AWaitDoesNotWriteItsTarget) {
   EXPECT_FALSE(stepsMustRunInOrder(kernel.op()));
 }
 
+TEST(Effects, AWholeOutputOrdersTheStepsUnlessOnlyDmasWriteIt) {
+  const std::string array = R"(
+    %array = smalti.output : tensor<8x128xf32> -> !smalti.ref<8x128xf32, hbm>
+    smalti.dma_start source(%x : !tile) target(%array : !smalti.ref<8x128xf32, hbm>, %done : !done)
+  )";
+  EXPECT_FALSE(isOrdered(array));
+  EXPECT_TRUE(isOrdered(array + R"(
+    smalti.dma_start source(%array : !smalti.ref<8x128xf32, hbm>) target(%out : !tile, %done : !done))"));
+  EXPECT_TRUE(isOrdered(
+      array + "smalti.store %zeros, %array[%c0, %c0] : !v -> !smalti.ref<8x128xf32, hbm>"));
+}
+
 TEST(Effects, StateThatIsInNoRefOrdersTheSteps) {
   for (const char* body :
        {"%bits = smalti.prng_bits : vector<8x128xi32>",

@@ -2,6 +2,7 @@
 
 import builtins
 import dataclasses
+import functools
 import importlib.machinery
 import importlib.util
 import os
@@ -12,6 +13,7 @@ import types
 from pathlib import Path
 
 from smalti._base import exit_status
+from smalti._base.frame_stack import call_in_large_chunk
 from smalti._cli import tracebacks
 from smalti._session import session
 
@@ -30,10 +32,8 @@ class Program:
         """Returns the exit status, unless the program raises SystemExit."""
         sys.argv[:] = [self.name, *self.args]
         try:
-            if self.is_module:
-                _run_module(self.name)
-            else:
-                _run_script(self.name)
+            run = _run_module if self.is_module else _run_script
+            call_in_large_chunk(functools.partial(run, self.name))
         except SystemExit as request:
             code = request.code or 0
             session.program_status = code if isinstance(code, int) else exit_status.EXCEPTION

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import re
 import sys
+import tempfile
 from collections.abc import Sequence
 from typing import Any
 
@@ -66,11 +67,15 @@ def mosaic_module(config: Any) -> bytes:
 
 
 def _text(module: Any, *, locations: bool) -> str:
-    return str(
-        module.operation.get_asm(
-            print_generic_op_form=True, enable_debug_info=locations, assume_verified=True
+    # Four times as fast as get_asm, which makes a Python string of each token.
+    with tempfile.NamedTemporaryFile() as file:
+        module.operation.print(
+            file=file.name,
+            print_generic_op_form=True,
+            enable_debug_info=locations,
+            assume_verified=True,
         )
-    )
+        return file.read().decode()
 
 
 def mosaic_text(bytecode: bytes, *, locations: bool = True) -> str:

@@ -200,6 +200,24 @@ TEST_F(MatmulSweep, MatrixTimesVector) {
   }
 }
 
+TEST_F(MatmulSweep, MatrixTimesLongVector) {
+  for (const int64_t m : {1, 2, 67}) {
+    for (const int64_t k : {1024, 4096 + 131}) RunFastPaths(m, 1, k);
+  }
+  RunFastPaths(3, 1, 35'000);
+  for (int i = 0; i < 60; ++i) {
+    Run({.m = 1,
+         .n = 1 + Below(5),
+         .k = 2048 + Below(3),
+         .lhs_type = AnyType(),
+         .rhs_type = i % 2 == 0 ? kF32 : kBf16,
+         .lhs_layout = AnyLayout(),
+         .rhs_layout = Layout::kColumnWindow,
+         .precision = kPrecisions[Below(3)],
+         .values = static_cast<Values>(Below(4))});
+  }
+}
+
 TEST_F(MatmulSweep, ColumnRemainders) {
   for (int64_t n = 0; n <= 131; ++n) RunFastPaths(n % 2 == 0 ? 3 : 13, n, 4);
 }

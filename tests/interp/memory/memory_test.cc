@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "interp/memory/place.h"
+#include "interp/memory/poison.h"
 #include "interp/memory/ref.h"
 #include "interp/memory/region.h"
 #include "interp/memory/shadow.h"
@@ -190,6 +191,83 @@ TEST_F(MemoryTest, AWiderViewReadsAndTouchesPairsOfRows) {
       touched.insert({low, low + 6});
     }
     EXPECT_TRUE(std::ranges::equal(Offsets(Footprint(place)), touched));
+  }
+}
+
+TEST_F(MemoryTest, ACopyMovesElementsAndTaintsOnAnyNumberOfThreads) {
+  const Dims shape = {3, 200, 700};
+  for (int trial = 0; trial < 30; ++trial) {
+    Counting from(shape);
+    Counting to(shape);
+    std::ranges::fill(to.elements, 7);
+    std::vector<uint16_t> elements = to.elements;
+    std::vector<Taint> taints(to.buffer.size, TaintFrom(70));
+    to.buffer.shadow.Reset(to.buffer.size, taints[0]);
+    for (int run = 0; run < trial % 5; ++run)
+      from.buffer.shadow.Fill(Between(0, 400'000), Between(1, 9000), TaintFrom(80 + run));
+    Place source = WholePlace(from.buffer);
+    if (trial % 3 != 0) source.region = RandomBox(shape);
+    Place target = WholePlace(to.buffer);
+    target.region.shape = source.region.shape;
+
+    const std::vector<int64_t> reads = Offsets(source.region);
+    const std::vector<int64_t> writes = Offsets(target.region);
+    bool is_defined = true;
+    for (size_t i = 0; i < reads.size(); ++i) {
+      elements[writes[i]] = from.elements[reads[i]];
+      taints[writes[i]] = from.buffer.shadow.At(reads[i]);
+      is_defined = is_defined && taints[writes[i]] == 0;
+    }
+    ASSERT_EQ(Copy(target, source, /*threads=*/1 + trial % 4), is_defined);
+    ASSERT_EQ(to.elements, elements);
+    std::vector<Taint> held(taints.size());
+    to.buffer.shadow.Read(0, to.buffer.size, held.data());
+    ASSERT_EQ(held, taints);
+  }
+}
+
+TEST_F(MemoryTest, PlacesHoldTheSameUnlessOneElementDiffers) {
+  for (int trial = 0; trial < 400; ++trial) {
+    Counting a({4, 3});
+    Counting b({4, 3});
+    for (Counting* x : {&a, &b}) {
+      if (trial % 2 == 0) ASSERT_TRUE(x->ref.Bitcast(ElementType::kI32));
+    }
+    const auto hold_same = [&] {
+      return HoldSame(a.ref.LocateAll().place, b.ref.LocateAll().place);
+    };
+    ASSERT_TRUE(hold_same());
+    const int64_t at = Between(0, 11);
+    a.elements[at] ^= 1 << Between(0, 15);
+    ASSERT_FALSE(hold_same());
+    a.buffer.shadow.Fill(at, 1, TaintFrom(70));
+    ASSERT_FALSE(hold_same());
+    b.buffer.shadow.Fill(at, 1, TaintFrom(71));
+    ASSERT_TRUE(hold_same());
+  }
+}
+
+TEST_F(MemoryTest, PoisonIsFoundAcrossTheChunksThatThreadsScan) {
+  NotePoison();
+  const BufferSpec spec{.name = "x", .type = ElementType::kBf16, .shape = {200'000}};
+  for (const int64_t first : {0, 65'534, 65'535, 65'536, 131'071}) {
+    for (const int64_t count : {2, 33, 68'000}) {
+      std::vector<uint16_t> elements(spec.shape[0]);
+      std::vector<Taint> want(elements.size());
+      for (int64_t i = first; i < first + count; ++i) {
+        elements[i] = PoisonAt(spec.type, i);
+        want[i] = TaintFrom(1);
+      }
+      Buffer buffer;
+      buffer.spec = &spec;
+      buffer.size = spec.shape[0];
+      buffer.data = reinterpret_cast<std::byte*>(elements.data());
+      buffer.shadow.Reset(buffer.size, 0);
+      TaintPoison(buffer, /*threads=*/3, [] { return TaintFrom(1); });
+      std::vector<Taint> got(want.size());
+      buffer.shadow.Read(0, buffer.size, got.data());
+      ASSERT_EQ(got, want) << first << " " << count;
+    }
   }
 }
 

@@ -1,6 +1,7 @@
 #include "tests/interp/plan/random_kernel.h"
 
 #include <algorithm>
+#include <array>
 #include <initializer_list>
 #include <random>
 #include <vector>
@@ -153,9 +154,15 @@ class Generator {
     const std::string sums = is_float() ? "vector<64x64xf32>" : "vector<64x64xi32>";
     const std::string zeros =
         Define(Substitute("arith.constant dense<$0> : $1", is_float() ? "0.0" : "0", sums));
+    std::array<std::string, 2> factors = {std::string(a), std::string(b)};
+    std::array<std::string, 2> types = {"!v", "!v"};
+    for (int i = Below(3); i < 2 && type_ == "bf16"; ++i) {
+      factors[i] = Define(Substitute("arith.extf $0 : !v to $1", factors[i], sums));
+      types[i] = sums;
+    }
     std::string product =
-        Define(Substitute("smalti.matmul $0, $1, $2 contract [1] x [$3] : !v, !v -> $4", a, b,
-                          zeros, Below(2), sums));
+        Define(Substitute("smalti.matmul $0, $1, $2 contract [1] x [$3] : $4, $5 -> $6", factors[0],
+                          factors[1], zeros, Below(2), types[0], types[1], sums));
     if (is_float()) product = Define(Substitute("math.tanh $0 : $1", product, sums));
     if (type_ == "f32" || type_ == "i32") return product;
     return Define(

@@ -166,3 +166,31 @@ def test_stale_memory_under_a_doubtful_mask_is_still_marked():
     x = np.full(TILE, reserved(I32)).view(np.int32)
     with smalti.options(checks="none"):
         assert_array_equal(pl.pallas_call(kernel, x)(x), x)
+
+
+@pytest.mark.parametrize("dtype", [F32, BF16, jnp.int8])
+def test_a_large_empty_array_repeats_a_small_one(dtype):
+    shape = (4099, 1031)
+    make = jax.jit(lambda: lax.empty(shape, dtype))
+    assert "smalti_fill" in make.lower().as_text()
+    want = np.resize(words(np.asarray(lax.empty((64,), dtype))), shape)
+    for _ in range(2):
+        assert_array_equal(words(np.asarray(make())), want)
+
+
+def test_a_large_empty_array_is_undefined_on_each_device():
+    def kernel(x_ref, o_ref):
+        o_ref[...] = x_ref[...]
+
+    last = pl.BlockSpec(TILE, lambda _: (255, 7))
+    call = pl.pallas_call(kernel, like(), grid=(1,), in_specs=[last])
+    mesh = jax.sharding.Mesh(np.array(jax.devices()), ("x",))
+    each = jax.shard_map(
+        lambda: call(lax.empty((2048, 1024), F32)),
+        mesh=mesh,
+        in_specs=(),
+        out_specs=jax.P("x"),
+        check_vma=False,
+    )
+    assert np.isnan(jax.jit(each)()).all()
+    assert {finding.kind for finding in smalti.findings()} == {"uninitialized"}
