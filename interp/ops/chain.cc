@@ -194,11 +194,15 @@ class Evaluation {
   }
 
   void Compute(const Step& step) {
+    const auto [a, b, c] = step.operands;
+    if (step.forwards) {
+      values_[step.reg] = values_[*values_[a] != 0 ? b : c];
+      return;
+    }
     Lane* out = Home(step.reg);
     if (step.port >= 0 && Contiguous(Output(step.port))) {
       out = reinterpret_cast<Lane*>(Output(step.port).data) + Output(step.port).offset;
     }
-    const auto [a, b, c] = step.operands;
     const LaneKernel kernel = numerics_ == Numerics::kExact ? step.exact_kernel : step.kernel;
     kernel(out, values_[a], values_[b], values_[c], count());
     if (numerics_ == Numerics::kRough) [[unlikely]] {

@@ -35,6 +35,8 @@ struct Chain {
     LaneKernel exact_kernel = nullptr;  // For `exact` numerics.
     std::array<Register, 3> operands{};
     SiteId site = kCallSite;
+    // A select by a uniform. It only points `reg` at an operand, so both must outlive it.
+    bool forwards = false;
   };
 
   // A register that holds one scalar in every lane throughout.

@@ -137,13 +137,12 @@ class ChainWriter : public LaneWriter {
                        .op = node.op,
                        .kernel = KernelFor(OnTpu(node.op)),
                        .exact_kernel = KernelFor(node.op),
-                       .site = node.site};
+                       .site = node.site,
+                       .forwards = Forwards(node)};
       for (const auto [i, operand] : llvm::enumerate(node.operands))
         step.operands[i] = nodes_[operand].reg;
       chain_.steps.push_back(step);
-      for (const Id operand : node.operands) {
-        if (--nodes_[operand].uses == 0) Free(nodes_[operand]);
-      }
+      if (!step.forwards) ReleaseOperands(node);
     }
     for (const int output : node.outputs) AddWrite(id, output);
     if (node.uses == 0) Free(node);
@@ -162,8 +161,21 @@ class ChainWriter : public LaneWriter {
                             .site = output_roundings_[output].value_or(kCallSite)});
   }
 
+  // An input may lie where the chain stores, so an output must not stand for one.
+  bool Forwards(const Node& node) const {
+    return node.op == LaneOp::kSelect && nodes_[node.operands[0]].kind == Node::kUniform &&
+           !node.is_output;
+  }
+
+  void ReleaseOperands(const Node& node) {
+    for (const Id operand : node.operands) {
+      if (--nodes_[operand].uses == 0) Free(nodes_[operand]);
+    }
+  }
+
   void Free(const Node& node) {
     if (node.kind != Node::kUniform) free_.push_back(node.reg);
+    if (Forwards(node)) ReleaseOperands(node);
   }
 
   Builder& builder_;

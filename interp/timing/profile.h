@@ -68,6 +68,9 @@ struct Profile {
   bool has_all_spans = true;
 };
 
+// Of a timeline that is kept.
+inline constexpr size_t kMostSpans = 20'000;
+
 struct Timing {
   Figures figures;
   // Empty, or libtpu's cycles: for the call, for each grid step, and then for the segments in

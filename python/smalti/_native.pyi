@@ -49,6 +49,7 @@ class Chip:
 
 HOP_SECONDS: float
 MOST_HBM_SHARE: float
+MOST_SPANS: int  # Of one timeline.
 
 def chips() -> list[Chip]: ...
 def figures_of(chip: Chip, /) -> Figures | None: ...

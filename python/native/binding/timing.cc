@@ -87,6 +87,7 @@ void BindTiming(nb::module_& m) {
   m.def("label_segments", interp::LabelSegments, nb::call_guard<nb::gil_scoped_release>());
   m.def("note_handler", [] { return nb::capsule(NoteHandler()); });
   m.def("take_notes", Take);
+  m.attr("MOST_SPANS") = interp::kMostSpans;
 }
 
 }  // namespace smalti::python

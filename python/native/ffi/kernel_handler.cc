@@ -58,8 +58,6 @@ FindingSource SourceOf(const Call& call, const Chip& chip, const interp::Finding
 }
 
 // A timeline is kept of each kernel's first call on each device.
-constexpr size_t kMostSpans = 20'000;
-
 bool IsFirstTimed(const Call& call) {
   static auto* const mutex = new std::mutex;
   static auto* const timed = new absl::flat_hash_set<std::pair<std::string, int32_t>>;
@@ -287,7 +285,7 @@ ffi::Error HandleKernel(ffi::RunId run, int32_t device_id, ffi::BufferR0<ffi::U3
     options.timing = &timing.emplace(
         interp::Timing{.figures = *figures,
                        .compiled_cycles = {attrs.schedule.begin(), attrs.schedule.end()},
-                       .most_spans = IsFirstTimed(call) ? kMostSpans : 0,
+                       .most_spans = IsFirstTimed(call) ? interp::kMostSpans : 0,
                        .torus = interp::Torus({attrs.torus.begin(), attrs.torus.end()})});
   }
   const interp::Planned planned =

@@ -157,7 +157,9 @@ def _assign_devices(computation: compilation.Computation) -> compilation.Computa
             current_options().chip, len(numbers), [device.id for device in computation.devices]
         ),
     }
-    module = stablehlo.with_ffi_attributes(computation.module, TARGET, assignment)
+    module = stablehlo.copy_of(computation.module)
+    for call in stablehlo.calls_of(module, TARGET):
+        stablehlo.set_ffi_attributes(call, assignment)
     return computation._replace(module=module, options=computation.options | _ONE_OP_AT_A_TIME)
 
 

@@ -205,8 +205,7 @@ def _ffi_attribute(value: FfiValue) -> Any:
     return ir.DenseI64ArrayAttr.get([int(number) for number in value])
 
 
-def with_ffi_attributes(module: Any, target: str, attributes: Mapping[str, FfiValue]) -> Any:
-    """A copy of the module, in which each call of that handler has those attributes."""
+def copy_of(module: Any) -> Any:
     with module.context, ir.Location.unknown():
         copy = ir.Module.create()
         for named in module.operation.attributes:
@@ -214,8 +213,6 @@ def with_ffi_attributes(module: Any, target: str, attributes: Mapping[str, FfiVa
             copy.operation.attributes[name] = module.operation.attributes[name]
         for op in module.body.operations:
             op.operation.clone(ir.InsertionPoint(copy.body))
-    for op in calls_of(copy, target):
-        set_ffi_attributes(op, attributes)
     return copy
 
 

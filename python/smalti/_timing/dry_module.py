@@ -165,18 +165,12 @@ def _lower(function: Callable[..., Any], leaves: Sequence[Any], tree: Any) -> tu
     return jax.jit(dry).lower(*arrays.values()), list(arrays.values())
 
 
-class _Dry(NamedTuple):
-    chip: _native.Chip
-    figures: _native.Figures
-    names: Sequence[str]  # Of the arguments' leaves.
-
-
 class _Editor:
-    def __init__(self, module: Any, prediction: int, probes: list[Probe], dry: _Dry | None) -> None:
-        """Without `dry`, the module only gains probes of XLA's ops, and runs as it did."""
+    """Adds a probe to each block of a loop or branch, for the XLA ops in it."""
+
+    def __init__(self, module: Any, prediction: int, probes: list[Probe]) -> None:
         self.is_partitioned = False
         self._probes = probes
-        self._dry = dry
         self._prediction = prediction
         self._module = module
         self._devices: int = module.operation.attributes["mhlo.num_partitions"].value
@@ -187,21 +181,18 @@ class _Editor:
         }
         self._done: set[Any] = set()
         self._edits: list[Callable[[], object]] = []
-        self._kernels: dict[str, Kernel] = {}
-        self._wanted: dict[Any, list[Any]] = {}  # The operands that decide each kernel's time.
 
     def edit(self) -> list[Fusion]:
         """Returns the work outside any loop or branch."""
-        main = self._functions["main"]
         with self._module.context, ir.Location.unknown():
-            once = self._fusions(main, self._devices, is_main=True)
-            if self._dry:
-                dead_carries.cut(self._functions, self._wanted)
-            else:
-                self._add_note(once, main, [], self._devices)
+            once = self._fusions(self._functions["main"], self._devices, is_main=True)
+            self._finish(once)
             for edit in self._edits:
                 edit()
         return once
+
+    def _finish(self, once: list[Fusion]) -> None:
+        self._add_note(once, self._functions["main"], [], self._devices)
 
     def _fusions(self, block: Any, num_shards: int, *, is_main: bool = False) -> list[Fusion]:
         model = xla_work.FusionModel(self._functions, self._visit, self._name_of)
@@ -212,50 +203,25 @@ class _Editor:
     def _name_of(self, source: Any) -> str:
         """Empty for an argument that is donated."""
         if not isinstance(source, ir.BlockArgument):
-            place = source.attributes["mhlo.backend_config"]["place"].value
-            return self._dry.names[place] if self._dry else ""
+            return ""
         function = source.owner.owner.operation.attributes
         own = str(function["arg_attrs"][source.arg_number]) if "arg_attrs" in function else ""
         is_donated = "tf.aliasing_output" in own or "jax.buffer_donor" in own
         name = re.search(r'loc\("(.*?)"', str(source.location))
-        return "" if is_donated or self._dry else f"`{name[1]}`" if name else "an argument"
+        return "" if is_donated else f"`{name[1]}`" if name else "an argument"
 
     def _visit(self, op: Any, num_shards: int) -> Role | None:
         is_call = op.name == "stablehlo.custom_call"
         target = op.attributes["call_target_name"].value if is_call else None
-        is_new = op not in self._done
-        if is_new and op.name in _CONTROL_FLOW:
+        if op not in self._done:
             self._done.add(op)
-            for block in (region.blocks[0] for region in op.regions):
-                self._add_note(self._fusions(block, num_shards), block, [], num_shards)
-        elif self._dry is None:
-            pass
-        elif is_new and (
-            op.name == "stablehlo.optimization_barrier" or target in (_ARGUMENT, _DONATE)
-        ):
-            self._done.add(op)
-            self._edits.append(functools.partial(_bypass, op))
-        elif is_new and is_call:
-            self._done.add(op)
-            if target == lowering.TARGET:
-                kernel = self._kernel_in(op, self._dry)
-                self._wanted[op] = list(itertools.compress(op.operands, [True, *kernel.dry.needs]))
-                self._add_note(kernel, op.block, self._wanted[op], 1)
-            only_keeps = target in (_KEEP, _KEEP_REFS)
-            self._edits.append(op.erase if only_keeps else functools.partial(_make_pure, op))
+            self._plan_edit(op, target, num_shards)
         return Role.CONTROL_FLOW if op.name in _CONTROL_FLOW else _ROLES.get(target)
 
-    def _kernel_in(self, op: Any, target: _Dry) -> Kernel:
-        attributes = op.attributes["mhlo.backend_config"]
-        digest = attributes["digest"].value
-        if digest not in self._kernels:
-            source, origin = attributes["kernel"].value, attributes["name"].value
-            dry = _native.plan_dry(source, origin, target.chip, target.figures)
-            if isinstance(dry, _native.Finding):
-                raise verdicts.exception_for([dry])
-            devices = attributes["device_count"].value
-            self._kernels[digest] = Kernel(digest, source, origin, devices, dry)
-        return self._kernels[digest]
+    def _plan_edit(self, op: Any, target: str | None, num_shards: int) -> None:
+        for region in op.regions if op.name in _CONTROL_FLOW else ():
+            block = region.blocks[0]
+            self._add_note(self._fusions(block, num_shards), block, [], num_shards)
 
     def _add_note(self, probe: Probe, block: Any, operands: Sequence[Any], num_shards: int) -> None:
         attributes = {"prediction": self._prediction, "place": len(self._probes)}
@@ -278,6 +244,59 @@ class _Editor:
         return template
 
 
+class _DryEditor(_Editor):
+    """Also adds a probe to each kernel, and leaves nothing else with a side effect."""
+
+    def __init__(
+        self,
+        module: Any,
+        prediction: int,
+        probes: list[Probe],
+        chip: _native.Chip,
+        names: Sequence[str],
+    ) -> None:
+        """`names` are those of the arguments' leaves."""
+        super().__init__(module, prediction, probes)
+        self._chip = chip
+        self._names = names
+        self._kernels: dict[str, Kernel] = {}
+        self._wanted: dict[Any, list[Any]] = {}  # The operands that decide each kernel's time.
+
+    def _finish(self, once: list[Fusion]) -> None:
+        dead_carries.cut(self._functions, self._wanted)
+
+    def _name_of(self, source: Any) -> str:
+        if isinstance(source, ir.BlockArgument):
+            return ""
+        place: int = source.attributes["mhlo.backend_config"]["place"].value
+        return self._names[place]
+
+    def _plan_edit(self, op: Any, target: str | None, num_shards: int) -> None:
+        super()._plan_edit(op, target, num_shards)
+        if target == lowering.TARGET:
+            kernel = self._kernel_in(op)
+            self._wanted[op] = list(itertools.compress(op.operands, [True, *kernel.dry.needs]))
+            self._add_note(kernel, op.block, self._wanted[op], 1)
+        if op.name == "stablehlo.optimization_barrier" or target in (_ARGUMENT, _DONATE):
+            self._edits.append(functools.partial(_bypass, op))
+        elif target in (_KEEP, _KEEP_REFS):
+            self._edits.append(op.erase)
+        elif target is not None:
+            self._edits.append(functools.partial(_make_pure, op))
+
+    def _kernel_in(self, op: Any) -> Kernel:
+        attributes = op.attributes["mhlo.backend_config"]
+        digest = attributes["digest"].value
+        if digest not in self._kernels:
+            source, origin = attributes["kernel"].value, attributes["name"].value
+            dry = _native.plan_dry(source, origin, self._chip, chips.figures_of(self._chip))
+            if isinstance(dry, _native.Finding):
+                raise verdicts.exception_for([dry])
+            devices = attributes["device_count"].value
+            self._kernels[digest] = Kernel(digest, source, origin, devices, dry)
+        return self._kernels[digest]
+
+
 def _bypass(op: Any) -> None:
     for operand, result in zip(op.operands, op.results, strict=True):
         result.replace_all_uses_with(operand)
@@ -295,7 +314,7 @@ def _make_pure(call: Any) -> None:
 def count_xla_ops(module: Any, prediction: int, probes: list[Probe]) -> None:
     """Makes the module note each run of one of its blocks. Appends to `probes`."""
     _register_handler()
-    _Editor(module, prediction, probes, None).edit()
+    _Editor(module, prediction, probes).edit()
 
 
 def workload(function: Callable[..., Any], args: Sequence[Any], chip: _native.Chip) -> Workload:
@@ -305,7 +324,7 @@ def workload(function: Callable[..., Any], args: Sequence[Any], chip: _native.Ch
     lowered, arrays = _lower(function, leaves, tree)
     module, prediction, names = lowered.compiler_ir(), next(_predictions), _names(function, args)
     found: list[Probe] = []
-    editor = _Editor(module, prediction, found, _Dry(chip, chips.figures_of(chip), names))
+    editor = _DryEditor(module, prediction, found, chip, names)
     once = editor.edit()
     compiled = lowered.compile()
     placeholders = re.findall(

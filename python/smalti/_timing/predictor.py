@@ -20,7 +20,6 @@ from smalti._timing.dry_module import Kernel, Visits, Workload
 from smalti._timing.xla_cost import Fusion
 
 _Call = tuple[tuple[int, tuple[bytes, ...]], ...]  # Each device's number and operands.
-_MOST_SPANS = 20_000
 
 
 def workload(function: Callable[..., Any], args: Sequence[Any]) -> Workload:
@@ -42,7 +41,7 @@ def time_of(work: Workload, *, compiler: bool, must_fit: bool = False) -> Predic
 
 
 def profile(
-    work: Workload, *, compiler: bool, must_fit: bool = False, most_spans: int = _MOST_SPANS
+    work: Workload, *, compiler: bool, must_fit: bool = False, most_spans: int = _native.MOST_SPANS
 ) -> tuple[list[KernelProfile], Prediction]:
     """With `must_fit`, the compiler holds each kernel to its VMEM limit."""
     options = current_options()

@@ -5,7 +5,6 @@ import collections
 from smalti import _native
 from smalti._base import chips
 from smalti._base.options import current_options
-from smalti._emulation import lowering
 from smalti._jax_compat import compilation, stablehlo
 from smalti._report import profile_output
 from smalti._report.account import OpTime
@@ -24,7 +23,7 @@ def install() -> None:
 def _add_probes(computation: compilation.Computation) -> compilation.Computation:
     if current_options().profile is None:
         return computation
-    module = stablehlo.with_ffi_attributes(computation.module, lowering.TARGET, {})
+    module = stablehlo.copy_of(computation.module)
     dry_module.count_xla_ops(module, _PROGRAM, _probes)
     return computation._replace(module=module)
 

@@ -96,6 +96,10 @@ class Generator {
   }
 
   std::string Mask() {
+    if (OneIn(3)) {
+      const std::string is_early = Define("arith.cmpi slt, %i, %c2 : i32");
+      return Define(Substitute("vector.broadcast $0 : i1 to !mask", is_early));
+    }
     if (OneIn(2)) {
       const std::string a = Value();
       const std::string b = Value();

@@ -12,6 +12,7 @@ from jax.experimental.pallas import tpu as pltpu
 from numpy.testing import assert_array_equal
 
 import smalti
+from kernel_support import tensor_core_mesh
 from sample_kernels import X, double, like
 from smalti import _native
 
@@ -101,10 +102,7 @@ def test_shard_map_gives_each_device_its_place_in_the_mesh(order):
 
 
 def test_pl_kernel():
-    if jax.__version_info__ < (0, 11):
-        mesh = pltpu.create_tensorcore_mesh("core")
-    else:
-        mesh = pltpu.TensorCoreMesh(axis_name="core")
+    mesh = tensor_core_mesh()
 
     @pl.kernel(out_type=like(X), mesh=mesh, scratch_types=[pltpu.VMEM(X.shape, X.dtype)])
     def negate(x_ref, o_ref, stage):

@@ -13,7 +13,7 @@ from jax.experimental.pallas.ops.tpu import splash_attention
 
 import sample_kernels
 import smalti
-from kernel_support import HBM, TILE
+from kernel_support import HBM, TILE, tensor_core_mesh
 from sample_kernels import X, like
 from smalti._base.options import current_options, override_options
 from smalti._session import debugger
@@ -39,10 +39,7 @@ def by_pallas_call(x):
 
 
 def by_kernel(x):
-    if jax.__version_info__ < (0, 11):
-        mesh = pltpu.create_tensorcore_mesh("core")
-    else:
-        mesh = pltpu.TensorCoreMesh(axis_name="core")
+    mesh = tensor_core_mesh()
     call = pl.kernel(lambda *refs: racer(*refs), like(x), mesh=mesh)
     return call(x)  # call of by_kernel
 
