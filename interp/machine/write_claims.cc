@@ -53,8 +53,7 @@ bool WriteClaims::Insert(Array& array, DenseRun run) {
 
 bool WriteClaims::Claim(const Place& place) {
   Array& array = arrays_.at(place.buffer->spec);
-  // Such a write leaves the rest of each word as it was.
-  if (BitsOf(place.type) < BitsOf(place.buffer->spec->type)) return false;
+  if (!CoversWholeElements(place)) return false;
   const DenseRuns runs = RunsOf(Footprint(place));
   {
     const std::scoped_lock lock(mutex_);

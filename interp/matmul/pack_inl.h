@@ -110,12 +110,28 @@ class VectorGrid {
       p = edge;
       row_bytes = kWidth;
     }
+    Read<kCount>(p, row_bytes, out);
+  }
+
+  // How many vectors of the `count` rows from `y` on need no padding.
+  int64_t WholeVectors(int64_t y, int64_t count) const {
+    return (y + count) * kHeight <= rows_.count ? rows_.used_bytes / kWidth : 0;
+  }
+
+  // For such vectors.
+  template <int kCount>
+  HWY_INLINE void LoadWhole(int64_t y, int64_t x, Words* out) const {
+    Read<kCount>(rows_.data + y * kHeight * rows_.row_bytes + x * kWidth, rows_.row_bytes, out);
+  }
+
+ private:
+  template <int kCount>
+  static HWY_INLINE void Read(const std::byte* p, int64_t row_bytes, Words* out) {
     SMALTI_UNROLL for (int i = 0; i < kCount; ++i, p += kHeight * row_bytes) {
       out[i] = kAlong ? Reader::Along(p) : Reader::Across(p, row_bytes);
     }
   }
 
- private:
   Rows rows_;
 };
 
@@ -192,13 +208,22 @@ void PackRhsAcross(const Block& block, Lane* out, int64_t stride) {
   const int64_t groups = VectorCount(block.lines);
   constexpr int kStep = 2;  // Neighbours in a panel, so that narrow panels fill whole cache lines.
   for (int64_t word = 0, words = WordCount<Reader>(block); word < words; word += kStep) {
-    for (int64_t group = 0; group < groups; ++group) {
-      Words v[kStep];
-      grid.template Load<kStep>(word, group, v);
-      Lane* to = out + PanelOffset(stride, group) + word * kPanelColumns;
+    Words v[kStep];
+    const auto store = [&](int64_t offset) HWY_ATTR {
       SMALTI_UNROLL for (int i = 0; i < kStep; ++i) {
-        hn::Store(v[i], WordTag(), to + i * kPanelColumns);
+        hn::Store(v[i], WordTag(), out + offset + (word + i) * kPanelColumns);
       }
+    };
+    const int64_t panels = grid.WholeVectors(word, kStep) / kPanelVectors;
+    for (int64_t panel = 0; panel < panels; ++panel) {
+      SMALTI_UNROLL for (int i = 0; i < kPanelVectors; ++i) {
+        grid.template LoadWhole<kStep>(word, panel * kPanelVectors + i, v);
+        store(panel * stride + i * kLanes);
+      }
+    }
+    for (int64_t group = panels * kPanelVectors; group < groups; ++group) {
+      grid.template Load<kStep>(word, group, v);
+      store(PanelOffset(stride, group));
     }
   }
 }

@@ -116,6 +116,7 @@ void ReadRepacked(const Place& place, const Elements& to) {
 
 void WriteRepacked(const Place& place, const Elements& from) {
   Buffer& buffer = *place.buffer;
+  const bool defines_all = from.taints == nullptr && CoversWholeElements(place);
   RowTaints taints(place);
   ForEachViewRow(place, from.strides, [&](RowPart row, int64_t own, int64_t other) {
     std::byte* held = buffer.data + own * buffer.element_bytes();
@@ -129,13 +130,13 @@ void WriteRepacked(const Place& place, const Elements& from) {
       return;
     }
     InsertPart(row, held, data);
-    if (from.taints == nullptr && buffer.shadow.AllDefined()) return;
+    if (defines_all || (from.taints == nullptr && buffer.shadow.AllDefined())) return;
     static constexpr Taint kDefined = 0;
     if (from.taints == nullptr) row.narrow_step = 0;
     InsertPart(row, taints.Read(own), from.taints == nullptr ? &kDefined : from.taints + other);
     taints.Write(own);
   });
-  if (from.taints == nullptr && PacksRows(place)) SetTaint(place, 0);
+  if (defines_all) SetTaint(place, 0);
 }
 
 // Adds the last two axes: adjacent rows of the buffer, and the place's columns.
@@ -248,6 +249,12 @@ Place WholePlace(Buffer& buffer) {
 Region Footprint(const Place& place) {
   if (!place.repacked() || place.region.empty()) return place.region;
   return PacksRows(place) ? PackedFootprint(place) : SplitFootprint(place);
+}
+
+bool CoversWholeElements(const Place& place) {
+  if (BitsOf(place.type) >= BufferBits(place)) return true;
+  return Product(Footprint(place).shape) * BufferBits(place) ==
+         Product(place.region.shape) * BitsOf(place.type);
 }
 
 Elements Memory(const Place& place) {

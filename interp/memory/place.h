@@ -44,6 +44,8 @@ Place WholePlace(Buffer& buffer);
 
 // The buffer's own elements that a place touches. Split rows count as the whole words they lie in.
 Region Footprint(const Place& place);
+// Whether it has every bit of those.
+bool CoversWholeElements(const Place& place);
 
 // The memory of a place that is not repacked. It has no taints: ask IsDefined.
 Elements Memory(const Place& place);

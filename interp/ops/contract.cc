@@ -30,14 +30,14 @@ class Matrices {
     free = Product(Pick(factor.shape, axes.free));
     depth = Product(Pick(factor.shape, axes.contracting));
 
-    const auto merged = [&](const Dims& group) -> std::optional<int64_t> {
+    const auto merged = [&](const Dims& group, int64_t size) -> std::optional<int64_t> {
+      if (group.size() == 1 && size > 1) return factor.strides[static_cast<int>(group[0])];
       const Dims sizes = Pick(factor.shape, group);
-      if (group.size() == 1 && sizes[0] > 1) return factor.strides[static_cast<int>(group[0])];
-      const auto strides = ReshapedStrides(sizes, Pick(factor.strides, group), {Product(sizes)});
+      const auto strides = ReshapedStrides(sizes, Pick(factor.strides, group), {size});
       return strides ? std::optional(strides->back()) : std::nullopt;
     };
-    const auto along_free = merged(axes.free);
-    const auto along_depth = merged(axes.contracting);
+    const auto along_free = merged(axes.free, free);
+    const auto along_depth = merged(axes.contracting, depth);
     if (along_free && along_depth) {
       batch_strides_ = Pick(factor.strides, axes.batch);
       free_stride_ = *along_free;
@@ -113,6 +113,21 @@ void Contract(const Factor& lhs, const Factor& rhs, MatmulPrecision precision, b
   const int64_t batches = left.count();
   if (batches * m * n == 0) return;
   const double work = static_cast<double>(batches * m * n) * static_cast<double>(left.depth);
+  const auto multiply = [&](int64_t batch, int64_t row, int64_t rows, int64_t column,
+                            int64_t columns) {
+    MatrixView transposed = right.At(batch, column);
+    std::swap(transposed.row_stride, transposed.column_stride);
+    Matmul({.m = rows,
+            .n = columns,
+            .k = left.depth,
+            .lhs = left.At(batch, row),
+            .rhs = transposed,
+            .out = out + (batch * m + row) * n + column,
+            .out_row_stride = n,
+            .accumulate = accumulate,
+            .precision = precision});
+  };
+  if (batches == 1 && work <= kLeastWorkPerThread) return multiply(0, 0, m, 0, n);
   threads = static_cast<int>(std::clamp<double>(work / kLeastWorkPerThread, 1, threads));
 
   // No element's sum depends on how the result is cut. Each piece of rows packs all of `rhs`.
@@ -128,19 +143,7 @@ void Contract(const Factor& lhs, const Factor& rhs, MatmulPrecision precision, b
     const int64_t batch = task / pieces;
     const int64_t first = task % pieces * piece;
     const int64_t count = std::min(piece, length - first);
-    const int64_t row = cut_rows ? first : 0;
-    const int64_t column = cut_rows ? 0 : first;
-    MatrixView transposed = right.At(batch, column);
-    std::swap(transposed.row_stride, transposed.column_stride);
-    Matmul({.m = cut_rows ? count : m,
-            .n = cut_rows ? n : count,
-            .k = left.depth,
-            .lhs = left.At(batch, row),
-            .rhs = transposed,
-            .out = out + (batch * m + row) * n + column,
-            .out_row_stride = n,
-            .accumulate = accumulate,
-            .precision = precision});
+    cut_rows ? multiply(batch, first, count, 0, n) : multiply(batch, 0, m, first, count);
   });
 }
 

@@ -25,10 +25,10 @@ bool Conflict(const Located& a, const Located& b) {
   return FindOverlap(a.region, b.region).has_value();
 }
 
-bool AreIndependent(Core& core, const std::vector<TestIndependence::LoopAccess>& accesses) {
+bool AreIndependent(Core& core, const TestIndependence& test) {
   std::vector<Located>& located = core.StateOf<IndependenceState>().located;
   located.clear();
-  for (const TestIndependence::LoopAccess& access : accesses) {
+  for (const TestIndependence::LoopAccess& access : test.accesses) {
     const Ref& ref = core.ref(access.address.ref);
     // The order of the accesses matters to a union, and to the check of an annotation.
     if (ref.taint != 0 || !ref.buffer->overlaid.empty() || ref.buffer->spec->annotated)
@@ -39,8 +39,13 @@ bool AreIndependent(Core& core, const std::vector<TestIndependence::LoopAccess>&
       index.push_back(core.scalar(slot).AsInt());
     }
     const Target target = ref.Locate(index, access.address.shape, {});
-    if (!target.whole || target.place.repacked()) return false;
-    const Region& region = target.place.region;
+    if (!target.whole) return false;
+    // A bitcast view has its buffer's columns, but several of its rows may share a word.
+    const Place& place = target.place;
+    if (place.repacked() && (!test.by_columns || place.region.strides.empty() ||
+                             place.region.strides.back() >= place.pitch))
+      return false;
+    const Region region = Footprint(place);
     const Located& added = located.emplace_back(&access, ref.buffer, region.last(), region);
     for (const Located* earlier = located.data(); earlier != &added; ++earlier) {
       if (Conflict(*earlier, added)) return false;
@@ -52,7 +57,7 @@ bool AreIndependent(Core& core, const std::vector<TestIndependence::LoopAccess>&
 }  // namespace
 
 void TestIndependence::Run(Core& core) const {
-  core.scalar(result) = {.bits = AreIndependent(core, accesses) ? ~Lane{0} : 0};
+  core.scalar(result) = {.bits = AreIndependent(core, *this) ? ~Lane{0} : 0};
 }
 
 }  // namespace smalti::interp::ops

@@ -19,6 +19,7 @@ struct TestIndependence {
   };
 
   std::vector<LoopAccess> accesses;
+  bool by_columns;  // They advance along their last axis.
   Slot result;
   void Run(Core& core) const;
 };

@@ -3,8 +3,9 @@
 //
 // The loop has constant bounds and carries nothing. Each of its loads and stores takes the next
 // elements along one axis, the same for all when counted from the last, and what lies between them
-// is elementwise. The loop stays as the other side of a branch, and runs if an access would be a
-// fault or one iteration would touch another's elements: see ops::TestIndependence.
+// is elementwise, or moves elements only along other axes. The loop stays as the other side of a
+// branch, and runs if an access would be a fault or one iteration would touch another's elements:
+// see ops::TestIndependence.
 #include <optional>
 
 #include "dialect/dialect.h"
@@ -22,6 +23,7 @@ namespace {
 constexpr int64_t kMostElementsPerIteration = 1024;
 constexpr int64_t kMostElementsPerLoop = int64_t{1} << 17;
 
+// Says whether the vectorized axis is the last.
 constexpr llvm::StringLiteral kVectorizedAttrName = "smalti.vectorized";
 constexpr llvm::StringLiteral kAdvancesAttrName = "smalti.advances";
 
@@ -47,7 +49,7 @@ class LoopVectorizer {
     for (mlir::Operation* op : addressing_) b_.clone(*op, copies_);
     auto branch = mlir::scf::IfOp::create(b_, mlir::arith::ConstantIntOp::create(b_, 1, 1),
                                           /*withElseRegion=*/true);
-    branch->setAttr(kVectorizedAttrName, b_.getUnitAttr());
+    branch->setAttr(kVectorizedAttrName, b_.getBoolAttr(inner_axes_ == 0));
     b_.setInsertionPointToStart(branch.thenBlock());
     for (mlir::Operation* op : work_) {
       b_.setLoc(op->getLoc());
@@ -138,8 +140,24 @@ class LoopVectorizer {
     varying_.insert(op);
     const mlir::Value result = op->getResult(0);
     if (!IsVector(result) || !IsShort(result)) return false;
-    return IsElementwise(op) || (mlir::isa<mlir::vector::ShapeCastOp>(op) &&
-                                 InnerShape(op->getOperand(0)) == InnerShape(result));
+    if (mlir::isa<mlir::vector::ShapeCastOp>(op))
+      return InnerShape(op->getOperand(0)) == InnerShape(result);
+    return IsElementwise(op) || KeepsVectorizedAxis(op);
+  }
+
+  // Whether each place along that axis comes from the same place of the operands.
+  bool KeepsVectorizedAxis(mlir::Operation* op) const {
+    const size_t inner_axes = inner_axes_.value_or(0);
+    const mlir::Value result = op->getResult(0);
+    const auto has_same_axis = [&](mlir::Value vector) {
+      return IsVector(vector) && VectorTypeOf(vector).getShape().size() > inner_axes &&
+             InnerShape(vector)[0] == InnerShape(result)[0];
+    };
+    if (!has_same_axis(result) || !llvm::all_of(op->getOperands(), has_same_axis)) return false;
+    // It packs rows, or splits them.
+    if (mlir::isa<BitcastOp>(op)) return inner_axes == 0;
+    return mlir::isa<mlir::vector::BroadcastOp, mlir::vector::ExtractStridedSliceOp, ConcatenateOp>(
+        op);
   }
 
   // With the vectorized axis replaced by `sizes`.
@@ -176,6 +194,8 @@ class LoopVectorizer {
     wide->setOperands(operands);
     if (op->getNumResults() == 1) wide->getResult(0).setType(WideType(op->getResult(0)));
     if (mlir::isa<LoadOp, StoreOp>(op)) wide->setAttr(kAdvancesAttrName, b_.getUnitAttr());
+    if (auto slice = mlir::dyn_cast<mlir::vector::ExtractStridedSliceOp>(wide))
+      slice.setSizesAttr(b_.getI64ArrayAttr(VectorTypeOf(slice).getShape()));
   }
 
   mlir::scf::ForOp loop_;
@@ -207,8 +227,10 @@ void VectorizeLoops(KernelOp kernel) {
 }
 
 std::optional<Slot> EmitIndependenceTest(Builder& builder, mlir::Operation* branch) {
-  if (!branch->hasAttr(kVectorizedAttrName)) return std::nullopt;
-  ops::TestIndependence test{.accesses = {}, .result = builder.NewScalar()};
+  const auto by_columns = branch->getAttrOfType<mlir::BoolAttr>(kVectorizedAttrName);
+  if (!by_columns) return std::nullopt;
+  ops::TestIndependence test{
+      .accesses = {}, .by_columns = by_columns.getValue(), .result = builder.NewScalar()};
   for (mlir::Operation& op : branch->getRegion(0).getOps()) {
     const bool advances = op.hasAttr(kAdvancesAttrName);
     if (auto load = mlir::dyn_cast<LoadOp>(op))

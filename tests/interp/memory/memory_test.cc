@@ -271,6 +271,22 @@ TEST_F(MemoryTest, PoisonIsFoundAcrossTheChunksThatThreadsScan) {
   }
 }
 
+TEST_F(MemoryTest, ANarrowerViewDefinesJustTheBytesThatItWrites) {
+  for (int trial = 0; trial < 1000; ++trial) {
+    Counting x({2, 4, 3});
+    x.buffer.shadow.Reset(x.buffer.size, TaintFrom(70));
+    ASSERT_TRUE(x.ref.Bitcast(ElementType::kI8));
+    Place place = x.ref.LocateAll().place;
+    place.region = RandomBox({2, 8, 3});
+    std::byte zero{};
+    Write(place, {.data = &zero, .strides = {0, 0, 0}});
+    std::vector<Taint> want(x.buffer.size, 0xF);
+    for (const int64_t at : Offsets(place.region))
+      want[at / 6 * 3 + at % 3] &= at / 3 % 2 == 0 ? 0xC : 0x3;
+    for (int64_t i = 0; i < x.buffer.size; ++i) ASSERT_EQ(x.buffer.shadow.At(i) & 0xF, want[i]);
+  }
+}
+
 TEST_F(MemoryTest, HalfOfAWordCanBeUndefined) {
   Counting x({2, 1});
   x.buffer.shadow.Fill(1, 1, TaintFrom(9));

@@ -120,7 +120,7 @@ TEST(PlainMode, TheFastPathsChangeNoBitAndNoFinding) {
 }
 
 TEST(PlainMode, VectorizingALoopChangesNoBitAndNoVerdict) {
-  constexpr int kKernels = 300;
+  constexpr int kKernels = 1000;
   int vectorized = 0;
   int faulty = 0;
   for (int seed = 0; seed < kKernels; ++seed) {

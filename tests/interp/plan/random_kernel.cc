@@ -307,13 +307,52 @@ class Generator {
 
 std::string RandomKernel(int seed) { return Generator(seed).Kernel(); }
 
+namespace {
+
+// Gives `%moved$0` from `%in$0`, by ops that keep the columns in place.
+std::string MovedRows(int kind, int i) {
+  constexpr const char* kRows = R"(
+%low$0 = vector.extract_strided_slice %in$0 {offsets = [0, 0], sizes = [1, 8], strides = [1, 1]} : !v to vector<1x8xi32>
+%high$0 = vector.extract_strided_slice %in$0 {offsets = [1, 0], sizes = [1, 8], strides = [1, 1]} : !v to vector<1x8xi32>
+)";
+  if (kind == 0) {
+    return Substitute(StrCat(kRows,
+                             "%moved$0 = smalti.concatenate %high$0, %low$0 axis 0 : "
+                             "vector<1x8xi32>, vector<1x8xi32> -> !v\n"),
+                      i);
+  }
+  if (kind == 1)
+    return Substitute(
+        StrCat(kRows, "%moved$0 = vector.broadcast %high$0 : vector<1x8xi32> to !v\n"), i);
+  return Substitute(R"(%parts$0 = smalti.bitcast %in$0 : !v -> vector<4x8xi16>
+%middle$0 = vector.extract_strided_slice %parts$0 {offsets = [1, 0], sizes = [2, 8], strides = [1, 1]} : vector<4x8xi16> to vector<2x8xi16>
+%moved$0 = arith.extsi %middle$0 : vector<2x8xi16> to !v
+)",
+                    i);
+}
+
+// An access of `%v$1`, or into `%in$0`, to halves of the words of a ref.
+std::string AccessToHalves(bool stores, int i, absl::string_view ref, absl::string_view index) {
+  constexpr const char* kView = "%view$0 = smalti.ref_bitcast $2 : !ref -> !halves\n";
+  return Substitute(
+      StrCat(kView, stores ? "%cut$0 = arith.trunci %v$1 : !v to !narrow\nsmalti.store %cut$0, "
+                             "%view$0[$3] : !narrow -> !halves\n"
+                           : "%cut$0 = smalti.load %view$0[$3] : !halves -> !narrow\n%in$0 = "
+                             "arith.extsi %cut$0 : !narrow to !v\n"),
+      i, i - 1, ref, index);
+}
+
+}  // namespace
+
 std::string RandomLoop(int seed) {
   std::mt19937 random(seed);
   const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
   const bool by_rows = below(2) == 0;
   const int size = by_rows ? 1 + below(2) : 8;
   std::string text = Substitute(R"(!v = vector<$0x$1xi32>
+!narrow = vector<$0x$1xi16>
 !ref = !smalti.ref<16x64xi32, vmem>
+!halves = !smalti.ref<32x64xi16, vmem>
 smalti.kernel @loop() {
 %c0 = arith.constant 0 : i32
 %c1 = arith.constant 1 : i32
@@ -341,12 +380,18 @@ scf.for %i = %c0 to %trips step %c1 : i32 {
     const std::string index =
         Substitute(by_rows ? "%along$0, %across$0" : "%across$0, %along$0", i);
     const char* ref = below(6) == 0 ? "%scratch" : stores || below(2) == 0 ? "%out" : "%x";
-    absl::StrAppend(&text, stores ? Substitute("smalti.store %v$0, $1[$2] : !v -> !ref\n"
-                                               "%v$3 = arith.muli %v$0, %v$0 : !v\n",
-                                               i - 1, ref, index, i)
-                                  : Substitute("%in$0 = smalti.load $1[$2] : !ref -> !v\n"
-                                               "%v$0 = arith.subi %in$0, %v$3 : !v\n",
-                                               i, ref, index, i - 1));
+    if (below(6) == 0) {
+      text += AccessToHalves(stores, i, ref, index);
+    } else {
+      text += Substitute(stores ? "smalti.store %v$1, $2[$3] : !v -> !ref\n"
+                                : "%in$0 = smalti.load $2[$3] : !ref -> !v\n",
+                         i, i - 1, ref, index);
+    }
+    const bool moves = !stores && !by_rows && below(2) == 0;
+    if (moves) text += MovedRows(below(3), i);
+    text += stores ? Substitute("%v$0 = arith.muli %v$1, %v$1 : !v\n", i, i - 1)
+                   : Substitute("%v$0 = arith.subi %$2$0, %v$1 : !v\n", i, i - 1,
+                                moves ? "moved" : "in");
   }
   return text + "}\n}\n";
 }
