@@ -133,7 +133,9 @@ void Contract(const Factor& lhs, const Factor& rhs, MatmulPrecision precision, b
   // No element's sum depends on how the result is cut. Each piece of rows packs all of `rhs`.
   const bool cut_rows = n < threads * kCutGranule;
   const int64_t length = cut_rows ? m : n;
-  const int64_t shares = batches % threads == 0 || batches > 4 * threads ? 1 : threads;
+  // One column costs little to pack again, and smaller pieces even out threads of unequal speed.
+  const int64_t most_shares = n == 1 && threads > 1 ? 8 * threads : threads;
+  const int64_t shares = batches % threads == 0 || batches > 4 * threads ? 1 : most_shares;
   const double work_per_share = work / static_cast<double>(batches * shares);
   const int64_t wanted = shares * (1 + static_cast<int64_t>(work_per_share / kMostWorkPerTask));
   const int64_t piece = RoundUp(CeilDiv(length, wanted), kCutGranule);
