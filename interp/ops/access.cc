@@ -387,7 +387,7 @@ std::optional<Elements> Store::TakeOver(Core& core, const Dims& shape,
       core.ref(address.ref).Locate(address.Resolve(core), address.shape, address.steps);
   const Place& place = target.place;
   if (!target.whole || place.repacked() || core.halted()) return std::nullopt;
-  const Elements memory = As(Memory(place), address.shape, shape);
+  Elements memory = As(Memory(place), address.shape, shape);
   // Results are written a row at a time.
   for (int axis = shape.size() - 1; axis >= 0; --axis) {
     if (shape[axis] == 1) continue;
