@@ -95,17 +95,12 @@ bool declarationsOrderSteps(KernelOp kernel) {
 
 // Whether its subcores have memory in common, or run different code.
 bool subcoresCooperate(KernelOp kernel) {
-  const auto sharesMemory = [](Operation* op) {
-    return llvm::any_of(op->getResultTypes(),
-                        [](Type type) {
-                          return isRefType(type) &&
-                                 cast<RefType>(type).getSpace() == MemorySpace::VmemShared;
-                        })
-               ? WalkResult::interrupt()
-               : WalkResult::advance();
-  };
-  return !llvm::hasSingleElement(kernel.getOps<SubcoresOp>()) ||
-         kernel.walk(sharesMemory).wasInterrupted();
+  bool sharesMemory = false;
+  kernel.walk([&](Operation* op) {
+    for (const Type type : op->getResultTypes())
+      sharesMemory |= isRefType(type) && cast<RefType>(type).getSpace() == MemorySpace::VmemShared;
+  });
+  return sharesMemory || !llvm::hasSingleElement(kernel.getOps<SubcoresOp>());
 }
 
 }  // namespace

@@ -22,6 +22,7 @@ class WriteClaims {
   // elements that repeat its first few can be claimed, as those of zeros and of `lax.empty` do.
   // That is all that `Undo` then needs to know.
   void Add(Buffer& array, bool has_contents);
+  bool empty() const { return arrays_.empty(); }
   bool Covers(const BufferSpec& spec) const { return arrays_.contains(&spec); }
 
   // Whether the place, of an array that is covered, may be written. For any thread.

@@ -106,7 +106,9 @@ Speculation TryRunSpeculatively(DeviceState& device, absl::FunctionRef<void(Core
   std::vector<Part> parts;
   for (const GridPartition& partition : call.partitions()) AddParts(call, partition, parts);
   const int count = static_cast<int>(parts.size());
-  if (count < 2) return {};
+  // A TensorCore that moves its own blocks has long steps, whose matmuls can use every thread.
+  const bool has_long_steps = !claims.empty() && !program.is_sparse();
+  if (count < (has_long_steps ? call.options().threads : 2)) return {};
 
   std::atomic<bool> abandon = false;
   std::atomic<int> next_part = 0;
