@@ -45,7 +45,7 @@ Dims BlockCounts(const Program& program, const WindowPlan& window) {
   Dims counts = program.arrays[window.array].spec.shape;
   for (int axis = 0; axis < counts.size(); ++axis) {
     const int64_t block = std::max<int64_t>(window.spec.shape[axis], 1);
-    counts[axis] = (counts[axis] + block - 1) / block;
+    counts[axis] = CeilDiv(counts[axis], block);
   }
   return counts;
 }

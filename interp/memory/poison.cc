@@ -60,7 +60,7 @@ void FindPeriods(const Buffer& buffer, int64_t first, int64_t last, const Period
       for (int i = 0; i < kPoisonPeriod; ++i) differing |= words[at + i] ^ stored[i];
       return (differing & mask) == 0;
     };
-    const int64_t aligned = (first + kPoisonPeriod - 1) / kPoisonPeriod * kPoisonPeriod;
+    const int64_t aligned = RoundUp(first, kPoisonPeriod);
     for (int64_t begin = aligned; begin + kPoisonPeriod <= last; begin += kPoisonPeriod) {
       if (!holds_period(begin)) [[likely]] {
         continue;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "interp/base/dims.h"
+
 namespace smalti::interp {
 
 namespace {
@@ -97,7 +99,7 @@ void Shadow::Write(int64_t offset, int64_t count, const Taint* in) {
   ForEachPage(offset, count, [&](int64_t index, int64_t begin, int64_t length, int64_t done) {
     const Taint* from = in + done;
     if (UniformTaint(from, length)) return Fill(offset + done, length, *from);
-    pages_.resize((size_ + kPageSize - 1) / kPageSize);
+    pages_.resize(CeilDiv(size_, kPageSize));
     Edit(index, begin, length, CountTainted(from, length),
          [&](Taint* taints) { std::copy_n(from, length, taints); });
   });
@@ -105,7 +107,7 @@ void Shadow::Write(int64_t offset, int64_t count, const Taint* in) {
 
 void Shadow::Fill(int64_t offset, int64_t count, Taint taint) {
   if (taint == 0 && AllDefined()) return;
-  pages_.resize((size_ + kPageSize - 1) / kPageSize);
+  pages_.resize(CeilDiv(size_, kPageSize));
   ForEachPage(offset, count, [&](int64_t index, int64_t begin, int64_t length, int64_t) {
     const Page& page = pages_[index];
     if (!page.mixed && page.uniform == taint) return;

@@ -89,8 +89,8 @@ class Evaluation {
       if (part == 0) RunStrip(rows, columns);
       return;
     }
-    strips.push_back((rows + most_rows - 1) / most_rows);
-    strips.push_back((columns + kStripLanes - 1) / kStripLanes);
+    strips.push_back(CeilDiv(rows, most_rows));
+    strips.push_back(CeilDiv(columns, kStripLanes));
     for (size_t i = 0; i < ports_.size(); ++i) {
       Port& port = ports_[i];
       strides[i].push_back(most_rows * port.row_stride);

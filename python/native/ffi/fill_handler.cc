@@ -16,6 +16,16 @@ namespace {
 
 namespace ffi = xla::ffi;
 
+void Repeat(std::byte* out, int64_t bytes, const void* period, int64_t length) {
+  // The copies double only up to this, so that their source stays in the first-level cache.
+  constexpr int64_t kMostRead = 4096;
+  std::memcpy(out, period, std::min(length, bytes));
+  for (int64_t done = length, step = 0; done < bytes; done += step) {
+    if (step < kMostRead) step = done;
+    std::memcpy(out + done, out, std::min(step, bytes - done));
+  }
+}
+
 // The result's bytes repeat those of `period`.
 ffi::Error HandleFill(ffi::AnyBuffer period, ffi::Result<ffi::AnyBuffer> result, int64_t threads,
                       int64_t device_count) {
@@ -25,18 +35,10 @@ ffi::Error HandleFill(ffi::AnyBuffer period, ffi::Result<ffi::AnyBuffer> result,
   const auto size = static_cast<int64_t>(result->size_bytes());
   interp::AskForHugePages(out, size);
   const int64_t chunk = interp::RoundUp(interp::kHugePageBytes, length);
-  interp::ParallelFor(ThreadsFor(threads, device_count), interp::CeilDiv(size, chunk),
-                      [&](int64_t i) {
-                        constexpr int64_t kMostRead =
-                            4096;  // Past this, the source stays in the first-level cache.
-                        std::byte* first = out + i * chunk;
-                        const int64_t bytes = std::min(chunk, size - i * chunk);
-                        std::memcpy(first, period.untyped_data(), std::min(length, bytes));
-                        for (int64_t done = length, step = 0; done < bytes; done += step) {
-                          if (step < kMostRead) step = done;
-                          std::memcpy(first + done, first, std::min(step, bytes - done));
-                        }
-                      });
+  const auto fill_chunk = [&](int64_t i) {
+    Repeat(out + i * chunk, std::min(chunk, size - i * chunk), period.untyped_data(), length);
+  };
+  interp::ParallelFor(ThreadsFor(threads, device_count), interp::CeilDiv(size, chunk), fill_chunk);
   return ffi::Error::Success();
 }
 

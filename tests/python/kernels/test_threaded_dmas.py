@@ -51,21 +51,25 @@ def subcores_copy(target_of, *, fetches=lambda: True):
     return on_subcores(kernel, like(X.shape, I32), BLOCK)
 
 
+def with_aliased_output(kernel, steps, *scratch):
+    return pl.pallas_call(
+        kernel,
+        like(X.shape, I32),
+        grid=(steps,),
+        in_specs=[HBM, HBM],
+        out_specs=HBM,
+        scratch_shapes=[BLOCK, *scratch],
+        input_output_aliases={1: 0},
+    )
+
+
 def steps_copy(target_of, initial, *, steps=SUBCORES):
     def kernel(x_ref, _, o_ref, near):
         pltpu.sync_copy(x_ref.at[block(pl.program_id(0))], near)
         near[...] += 1
         pltpu.sync_copy(near, o_ref.at[block(target_of(pl.program_id(0)))])
 
-    call = pl.pallas_call(
-        kernel,
-        like(X.shape, I32),
-        grid=(steps,),
-        in_specs=[HBM, HBM],
-        out_specs=HBM,
-        scratch_shapes=[BLOCK],
-        input_output_aliases={1: 0},
-    )
+    call = with_aliased_output(kernel, steps)
     return lambda x: call(x, initial(x))
 
 
@@ -141,14 +145,6 @@ def test_an_abandoned_attempt_leaves_nothing_behind():
         # Time for other threads to write.
         pl.when(step == 0)(lambda: pl.loop(0, 2000)(lambda _: near.set(near[...] * 3)))
 
-    call = pl.pallas_call(
-        kernel,
-        like(X.shape, I32),
-        grid=(SUBCORES,),
-        in_specs=[HBM, HBM],
-        out_specs=HBM,
-        scratch_shapes=[BLOCK, pltpu.SemaphoreType.REGULAR],
-        input_output_aliases={1: 0},
-    )
+    call = with_aliased_output(kernel, SUBCORES, pltpu.SemaphoreType.REGULAR)
     result, _ = on_threads(lambda x: call(x, jnp.full_like(x, 7)), is_shared=False)
     assert_same(result, np.concatenate([X[:ROWS], np.full_like(X[ROWS:], 7)]))
