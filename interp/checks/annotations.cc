@@ -13,7 +13,7 @@ namespace smalti::interp {
 
 namespace {
 
-class AnnotationCheck : public Check {
+class AnnotationCheck : public Check, public AccessObserver {
  public:
   using Check::Check;
 

@@ -13,15 +13,13 @@ namespace smalti::interp {
 
 namespace {
 
-class EarlyFetchCheck : public Check {
+class EarlyFetchCheck : public Check, public AccessObserver {
  public:
-  explicit EarlyFetchCheck(Core& core) : Check(core) {
-    for (const WindowPlan& window : core.program().windows) {
-      const bool aliased = core.program().arrays[window.array].result.has_value();
-      if (window.output() || !aliased || !window.spec.read || window.copies < 2) continue;
-      inputs_.push_back(&window);
-      longest_lead_ = std::max(longest_lead_, window.copies - 1);
-      ++core.array(window.array).watchers;
+  EarlyFetchCheck(Core& core, std::vector<const WindowPlan*> inputs)
+      : Check(core), inputs_(std::move(inputs)) {
+    for (const WindowPlan* window : inputs_) {
+      longest_lead_ = std::max(longest_lead_, window->copies - 1);
+      ++core.array(window->array).watchers;
     }
   }
 
@@ -106,7 +104,13 @@ class EarlyFetchCheck : public Check {
 }  // namespace
 
 std::unique_ptr<Observer> MakeEarlyFetchCheck(Core& core) {
-  return std::make_unique<EarlyFetchCheck>(core);
+  std::vector<const WindowPlan*> inputs;
+  for (const WindowPlan& window : core.program().windows) {
+    const bool aliased = core.program().arrays[window.array].result.has_value();
+    if (!window.output() && aliased && window.spec.read && window.copies > 1)
+      inputs.push_back(&window);
+  }
+  return inputs.empty() ? nullptr : std::make_unique<EarlyFetchCheck>(core, std::move(inputs));
 }
 
 }  // namespace smalti::interp

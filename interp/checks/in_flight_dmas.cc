@@ -18,9 +18,31 @@ void Widen(OtherSide& side, const OtherSide& added) {
   const int64_t last = std::max(side.region.last(), added.region.last());
   side.region = {.offset = first, .shape = {last - first + 1}, .strides = {1}};
   side.is_exact = false;
+  side.gathered = nullptr;
 }
 
 }  // namespace
+
+bool IsOneToOne(const Buffer& buffer, const Region& region, const OtherSide& other) {
+  return other.is_exact && other.buffer->spec->type == buffer.spec->type &&
+         (other.gathered != nullptr || Product(other.region.shape) == Product(region.shape));
+}
+
+DenseRuns CounterpartOf(const DenseRuns& part, const Region& region, const OtherSide& other) {
+  if (other.gathered == nullptr) return ImageOf(part, region, other.region);
+  DenseRuns runs;
+  Region from = other.gathered->row;
+  Region to = region;
+  to.shape[0] = 1;
+  for (const int64_t offset : other.gathered->offsets) {
+    from.offset = offset;
+    if (to.offset < part.back().end() && part.front().offset <= to.last()) {
+      for (const DenseRun& run : ImageOf(part, to, from)) AppendRun(runs, run);
+    }
+    to.offset += to.strides[0];
+  }
+  return runs;
+}
 
 void RefRange::Include(const Access& access) {
   if (access.buffer->spec != buffer_) return;
@@ -44,33 +66,43 @@ std::string RefRange::Describe() const {
 }
 
 void InFlightDmas::Add(Buffer& buffer, InFlightDma&& in_flight, const Dma* dma) {
-  RegionIndex& index = in_flight.writes ? indices_[&buffer].second : indices_[&buffer].first;
+  auto& [reads, writes] = indices_[&buffer];
+  RegionIndex& index = in_flight.writes ? writes : reads;
+  Hull& hull = in_flight.writes ? buffer.being_written : buffer.being_read;
+  const Bounds bounds(in_flight.region);
+  hull.Include(bounds.offsets);
   SemaphoreGroup& group = groups_[&*in_flight.semaphore];
   const RemoteDma* remote = in_flight.remote.get();
   group.has_one_sender =
       group.has_one_sender && in_flight.writes && remote != nullptr &&
-      (group.handles.empty() || group.handles[0].in_flight->second.remote->peer == remote->peer);
+      (group.handles.empty() || group.handles[0].dma().remote->peer == remote->peer);
   const bool may_merge = dma != nullptr && remote == nullptr;
-  if (may_merge && group.handles.size() > kMostDmasKeptApart && TryMerge(index, in_flight, *dma))
+  if (may_merge && group.handles.size() > kMostDmasKeptApart &&
+      TryMerge(index, in_flight, bounds, *dma))
     return;
-  const int64_t offset = in_flight.region.offset;
-  index.longest = std::max(index.longest, in_flight.region.last() - offset);
-  ++buffer.watchers;
-  if (spare_nodes_.empty())
+  const auto [first, last] = bounds.offsets;
+  index.longest = std::max(index.longest, last - first);
+  ByOffset& entries = index.by_offset;
+  if (spare_nodes_.empty()) {
     return group.handles.push_back(
-        {&buffer, &index, index.by_offset.emplace(offset, std::move(in_flight))});
+        {&buffer, &index, &hull, entries.emplace(first, Entry{bounds, std::move(in_flight)})});
+  }
   ByOffset::node_type& node = spare_nodes_.back();
-  node.key() = offset;
-  node.mapped() = std::move(in_flight);
-  group.handles.push_back({&buffer, &index, index.by_offset.insert(std::move(node))});
+  node.key() = first;
+  node.mapped().bounds = bounds;
+  node.mapped().dma = std::move(in_flight);
+  group.handles.push_back({&buffer, &index, &hull, entries.insert(entries.end(), std::move(node))});
   spare_nodes_.pop_back();
 }
 
-bool InFlightDmas::TryMerge(RegionIndex& index, const InFlightDma& added, const Dma& dma) {
+bool InFlightDmas::TryMerge(RegionIndex& index, const InFlightDma& added, const Bounds& bounds,
+                            const Dma& dma) {
   const Region& region = added.region;
+  const int64_t earliest = region.offset - (region.contiguous() ? index.longest + 1 : 0);
   auto at = index.by_offset.upper_bound(region.offset);
   for (size_t tried = 0; at != index.by_offset.begin() && tried < kMostDmasKeptApart; ++tried) {
-    InFlightDma& in_flight = (--at)->second;
+    if ((--at)->first < earliest) break;
+    InFlightDma& in_flight = at->second.dma;
     if (&*in_flight.semaphore != &*added.semaphore ||
         in_flight.started.site != added.started.site || in_flight.remote != nullptr ||
         in_flight.write_kind != added.write_kind) {
@@ -78,7 +110,8 @@ bool InFlightDmas::TryMerge(RegionIndex& index, const InFlightDma& added, const 
     }
     if (in_flight.region == region) {
       if (in_flight.other.buffer != added.other.buffer ||
-          in_flight.other.region != added.other.region)
+          in_flight.other.region != added.other.region ||
+          in_flight.other.gathered != added.other.gathered)
         Widen(in_flight.other, added.other);
       return true;
     }
@@ -86,8 +119,9 @@ bool InFlightDmas::TryMerge(RegionIndex& index, const InFlightDma& added, const 
         in_flight.region.last() + 1 < region.offset) {
       continue;
     }
-    const int64_t count = std::max(in_flight.region.last(), region.last()) - at->first + 1;
+    const int64_t count = std::max(in_flight.region.last(), bounds.offsets.last) - at->first + 1;
     in_flight.region = {.offset = at->first, .shape = {count}, .strides = {1}};
+    at->second.bounds = Bounds(in_flight.region);
     index.longest = std::max(index.longest, count - 1);
     in_flight.source.Include(dma.source);
     in_flight.target.Include(dma.target);
@@ -100,33 +134,39 @@ bool InFlightDmas::TryMerge(RegionIndex& index, const InFlightDma& added, const 
 
 void InFlightDmas::ForEachConflict(
     const Access& access, absl::FunctionRef<void(const InFlightDma&, const Overlap&)> visit) {
-  const int64_t last = access.region.last();
+  Buffer& buffer = *access.buffer;
+  const Bounds bounds(access.region);
   const auto compare = [&](const RegionIndex& index) {
-    if (index.by_offset.empty()) return;
-    for (auto at = index.by_offset.lower_bound(access.region.offset - index.longest);
-         at != index.by_offset.end() && at->first <= last; ++at) {
-      if (const auto overlap = FindOverlap(access.region, at->second.region))
-        visit(at->second, *overlap);
+    for (auto at = index.by_offset.lower_bound(bounds.offsets.first - index.longest);
+         at != index.by_offset.end() && at->first <= bounds.offsets.last; ++at) {
+      if (!bounds.Meets(at->second.bounds)) continue;
+      const InFlightDma& in_flight = at->second.dma;
+      if (const auto overlap = FindOverlap(access.region, in_flight.region))
+        visit(in_flight, *overlap);
     }
   };
-  const auto& [reads, writes] = indices_[access.buffer];
-  compare(writes);
-  if (access.writes) compare(reads);
+  if (buffer.being_written.Meets(bounds.offsets)) compare(indices_[&buffer].second);
+  if (access.writes && buffer.being_read.Meets(bounds.offsets)) compare(indices_[&buffer].first);
 }
 
 void InFlightDmas::ForEachOn(SemaphoreRef semaphore,
                              absl::FunctionRef<void(Buffer&, const InFlightDma&)> visit) {
   for (const Handle& handle : groups_[&*semaphore].handles) {
-    visit(*handle.buffer, handle.in_flight->second);
+    visit(*handle.buffer, handle.dma());
   }
 }
 
 void InFlightDmas::Remove(SemaphoreRef semaphore) {
   SemaphoreGroup& group = groups_[&*semaphore];
   for (const Handle& handle : group.handles) {
-    spare_nodes_.push_back(handle.index->by_offset.extract(handle.in_flight));
-    if (handle.index->by_offset.empty()) handle.index->longest = 0;
-    --handle.buffer->watchers;
+    auto& [entries, longest] = *handle.index;
+    spare_nodes_.push_back(entries.extract(handle.entry));
+    if (entries.empty()) longest = 0;
+  }
+  for (const Handle& handle : group.handles) {
+    const auto& [entries, longest] = *handle.index;
+    *handle.hull =
+        entries.empty() ? Hull() : Hull{entries.begin()->first, entries.rbegin()->first + longest};
   }
   group.handles.clear();
   group = {.handles = std::move(group.handles)};
@@ -135,7 +175,7 @@ void InFlightDmas::Remove(SemaphoreRef semaphore) {
 // Whether the sender started the first uncovered DMA after its waits for the covered ones' sends.
 bool InFlightDmas::WaitedForEarlierSends(const SemaphoreGroup& group) {
   const auto sender = [](const Handle& handle) -> const SenderInfo& {
-    return handle.in_flight->second.remote->sender;
+    return handle.dma().remote->sender;
   };
   const SenderInfo& next = sender(group.handles[group.covered]);
   const auto earlier =
@@ -149,7 +189,7 @@ bool InFlightDmas::WaitedForEarlierSends(const SemaphoreGroup& group) {
 void InFlightDmas::NotePartialWait(SemaphoreRef semaphore, int64_t amount, Epoch now) {
   SemaphoreGroup& group = groups_[&*semaphore];
   group.unexplained += amount;
-  const auto remote = [&](size_t i) { return group.handles[i].in_flight->second.remote.get(); };
+  const auto remote = [&](size_t i) { return group.handles[i].dma().remote.get(); };
   while (group.has_one_sender && group.covered + 1 < group.handles.size() &&
          remote(group.covered)->amount <= group.unexplained) {
     group.unexplained -= remote(group.covered++)->amount;

@@ -14,6 +14,7 @@
 #include "interp/machine/message.h"
 #include "interp/machine/observer.h"
 #include "interp/memory/region.h"
+#include "interp/memory/runs.h"
 
 namespace smalti::interp {
 
@@ -54,7 +55,13 @@ struct OtherSide {
   Buffer* buffer = nullptr;  // Null if it is not known.
   Region region{};
   bool is_exact = true;  // Otherwise the region only lies around those of merged DMAs.
+  std::shared_ptr<const GatheredRows> gathered{};
 };
+
+// Whether each element of a DMA's `region` is known to have one of its own on the other side.
+bool IsOneToOne(const Buffer& buffer, const Region& region, const OtherSide& other);
+// If so, those of `part`.
+DenseRuns CounterpartOf(const DenseRuns& part, const Region& region, const OtherSide& other);
 
 // One side of a DMA in flight.
 struct InFlightDma {
@@ -84,7 +91,11 @@ class InFlightDmas {
   void NotePartialWait(SemaphoreRef semaphore, int64_t amount, Epoch now);
 
  private:
-  using ByOffset = std::multimap<int64_t, InFlightDma>;
+  struct Entry {
+    Bounds bounds;
+    InFlightDma dma;
+  };
+  using ByOffset = std::multimap<int64_t, Entry>;
 
   // Those of one buffer and direction, by their first offset.
   struct RegionIndex {
@@ -95,7 +106,10 @@ class InFlightDmas {
   struct Handle {
     Buffer* buffer;
     RegionIndex* index;
-    ByOffset::iterator in_flight;
+    Hull* hull;  // The buffer's, around that index.
+    ByOffset::iterator entry;
+
+    InFlightDma& dma() const { return entry->second.dma; }
   };
 
   // What one semaphore stands for, since it was last zero.
@@ -107,7 +121,8 @@ class InFlightDmas {
     size_t likely_completed = 0;
   };
 
-  static bool TryMerge(RegionIndex& index, const InFlightDma& in_flight, const Dma& dma);
+  static bool TryMerge(RegionIndex& index, const InFlightDma& in_flight, const Bounds& bounds,
+                       const Dma& dma);
   static bool WaitedForEarlierSends(const SemaphoreGroup& group);
 
   absl::node_hash_map<Buffer*, std::pair<RegionIndex, RegionIndex>>

@@ -15,7 +15,7 @@ namespace smalti::interp {
 
 namespace {
 
-class IndependentLoopCheck : public Check {
+class IndependentLoopCheck : public Check, public AccessObserver {
  public:
   IndependentLoopCheck(Core& core, const std::vector<Buffer*>& buffers)
       : Check(core), racy_data_(core.device_state().Common<RacyData>()) {

@@ -11,7 +11,7 @@ namespace smalti::interp {
 
 namespace {
 
-class InputWriteCheck : public Check {
+class InputWriteCheck : public Check, public AccessObserver {
  public:
   InputWriteCheck(Core& core, std::vector<const BufferSpec*> inputs)
       : Check(core), inputs_(std::move(inputs)) {}

@@ -78,7 +78,7 @@ struct TimedAccess {
   const Dma* dma = nullptr;          // If it is a side of this core's.
 };
 
-class RaceCheck : public Check {
+class RaceCheck : public Check, public AccessObserver {
  public:
   explicit RaceCheck(Core& core)
       : Check(core),
@@ -201,7 +201,7 @@ class RaceCheck : public Check {
   bool Begin(const Dma& dma, const Access& side, SemaphoreRef semaphore,
              std::shared_ptr<RemoteDma> remote = nullptr) {
     Buffer& buffer = *side.buffer;
-    if (buffer.watchers > 0)
+    if (buffer.IsWatched({side.region.offset, side.region.last()}, side.writes))
       Compare({.access = side, .at = core_.now(), .clock = core_.clock, .dma = &dma});
     const bool constant = buffer.spec->space == Space::kHbm && !buffer.spec->written;
     if (constant || !semaphore) return false;
@@ -214,20 +214,21 @@ class RaceCheck : public Check {
     }
     const Access& other = side.writes ? dma.source : dma.target;
     const bool is_followed = remote == nullptr && &side != dma.offsets;
-    record_.dmas_in_flight.Add(
-        buffer,
-        {side.region,
-         side.writes,
-         core_.now(),
-         semaphore,
-         RefRange(dma.source),
-         std::move(target),
-         record_.dmas,
-         false,
-         std::move(remote),
-         side.write_kind,
-         {.buffer = is_followed ? other.buffer : nullptr, .region = other.region}},
-        &dma);
+    record_.dmas_in_flight.Add(buffer,
+                               {side.region,
+                                side.writes,
+                                core_.now(),
+                                semaphore,
+                                RefRange(dma.source),
+                                std::move(target),
+                                record_.dmas,
+                                false,
+                                std::move(remote),
+                                side.write_kind,
+                                {.buffer = is_followed ? other.buffer : nullptr,
+                                 .region = other.region,
+                                 .gathered = dma.gathered}},
+                               &dma);
     return true;
   }
 
@@ -269,6 +270,7 @@ class RaceCheck : public Check {
       const bool is_next = waits.dmas == unfinished.dmas && !waits.partial_wait.happened() &&
                            !unfinished.sites_since.contains(core_.now().site) &&
                            !unfinished.sites_since.contains(unfinished.race.at.site);
+      --unfinished.race.access.buffer->watchers;
       if (how != nullptr) AddLateWait(*unfinished.finding, core_, unfinished.race, how, is_next);
     }
     if (!waits.unfinished.empty()) record_.with_unfinished.erase(&waits);
@@ -374,17 +376,13 @@ class RaceCheck : public Check {
     }
     if (current.dma == nullptr) return false;
     const Access& source = current.dma->source;
+    const OtherSide other{source.buffer, source.region, true, current.dma->gathered};
+    const Buffer& target = *current.access.buffer;
     return source.buffer == in_flight.other.buffer &&
-           IsOneToOne(*current.access.buffer, in_flight) &&
-           Product(region.shape) == Product(source.region.shape) &&
-           ImageOf(common, region, source.region) ==
-               ImageOf(common, in_flight.region, in_flight.other.region);
-  }
-
-  static bool IsOneToOne(const Buffer& buffer, const InFlightDma& in_flight) {
-    const OtherSide& other = in_flight.other;
-    return other.is_exact && other.buffer->spec->type == buffer.spec->type &&
-           Product(other.region.shape) == Product(in_flight.region.shape);
+           IsOneToOne(target, in_flight.region, in_flight.other) &&
+           IsOneToOne(target, region, other) &&
+           CounterpartOf(common, region, other) ==
+               CounterpartOf(common, in_flight.region, in_flight.other);
   }
 
   void MarkRacy(const TimedAccess& current, const InFlightDma& in_flight, RaceTaints taints) {
@@ -395,14 +393,27 @@ class RaceCheck : public Check {
       if (HasSameSource(current, in_flight, common)) taints.equal = 0;
       return racy_data_.MarkOverwritten(buffer, common, taints);
     }
-    const Region& target = in_flight.other.region;
-    racy_data_.Mark(
-        *in_flight.other.buffer,
-        IsOneToOne(buffer, in_flight) ? ImageOf(common, in_flight.region, target) : RunsOf(target),
-        taints.differing);
+    const OtherSide& target = in_flight.other;
+    racy_data_.Mark(*target.buffer,
+                    IsOneToOne(buffer, in_flight.region, target)
+                        ? CounterpartOf(common, in_flight.region, target)
+                        : RunsOf(target.region),
+                    taints.differing);
   }
 
   enum class Verdict : uint8_t { kNeedsOvertaking, kError, kErrorIfUsed };
+
+  // All that the log tells the races of one core apart by.
+  struct Occasion {
+    SiteId site;
+    SiteId other_site;
+    const Buffer* buffer;
+    Verdict verdict;
+    int64_t step;
+    PipelinePoint inner;
+
+    bool operator==(const Occasion&) const = default;
+  };
 
   // Gives no finding for a warning.
   RacyData::Withheld Add(const TimedAccess& current, SiteId other, Verdict verdict,
@@ -430,15 +441,20 @@ class RaceCheck : public Check {
 
   void Report(const TimedAccess& current, const InFlightDma& in_flight, const Overlap& overlap) {
     const Access& access = current.access;
+    const bool with_itself = IsDma(access) && in_flight.number == record_.dmas;
+    const Verdict verdict = VerdictFor(NeedsOvertaking(current, in_flight),
+                                       !with_itself && CanFollow(current, in_flight));
+    const Occasion occasion{current.at.site, in_flight.started.site, access.buffer,
+                            verdict,         core_.now().step,       core_.now().inner};
+    if (occasion == last_settled_) return;
     const Race race{.access = access,
                     .at = current.at,
                     .in_flight = in_flight,
                     .overlap = overlap,
-                    .with_itself = IsDma(access) && in_flight.number == record_.dmas};
-    const Verdict verdict = VerdictFor(NeedsOvertaking(current, in_flight),
-                                       !race.with_itself && CanFollow(current, in_flight));
+                    .with_itself = with_itself};
     const auto [added, taints] = Add(current, in_flight.started.site, verdict,
                                      [&](Finding& finding) { WordRace(finding, core_, race); });
+    if (!taints) last_settled_ = occasion;
     if (taints) MarkRacy(current, in_flight, *taints);
     if (added == nullptr || race.with_itself || current.message != nullptr) return;
     Waits& waits = WaitsOn(in_flight.semaphore);
@@ -447,6 +463,7 @@ class RaceCheck : public Check {
     } else {
       waits.unfinished.push_back({added, race, waits.dmas});
       record_.with_unfinished.insert(&waits);
+      ++access.buffer->watchers;  // To hear of that line again.
     }
   }
 
@@ -496,6 +513,8 @@ class RaceCheck : public Check {
   DeviceRecord& record_;
   RacyData& racy_data_;
   ProgramPoint stray_signal_;  // Another call's signal that has ended a wait on the barrier.
+  // A race that has been reported and marks no data. An accepted one may come at every access.
+  std::optional<Occasion> last_settled_;
   absl::flat_hash_map<SiteId, SiteId> first_on_line_;
   std::vector<SiteId> firsts_;
   // By their numbers.

@@ -43,7 +43,7 @@ std::vector<std::byte> BytesAt(const Buffer& buffer, const DenseRuns& runs) {
   return data;
 }
 
-class RacyDataTracker : public Check {
+class RacyDataTracker : public Check, public AccessObserver {
  public:
   explicit RacyDataTracker(Core& core)
       : Check(core), data_(core.device_state().Common<RacyData>()) {}

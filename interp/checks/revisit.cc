@@ -10,7 +10,7 @@ namespace smalti::interp {
 
 namespace {
 
-class RevisitCheck : public Check {
+class RevisitCheck : public Check, public AccessObserver {
  public:
   using Check::Check;
 

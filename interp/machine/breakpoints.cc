@@ -58,7 +58,7 @@ bool Tell(const Pause& pause) {
   return pause.core.options().debugger->OnPause(pause);
 }
 
-class FetchWatcher : public Observer {
+class FetchWatcher : public Observer, public AccessObserver {
  public:
   explicit FetchWatcher(Core& core) : core_(core) {}
 

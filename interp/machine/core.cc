@@ -112,7 +112,14 @@ void Core::BindPersistent(const LocalPlan& plan, Buffer& semaphores) {
 }
 
 void Core::AddObserver(std::unique_ptr<Observer> observer) {
+  if (auto* of_accesses = dynamic_cast<AccessObserver*>(observer.get()))
+    access_observers_.push_back(of_accesses);
   observers_.push_back(std::move(observer));
+}
+
+void Core::ClearObservers() {
+  access_observers_.clear();
+  observers_.clear();
 }
 
 void Core::Start(const GridPartition& partition, int64_t begin, int64_t end) {
@@ -141,11 +148,11 @@ void Core::OpenWindows() {
 void Core::RunIgnoringWaits(std::unique_ptr<Observer> observer, const std::atomic<bool>& stop) {
   ignores_waits_ = true;
   abandoned_ = &stop;
-  observers_.clear();
-  observers_.push_back(std::move(observer));
+  ClearObservers();
+  AddObserver(std::move(observer));
   while (Resume() == State::kWaiting && !wait_.polling) device_state_.outbox.clear();
   device_state_.outbox.clear();
-  observers_.clear();
+  ClearObservers();
   abandoned_ = &kNever;
   state_ = State::kHalted;
 }

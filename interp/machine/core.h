@@ -106,13 +106,21 @@ class Core {
   void set_pipeline_point(PipelinePoint point) { now_.inner = point; }
 
   template <typename Hook, typename... Arguments>
-  void Notify(Hook hook, Arguments&&... arguments) {
+  void Notify(Hook Observer::* hook, Arguments&&... arguments) {
     for (const auto& observer : observers_) (observer.get()->*hook)(arguments...);
   }
-  void Announce(const Place& place, AccessKind kind, bool writes) {
-    if (place.buffer->watchers == 0 || place.region.empty()) return;
-    Notify(&Observer::OnAccess, Access{place.buffer, Footprint(place), kind, writes});
+  template <typename Hook, typename... Arguments>
+  void Notify(Hook AccessObserver::* hook, Arguments&&... arguments) {
+    for (AccessObserver* observer : access_observers_) (observer->*hook)(arguments...);
   }
+
+  void Announce(const Place& place, AccessKind kind, bool writes) {
+    if (!place.buffer->is_watched() || place.region.empty()) return;
+    const Access access{place.buffer, Footprint(place), kind, writes};
+    if (place.buffer->IsWatched({access.region.offset, access.region.last()}, writes))
+      Notify(&AccessObserver::OnAccess, access);
+  }
+
   // Tells the observers. A speculative core gives up instead, whichever checks are on.
   void Raise(const Fault& fault);
   void RequireDefined(Taint taint, Decision decision) {
@@ -169,6 +177,7 @@ class Core {
 
  private:
   void UnlessOutOfMemory(absl::FunctionRef<void()> work);
+  void ClearObservers();
   void BindPersistent(const LocalPlan& plan, Buffer& semaphores);
   void Release(Buffer& local);
   void InvalidateOverlaid(const Buffer& written);
@@ -213,6 +222,7 @@ class Core {
   Breakpoints breakpoints_;
   FindingLog log_;
   std::vector<std::unique_ptr<Observer>> observers_;
+  std::vector<AccessObserver*> access_observers_;
   TypeMap op_state_;
 };
 

@@ -3,7 +3,9 @@
 #define SMALTI_INTERP_MACHINE_OBSERVER_H_
 
 #include <cstdint>
+#include <memory>
 #include <string_view>
+#include <vector>
 
 #include "interp/base/dims.h"
 #include "interp/machine/fault.h"
@@ -39,6 +41,12 @@ struct SemaphoreRef {
   Semaphore* operator->() const { return &**this; }
 };
 
+// Where a gather's rows come from.
+struct GatheredRows {
+  Region row;  // Without its offset.
+  std::vector<int64_t> offsets;
+};
+
 struct Dma {
   Access source;
   Access target;
@@ -47,10 +55,13 @@ struct Dma {
   // Null for a copy within the core. Otherwise the target and its semaphore are this core's own
   // counterparts of the ones that are meant.
   Message* message = nullptr;
-  // An indirect DMA is announced row by row. Its first row has the offsets, if they are in a ref.
+  // An indirect DMA is mostly announced row by row. Its first row has the offsets, if they are in a
+  // ref.
   bool is_later_row = false;
   bool repeats_target = false;  // An earlier row has had it.
   const Access* offsets = nullptr;
+  // Set if a gather is announced as one. Then the source's region only lies around these.
+  std::shared_ptr<const GatheredRows> gathered{};
   PipelineRole pipeline = PipelineRole::kNone;  // If it moves a block of a pipeline's window.
 };
 
@@ -72,23 +83,30 @@ class Observer {
   // After every core's last write-back, when the results are final. Not if one has halted.
   virtual void OnEnd() {}
 
-  // Before the access, and only for a buffer that has watchers. DMAs are announced whole.
-  virtual void OnAccess(const Access& /*access*/) {}
-  virtual void OnDmaStart(const Dma& /*dma*/) {}
   virtual void OnSend(Message& /*message*/) {}
   // Before it takes effect. A signal has no target, and a receipt no semaphore either.
   virtual void OnArrival(const Message& /*message*/, const Access* /*target*/,
                          SemaphoreRef /*semaphore*/) {}
-  virtual void OnSignal(SemaphoreRef /*semaphore*/, int64_t /*amount*/) {}
   // A wait takes some of another core's signal or DMA, and so happens after it.
   virtual void OnAcquire(SemaphoreRef /*semaphore*/, const Credit& /*credit*/) {}
-  // After the amount has been taken.
-  virtual void OnWait(SemaphoreRef /*semaphore*/, int64_t /*amount*/) {}
   virtual void OnSemaphoreRead(SemaphoreRef /*semaphore*/) {}
   // A scratch or scoped buffer's life ends.
   virtual void OnFree(Buffer& /*buffer*/) {}
 
   virtual void OnFault(const Fault& /*fault*/) {}
+};
+
+// The frequent events, which cost nothing for an observer that is not also one of these.
+class AccessObserver {
+ public:
+  virtual ~AccessObserver() = default;
+
+  // Before the access, and only where its buffer is watched. DMAs are announced whole.
+  virtual void OnAccess(const Access& /*access*/) {}
+  virtual void OnDmaStart(const Dma& /*dma*/) {}
+  virtual void OnSignal(SemaphoreRef /*semaphore*/, int64_t /*amount*/) {}
+  // After the amount has been taken.
+  virtual void OnWait(SemaphoreRef /*semaphore*/, int64_t /*amount*/) {}
 };
 
 }  // namespace smalti::interp

@@ -19,6 +19,17 @@ void VectorValue::Allocate(const ValueType& new_type, bool tainted) {
   taints = tainted ? own_taints.data<Taint>() : nullptr;
 }
 
+void VectorValue::Borrow(const ValueType& new_type, Buffer& buffer, std::byte* first,
+                         const Dims& new_strides) {
+  Release();
+  type = &new_type;
+  data = first;
+  taints = nullptr;
+  strides = new_strides;
+  lender = &buffer;
+  buffer.lent = true;
+}
+
 void VectorValue::Fill(const ValueType& new_type, uint32_t bits, Taint taint) {
   Allocate(ValueType(new_type.element, {}), taint != 0);
   type = &new_type;

@@ -53,6 +53,8 @@ struct VectorValue : Elements {
 
   // Dense and uninitialised.
   void Allocate(const ValueType& new_type, bool tainted);
+  // Defined elements that lie in the buffer.
+  void Borrow(const ValueType& new_type, Buffer& buffer, std::byte* first, const Dims& new_strides);
   // One element, in stored form, repeated.
   void Fill(const ValueType& new_type, uint32_t bits, Taint taint);
   void Release();

@@ -131,7 +131,7 @@ void Window::Enter() {
       (!plan_.output() || (returning && plan_.refetched)) && !block_.place.region.empty();
   if (fetched) core_.Notify(&Observer::OnWindowMove, plan_, block_.place, true);
   if (plan_.spec.shape_only) return;
-  if (buffer_.watchers > 0) core_.Announce(WholePlace(buffer_), AccessKind::kFetch, true);
+  if (buffer_.is_watched()) core_.Announce(WholePlace(buffer_), AccessKind::kFetch, true);
 
   buffer_.array_strides.clear();
   borrowed_ = plan_.may_borrow && !compat.zeroed && TryBorrow();
@@ -162,7 +162,7 @@ void Window::Leave() {
   }
   core_.Notify(&Observer::OnWindowMove, plan_, block_.place, false);
   if (plan_.spec.shape_only) return;
-  if (buffer_.watchers > 0) core_.Announce(WholePlace(buffer_), AccessKind::kWriteBack, false);
+  if (buffer_.is_watched()) core_.Announce(WholePlace(buffer_), AccessKind::kWriteBack, false);
   core_.Announce(block_.place, AccessKind::kWriteBack, true);
   if (borrowed_ && buffer_.shadow.AllDefined()) return;
   if (!borrowed_) core_.PrepareWrite(block_.place);

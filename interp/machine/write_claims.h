@@ -5,11 +5,11 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <mutex>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "interp/memory/buffer.h"
 #include "interp/memory/place.h"
 #include "interp/memory/runs.h"
@@ -33,19 +33,28 @@ class WriteClaims {
   void Undo();
 
  private:
-  struct Array {
-    Buffer* buffer;
-    std::vector<std::byte> pattern;   // Whole periods. Empty if its contents do not matter.
-    std::map<int64_t, int64_t> ends;  // Of the claimed runs, by their offsets.
-    DenseRuns granted;                // Those that had the pattern.
+  static constexpr int64_t kShardElements = 1 << 15;
+
+  // Some of an array's elements, with a lock of their own.
+  struct Shard {
+    std::mutex mutex;
+    std::vector<uint64_t> bits;  // Set for those that are claimed. Empty if none are, or all.
+    int64_t claimed = 0;
   };
 
-  static bool Insert(Array& array, DenseRun run);
+  struct Array {
+    Buffer* buffer;
+    std::vector<std::byte> pattern;  // Whole periods. Empty if its contents do not matter.
+    std::vector<Shard> shards;
+  };
+
+  // The run lies within one shard.
+  static bool ClaimRun(Array& array, DenseRun run);
+  static void ForEachClaimed(const Array& array, absl::FunctionRef<void(DenseRun)> visit);
   // Calls `visit(memory, pattern, bytes)` for pieces that make up the run.
   template <typename Visit>
   static void ForEachPiece(const Array& array, DenseRun run, Visit visit);
 
-  std::mutex mutex_;
   absl::flat_hash_map<const BufferSpec*, Array> arrays_;
 };
 

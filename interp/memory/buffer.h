@@ -11,6 +11,7 @@
 #include "interp/base/dims.h"
 #include "interp/base/element_type.h"
 #include "interp/base/program_point.h"
+#include "interp/memory/region.h"
 #include "interp/memory/semaphore.h"
 #include "interp/memory/shadow.h"
 #include "interp/memory/storage.h"
@@ -63,6 +64,14 @@ struct Buffer {
   ProgramPoint last_undefined_write;
   bool lent = false;  // Some loaded values may still point into `data`.
   int watchers = 0;   // Observers that want to hear of each access.
+  // Around what DMAs in flight read, and what they write. Only an access there can race with them.
+  Hull being_read;
+  Hull being_written;
+
+  bool is_watched() const { return watchers > 0 || !being_read.empty() || !being_written.empty(); }
+  bool IsWatched(const Hull& offsets, bool writes) const {
+    return watchers > 0 || being_written.Meets(offsets) || (writes && being_read.Meets(offsets));
+  }
 
   Semaphore& semaphore(int64_t index) {
     return persistent.empty() ? semaphores[index] : persistent[index]->second;

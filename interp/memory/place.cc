@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "interp/memory/repack.h"
+#include "interp/memory/runs.h"
 #include "interp/memory/storage.h"
 #include "interp/memory/strided.h"
 
@@ -23,15 +24,6 @@ bool HasColumns(const Place& place) {
 }
 int RowAxesOf(const Place& place) {
   return place.region.shape.size() - (HasColumns(place) ? 1 : 0);
-}
-
-// Calls `visit(offset, count)` for each run of adjacent elements.
-template <typename Visit>
-void ForEachRun(const Region& region, Visit visit) {
-  ForEachRow(region.shape, region.strides, region.strides, [&](const RowPair& row) {
-    if (row.a_step == 1) return visit(region.offset + row.a, row.count);
-    for (int64_t i = 0; i < row.count; ++i) visit(region.offset + row.a + i * row.a_step, 1);
-  });
 }
 
 // Calls `visit(RowPart, offset in the buffer, offset in the other array)` for each row of a

@@ -32,6 +32,11 @@ struct RefAxis {
   int64_t limit;
   int buffer_axis;
   int padding = 0;  // Past the limit, where loads are undefined and stores are lost.
+
+  // Whether `count` elements from `index` on are inside the buffer.
+  bool Contains(int64_t index, int64_t count) const {
+    return start + index >= 0 && start + index + count <= limit;
+  }
 };
 
 // The part of an access that lies inside the buffer.
@@ -71,6 +76,13 @@ struct Ref {
   // These are false for a view that strides cannot describe.
   bool Reshape(const Dims& new_shape);
   bool Bitcast(ElementType new_type);
+
+  // Whether its axes alone say which of its elements are inside the buffer.
+  bool is_box() const { return !dropped && !reshaping; }
+  // Whether, besides, its offset is defined and it leads straight to its buffer's memory.
+  bool is_plain() const {
+    return is_box() && taint == 0 && pitch == 0 && buffer->array_strides.empty();
+  }
 
   // The elements at `index + i * steps` for each i in `shape`. Empty `steps` are all 1.
   Target Locate(const Dims& index, const Dims& shape, const Dims& steps) const;

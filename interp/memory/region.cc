@@ -59,6 +59,14 @@ bool ApartWithinRows(const Region& a, const Region& b) {
 
 }  // namespace
 
+Bounds::Bounds(const Region& region) : offsets{region.offset, region.last()} {
+  const int rank = region.shape.size();
+  if (rank < 2 || offsets.last - offsets.first < Product(region.shape)) return;
+  pitch = std::max<int64_t>(region.strides[rank - 2], 1);
+  const Overlap residues = Residues(region, pitch);
+  columns = {residues.first, residues.last};
+}
+
 std::optional<Overlap> FindOverlap(const Region& a, const Region& b) {
   const Overlap common{std::max(a.offset, b.offset), std::min(a.last(), b.last())};
   if (common.last < common.first || a.empty() || b.empty()) return std::nullopt;

@@ -2,7 +2,9 @@
 #ifndef SMALTI_INTERP_MEMORY_REGION_H_
 #define SMALTI_INTERP_MEMORY_REGION_H_
 
+#include <algorithm>
 #include <cstdint>
+#include <limits>
 #include <optional>
 
 #include "interp/base/dims.h"
@@ -24,6 +26,33 @@ struct Region {
 struct Overlap {
   int64_t first;
   int64_t last;
+};
+
+// A range of offsets, which starts out empty.
+struct Hull {
+  int64_t first = std::numeric_limits<int64_t>::max();
+  int64_t last = -1;
+
+  bool empty() const { return last < first; }
+  bool Meets(const Hull& other) const { return first <= other.last && other.first <= last; }
+  void Include(const Hull& other) {
+    first = std::min(first, other.first);
+    last = std::max(last, other.last);
+  }
+};
+
+// What tells most regions apart in a few comparisons.
+struct Bounds {
+  Bounds() = default;
+  explicit Bounds(const Region& region);
+
+  bool Meets(const Bounds& other) const {
+    return offsets.Meets(other.offsets) && (pitch != other.pitch || columns.Meets(other.columns));
+  }
+
+  Hull offsets;
+  int64_t pitch = 0;   // Of its rows, if there are gaps between them.
+  Hull columns{0, 0};  // Its offsets modulo that.
 };
 
 // The first and last elements that are in both regions. Exact.

@@ -3,19 +3,10 @@
 #include <algorithm>
 
 #include "absl/functional/function_ref.h"
-#include "interp/memory/strided.h"
 
 namespace smalti::interp {
 
 namespace {
-
-void AppendRun(DenseRuns& runs, DenseRun run) {
-  if (!runs.empty() && runs.back().end() == run.offset) {
-    runs.back().count += run.count;
-  } else {
-    runs.push_back(run);
-  }
-}
 
 // Calls `visit(common, index)` for what each run of `a` shares with `b`.
 void ForEachCommonRun(const DenseRuns& a, const DenseRuns& b,
@@ -48,13 +39,17 @@ DenseRuns Moved(const DenseRuns& part, const DenseRuns& from, const DenseRuns& t
 
 }  // namespace
 
+void AppendRun(DenseRuns& runs, DenseRun run) {
+  if (!runs.empty() && runs.back().end() == run.offset) {
+    runs.back().count += run.count;
+  } else {
+    runs.push_back(run);
+  }
+}
+
 DenseRuns RunsOf(const Region& region) {
   DenseRuns runs;
-  ForEachRow(region.shape, region.strides, region.strides, [&](const RowPair& row) {
-    const int64_t length = row.a_step == 1 ? row.count : 1;
-    for (int64_t i = 0; i < row.count; i += length)
-      AppendRun(runs, {.offset = region.offset + row.a + i * row.a_step, .count = length});
-  });
+  ForEachRun(region, [&](int64_t offset, int64_t count) { AppendRun(runs, {offset, count}); });
   return runs;
 }
 

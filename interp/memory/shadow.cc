@@ -29,14 +29,16 @@ void Shadow::ForEachPage(int64_t offset, int64_t count, Visit visit) {
 template <typename Change>
 void Shadow::Edit(int64_t index, int64_t begin, int64_t count, int64_t tainted, Change change) {
   Page& page = pages_[index];
-  if (page.tainted == 0) ++tainted_pages_;
-  if (page.mixed) {
-    tainted -= CountTainted(page.mixed.data<Taint>() + begin, count);
-  } else {
-    tainted -= page.uniform != 0 ? count : 0;
-    page.mixed = Storage(PageLength(index) * sizeof(Taint));
-    std::fill_n(page.mixed.data<Taint>(), PageLength(index), page.uniform);
+  if (page.is_defined()) ++tainted_pages_;
+  if (!page.mixed) {
+    Storage mixed(PageLength(index) * sizeof(Taint));
+    ForEachRunOf(page, 0, PageLength(index), [&](int64_t first, int64_t length, Taint taint) {
+      std::fill_n(mixed.data<Taint>() + first, length, taint);
+      page.tainted += static_cast<int32_t>(taint != 0 ? length : 0);
+    });
+    page.mixed = std::move(mixed);
   }
+  tainted -= CountTainted(page.mixed.data<Taint>() + begin, count);
   change(page.mixed.data<Taint>() + begin);
   page.tainted += static_cast<int32_t>(tainted);
   if (page.tainted == 0) {
@@ -45,12 +47,33 @@ void Shadow::Edit(int64_t index, int64_t begin, int64_t count, int64_t tainted, 
   }
 }
 
+uint64_t Shadow::GroupsOf(int64_t begin, int64_t count) {
+  return ~uint64_t{0} << begin / kGroupSize &
+         ~uint64_t{0} >> (63 - (begin + count - 1) / kGroupSize);
+}
+
+bool Shadow::TryFillGroups(int64_t index, int64_t begin, int64_t count, Taint taint) {
+  Page& page = pages_[index];
+  if (page.mixed || begin % kGroupSize != 0 || count % kGroupSize != 0) return false;
+  if (page.is_defined()) {
+    SetUniform(index, taint);
+    page.defined_groups = GroupsOf(0, PageLength(index));
+  }
+  if (taint == page.uniform) {
+    page.defined_groups &= ~GroupsOf(begin, count);
+  } else if (taint == 0) {
+    page.defined_groups |= GroupsOf(begin, count);
+    if (page.defined_groups == GroupsOf(0, PageLength(index))) SetUniform(index, 0);
+  } else {
+    return false;
+  }
+  return true;
+}
+
 void Shadow::SetUniform(int64_t index, Taint taint) {
   Page& page = pages_[index];
-  tainted_pages_ += (taint != 0 ? 1 : 0) - (page.tainted != 0 ? 1 : 0);
-  page.mixed = {};
-  page.uniform = taint;
-  page.tainted = taint == 0 ? 0 : static_cast<int32_t>(PageLength(index));
+  tainted_pages_ += (taint != 0 ? 1 : 0) - (page.is_defined() ? 0 : 1);
+  page = {.mixed = {}, .uniform = taint};
 }
 
 void Shadow::Reset(int64_t size, Taint taint) {
@@ -67,7 +90,7 @@ std::optional<Taint> Shadow::Uniform(int64_t offset, int64_t count) const {
   const auto first = pages_.begin() + offset / kPageSize;
   const auto last = pages_.begin() + (offset + count - 1) / kPageSize;
   const auto like_first = [&](const Page& page) {
-    return !page.mixed && page.uniform == first->uniform;
+    return !page.mixed && page.defined_groups == 0 && page.uniform == first->uniform;
   };
   return std::all_of(first, last + 1, like_first) ? std::optional(first->uniform) : std::nullopt;
 }
@@ -77,8 +100,9 @@ bool Shadow::Defined(int64_t offset, int64_t count) const {
   bool defined = true;
   ForEachPage(offset, count, [&](int64_t index, int64_t begin, int64_t length, int64_t) {
     const Page& page = pages_[index];
-    if (!defined || page.tainted == 0) return;
-    defined = page.mixed && !AnyTaint(page.mixed.data<Taint>() + begin, length);
+    if (!defined || page.is_defined()) return;
+    defined = page.mixed ? !AnyTaint(page.mixed.data<Taint>() + begin, length)
+                         : (GroupsOf(begin, length) & ~page.defined_groups) == 0;
   });
   return defined;
 }
@@ -90,7 +114,9 @@ void Shadow::Read(int64_t offset, int64_t count, Taint* out) const {
     if (page.mixed) {
       std::copy_n(page.mixed.data<Taint>() + begin, length, out + done);
     } else {
-      std::fill_n(out + done, length, page.uniform);
+      ForEachRunOf(page, begin, length, [&](int64_t first, int64_t run, Taint taint) {
+        std::fill_n(out + done + first - begin, run, taint);
+      });
     }
   });
 }
@@ -107,11 +133,12 @@ void Shadow::Write(int64_t offset, int64_t count, const Taint* in) {
 
 void Shadow::Fill(int64_t offset, int64_t count, Taint taint) {
   if (taint == 0 && AllDefined()) return;
-  pages_.resize(CeilDiv(size_, kPageSize));
+  if (pages_.empty()) pages_.resize(CeilDiv(size_, kPageSize));
   ForEachPage(offset, count, [&](int64_t index, int64_t begin, int64_t length, int64_t) {
     const Page& page = pages_[index];
-    if (!page.mixed && page.uniform == taint) return;
+    if (!page.mixed && page.defined_groups == 0 && page.uniform == taint) return;
     if (length == PageLength(index)) return SetUniform(index, taint);
+    if (TryFillGroups(index, begin, length, taint)) return;
     Edit(index, begin, length, taint != 0 ? length : 0,
          [&](Taint* taints) { std::fill_n(taints, length, taint); });
   });
@@ -122,8 +149,11 @@ void Shadow::Copy(int64_t offset, int64_t count, const Shadow& source, int64_t s
   ForEachPage(source_offset, count,
               [&](int64_t index, int64_t begin, int64_t length, int64_t done) {
                 const Page& page = source.pages_[index];
-                page.mixed ? Write(offset + done, length, page.mixed.data<Taint>() + begin)
-                           : Fill(offset + done, length, page.uniform);
+                if (page.mixed)
+                  return Write(offset + done, length, page.mixed.data<Taint>() + begin);
+                ForEachRunOf(page, begin, length, [&](int64_t first, int64_t run, Taint taint) {
+                  Fill(offset + done + first - begin, run, taint);
+                });
               });
 }
 

@@ -1,9 +1,11 @@
 // The taints of a buffer's elements. A page whose elements all have one taint stores only that, so
-// the cost follows the edge between defined and undefined data, not the size of the buffer.
+// the cost follows the edge between defined and undefined data, not the size of the buffer. Pages
+// are mostly written a row at a time, so a page may also have whole groups of defined elements.
 #ifndef SMALTI_INTERP_MEMORY_SHADOW_H_
 #define SMALTI_INTERP_MEMORY_SHADOW_H_
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -21,7 +23,8 @@ class Shadow {
   Taint At(int64_t offset) const {
     if (AllDefined()) return 0;
     const Page& page = pages_[offset / kPageSize];
-    return page.mixed ? page.mixed.data<Taint>()[offset % kPageSize] : page.uniform;
+    return page.mixed ? page.mixed.data<Taint>()[offset % kPageSize]
+                      : page.OfGroup(offset % kPageSize / kGroupSize);
   }
   // The one taint, or 0, of every page that a range touches; if they have one. Quick.
   std::optional<Taint> Uniform(int64_t offset, int64_t count) const;
@@ -40,12 +43,23 @@ class Shadow {
  private:
   static constexpr int64_t kPageSize = 2048;
 
+  static constexpr int64_t kGroupSize = kPageSize / 64;
+
   struct Page {
     Storage mixed;
-    Taint uniform = 0;
-    int32_t tainted = 0;
+    int32_t tainted = 0;  // How many of those are not 0.
+    Taint uniform = 0;    // Without them, that of all but the next.
+    uint64_t defined_groups = 0;
+
+    bool is_defined() const { return !mixed && uniform == 0; }
+    Taint OfGroup(int64_t group) const { return (defined_groups >> group & 1) != 0 ? 0 : uniform; }
   };
 
+  // A bit for each group that a range of a page touches.
+  static uint64_t GroupsOf(int64_t begin, int64_t count);
+  // Calls `visit(begin, count, taint)` for the runs of a range of a page that is not mixed.
+  template <typename Visit>
+  static void ForEachRunOf(const Page& page, int64_t begin, int64_t count, Visit visit);
   // Calls `visit(page index, offset in the page, count, elements before)` for each page of a range.
   template <typename Visit>
   static void ForEachPage(int64_t offset, int64_t count, Visit visit);
@@ -53,6 +67,7 @@ class Shadow {
   template <typename Change>
   void Edit(int64_t index, int64_t begin, int64_t count, int64_t tainted, Change change);
   int64_t PageLength(int64_t index) const { return std::min(kPageSize, size_ - index * kPageSize); }
+  bool TryFillGroups(int64_t index, int64_t begin, int64_t count, Taint taint);
   void SetUniform(int64_t index, Taint taint);
 
   int64_t size_ = 0;
@@ -61,14 +76,28 @@ class Shadow {
 };
 
 template <typename Visit>
+void Shadow::ForEachRunOf(const Page& page, int64_t begin, int64_t count, Visit visit) {
+  for (const int64_t end = begin + count; begin < end;) {
+    const int64_t group = begin / kGroupSize;
+    const uint64_t rest = page.defined_groups >> group;
+    const int alike = std::countr_zero((rest & 1) != 0 ? ~rest : rest);
+    const int64_t next = std::min(end, (group + alike) * kGroupSize);
+    visit(begin, next - begin, page.OfGroup(group));
+    begin = next;
+  }
+}
+
+template <typename Visit>
 void Shadow::ForEachUndefined(Visit visit) const {
   if (AllDefined()) return;
   for (int64_t index = 0; index < std::ssize(pages_); ++index) {
     const Page& page = pages_[index];
     const int64_t length = PageLength(index);
-    if (page.tainted == 0) continue;
+    if (page.is_defined()) continue;
     if (!page.mixed) {
-      visit(index * kPageSize, length, page.uniform);
+      ForEachRunOf(page, 0, length, [&](int64_t begin, int64_t count, Taint taint) {
+        if (taint != 0) visit(index * kPageSize + begin, count, taint);
+      });
       continue;
     }
     const Taint* taints = page.mixed.data<Taint>();

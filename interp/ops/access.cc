@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "absl/functional/function_ref.h"
 #include "interp/machine/core.h"
@@ -15,6 +16,7 @@ namespace {
 
 // To copy so few takes less time than for later stores to look for the values that point at them.
 constexpr int64_t kMostElementsCopied = 16;
+constexpr int64_t kMostElementsOnOneThread = 1 << 14;
 
 // The same elements with axes of size 1 added or removed.
 Elements As(const Elements& elements, const Dims& shape, const Dims& new_shape) {
@@ -73,23 +75,52 @@ void FinishStore(Core& core, const Place& place, const Elements& value) {
   if (value.taints != nullptr && !IsDefined(place)) place.buffer->last_undefined_write = core.now();
 }
 
-// The offset of a scalar that is plainly in its buffer, where nothing watches.
-std::optional<int64_t> PlainOffset(Core& core, const Address& address) {
+// The offset of elements that are adjacent and plainly in their buffer, where nothing watches.
+std::optional<int64_t> PlainOffset(Core& core, const Address& address, bool writes) {
   const Ref& ref = core.ref(address.ref);
-  const Buffer& buffer = *ref.buffer;
-  if (ref.taint != 0 || ref.dropped || ref.reshaping || ref.pitch != 0 || buffer.watchers != 0 ||
-      !buffer.array_strides.empty()) {
-    return std::nullopt;
-  }
+  if (!ref.is_plain() || !address.steps.empty()) return std::nullopt;
   int64_t offset = ref.offset;
-  for (int i = 0; i < ref.rank; ++i) {
+  int64_t count = 1;
+  for (int i = ref.rank - 1; i >= 0; --i) {
     const RefAxis& axis = ref.axes[i];
     const ScalarValue index = core.scalar(address.indices[i]);
-    const int64_t position = axis.start + index.AsInt();
-    if (index.taint != 0 || position < 0 || position >= axis.limit) return std::nullopt;
+    const int64_t size = address.shape[i];
+    if (index.taint != 0 || !axis.Contains(index.AsInt(), size) ||
+        (size != 1 && axis.stride != count))
+      return std::nullopt;
     offset += index.AsInt() * axis.stride;
+    count *= size;
   }
+  if (count == 0 || ref.buffer->IsWatched({offset, offset + count - 1}, writes))
+    return std::nullopt;
   return offset;
+}
+
+// Null unless the store is plain. Its elements are then marked as defined.
+std::byte* BeginPlainStore(Core& core, const Address& address, int64_t count,
+                           std::span<const Slot> spent) {
+  const std::optional<int64_t> offset = PlainOffset(core, address, /*writes=*/true);
+  if (!offset || core.halted()) return nullptr;
+  const Ref& ref = core.ref(address.ref);
+  Buffer& buffer = *ref.buffer;
+  if (buffer.lent) core.PrepareWrite({&buffer, ref.type, {*offset, {count}, {1}}}, spent);
+  if (!buffer.shadow.AllDefined()) buffer.shadow.Fill(*offset, count, 0);
+  return buffer.data + *offset * StoredBytes(ref.type);
+}
+
+bool TryPlainLoad(Core& core, const Address& address, const ValueType& type, VectorValue& vec) {
+  const std::optional<int64_t> offset = PlainOffset(core, address, /*writes=*/false);
+  Buffer& buffer = *core.ref(address.ref).buffer;
+  if (!offset || (!buffer.shadow.AllDefined() && !buffer.shadow.Defined(*offset, type.count)))
+    return false;
+  std::byte* data = buffer.data + *offset * type.bytes();
+  if (type.count <= kMostElementsCopied) {
+    vec.Allocate(type, /*tainted=*/false);
+    std::memcpy(vec.data, data, type.count * type.bytes());
+  } else {
+    vec.Borrow(type, buffer, data, type.dense);
+  }
+  return true;
 }
 
 // Some of an access's elements.
@@ -302,7 +333,7 @@ Dims Address::Resolve(Core& core) const {
 void ScalarLoad::Run(Core& core) const {
   const Ref& ref = core.ref(address.ref);
   const int bytes = StoredBytes(ref.type);
-  if (const auto offset = PlainOffset(core, address);
+  if (const auto offset = PlainOffset(core, address, /*writes=*/false);
       offset && ref.buffer->shadow.At(*offset) == 0) {
     core.scalar(result) = {.bits =
                                WidenScalar(ref.type, ReadWord(bytes, ref.buffer->data, *offset))};
@@ -316,29 +347,23 @@ void ScalarStore::Run(Core& core) const {
   const int bytes = StoredBytes(ref.type);
   const uint32_t bits = NarrowScalar(ref.type, core.scalar(value).bits);
   const Taint taint = NarrowedTaint(ref.type, core.scalar(value).taint);
-  if (const auto offset = PlainOffset(core, address); offset && taint == 0 && !ref.buffer->lent) {
-    WriteWord(bytes, ref.buffer->data, *offset, bits);
-    if (ref.buffer->shadow.At(*offset) != 0) ref.buffer->shadow.Fill(*offset, 1, 0);
-    return;
-  }
+  if (std::byte* data = taint == 0 ? BeginPlainStore(core, address, 1, {}) : nullptr)
+    return WriteWord(bytes, data, 0, bits);
   StoreOne(core, ref.Locate(address.Resolve(core), address.shape, {}), core.scalar(value));
 }
 
 void Load::Run(Core& core) const {
+  VectorValue& vec = core.vector(result);
+  if (TryPlainLoad(core, address, *type, vec)) return;
   const Target target =
       core.ref(address.ref).Locate(address.Resolve(core), address.shape, address.steps);
   const Place& place = target.place;
-  VectorValue& vec = core.vector(result);
   if (target.ragged) return LoadRagged(core, address, *type, vec);
   core.Announce(place, AccessKind::kLoad, false);
   const bool defined = target.whole && IsDefined(place);
   if (defined && !place.repacked() && type->count > kMostElementsCopied) {
-    vec.Release();
-    static_cast<Elements&>(vec) = As(Memory(place), address.shape, type->shape);
-    vec.type = type;
-    vec.lender = place.buffer;
-    place.buffer->lent = true;
-    return;
+    const Elements memory = As(Memory(place), address.shape, type->shape);
+    return vec.Borrow(*type, *place.buffer, memory.data, memory.strides);
   }
   if (const Taint taint = TaintOfUnwritten(target); taint != 0) {
     core.origins().NoteRead(taint, *place.buffer->spec, core.now());
@@ -373,6 +398,11 @@ void Store::Run(Core& core) const {
   if (mask)
     return StoreMasked(core, address, vec.Densified(), core.vector(*mask).Densified(),
                        WholeBox(address));
+  const ValueType& type = *vec.type;
+  if (vec.taints == nullptr && type.count <= kMostElementsOnOneThread && vec.dense()) {
+    if (std::byte* data = BeginPlainStore(core, address, type.count, {}))
+      return static_cast<void>(std::memmove(data, vec.data, type.count * type.bytes()));
+  }
   const Target target =
       core.ref(address.ref).Locate(address.Resolve(core), address.shape, address.steps);
   if (target.ragged) return StoreRagged(core, address, vec);
@@ -381,8 +411,11 @@ void Store::Run(Core& core) const {
   FinishStore(core, target.place, From(all, target.skipped, vec.type->bytes()));
 }
 
-std::optional<Elements> Store::TakeOver(Core& core, const Dims& shape,
+std::optional<Elements> Store::TakeOver(Core& core, const ValueType& type,
                                         std::span<const Slot> spent) const {
+  if (std::byte* data = BeginPlainStore(core, address, type.count, spent))
+    return Elements{.data = data, .strides = type.dense};
+  const Dims& shape = type.shape;
   const Target target =
       core.ref(address.ref).Locate(address.Resolve(core), address.shape, address.steps);
   const Place& place = target.place;

@@ -64,10 +64,10 @@ struct Store {
   std::optional<Slot> mask;
   void Run(Core& core) const;
 
-  // Lets the op that computes a wholly defined value of `shape` write it straight to memory, in
+  // Lets the op that computes a wholly defined value of `type` write it straight to memory, in
   // place of this store. It may overwrite the vectors in `spent` element by element. Gives nothing
   // if the store is not that simple.
-  std::optional<Elements> TakeOver(Core& core, const Dims& shape,
+  std::optional<Elements> TakeOver(Core& core, const ValueType& type,
                                    std::span<const Slot> spent) const;
 };
 

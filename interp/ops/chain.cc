@@ -1,6 +1,8 @@
 #include "interp/ops/chain.h"
 
 #include <algorithm>
+#include <memory>
+#include <span>
 
 #include "absl/container/inlined_vector.h"
 #include "interp/machine/core.h"
@@ -19,22 +21,29 @@ constexpr int64_t kLeastLanesPerThread = 1 << 17;
 
 constexpr int64_t kLanesPerLine = 64 / sizeof(Lane);
 
-template <typename T>
-using Few = absl::InlinedVector<T, 8>;
+// Shorter rows are gathered, so that a kernel is called once for them all.
+constexpr int64_t kLeastColumnsPerCall = 64;
 
 // An input or output, seen as rows of columns.
 struct Port {
-  std::byte* data;
-  Taint* taints;
+  const Elements* elements;
   ElementType type;
-  const Dims* strides;
-  int64_t row_stride = 0;
-  int64_t column_stride = 1;
-  int64_t offset = 0;  // Of the current strip.
-  // An input whose rows are all the same keeps its lanes from one strip to the next.
-  Storage held{};
-  int64_t held_offset = -1;
-  int64_t held_count = 0;
+  int bytes;
+  int64_t row_stride;
+  int64_t column_stride;
+  int64_t offset;  // Of the current strip.
+
+  std::byte* data() const { return elements->data + offset * bytes; }
+  Taint* taints() const {
+    return elements->taints != nullptr ? elements->taints + offset : nullptr;
+  }
+};
+
+// What a register holds in the current strip. It lies in the register's home, or in an array.
+struct Value {
+  LaneRows rows;
+  const Lane* dense;  // The same as adjacent lanes, or null until something needs those.
+  bool is_broadcast;  // It has one lane in each row.
 };
 
 // One thread's run of a chain. A strip is some whole rows, or a piece of one row.
@@ -44,31 +53,54 @@ class Evaluation {
       : core_(core),
         chain_(chain),
         numerics_(core.options().numerics),
-        lanes_(Product(chain.shape)),
-        home_stride_(RoundUp(std::min(lanes_, kStripLanes), kLanesPerLine) + kLanesPerLine),
-        homes_(chain.registers * home_stride_ * sizeof(Lane)),
-        values_(chain.registers, homes_.data<Lane>()) {
-    if (tainted) taints_.emplace(core, chain.registers);
+        home_stride_(RoundUp(std::min(chain.lanes, kStripLanes), kLanesPerLine) + kLanesPerLine) {
+    const size_t lanes = (chain.registers + chain.inputs.size()) * home_stride_;
+    const size_t ports = chain.inputs.size() + chain.outputs.size();
+    memory_ =
+        Storage(lanes * sizeof(Lane) + chain.registers * sizeof(Value) + ports * sizeof(Port));
+    values_ = reinterpret_cast<Value*>(memory_.data<Lane>() + lanes);
+    ports_ = {reinterpret_cast<Port*>(values_ + chain.registers), ports};
+    if (tainted) taints_ = std::make_unique<StripTaints>(core, chain.registers);
+    for (const auto& [reg, slot] : chain.uniforms) {
+      const ScalarValue& scalar = core.scalar(slot);
+      values_[reg] = {.rows = {&scalar.bits, 0}, .dense = nullptr, .is_broadcast = true};
+      if (tainted) taints_->SetUniform(reg, scalar.taint);
+    }
   }
 
   // The inputs in order, then the outputs. An output that is broadcast along the last axis takes
   // the reduction of each row.
-  void AddPort(const Elements& elements, ElementType type) {
-    ports_.push_back({.data = elements.data,
-                      .taints = elements.taints,
-                      .type = type,
-                      .strides = &elements.strides});
+  void SetPort(size_t index, const Elements& elements, ElementType type) {
+    ports_[index] = {.elements = &elements,
+                     .type = type,
+                     .bytes = StoredBytes(type),
+                     .row_stride = 0,
+                     .column_stride = 1,
+                     .offset = 0};
   }
 
   // Runs one of `parts` equal shares of the strips.
   void Run(int64_t part, int64_t parts) {
-    const auto is_dense = [&](const Port& port) { return IsDense(chain_.shape, *port.strides); };
-    if (lanes_ <= kStripLanes && part == 0 && std::ranges::all_of(ports_, is_dense)) {
-      SetUniforms(lanes_);
-      return RunStrip(1, lanes_);
-    }
-    Few<Dims> strides;
-    for (const Port& port : ports_) strides.push_back(*port.strides);
+    const auto is_dense = [&](const Port& port) {
+      return IsDense(chain_.shape, port.elements->strides);
+    };
+    if (chain_.lanes > kStripLanes || !std::ranges::all_of(ports_, is_dense))
+      return RunStrips(part, parts);
+    most_lanes_ = chain_.lanes;
+    if (part == 0) RunStrip(1, chain_.lanes);
+  }
+
+ private:
+  using Step = Chain::Step;
+
+  int64_t count() const { return rows_ * columns_; }
+  Lane* Home(size_t reg) const { return memory_.data<Lane>() + reg * home_stride_; }
+  Port& Output(int index) { return ports_[chain_.inputs.size() + index]; }
+  bool AreAdjacent(int64_t row_stride) const { return rows_ == 1 || row_stride == columns_; }
+
+  void RunStrips(int64_t part, int64_t parts) {
+    absl::InlinedVector<Dims, 8> strides;
+    for (const Port& port : ports_) strides.push_back(port.elements->strides);
     Dims strips = chain_.shape;
     Collapse(strips, {strides.data(), strides.size()}, 2);
     const int64_t columns = strips.pop_back();
@@ -77,14 +109,8 @@ class Evaluation {
       ports_[i].column_stride = strides[i].pop_back();
       ports_[i].row_stride = strides[i].pop_back();
     }
-    // Long rows with gaps between them are better used where they lie than gathered into a strip.
-    const bool by_row =
-        columns >= kStripLanes / 4 && std::ranges::any_of(ports_, [&](const Port& port) {
-          return port.column_stride == 1 && port.row_stride != columns && port.row_stride != 0;
-        });
-    const int64_t most_rows =
-        by_row || rows == 1 ? 1 : std::clamp<int64_t>(kStripLanes / columns, 1, rows);
-    SetUniforms(most_rows * std::min(columns, kStripLanes));
+    const int64_t most_rows = rows == 1 ? 1 : std::clamp<int64_t>(kStripLanes / columns, 1, rows);
+    most_lanes_ = most_rows * std::min(columns, kStripLanes);
     if (strips.empty() && rows == most_rows && columns <= kStripLanes) {
       if (part == 0) RunStrip(rows, columns);
       return;
@@ -92,11 +118,8 @@ class Evaluation {
     strips.push_back(CeilDiv(rows, most_rows));
     strips.push_back(CeilDiv(columns, kStripLanes));
     for (size_t i = 0; i < ports_.size(); ++i) {
-      Port& port = ports_[i];
-      strides[i].push_back(most_rows * port.row_stride);
-      strides[i].push_back(kStripLanes * port.column_stride);
-      const bool is_gathered = most_rows > 1 || port.column_stride == 0 || BitsOf(port.type) < 32;
-      if (port.row_stride == 0 && is_gathered) port.held = Storage(kStripLanes * sizeof(Lane));
+      strides[i].push_back(most_rows * ports_[i].row_stride);
+      strides[i].push_back(kStripLanes * ports_[i].column_stride);
     }
     const int64_t first = Product(strips) * part / parts;
     Dims index = IndexAt(first, strips);
@@ -106,25 +129,6 @@ class Evaluation {
                std::min(kStripLanes, columns - index.back() * kStripLanes));
       if (core_.halted() || core_.stop_requested()) return;
       Advance(index, strips);
-    }
-  }
-
- private:
-  using Step = Chain::Step;
-
-  int64_t count() const { return rows_ * columns_; }
-  Lane* Home(Chain::Register reg) const { return homes_.data<Lane>() + reg * home_stride_; }
-  Port& Output(int index) { return ports_[chain_.inputs.size() + index]; }
-  bool Contiguous(const Port& port) const {
-    return port.column_stride == 1 && (rows_ == 1 || port.row_stride == columns_);
-  }
-
-  void SetUniforms(int64_t lanes) {
-    for (const auto& [reg, slot] : chain_.uniforms) {
-      const ScalarValue scalar = core_.scalar(slot);
-      FillLanes(Home(reg), scalar.bits, lanes);
-      values_[reg] = Home(reg);
-      if (taints_) taints_->SetUniform(reg, scalar.taint);
     }
   }
 
@@ -147,98 +151,148 @@ class Evaluation {
     }
   }
 
-  void FollowTaints(const Step& step, StripTaints& taints) {
+  void Set(Chain::Register reg, const Lane* lanes, int64_t row_stride, bool is_broadcast = false) {
+    values_[reg] = {.rows = {lanes, row_stride},
+                    .dense = !is_broadcast && AreAdjacent(row_stride) ? lanes : nullptr,
+                    .is_broadcast = is_broadcast};
+  }
+
+  const Lane* Dense(Chain::Register reg) {
+    Value& value = values_[reg];
+    return value.dense != nullptr ? value.dense : value.dense = Gathered(value, Home(reg));
+  }
+
+  const Lane* Gathered(const Value& value, Lane* home) const {
+    const auto [lanes, stride] = value.rows;
+    if (value.is_broadcast && stride == 0) {
+      FillLanes(home, *lanes, most_lanes_);  // A uniform serves every strip.
+      return home;
+    }
+    for (int64_t row = 0; row < rows_; ++row) {
+      value.is_broadcast
+          ? FillLanes(home + row * columns_, lanes[row * stride], columns_)
+          : static_cast<void>(std::copy_n(lanes + row * stride, columns_, home + row * columns_));
+    }
+    return home;
+  }
+
+  StripTaints::Operands DenseOperands(const Step& step) {
+    const Lane* first = Dense(step.operands[0]);
+    return {first, step.arity > 1 ? Dense(step.operands[1]) : first,
+            step.arity > 2 ? Dense(step.operands[2]) : first};
+  }
+
+  [[gnu::noinline]] void FollowTaints(const Step& step, StripTaints& taints) {
     if (step.action == Chain::Action::kRead) {
       const Port& port = ports_[step.port];
-      taints.Read(step.reg, port.type, port.taints != nullptr ? port.taints + port.offset : nullptr,
-                  port.row_stride, port.column_stride);
+      taints.Read(step.reg, port.type, port.taints(), port.row_stride, port.column_stride);
     } else if (step.action == Chain::Action::kWrite) {
       const Port& port = Output(step.port);
-      taints.Write(step, port.type, values_[step.reg], port.taints + port.offset);
-    } else {
-      const auto [a, b, c] = step.operands;
-      taints.Compute(step, {values_[a], values_[b], values_[c]}, values_[step.reg]);
+      taints.Write(step, port.type, Dense(step.reg), port.taints());
+    } else if (!taints.TryDefined(step)) {
+      taints.Compute(step, DenseOperands(step), Dense(step.reg));
     }
   }
 
   void Read(const Step& step) {
-    Port& port = ports_[step.port];
-    const int bytes = StoredBytes(port.type);
-    const std::byte* data = port.data + port.offset * bytes;
-    Lane* home = port.held ? port.held.data<Lane>() : Home(step.reg);
-    values_[step.reg] = home;
-    if (Contiguous(port) && bytes == sizeof(Lane)) {
-      values_[step.reg] = reinterpret_cast<const Lane*>(data);
-      return;
-    }
-    if (port.held) {
-      if (port.held_offset == port.offset && port.held_count == count()) return;
-      port.held_offset = port.offset;
-      port.held_count = count();
-    }
-    if (port.column_stride == 0) {
-      const int64_t distinct = port.row_stride == 0 ? 1 : rows_;
-      const int64_t length = port.row_stride == 0 ? count() : columns_;
-      for (int64_t row = 0; row < distinct; ++row) {
-        const Lane value = WidenScalar(port.type, ReadWord(bytes, data, row * port.row_stride));
-        FillLanes(home + row * length, value, length);
-      }
-    } else if (!Contiguous(port)) {
-      const WidenKernel widen = WidenKernelFor(port.type);
-      for (int64_t row = 0; row < rows_; ++row) {
-        widen(home + row * columns_, data + row * port.row_stride * bytes, columns_);
-      }
+    const Port& port = ports_[step.port];
+    const std::byte* data = port.data();
+    const bool is_broadcast = port.column_stride == 0;
+    if (port.bytes == sizeof(Lane))
+      return Set(step.reg, reinterpret_cast<const Lane*>(data), port.row_stride, is_broadcast);
+    const int64_t rows = port.row_stride == 0 ? 1 : rows_;
+    const int64_t length = is_broadcast ? 1 : columns_;
+    // The register's own home is kept free for all the lanes.
+    Lane* home = Home(rows * length == count() ? step.reg : chain_.registers + step.port);
+    if (rows == 1 || port.row_stride == length) {
+      step.widen(home, data, rows * length);
     } else {
-      WidenKernelFor(port.type)(home, data, count());
+      for (int64_t row = 0; row < rows; ++row)
+        step.widen(home + row * length, data + row * port.row_stride * port.bytes, length);
     }
+    Set(step.reg, home, rows == 1 ? 0 : length, is_broadcast && columns_ > 1);
   }
 
   void Compute(const Step& step) {
-    const auto [a, b, c] = step.operands;
     if (step.forwards) {
-      values_[step.reg] = values_[*values_[a] != 0 ? b : c];
+      const auto [a, b, c] = step.operands;
+      values_[step.reg] = values_[*values_[a].rows.lanes != 0 ? b : c];
       return;
     }
     Lane* out = Home(step.reg);
-    if (step.port >= 0 && Contiguous(Output(step.port))) {
-      out = reinterpret_cast<Lane*>(Output(step.port).data) + Output(step.port).offset;
+    int64_t out_stride = columns_;
+    if (step.port >= 0) {
+      const Port& port = Output(step.port);
+      if (port.column_stride == 1 &&
+          (rows_ == 1 || columns_ >= kLeastColumnsPerCall || port.row_stride == columns_)) {
+        out = reinterpret_cast<Lane*>(port.data());
+        out_stride = port.row_stride;
+      }
+    }
+    Apply(step, out, out_stride);
+    if (numerics_ == Numerics::kRough) [[unlikely]] {
+      for (int64_t row = 0; row < rows_; ++row)
+        Roughen(step.op, core_.options().chip->accuracy, out + row * out_stride, columns_);
+    }
+    Set(step.reg, out, out_stride);
+  }
+
+  void Apply(const Step& step, Lane* out, int64_t out_stride) {
+    std::array<LaneRows, 3> in;
+    unsigned broadcast = 0;
+    bool is_one_row = AreAdjacent(out_stride);
+    for (int i = 0; i < step.arity; ++i) {
+      const Value& value = values_[step.operands[i]];
+      in[i] = value.rows;
+      broadcast |= (value.is_broadcast ? 1U : 0U) << i;
+      is_one_row &= rows_ == 1 || value.rows.row_stride == (value.is_broadcast ? 0 : columns_);
+    }
+    const RowKernel by_rows = (*step.row_kernels)[broadcast];
+    if (by_rows != nullptr && (broadcast != 0 || !is_one_row)) {
+      return is_one_row ? by_rows(out, 0, in, 1, count())
+                        : by_rows(out, out_stride, in, rows_, columns_);
     }
     const LaneKernel kernel = numerics_ == Numerics::kExact ? step.exact_kernel : step.kernel;
-    kernel(out, values_[a], values_[b], values_[c], count());
-    if (numerics_ == Numerics::kRough) [[unlikely]] {
-      Roughen(step.op, core_.options().chip->accuracy, out, count());
+    if (AreAdjacent(out_stride) &&
+        (is_one_row || broadcast != 0 || columns_ < kLeastColumnsPerCall)) {
+      const auto [a, b, c] = DenseOperands(step);
+      return kernel(out, a, b, c, count());
     }
-    values_[step.reg] = out;
+    for (int i = 0; i < step.arity; ++i) {
+      if ((broadcast >> i & 1) != 0) in[i] = {Dense(step.operands[i]), columns_};
+    }
+    for (int64_t row = 0; row < rows_; ++row) {
+      const auto at = [&](int i) { return in[i].lanes + row * in[i].row_stride; };
+      kernel(out + row * out_stride, at(0), at(1), at(2), columns_);
+    }
   }
 
   void Write(const Step& step) {
     const Port& port = Output(step.port);
-    const int bytes = StoredBytes(port.type);
-    std::byte* data = port.data + port.offset * bytes;
-    const Lane* lanes = values_[step.reg];
+    std::byte* data = port.data();
     if (port.column_stride == 0 && chain_.reduction) {
-      return ReduceRows(chain_.reduction->reduce.op, reinterpret_cast<Lane*>(data), lanes, columns_,
-                        rows_, columns_);
+      return ReduceRows(chain_.reduction->reduce.op, reinterpret_cast<Lane*>(data), Dense(step.reg),
+                        columns_, rows_, columns_);
     }
-    if (Contiguous(port) && bytes == sizeof(Lane) && reinterpret_cast<const Lane*>(data) == lanes)
+    const Value& value = values_[step.reg];
+    if (port.bytes == sizeof(Lane) && reinterpret_cast<const Lane*>(data) == value.rows.lanes)
       return;
-    const bool as_tpu = step.op == LaneOp::kRoundToBf16 && numerics_ != Numerics::kExact;
-    const NarrowKernel narrow = as_tpu ? TpuBf16Kernel() : NarrowKernelFor(port.type);
-    if (Contiguous(port)) return narrow(data, lanes, count());
-    for (int64_t row = 0; row < rows_; ++row) {
-      narrow(data + row * port.row_stride * bytes, lanes + row * columns_, columns_);
-    }
+    const Lane* lanes = Dense(step.reg);
+    const NarrowKernel narrow = numerics_ == Numerics::kExact ? step.exact_narrow : step.narrow;
+    if (AreAdjacent(port.row_stride)) return narrow(data, lanes, count());
+    for (int64_t row = 0; row < rows_; ++row)
+      narrow(data + row * port.row_stride * port.bytes, lanes + row * columns_, columns_);
   }
 
   Core& core_;
   const Chain& chain_;
   Numerics numerics_;
-  int64_t lanes_;
   int64_t home_stride_;  // Not a power of two, so that the homes do not fight over cache sets.
-  Storage homes_;
-  absl::InlinedVector<const Lane*, 32> values_;  // A register's home, or an array's own memory.
-  std::optional<StripTaints> taints_;
-  Few<Port> ports_;
+  Storage memory_;       // A home for each register and for each input, then the next two.
+  Value* values_;
+  std::span<Port> ports_;
+  std::unique_ptr<StripTaints> taints_;
+  int64_t most_lanes_ = 0;  // Of any strip.
   int64_t rows_ = 0;
   int64_t columns_ = 0;
 };
@@ -256,17 +310,18 @@ void Evaluate(Core& core, const Chain& chain, bool tainted, const std::optional<
               ElementType last_type) {
   const auto run = [&](int64_t part, int64_t parts) {
     Evaluation evaluation(core, chain, tainted);
+    size_t port = 0;
     for (const Slot slot : chain.inputs)
-      evaluation.AddPort(core.vector(slot), core.vector(slot).type->element);
+      evaluation.SetPort(port++, core.vector(slot), core.vector(slot).type->element);
     for (const Chain::Output& output : chain.outputs) {
       memory && &output == &chain.outputs.back()
-          ? evaluation.AddPort(*memory, last_type)
-          : evaluation.AddPort(core.vector(output.slot), output.type->element);
+          ? evaluation.SetPort(port++, *memory, last_type)
+          : evaluation.SetPort(port++, core.vector(output.slot), output.type->element);
     }
     evaluation.Run(part, parts);
   };
   const int64_t parts = std::min<int64_t>(
-      core.threads(), Product(chain.shape) * std::ssize(chain.steps) / kLeastLanesPerThread);
+      core.threads(), chain.lanes * std::ssize(chain.steps) / kLeastLanesPerThread);
   // The check for NaNs takes notes as it goes.
   if (parts <= 1 || core.tracks_nans()) return run(0, 1);
   ParallelFor(core.threads(), parts, [&](int64_t part) { run(part, parts); });
@@ -283,7 +338,7 @@ void Chain::Run(Core& core) const {
   ElementType last_type = outputs.empty() ? ElementType::kI32 : outputs.back().type->element;
   if (sink && !tainted) {
     core.set_site(sink->site);
-    memory = sink->store.TakeOver(core, shape, sink->spent);
+    memory = sink->store.TakeOver(core, *outputs.back().type, sink->spent);
   } else if (reduction && !tainted) {
     VectorValue& rows = core.vector(reduction->reduce.source);
     rows.Allocate(*reduction->rows_type, /*tainted=*/false);

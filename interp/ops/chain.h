@@ -33,6 +33,11 @@ struct Chain {
     LaneOp op = LaneOp::kCount;  // For kWrite, kRoundToBf16 if the lanes are not yet rounded.
     LaneKernel kernel = nullptr;
     LaneKernel exact_kernel = nullptr;  // For `exact` numerics.
+    const RowKernels* row_kernels = nullptr;
+    WidenKernel widen = nullptr;    // For kRead.
+    NarrowKernel narrow = nullptr;  // For kWrite.
+    NarrowKernel exact_narrow = nullptr;
+    int arity = 0;
     std::array<Register, 3> operands{};
     SiteId site = kCallSite;
     // A select by a uniform. It only points `reg` at an operand, so both must outlive it.
@@ -66,6 +71,7 @@ struct Chain {
   };
 
   Dims shape;
+  int64_t lanes = 0;
   std::vector<Slot> inputs;
   std::vector<Uniform> uniforms;
   std::vector<Step> steps;

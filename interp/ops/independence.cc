@@ -1,63 +1,68 @@
 #include "interp/ops/independence.h"
 
+#include <algorithm>
+
 #include "interp/machine/core.h"
 
 namespace smalti::interp::ops {
 
 namespace {
 
-struct Located {
-  const TestIndependence::LoopAccess* access;
-  const Buffer* buffer;
-  int64_t last;
-  Region region;
-};
+using LoopAccess = TestIndependence::LoopAccess;
 
-struct IndependenceState {
-  std::vector<Located> located;
-};
-
-// Equal regions are cut among the iterations in the same way.
-bool Conflict(const Located& a, const Located& b) {
-  if (a.buffer != b.buffer || a.last < b.region.offset || b.last < a.region.offset) return false;
-  if (!a.access->writes && !b.access->writes) return false;
-  if (a.access->advances && b.access->advances && a.region == b.region) return false;
-  return FindOverlap(a.region, b.region).has_value();
+// The order of the accesses matters to a union, and to the check of an annotation.
+bool AllowsAnyOrder(const Ref& ref) {
+  return ref.taint == 0 && ref.buffer->overlaid.empty() && !ref.buffer->spec->annotated;
 }
 
-bool AreIndependent(Core& core, const TestIndependence& test) {
-  std::vector<Located>& located = core.StateOf<IndependenceState>().located;
-  located.clear();
-  for (const TestIndependence::LoopAccess& access : test.accesses) {
-    const Ref& ref = core.ref(access.address.ref);
-    // The order of the accesses matters to a union, and to the check of an annotation.
-    if (ref.taint != 0 || !ref.buffer->overlaid.empty() || ref.buffer->spec->annotated)
+bool IsSafe(Core& core, const Address& address, bool by_columns) {
+  const Ref& ref = core.ref(address.ref);
+  if (!AllowsAnyOrder(ref) || !ref.is_box()) return false;
+  for (int axis = 0; axis < ref.rank; ++axis) {
+    const ScalarValue index = core.scalar(address.indices[axis]);
+    if (index.taint != 0 || !ref.axes[axis].Contains(index.AsInt(), address.shape[axis]))
       return false;
-    Dims index;
-    for (const Slot slot : access.address.indices) {
-      if (core.scalar(slot).taint != 0) return false;
-      index.push_back(core.scalar(slot).AsInt());
-    }
-    const Target target = ref.Locate(index, access.address.shape, {});
-    if (!target.whole) return false;
-    // A bitcast view has its buffer's columns, but several of its rows may share a word.
-    const Place& place = target.place;
-    if (place.repacked() && (!test.by_columns || place.region.strides.empty() ||
-                             place.region.strides.back() >= place.pitch))
-      return false;
-    const Region region = Footprint(place);
-    const Located& added = located.emplace_back(&access, ref.buffer, region.last(), region);
-    for (const Located* earlier = located.data(); earlier != &added; ++earlier) {
-      if (Conflict(*earlier, added)) return false;
-    }
   }
-  return true;
+  // A bitcast view has its buffer's columns, but several of its rows may share a word.
+  return ref.pitch == 0 ||
+         (by_columns && ref.rank > 0 && ref.axes[ref.rank - 1].stride < ref.pitch);
+}
+
+Region FootprintOf(Core& core, const Address& address) {
+  return Footprint(core.ref(address.ref).Locate(address.Resolve(core), address.shape, {}).place);
+}
+
+struct Footprints {
+  std::vector<Region> regions;
+};
+
+bool HasConflict(Core& core, const TestIndependence& test) {
+  if (test.may_conflict.empty()) return false;
+  std::vector<Region>& regions = core.StateOf<Footprints>().regions;
+  regions.clear();
+  for (const LoopAccess& access : test.accesses)
+    regions.push_back(FootprintOf(core, access.address));
+  return std::ranges::any_of(test.may_conflict, [&](std::pair<size_t, size_t> pair) {
+    const auto [a, b] = pair;
+    // Equal regions are cut among the iterations in the same way.
+    const bool advance = test.accesses[a].advances && test.accesses[b].advances;
+    return !(advance && regions[a] == regions[b]) && FindOverlap(regions[a], regions[b]);
+  });
 }
 
 }  // namespace
 
 void TestIndependence::Run(Core& core) const {
-  core.scalar(result) = {.bits = AreIndependent(core, *this) ? ~Lane{0} : 0};
+  // The check for NaNs would not see the partial sums.
+  const bool passes =
+      core.scalar(condition).bits != 0 && core.scalar(condition).taint == 0 &&
+      !(reduces && core.tracks_nans()) &&
+      std::ranges::all_of(indexed_refs, [&](Slot ref) { return AllowsAnyOrder(core.ref(ref)); }) &&
+      std::ranges::all_of(
+          accesses,
+          [&](const LoopAccess& access) { return IsSafe(core, access.address, by_columns); }) &&
+      !HasConflict(core, *this);
+  core.scalar(result) = {.bits = passes ? ~Lane{0} : 0};
 }
 
 }  // namespace smalti::interp::ops

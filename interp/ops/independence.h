@@ -2,6 +2,7 @@
 #ifndef SMALTI_INTERP_OPS_INDEPENDENCE_H_
 #define SMALTI_INTERP_OPS_INDEPENDENCE_H_
 
+#include <utility>
 #include <vector>
 
 #include "interp/machine/program.h"
@@ -18,8 +19,12 @@ struct TestIndependence {
     bool advances;  // Each iteration has its own part. Otherwise each has all of it.
   };
 
-  std::vector<LoopAccess> accesses;
-  bool by_columns;  // They advance along their last axis.
+  Slot condition;  // It must hold too.
+  std::vector<LoopAccess> accesses{};
+  std::vector<std::pair<size_t, size_t>> may_conflict{};
+  std::vector<Slot> indexed_refs{};  // Those that gathers and scatters use.
+  bool by_columns;                   // The accesses advance along their last axis.
+  bool reduces;
   Slot result;
   void Run(Core& core) const;
 };

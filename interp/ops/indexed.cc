@@ -1,8 +1,11 @@
 #include "interp/ops/indexed.h"
 
 #include <algorithm>
+#include <span>
 
 #include "interp/machine/core.h"
+#include "interp/memory/poison.h"
+#include "interp/simd/scalar.h"
 
 namespace smalti::interp::ops {
 
@@ -33,6 +36,107 @@ void ForEachSelected(Core& core, const Addresses& addresses, int64_t count, Visi
   }
 }
 
+// The offsets of 32-bit elements that are all plainly in their buffer, where nothing watches.
+class PlainOffsets {
+ public:
+  static constexpr int64_t kMaskedOff = -1;
+
+  PlainOffsets(Core& core, const Addresses& addresses, int64_t count, bool writes)
+      : storage_(count * sizeof(int64_t)), offsets_(storage_.data<int64_t>(), count) {
+    const Ref& ref = core.ref(addresses.ref);
+    const auto is_defined = [&](Slot slot) { return core.vector(slot).taints == nullptr; };
+    if (!ref.is_plain() || BitsOf(ref.type) != 32 ||
+        !std::ranges::all_of(addresses.indices, is_defined) ||
+        (addresses.mask && !is_defined(*addresses.mask)))
+      return;
+    const VectorValue mask =
+        addresses.mask ? core.vector(*addresses.mask).Densified() : VectorValue();
+    for (int64_t i = 0; i < count; ++i)
+      offsets_[i] = addresses.mask && mask.data[i] == std::byte{0} ? kMaskedOff : 0;
+    for (int axis = 0; axis < ref.rank; ++axis) {
+      if (!AddAxis(ref.axes[axis], core.vector(addresses.indices[axis]).Densified())) return;
+    }
+    // Each axis has added its place from the buffer's edge, so that no sum was negative.
+    int64_t origin = ref.offset;
+    for (int axis = 0; axis < ref.rank; ++axis)
+      origin -= ref.axes[axis].start * ref.axes[axis].stride;
+    for (int64_t& offset : offsets_) {
+      if (offset == kMaskedOff) continue;
+      offset += origin;
+      hull_.Include({offset, offset});
+    }
+    are_plain_ = !ref.buffer->IsWatched(hull_, writes);
+  }
+
+  explicit operator bool() const { return are_plain_; }
+  std::span<const int64_t> offsets() const { return offsets_; }
+
+  bool AreDefined(const Shadow& shadow) const {
+    return shadow.AllDefined() || std::ranges::all_of(offsets_, [&](int64_t offset) {
+             return offset == kMaskedOff || shadow.At(offset) == 0;
+           });
+  }
+
+ private:
+  bool AddAxis(const RefAxis axis, const VectorValue& indices) {
+    const auto* index = reinterpret_cast<const int32_t*>(indices.data);
+    for (size_t i = 0; i < offsets_.size(); ++i) {
+      if (offsets_[i] == kMaskedOff) continue;
+      if (!axis.Contains(index[i], 1)) return false;
+      offsets_[i] += (axis.start + index[i]) * axis.stride;
+    }
+    return true;
+  }
+
+  Storage storage_;
+  std::span<int64_t> offsets_;
+  Hull hull_;
+  bool are_plain_ = false;
+};
+
+bool TryPlainLoad(Core& core, const IndexedLoad& load, Taint left_out) {
+  const ValueType& type = *load.type;
+  const Buffer& buffer = *core.ref(load.addresses.ref).buffer;
+  const PlainOffsets plain(core, load.addresses, type.count, /*writes=*/false);
+  if (!plain || !plain.AreDefined(buffer.shadow)) return false;
+  const std::span<const int64_t> offsets = plain.offsets();
+  VectorValue& vec = core.vector(load.result);
+  vec.Allocate(type, left_out != 0 && std::ranges::count(offsets, PlainOffsets::kMaskedOff) > 0);
+  const auto* words = reinterpret_cast<const Lane*>(buffer.data);
+  const Lane poison = PoisonBits(type.element);
+  std::ranges::transform(offsets, reinterpret_cast<Lane*>(vec.data), [=](int64_t offset) {
+    return offset == PlainOffsets::kMaskedOff ? poison : words[offset];
+  });
+  for (int64_t i = 0; vec.taints != nullptr && i < type.count; ++i)
+    vec.taints[i] = offsets[i] == PlainOffsets::kMaskedOff ? left_out : 0;
+  return true;
+}
+
+bool TryPlainStore(Core& core, const IndexedStore& store) {
+  const ValueType& type = *core.vector(store.value).type;
+  Buffer& buffer = *core.ref(store.addresses.ref).buffer;
+  if (core.vector(store.value).taints != nullptr) return false;
+  const PlainOffsets plain(core, store.addresses, type.count, /*writes=*/true);
+  if (!plain || (store.adds && !plain.AreDefined(buffer.shadow))) return false;
+  if (buffer.lent) core.PrepareWrite(WholePlace(buffer));
+  const VectorValue value = core.vector(store.value).Densified();
+  const auto* given = reinterpret_cast<const Lane*>(value.data);
+  auto* words = reinterpret_cast<Lane*>(buffer.data);
+  const bool is_float = IsFloat(type.element);
+  for (const int64_t offset : plain.offsets()) {
+    const Lane lane = *given++;
+    if (offset == PlainOffsets::kMaskedOff) continue;
+    Lane& word = words[offset];
+    if (store.adds) {
+      word = is_float ? Scalar<LaneOp::kAddF>(word, lane, 0) : word + lane;
+    } else {
+      word = lane;
+      if (buffer.shadow.At(offset) != 0) buffer.shadow.Fill(offset, 1, 0);
+    }
+  }
+  return true;
+}
+
 // For an element that is left as it is by a mask that may be undefined.
 void Doubt(Core& core, const Place& place, Taint guess) {
   if (!IsDefined(place)) return;
@@ -46,6 +150,7 @@ void IndexedLoad::Run(Core& core) const {
   const BufferSpec& buffer = *core.ref(addresses.ref).buffer->spec;
   const Taint left_out =
       addresses.mask ? core.origins().TaintFor(OriginKind::kMaskedOff, buffer) : 0;
+  if (TryPlainLoad(core, *this, left_out)) return;
   std::vector<ScalarValue> loaded(type->count, {.taint = left_out});
   ForEachSelected(core, addresses, type->count,
                   [&](int64_t i, const Target& target, ScalarValue choice) {
@@ -57,6 +162,7 @@ void IndexedLoad::Run(Core& core) const {
 }
 
 void IndexedStore::Run(Core& core) const {
+  if (TryPlainStore(core, *this)) return;
   std::vector<ScalarValue> values = ScalarsOf(core.vector(value));
   ForEachSelected(core, addresses, std::ssize(values),
                   [&](int64_t i, const Target& target, ScalarValue choice) {
@@ -89,8 +195,8 @@ void FetchAndAdd::Run(Core& core) const {
   if (core.halted() || place.region.empty()) return;
   place.buffer =
       core.device_state().Find(name.number())->RemoteBufferAt(core.AddressOf(*place.buffer));
-  if (place.buffer->watchers > 0) {
-    core.Notify(&Observer::OnAccess,
+  if (place.buffer->is_watched()) {
+    core.Notify(&AccessObserver::OnAccess,
                 Access{place.buffer, Footprint(place), AccessKind::kStore, true, WriteKind::kAdds});
   }
   const ScalarValue before = ReadOne(place);

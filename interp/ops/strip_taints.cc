@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <span>
 
 #include "interp/machine/core.h"
 #include "interp/ops/non_finite.h"
@@ -50,6 +51,15 @@ const Taint* StripTaints::LanesOf(Chain::Register reg) {
   if (held.uniform == 0) return kNoTaints.data();
   std::fill_n(Home(reg), count(), held.uniform);
   return Home(reg);
+}
+
+bool StripTaints::TryDefined(const Chain::Step& step) {
+  const auto is_defined = [&](Chain::Register reg) { return registers_[reg].defined(); };
+  if (core_.tracks_nans() ||
+      !std::ranges::all_of(std::span(step.operands).first(step.arity), is_defined))
+    return false;
+  SetUniform(step.reg, 0);
+  return true;
 }
 
 // Whether the first lane has spoken for all.

@@ -28,6 +28,8 @@ class StripTaints {
   // `from` is in stored form, or null. Its columns are dense or broadcast.
   void Read(Chain::Register reg, ElementType type, const Taint* from, int64_t row_stride,
             int64_t column_stride);
+  // Whether the operands are all defined, which settles the step without their lanes.
+  bool TryDefined(const Chain::Step& step);
   void Compute(const Chain::Step& step, const Operands& operands, const Lane* result);
   // `to` is dense.
   void Write(const Chain::Step& step, ElementType type, const Lane* lanes, Taint* to);

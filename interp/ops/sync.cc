@@ -102,7 +102,7 @@ void Add(Core& core, SemaphoreRef semaphore, int64_t amount) {
     semaphore->last_signal = core.now();
   }
   core.fruitless_polls = 0;
-  core.Notify(&Observer::OnSignal, semaphore, amount);
+  core.Notify(&AccessObserver::OnSignal, semaphore, amount);
 }
 
 void Take(Core& core, SemaphoreRef semaphore, int64_t amount) {
@@ -117,7 +117,7 @@ void Take(Core& core, SemaphoreRef semaphore, int64_t amount) {
       core.Notify(&Observer::OnAcquire, semaphore, credit);
     });
   }
-  core.Notify(&Observer::OnWait, semaphore, amount);
+  core.Notify(&AccessObserver::OnWait, semaphore, amount);
 }
 
 // Sizes that are known only at run time may differ: then the smaller side is too small.
@@ -164,7 +164,7 @@ void CopyHere(Core& core, Ends& ends, SemaphoreRef sent, SemaphoreRef arrived) {
   Dma dma = ends.AsDma(sent, arrived);
   if (ends.is_whole()) dma.target.write_kind = WriteKindOfCopy(core, written, read);
   if (arrived) dma.pipeline = arrived.buffer->spec->pipeline;
-  core.Notify(&Observer::OnDmaStart, dma);
+  core.Notify(&AccessObserver::OnDmaStart, dma);
   if (to.buffer->spec->shape_only) return;
   core.PrepareWrite(written);
   if (!ends.is_whole()) {
@@ -241,7 +241,7 @@ std::pair<Place, Place> CommonPart(const Ref& source, const Ref& target, Dims sh
 
 WriteKind WriteKindOfCopy(const Core& core, const Place& to, const Place& from) {
   const bool may_matter = core.program().is_sparse() && !core.speculative() &&
-                          to.buffer->watchers > 0 && to.buffer->spec->space != Space::kVmem;
+                          to.buffer->is_watched() && to.buffer->spec->space != Space::kVmem;
   return may_matter && HoldSame(to, from) ? WriteKind::kRepeats : WriteKind::kPlain;
 }
 
@@ -285,7 +285,7 @@ void DmaStart::Run(Core& core) const {
       if (!to.buffer->spec->shape_only) AttachPayload(core, ends, message);
       Dma dma = ends.AsDma(sent, arrived);
       dma.message = &message;
-      core.Notify(&Observer::OnDmaStart, dma);
+      core.Notify(&AccessObserver::OnDmaStart, dma);
     }
     Send(core, std::move(message));
   }

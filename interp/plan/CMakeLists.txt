@@ -12,7 +12,9 @@ add_library(smalti_plan STATIC
   expand.cc
   flows.cc
   fusion.cc
+  independence.cc
   liveness.cc
+  loop_rerolling.cc
   loop_vectorization.cc
   matrix_unit_ops.cc
   memory_ops.cc

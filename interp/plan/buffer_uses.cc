@@ -7,6 +7,9 @@ namespace smalti::interp {
 
 namespace {
 
+constexpr llvm::StringLiteral kDynamicAttrName = "smalti.has_dynamic_access";
+constexpr llvm::StringLiteral kForwardedAttrName = "smalti.is_forwarded";
+
 bool AreConstants(mlir::ValueRange indices) {
   return llvm::all_of(
       indices, [](mlir::Value index) { return mlir::matchPattern(index, mlir::m_Constant()); });
@@ -79,9 +82,24 @@ void NotePromises(Builder& builder, KernelOp kernel) {
   });
 }
 
+void NoteAddressing(KernelOp kernel) {
+  kernel.walk([](mlir::Operation* op) {
+    if (op->getNumResults() != 1) return;
+    const mlir::Value root = op->getResult(0);
+    if (!mlir::isa<RefType>(root.getType()) || viewSourceOf(root)) return;
+    const auto yes = mlir::UnitAttr::get(op->getContext());
+    forEachUse(root, [&](mlir::OpOperand& use) {
+      mlir::Operation* user = use.getOwner();
+      if (effectsOn(use).hasAny({Effect::kRead, Effect::kWrite}) &&
+          !effectsOf(user).has(Effect::kStartDma) && !HasStaticAddress(user, root))
+        op->setAttr(kDynamicAttrName, yes);
+    });
+    if (IsForwarded(root)) op->setAttr(kForwardedAttrName, yes);
+  });
+}
+
 void AnalyzeUses(const Program& program, mlir::Value root, BufferSpec& spec) {
   Effects all;
-  bool has_dynamic_access = false;
   bool is_dma_target = false;
   forEachUse(root, [&](mlir::OpOperand& use) {
     mlir::Operation* user = use.getOwner();
@@ -95,7 +113,6 @@ void AnalyzeUses(const Program& program, mlir::Value root, BufferSpec& spec) {
       is_dma_target |= effects.has(Effect::kWrite);
       spec.kept |= NeedsDmaEngine(user);
     } else {
-      has_dynamic_access |= !HasStaticAddress(user, root);
       spec.stored_in_independent_loop |= effects.has(Effect::kWrite) && IsInIndependentLoop(user);
     }
   });
@@ -108,8 +125,8 @@ void AnalyzeUses(const Program& program, mlir::Value root, BufferSpec& spec) {
   spec.viewed |= spec.stored_in_independent_loop;  // Its check needs the elements to be dense.
   spec.read = all.has(Effect::kRead);
   spec.written = all.has(Effect::kWrite) || (spec.remotely_accessible && !is_semaphore);
-  spec.kept |= has_dynamic_access && spec.read && spec.written;
-  spec.forwarded = !spec.viewed && IsForwarded(root);
+  spec.kept |= root.getDefiningOp()->hasAttr(kDynamicAttrName) && spec.read && spec.written;
+  spec.forwarded = !spec.viewed && root.getDefiningOp()->hasAttr(kForwardedAttrName);
 }
 
 }  // namespace smalti::interp

@@ -62,12 +62,13 @@ class ChainWriter : public LaneWriter {
 
   Chain Finish(const Dims& shape) {
     chain_.shape = shape;
+    chain_.lanes = Product(shape);
     MarkUses();
     for (Id id = 0; id < nodes_.size(); ++id) {
       if (nodes_[id].kept()) AddSteps(id);
     }
     if (last_output_) AddWrite(last_output_->first, last_output_->second);
-    builder_.AddWork(Product(shape) * std::ssize(chain_.steps));
+    builder_.AddWork(chain_.lanes * std::ssize(chain_.steps));
     return std::move(chain_);
   }
 
@@ -129,7 +130,11 @@ class ChainWriter : public LaneWriter {
     if (node.kind != Node::kUniform)
       node.reg = free_.empty() ? chain_.registers++ : free_.pop_back_val();
     if (node.kind == Node::kInput) {
-      chain_.steps.push_back({.action = Chain::Action::kRead, .reg = node.reg, .port = node.input});
+      chain_.steps.push_back(
+          {.action = Chain::Action::kRead,
+           .reg = node.reg,
+           .port = node.input,
+           .widen = WidenKernelFor(ElementTypeOf(input_values_[node.input].getType()))});
     } else if (node.kind == Node::kComputed) {
       Chain::Step step{.action = Chain::Action::kCompute,
                        .reg = node.reg,
@@ -137,6 +142,8 @@ class ChainWriter : public LaneWriter {
                        .op = node.op,
                        .kernel = KernelFor(OnTpu(node.op)),
                        .exact_kernel = KernelFor(node.op),
+                       .row_kernels = &RowKernelsFor(node.op),
+                       .arity = static_cast<int>(node.operands.size()),
                        .site = node.site,
                        .forwards = Forwards(node)};
       for (const auto [i, operand] : llvm::enumerate(node.operands))
@@ -154,10 +161,13 @@ class ChainWriter : public LaneWriter {
       Chain::Step& previous = chain_.steps.back();
       if (previous.action == Chain::Action::kCompute && previous.reg == reg) previous.port = output;
     }
+    const NarrowKernel narrow = NarrowKernelFor(chain_.outputs[output].type->element);
     chain_.steps.push_back({.action = Chain::Action::kWrite,
                             .reg = reg,
                             .port = output,
                             .op = output_roundings_[output] ? LaneOp::kRoundToBf16 : LaneOp::kCount,
+                            .narrow = output_roundings_[output] ? TpuBf16Kernel() : narrow,
+                            .exact_narrow = narrow,
                             .site = output_roundings_[output].value_or(kCallSite)});
   }
 

@@ -9,6 +9,7 @@
 #include "interp/plan/debug_info.h"
 #include "interp/plan/emit.h"
 #include "interp/plan/refusals.h"
+#include "interp/plan/vectorization.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 namespace smalti::interp {

@@ -16,10 +16,6 @@ void Expand(KernelOp kernel);
 // These return whether they have left ops that nothing uses.
 bool SinkBroadcasts(KernelOp kernel);
 bool BypassOps(KernelOp kernel);
-// No pass may come after it, since its branches only seem to have constant conditions.
-void VectorizeLoops(KernelOp kernel);
-// The real condition of such a branch. Absent for any other.
-std::optional<Slot> EmitIndependenceTest(Builder& builder, mlir::Operation* branch);
 
 // The grid, arrays, windows and scratch, and the code of the index maps.
 void PlanDeclarations(Builder& builder, KernelOp kernel);
@@ -28,6 +24,8 @@ int PlanLocal(Builder& builder, mlir::Value ref, llvm::StringRef name, Role role
 
 // Sets the fields of `spec` that say how the kernel uses the buffer that `root` declares.
 void AnalyzeUses(const Program& program, mlir::Value root, BufferSpec& spec);
+// Before the passes that give loads and stores other addresses than a TPU's compiler sees.
+void NoteAddressing(KernelOp kernel);
 // Before `Expand`, which turns an adding store into a load and a store.
 void NotePromises(Builder& builder, KernelOp kernel);
 

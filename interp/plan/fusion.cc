@@ -37,6 +37,11 @@ bool ReducesStrips(mlir::vector::MultiDimReductionOp op) {
 
 }  // namespace
 
+bool IsIgnoredHint(mlir::Operation* op) {
+  return op->hasTrait<Hint>() && !mlir::isa<PipelineStepOp>(op) && !SegmentEndedBy(op) &&
+         !RefusalWatchedBy(op) && !BlockCountedBy(op);
+}
+
 bool IsFusedIntoUser(mlir::Operation* op) {
   if (op == nullptr || !op->hasOneUse()) return false;
   mlir::Operation* user = *op->user_begin();
@@ -54,9 +59,7 @@ mlir::Value SkipFusedOp(mlir::Value value) {
 
 FusedBlock::FusedBlock(mlir::Block& block, bool fuse) : block_(block) {
   for (mlir::Operation& op : block) {
-    if (!IsRematerialized(&op) && !IsFusedIntoUser(&op) &&
-        (!op.hasTrait<Hint>() || mlir::isa<PipelineStepOp>(op) || SegmentEndedBy(&op) ||
-         RefusalWatchedBy(&op) || BlockCountedBy(&op)) &&
+    if (!IsRematerialized(&op) && !IsFusedIntoUser(&op) && !IsIgnoredHint(&op) &&
         !mlir::isa<DeclarationOpInterface>(op)) {
       Add(&op);
       if (!fuse) FlushAll();

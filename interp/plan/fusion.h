@@ -43,6 +43,8 @@ class FusedBlock {
   llvm::DenseMap<mlir::Operation*, int> positions_;
 };
 
+// Whether the op is a hint that becomes no instruction.
+bool IsIgnoredHint(mlir::Operation* op);
 // Whether the instruction of the op's one user does its work too: a slice that is squeezed, or a
 // reshape before a store that only adds or drops axes of size 1.
 bool IsFusedIntoUser(mlir::Operation* op);

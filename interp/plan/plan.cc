@@ -11,6 +11,7 @@
 #include "interp/plan/emit.h"
 #include "interp/plan/liveness.h"
 #include "interp/plan/refusals.h"
+#include "interp/plan/vectorization.h"
 
 namespace smalti::interp {
 
@@ -58,10 +59,12 @@ Planned Plan(std::string_view source, std::string_view name, const PlanOptions& 
   }
   if (!builder.debugging()) optimize(kernel);
   if (chip != nullptr) program->live_values = FindLiveValues(builder, kernel, *chip);
+  NoteAddressing(kernel);
   // The timing model counts the ops that a TPU runs.
   if (builder.fuses() && options.figures == nullptr) {
     const bool has_bypassed = BypassOps(kernel);
     if (SinkBroadcasts(kernel) || has_bypassed) optimize(kernel);
+    RerollLoops(kernel);
     VectorizeLoops(kernel);
   }
 

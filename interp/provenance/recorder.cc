@@ -14,7 +14,7 @@ namespace {
 
 TapeAccess::Axes AxesOf(const Dims& dims) { return {dims.begin(), dims.end()}; }
 
-class Recorder : public Observer {
+class Recorder : public Observer, public AccessObserver {
  public:
   explicit Recorder(Core& core)
       : core_(core),

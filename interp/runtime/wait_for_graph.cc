@@ -15,7 +15,7 @@ namespace {
 constexpr int kMostIgnoredWaits = 256;
 constexpr std::chrono::seconds kLongestLookAhead{2};
 
-class SignalRecorder : public Observer {
+class SignalRecorder : public Observer, public AccessObserver {
  public:
   SignalRecorder(Core& core, std::vector<PendingSignal>& pending_signals)
       : core_(core), pending_signals_(pending_signals), first_(pending_signals.size()) {}

@@ -119,6 +119,41 @@ LaneKernel FindKernel(LaneOp op) {
   return LookUp(op, std::make_index_sequence<static_cast<size_t>(kCount)>());
 }
 
+// Those that often have a scalar, a row or a column as an operand.
+constexpr bool HasRowKernels(LaneOp op) {
+  constexpr std::array kOps = {kAddF, kSubF, kMulF, kDivF, kMaximumF, kMinimumF, kLtF,
+                               kLeF,  kAddI, kSubI, kMulI, kAnd,      kOr,       kShl,
+                               kShrS, kShrU, kEqI,  kLtS,  kLeS,      kSelect,   kSignExtend};
+  return std::ranges::find(kOps, op) != kOps.end();
+}
+
+template <LaneOp op, unsigned broadcast>
+constexpr RowKernel RowKernelOf() {
+  if constexpr (!HasRowKernels(op) || broadcast + 1 >= 1U << ArityOf(op)) {
+    return nullptr;
+  } else if constexpr (scalar::kMakesPositiveNans && LeavesNanToCpu(op)) {
+    return &MapRows<WithSignOfNewNan<op>, ArityOf(op), broadcast>;
+  } else {
+    return &MapRows<Exact<op, LaneVec>, ArityOf(op), broadcast>;
+  }
+}
+
+template <LaneOp op, unsigned... broadcasts>
+constexpr RowKernels RowKernelsOf(std::integer_sequence<unsigned, broadcasts...>) {
+  return {RowKernelOf<op, broadcasts>()...};
+}
+
+template <size_t... ops>
+const RowKernels& LookUpRows(LaneOp op, std::index_sequence<ops...>) {
+  static constexpr RowKernels kKernels[] = {RowKernelsOf<static_cast<LaneOp>(ops)>(
+      std::make_integer_sequence<unsigned, std::tuple_size_v<RowKernels>>())...};
+  return kKernels[static_cast<size_t>(op)];
+}
+
+const RowKernels* FindRowKernels(LaneOp op) {
+  return &LookUpRows(op, std::make_index_sequence<static_cast<size_t>(kCount)>());
+}
+
 void Fill(Lane* out, Lane value, int64_t count) {
   if (count < kLanes) {
     std::fill_n(out, count, value);
@@ -139,10 +174,13 @@ HWY_AFTER_NAMESPACE();
 namespace smalti::interp {
 
 HWY_EXPORT(FindKernel);
+HWY_EXPORT(FindRowKernels);
 HWY_EXPORT(Fill);
 HWY_EXPORT(TargetName);
 
 LaneKernel KernelFor(LaneOp op) { return HWY_DYNAMIC_DISPATCH(FindKernel)(op); }
+
+const RowKernels& RowKernelsFor(LaneOp op) { return *HWY_DYNAMIC_DISPATCH(FindRowKernels)(op); }
 
 void FillLanes(Lane* out, Lane value, int64_t count) {
   HWY_DYNAMIC_DISPATCH(Fill)(out, value, count);

@@ -4,6 +4,7 @@
 #ifndef SMALTI_INTERP_SIMD_KERNELS_H_
 #define SMALTI_INTERP_SIMD_KERNELS_H_
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -15,6 +16,19 @@ namespace smalti::interp {
 // `out` may be one of the operands. Operands past the op's arity are not read.
 using LaneKernel = void (*)(Lane* out, const Lane* a, const Lane* b, const Lane* c, int64_t count);
 LaneKernel KernelFor(LaneOp op);
+
+struct LaneRows {
+  const Lane* lanes = nullptr;
+  int64_t row_stride = 0;
+};
+
+// Likewise, for rows that need not be adjacent.
+using RowKernel = void (*)(Lane* out, int64_t out_stride, const std::array<LaneRows, 3>& in,
+                           int64_t rows, int64_t columns);
+// Indexed by a bit for each operand that is broadcast, and so has only one lane in each row. Null
+// for the rarer ops, and where all operands are broadcast.
+using RowKernels = std::array<RowKernel, 8>;
+const RowKernels& RowKernelsFor(LaneOp op);
 
 // Between stored form and lane form. Narrowing rounds floats to nearest even and truncates
 // integers; it undoes widening for every bit pattern, NaNs included.

@@ -10,10 +10,12 @@
 #endif
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 
 #include "hwy/highway.h"
 #include "interp/base/element_type.h"
+#include "interp/simd/kernels.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace smalti::interp::HWY_NAMESPACE {
@@ -109,6 +111,49 @@ void Map(Lane* out, const Lane* a, const Lane* b, const Lane* c, int64_t count) 
       StoreFirst(out + i, rest,
                  function(first, arity > 1 ? LoadFirst(b + i, rest, first) : first,
                           arity > 2 ? LoadFirst(c + i, rest, first) : first));
+    }
+  }
+}
+
+// A RowKernel.
+template <VectorFunction function, int arity, unsigned broadcast>
+void MapRows(Lane* out, int64_t out_stride, const std::array<LaneRows, 3>& operands, int64_t rows,
+             int64_t columns) {
+  constexpr int kUnroll = kPortable ? 1 : 4;
+  std::array<LaneRows, 3> in;
+  std::copy_n(operands.begin(), arity, in.begin());
+  for (int64_t row = 0; row < rows; ++row, out += out_stride) {
+    LaneVec splats[arity];
+    const Lane* lanes[arity];
+    for (int k = 0; k < arity; ++k) {
+      lanes[k] = in[k].lanes + row * in[k].row_stride;
+      splats[k] = SplatLane((broadcast >> k & 1) != 0 ? *lanes[k] : 0);
+    }
+    const auto apply = [&](auto load) HWY_ATTR {
+      const auto operand = [&](int k) HWY_ATTR {
+        return (broadcast >> k & 1) != 0 ? splats[k] : load(lanes[k]);
+      };
+      return function(operand(0), operand(1), operand(arity - 1));
+    };
+    const auto apply_at = [&](int64_t i) HWY_ATTR {
+      return apply([=](const Lane* first) HWY_ATTR { return LoadU(LaneTag(), first + i); });
+    };
+    int64_t i = 0;
+    HWY_UNROLL(1)
+    for (; i + kUnroll * kLanes <= columns; i += kUnroll * kLanes) {
+      LaneVec results[kUnroll];
+      HWY_UNROLL(4)
+      for (int k = 0; k < kUnroll; ++k) results[k] = apply_at(i + k * kLanes);
+      for (int k = 0; k < kUnroll; ++k) StoreU(results[k], LaneTag(), out + i + k * kLanes);
+    }
+    if constexpr (!kPortable) {
+      HWY_UNROLL(1)
+      for (; i + kLanes <= columns; i += kLanes) StoreU(apply_at(i), LaneTag(), out + i);
+      if (const int64_t rest = columns - i; rest > 0) {
+        StoreFirst(out + i, rest, apply([=](const Lane* first) HWY_ATTR {
+                     return LoadFirst(first + i, rest, SplatLane(0));
+                   }));
+      }
     }
   }
 }

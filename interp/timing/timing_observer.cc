@@ -40,7 +40,7 @@ int64_t BytesOf(const BufferSpec& buffer, Dims shape, bool is_tiled, int64_t gra
   return RoundUp((Product(shape) * bits + 7) / 8, granule);
 }
 
-class TimingObserver : public Observer {
+class TimingObserver : public Observer, public AccessObserver {
  public:
   explicit TimingObserver(Core& core)
       : core_(core),

@@ -59,7 +59,7 @@ struct Fetched {
   absl::node_hash_map<const Buffer*, Marks> of_array;
 };
 
-class TrafficCounter : public Observer {
+class TrafficCounter : public Observer, public AccessObserver {
  public:
   explicit TrafficCounter(Core& core)
       : core_(core), fetched_(core.device_state().Common<Fetched>()) {}

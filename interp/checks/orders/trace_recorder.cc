@@ -30,7 +30,7 @@ struct CallRecording {
   int private_accesses = 0;
 };
 
-class TraceRecorder : public Observer {
+class TraceRecorder : public Observer, public AccessObserver {
  public:
   TraceRecorder(Core& core, DeviceTrace& trace, int32_t agent)
       : core_(core),

@@ -58,6 +58,7 @@ TEST_F(MemoryTest, OverlapIsExactAcrossShapes) {
     ASSERT_EQ(overlap.has_value(), !both.empty());
     if (!overlap) continue;
     ++overlapping;
+    EXPECT_TRUE(Bounds(a).Meets(Bounds(b)));
     EXPECT_EQ(overlap->first, both.front());
     EXPECT_EQ(overlap->last, both.back());
   }
@@ -126,6 +127,43 @@ TEST_F(MemoryTest, ShadowMatchesAPlainArray) {
         [&](int64_t at, int64_t n, Taint taint) { std::fill_n(&read[at], n, taint); });
     ASSERT_EQ(read, model);
     ASSERT_EQ(shadow.AllDefined(), !AnyTaint(model.data(), kSize));
+  }
+}
+
+TEST_F(MemoryTest, ShadowMatchesAPlainArrayThatIsWrittenByRows) {
+  constexpr int64_t kRow = 32;
+  for (int trial = 0; trial < 60; ++trial) {
+    const int64_t rows = Between(1, 150);
+    const int64_t size = rows * kRow + trial % 2 * 5;
+    std::vector<Taint> model(size, trial % 3 == 0 ? 0 : TaintFrom(1));
+    Shadow shadow;
+    shadow.Reset(size, model[0]);
+    for (int write = 0; write < 40; ++write) {
+      const int64_t first = Between(0, rows - 1);
+      const int64_t count = Between(1, rows - first) * kRow - (Between(0, 30) == 0 ? 3 : 0);
+      const Taint taint = Between(0, 2) > 0 ? 0 : TaintFrom(Between(0, 9) == 0 ? 2 : 1);
+      shadow.Fill(first * kRow, count, taint);
+      std::fill_n(&model[first * kRow], count, taint);
+
+      const int64_t offset = Between(0, size - 1);
+      const auto range = std::span(model).subspan(offset, Between(1, size - offset));
+      const int64_t length = std::ssize(range);
+      ASSERT_EQ(shadow.At(offset), range[0]);
+      ASSERT_EQ(shadow.Defined(offset, length), !AnyTaint(range.data(), length));
+      ASSERT_EQ(shadow.AllDefined(), !AnyTaint(model.data(), size));
+      if (const auto uniform = shadow.Uniform(offset, length))
+        ASSERT_EQ(std::ranges::count(range, *uniform), length);
+      std::vector<Taint> read(length);
+      shadow.Read(offset, length, read.data());
+      ASSERT_TRUE(std::ranges::equal(read, range));
+      Shadow copy;
+      copy.Reset(length, 0);
+      copy.Copy(0, length, shadow, offset);
+      std::ranges::fill(read, 0);
+      copy.ForEachUndefined(
+          [&](int64_t at, int64_t n, Taint held) { std::fill_n(&read[at], n, held); });
+      ASSERT_TRUE(std::ranges::equal(read, range));
+    }
   }
 }
 

@@ -73,9 +73,13 @@ int64_t CountFusedChains(const Program& program) {
   });
 }
 
-TEST(PlainMode, TheFastPathsChangeNoBitAndNoFinding) {
+int KernelsToTry(int usually) {
   const char* given = std::getenv("SMALTI_PROGRAMS");
-  const int kernels = given != nullptr ? std::stoi(given) : 200;
+  return given != nullptr ? std::stoi(given) : usually;
+}
+
+TEST(PlainMode, TheFastPathsChangeNoBitAndNoFinding) {
+  const int kernels = KernelsToTry(200);
   int fused = 0;
   int threaded = 0;
   int faulty = 0;
@@ -119,20 +123,32 @@ TEST(PlainMode, TheFastPathsChangeNoBitAndNoFinding) {
   EXPECT_GT(faulty, kernels / 10);
 }
 
-TEST(PlainMode, VectorizingALoopChangesNoBitAndNoVerdict) {
-  constexpr int kKernels = 1000;
+class VectorizedLoop : public testing::TestWithParam<LoopKind> {};
+INSTANTIATE_TEST_SUITE_P(, VectorizedLoop,
+                         testing::Values(LoopKind::kCounted, LoopKind::kUnknownBounds,
+                                         LoopKind::kUnrolled, LoopKind::kPartlyUnrolled,
+                                         LoopKind::kNested, LoopKind::kReducing));
+
+TEST_P(VectorizedLoop, ChangesNoBitAndNoVerdict) {
+  const int kernels = KernelsToTry(300);
+  // Where there are two loops, each must be vectorized.
+  const int loops =
+      GetParam() == LoopKind::kPartlyUnrolled || GetParam() == LoopKind::kNested ? 2 : 1;
   int vectorized = 0;
   int faulty = 0;
-  for (int seed = 0; seed < kKernels; ++seed) {
-    const std::string text = RandomLoop(seed);
+  for (int seed = 0; seed < kernels; ++seed) {
+    const std::string text = RandomLoop(seed, GetParam());
     SCOPED_TRACE(absl::StrCat("seed ", seed, "\n", text));
     const Planned planned = Plan(text, "loop.mlir");
     ASSERT_EQ(planned.index(), 0) << Render(std::get<Finding>(planned), false);
     const Program& fast = *std::get<0>(planned);
     const auto plain = std::get<0>(Plan(text, "loop.mlir", {.plain = true}));
+    // The memory limit goes by these.
+    ASSERT_EQ(fast.locals[0].spec.kept, plain->locals[0].spec.kept);
+    ASSERT_EQ(fast.locals[0].spec.forwarded, plain->locals[0].spec.forwarded);
     const auto tests =
         std::ranges::count(fast.body, &RunOp<ops::TestIndependence>, &Instruction::run);
-    vectorized += static_cast<int>(tests);
+    vectorized += tests >= loops ? 1 : 0;
     const std::vector<std::byte> operand = RandomOperand(fast.signature.operands[0], seed);
     for (const CheckSet checks : {DefaultChecks(), CheckSet()}) {
       const RunOptions options{.chip = FindChip("v6e"), .checks = checks};
@@ -143,9 +159,9 @@ TEST(PlainMode, VectorizingALoopChangesNoBitAndNoVerdict) {
       ASSERT_EQ(got.result, want.result);
     }
   }
-  EXPECT_GT(vectorized, kKernels * 9 / 10);
-  EXPECT_GT(faulty, kKernels / 10);
-  EXPECT_LT(faulty, kKernels * 3 / 4);
+  EXPECT_GT(vectorized, kernels * 2 / 3);
+  EXPECT_GT(faulty, kernels / 10);
+  EXPECT_LT(faulty, kernels * 3 / 4);
 }
 
 }  // namespace

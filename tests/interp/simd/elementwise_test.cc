@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -107,6 +108,40 @@ TEST_P(ElementwiseTest, OutputMayBeAnyOperand) {
       Lane* out = (in.*operand).data();
       KernelFor(op)(out, in.a.data(), in.b.data(), in.c.data(), std::ssize(expected));
       EXPECT_TRUE(AreSameResults(op, out, expected)) << "op " << static_cast<int>(op);
+    }
+  }
+}
+
+void ExpectScalarResultsByRows(LaneOp op, unsigned broadcast, int64_t columns) {
+  constexpr int64_t kRows = 3;
+  const int64_t pitch = columns + 2;
+  const Operands all = OperandsFor(op, kRows * pitch - 2);
+  const GuardedBytes a(all.a), b(all.b), c(all.c);
+  // The second operand has one row for all.
+  const std::array<LaneRows, 3> in = {{{a.lanes(), pitch}, {b.lanes(), 0}, {c.lanes(), pitch}}};
+  constexpr Lane kUntouched = 12345;
+  std::vector<Lane> out(kRows * (pitch + 1), kUntouched);
+  RowKernelsFor(op)[broadcast](out.data(), pitch + 1, in, kRows, columns);
+  for (int64_t i = 0; i < std::ssize(out); ++i) {
+    const int64_t row = i / (pitch + 1);
+    const int64_t column = i % (pitch + 1);
+    const auto operand = [&](int k) {
+      return in[k].lanes[row * in[k].row_stride + ((broadcast >> k & 1) != 0 ? 0 : column)];
+    };
+    const Lane want =
+        column < columns ? ScalarOf(op, operand(0), operand(1), operand(2)) : kUntouched;
+    ASSERT_TRUE(IsSameResult(op, out[i], want))
+        << "op " << static_cast<int>(op) << ", broadcast " << broadcast << ", lane " << i;
+  }
+}
+
+TEST_P(ElementwiseTest, RowKernelsMatchTheScalarModel) {
+  ASSERT_NE(RowKernelsFor(kMulF)[2], nullptr);
+  for (const LaneOp op : AllOps()) {
+    for (unsigned broadcast = 0; broadcast < RowKernelsFor(op).size(); ++broadcast) {
+      if (RowKernelsFor(op)[broadcast] == nullptr) continue;
+      for (const int64_t columns : {1, 7, 8, 16, 33, 64, 150})
+        ExpectScalarResultsByRows(op, broadcast, columns);
     }
   }
 }

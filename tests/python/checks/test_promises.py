@@ -82,6 +82,30 @@ def test_iterations_store_to_one_place(faulty, expect):
     expect(KIND, on_a_subcore(body), COUNT, says="that another stores")
 
 
+def test_iterations_far_apart_in_a_loop_of_unknown_length(faulty, expect):
+    x = np.arange(64 * LANES, dtype=np.int32)
+
+    def body(x_ref, o_ref):
+        pl.loop(0, len(x), step=LANES)(lambda i: o_ref.at[chunk(i)].set(x_ref[chunk(i)]))
+        end = (x_ref[chunk(0)][1] * 32 + faulty) * LANES
+
+        @plsc.parallel_loop(0, end, LANES)
+        def _(i):
+            o_ref[chunk(i + (32 - faulty) * LANES)] = o_ref[chunk(i)]  # fault
+
+    expect(KIND, lambda: with_copies(body, [x], x), [np.tile(x[: 32 * LANES], 2)])
+
+
+def test_iterations_scatter_to_one_place(faulty, expect):
+    def body(x_ref, o_ref):
+        @plsc.parallel_loop(0, len(COUNT), LANES)
+        def _(i):
+            x = x_ref[chunk(i)]
+            plsc.store_scatter(o_ref, [x & (LANES - 1) if faulty else x], x)  # fault
+
+    expect(KIND, on_a_subcore(body), COUNT, says="that another stores", besides="uninitialized")
+
+
 @silent
 def test_adds_may_come_in_any_order_and_a_later_loop_may_read_them():
     def body(x_ref, o_ref):

@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
@@ -109,6 +110,41 @@ def test_offsets_overwritten_while_a_gather_reads_them(faulty, expect):
         pltpu.sync_copy(rows, out)
 
     expect("race", gather(kernel, ramp(LANES, dtype=np.int32)), TABLE[:LANES], says="`offsets`")
+
+
+def test_gathered_rows_read_before_their_wait(faulty, expect):
+    def kernel(table, wanted, out, offsets, rows, done):
+        pltpu.sync_copy(wanted, offsets)
+        lane = lax.iota(I32, LANES)
+        copy = pltpu.async_copy(table.at[offsets], rows, done)  # fault
+        if not faulty:
+            copy.wait()
+        diagonal = plsc.load_gather(rows, [lane, lane])  # fault
+        if faulty:
+            copy.wait()
+        rows[0] = diagonal
+        pltpu.sync_copy(rows, out)
+
+    offsets = ints(4, 9, 3, 3, 1, 8, 2, 0)
+    want = np.concatenate([TABLE[offsets].diagonal()[None], TABLE[offsets[1:]]])
+    expect("race", gather(kernel, offsets), want, says="from table to rows")
+
+
+@pytest.mark.parametrize("second", ["gather", "row"])
+def test_two_dmas_may_bring_a_row_only_from_one_place(second, faulty, expect):
+    def kernel(table, wanted, out, offsets, rows, done):
+        pltpu.sync_copy(wanted, offsets)
+        if second == "gather":
+            source, target = table.at[offsets[...] ^ faulty], rows
+        else:
+            source, target = table.at[1 + faulty], rows.at[4]
+        first = pltpu.async_copy(table.at[offsets], rows, done)  # fault
+        pltpu.async_copy(source, target, done).wait()  # fault
+        first.wait()
+        pltpu.sync_copy(rows, out)
+
+    offsets = ints(4, 9, 3, 3, 1, 8, 2, 0)
+    expect("race", gather(kernel, offsets), TABLE[offsets])
 
 
 def test_offsets_that_were_never_fetched(faulty, expect):
