@@ -72,6 +72,8 @@ struct RunOptions {
   std::function<void(std::string_view)> print{};
   std::vector<Acceptance> accepted{};
   bool runs_past_errors = false;  // As if they were accepted.
+  // Aliased operands that stand for poison, but whose memory does not hold it yet.
+  std::vector<int64_t> unfilled{};
   std::vector<Breakpoint> breakpoints{};
   Debugger* debugger = nullptr;  // Required with breakpoints.
   Progress* progress = nullptr;

@@ -103,7 +103,13 @@ class RaceCheck : public Check, public AccessObserver {
     }
   }
 
-  void OnStart() override { RestoreCrossCallDmas(core_, record_.dmas_in_flight); }
+  void OnStart() override {
+    RestoreCrossCallDmas(core_, record_.dmas_in_flight);
+    // A speculative core stands for one subcore after another.
+    last_settled_.reset();
+    first_on_line_.clear();
+    firsts_.clear();
+  }
   void OnEnd() override { SaveCrossCallDmas(core_, record_.dmas_in_flight); }
 
   void OnAccess(const Access& access) override {

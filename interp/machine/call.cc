@@ -141,9 +141,13 @@ std::byte* Call::Bind(const ArrayPlan& array, std::span<const void* const> opera
   } else if (IsPacked(type)) {
     Unpack(BitsOf(type), data, operand, count);
   } else {
-    std::memcpy(data, operand, count * StoredBytes(type));
+    CopyStrided(StoredBytes(type), {count}, data, {1}, operand, {1}, options_.threads);
   }
   return data;
+}
+
+bool Call::IsUnfilled(const ArrayPlan& array) const {
+  return array.operand && array.result && std::ranges::count(options_.unfilled, *array.operand) > 0;
 }
 
 void Call::Restart() {

@@ -41,6 +41,9 @@ class Call {
   // In stored form.
   std::byte* array(int index) const { return arrays_[index]; }
 
+  // See RunOptions.
+  bool IsUnfilled(const ArrayPlan& array) const;
+
   // For each block of an output window, 1 + the core's last step that had it, or 0. Empty for
   // inputs, and for windows indexed by element.
   std::span<std::atomic<uint32_t>> visits(int window, int core) {

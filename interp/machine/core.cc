@@ -14,6 +14,9 @@ namespace {
 
 const std::atomic<bool> kNever = false;
 
+// Kernels pad a batch of DMAs by repeating its last one.
+constexpr size_t kMostOwnClaims = 32;
+
 }  // namespace
 
 Core::Core(DeviceState& device_state, std::atomic<bool>* abandon)
@@ -67,18 +70,33 @@ void Core::Bind(Slot slot, Buffer& buffer) {
   refs_[slot].SetWhole(buffer);
 }
 
+bool Core::MustClaim(const Buffer& buffer) const {
+  return device_state_.claims != nullptr && device_state_.claims->Covers(*buffer.spec);
+}
+
 bool Core::Claim(const Place& place) {
-  WriteClaims* claims = device_state_.claims;
-  if (claims == nullptr || !claims->Covers(*place.buffer->spec)) return true;
-  if (!halted() && !claims->Claim(place)) Halt();
+  if (!MustClaim(*place.buffer)) return true;
+  if (halted()) return false;
+  WriteClaims& claims = *device_state_.claims;
+  const Region region = Footprint(place);
+  const bool is_new = CoversWholeElements(place) && claims.Claim(*place.buffer->spec, region);
+  claimed_has_contents_ = !is_new || claims.HasContents(*place.buffer->spec);
+  if (is_new) {
+    own_claims_.resize(std::min(own_claims_.size() + 1, kMostOwnClaims));
+    own_claims_[claims_made_++ % kMostOwnClaims] = {place.buffer, region};
+  } else if (std::ranges::count(own_claims_, std::pair(place.buffer, region)) == 0) {
+    Halt();
+  }
   return !halted();
+}
+
+bool Core::ContentsMatter(const Buffer& claimed) const {
+  return MustClaim(claimed) ? claimed_has_contents_ : claimed.is_watched();
 }
 
 void Core::MakePadding(const Place& place) {
   if (place.buffer->spec->shape_only) return;
-  if (const WriteClaims* claims = device_state_.claims;
-      claims != nullptr && claims->Covers(*place.buffer->spec))
-    return Halt();
+  if (MustClaim(*place.buffer)) return Halt();
   if (!options().compat.zeroed)
     return SetTaint(place, origins().TaintFor(OriginKind::kPadding, *place.buffer->spec));
   Lane zero = 0;
@@ -130,6 +148,11 @@ void Core::Start(const GridPartition& partition, int64_t begin, int64_t end) {
   next_step_ = begin;
   end_step_ = end;
   resume_at_ = nullptr;
+  own_claims_.clear();
+  claims_made_ = 0;
+  runs_whole_subcore_ = program_.is_sparse() && begin == 0 && end == partition.steps;
+  if (runs_whole_subcore_) id_.core = partition.core.number();
+  if (now_.core >= 0) now_.core = static_cast<int16_t>(id_.core);
   Notify(&Observer::OnStart);
   if (halted()) return;
   UnlessOutOfMemory([&] {

@@ -80,6 +80,8 @@ class Core {
   const Dims& grid() const { return call_.grid(); }
   int threads() const { return speculative() ? 1 : options().threads; }
   bool speculative() const { return abandon_ != nullptr; }
+  // Then a speculative core has that subcore's name, and sees all that it would of itself.
+  bool runs_whole_subcore() const { return runs_whole_subcore_; }
 
   ScalarValue& scalar(Slot slot) { return scalars_[slot]; }
   VectorValue& vector(Slot slot) { return vectors_[slot]; }
@@ -136,6 +138,9 @@ class Core {
   }
   // Whether a DMA may write the place. A speculative core halts if it may not.
   bool Claim(const Place& place);
+  // Whether a race's verdict may depend on what the place that was claimed last holds. A
+  // speculative core cannot tell for memory that nothing has written, but that is never repeated.
+  bool ContentsMatter(const Buffer& claimed) const;
   // Makes the elements undefined, as a buffer's overhang is.
   void MakePadding(const Place& place);
   // Makes the ref in `slot` the whole buffer.
@@ -177,6 +182,7 @@ class Core {
 
  private:
   void UnlessOutOfMemory(absl::FunctionRef<void()> work);
+  bool MustClaim(const Buffer& buffer) const;
   void ClearObservers();
   void BindPersistent(const LocalPlan& plan, Buffer& semaphores);
   void Release(Buffer& local);
@@ -199,6 +205,7 @@ class Core {
   CoreId id_;
   int32_t agent_;
   State state_ = State::kDone;
+  bool runs_whole_subcore_ = false;
   bool ignores_waits_ = false;
   bool is_in_body_ = false;
   bool tracks_nans_ = Has(call_.options().checks, FindingKind::kNan);
@@ -218,6 +225,10 @@ class Core {
   std::vector<Buffer*> locals_;  // The first subcore of a SparseCore has the shared ones.
   std::deque<Window> windows_;
   bool prefetched_ = false;
+  // The latest of this part, which it may write again.
+  std::vector<std::pair<Buffer*, Region>> own_claims_;
+  size_t claims_made_ = 0;
+  bool claimed_has_contents_ = false;
 
   Breakpoints breakpoints_;
   FindingLog log_;

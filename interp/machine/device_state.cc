@@ -39,7 +39,9 @@ DeviceState::DeviceState(Call& call, DeviceContext context, bool known_defined)
     array.shadow.Reset(array.size, 0);
     // An array of semaphores holds keys.
     if (plan.spec.space == Space::kSemaphore || plan.spec.shape_only) continue;
-    if (plan.operand && !known_defined) {
+    if (call.IsUnfilled(plan) && !known_defined) {
+      array.shadow.Reset(array.size, origins_.GuessFor(OriginKind::kOperand, plan.spec));
+    } else if (plan.operand && !known_defined) {
       TaintPoison(array, call.options().threads,
                   [&] { return origins_.GuessFor(OriginKind::kOperand, plan.spec); });
     }
@@ -129,6 +131,17 @@ void DeviceState::EndLoans() {
     if (loan.use_count() > 1) loan->payload.Detach();
   }
   loans_.clear();
+}
+
+void DeviceState::FillUnfilled() {
+  for (int i = 0; i < std::ssize(arrays_); ++i) {
+    if (!call_.IsUnfilled(call_.program().arrays[i])) continue;
+    DenseRuns runs;
+    arrays_[i].shadow.ForEachUndefined(
+        [&](int64_t offset, int64_t count, Taint) { AppendRun(runs, {offset, count}); });
+    for (const DenseRun& run : runs)
+      FillWithPoison(arrays_[i], run.offset, run.count, call_.options().threads);
+  }
 }
 
 void DeviceState::FinishResults(bool defined) {

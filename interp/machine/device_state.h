@@ -66,6 +66,9 @@ class DeviceState {
   void Pack(const std::shared_ptr<Transfer>& transfer, const Place& source, bool may_lend);
   void EndLoans();
 
+  // Gives such operands their poison, where speculative cores have not written them. Before any
+  // other core runs.
+  void FillUnfilled();
   // Hands the results over, with the reserved pattern for what is undefined; or else for all.
   void FinishResults(bool defined);
 

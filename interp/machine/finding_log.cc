@@ -71,7 +71,10 @@ Finding& FindingLog::Release(const FindingKey& key) {
 
 Finding* FindingLog::AddWithheld(const FindingKey& key, absl::FunctionRef<void(Finding&)> word) {
   if (core_.ignores_waits()) return nullptr;
-  if (core_.speculative()) core_.Halt();
+  // An accepted race marks no data, so it cannot affect another core.
+  const bool may_be_accepted =
+      !core_.speculative() || (key.kind == FindingKind::kRace && core_.runs_whole_subcore());
+  if (!may_be_accepted) core_.Halt();
   const ProgramPoint step = core_.now();
   Entry*& entry = EntryFor(key);
   if (entry != nullptr) {
@@ -88,13 +91,14 @@ Finding* FindingLog::AddWithheld(const FindingKey& key, absl::FunctionRef<void(F
   AddPipeline(entry->finding, core_);
   if (key.kind == FindingKind::kRace && core_.options().compat.races_warn)
     entry->finding.severity = Severity::kWarning;
-  if (!core_.speculative()) {
+  if (may_be_accepted) {
     // The call site's label is added last, but a comment there counts too.
     Finding whole = entry->finding;
     AddCallSite(whole, core_);
     entry->finding.accepted_because = ReasonToAccept(whole, core_.options().accepted).value_or("");
     entry->finding.notes = std::move(whole.notes);
   }
+  if (core_.speculative() && entry->finding.accepted_because.empty()) core_.Halt();
   return &entry->finding;
 }
 
@@ -111,6 +115,18 @@ void FindingLog::Unsupported(std::string_view what) {
     AddLabel(finding, core_, core_.now(), "here");
   });
   core_.Halt();
+}
+
+FindingLog::Entries FindingLog::TakeEntries() {
+  index_.clear();
+  return std::exchange(entries_, {});
+}
+
+void FindingLog::Append(Entries entries) {
+  for (Entry& entry : entries) {
+    Entry& added = entries_.emplace_back(std::move(entry));
+    EntryFor(added.key) = &added;
+  }
 }
 
 void FindingLog::MergeUnfilledOutputs() {

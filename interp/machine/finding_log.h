@@ -30,6 +30,17 @@ struct FindingKey {
 
 class FindingLog {
  public:
+  struct Entry {
+    FindingKey key;
+    Finding finding;
+    ProgramPoint last_step;
+    ProgramPoint first_repeat;
+    int64_t repeats = 0;  // At other grid points.
+    bool is_withheld = true;
+  };
+
+  using Entries = std::deque<Entry>;
+
   explicit FindingLog(Core& core) : core_(core) {}
 
   // `word` is called only the first time. Returns the new finding, which may still be added to.
@@ -45,24 +56,18 @@ class FindingLog {
   void Unsupported(std::string_view what);
 
   std::vector<Finding> Take();
+  // From a speculative core to the one whose steps it has run.
+  Entries TakeEntries();
+  void Append(Entries entries);
 
  private:
-  struct Entry {
-    FindingKey key;
-    Finding finding;
-    ProgramPoint last_step;
-    ProgramPoint first_repeat;
-    int64_t repeats = 0;  // At other grid points.
-    bool is_withheld = true;
-  };
-
   void MergeUnfilledOutputs();
   Entry*& EntryFor(const FindingKey& key) {
     return index_[{key.kind, key.site, key.other_site, key.subject}];
   }
 
   Core& core_;
-  std::deque<Entry> entries_;
+  Entries entries_;
   absl::flat_hash_map<std::tuple<FindingKind, SiteId, SiteId, const void*>, Entry*> index_;
 };
 

@@ -75,10 +75,10 @@ bool WriteClaims::ClaimRun(Array& array, DenseRun run) {
   return true;
 }
 
-bool WriteClaims::Claim(const Place& place) {
-  Array& array = arrays_.at(place.buffer->spec);
-  bool granted = CoversWholeElements(place);
-  ForEachRun(Footprint(place), [&](int64_t offset, int64_t count) {
+bool WriteClaims::Claim(const BufferSpec& spec, const Region& region) {
+  Array& array = arrays_.at(&spec);
+  bool granted = true;
+  ForEachRun(region, [&](int64_t offset, int64_t count) {
     for (const int64_t end = offset + count; granted && offset < end; offset += count) {
       count = std::min(end, RoundUp(offset + 1, kShardElements)) - offset;
       granted = ClaimRun(array, {offset, count});

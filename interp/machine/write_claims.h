@@ -1,4 +1,4 @@
-// The elements of arrays that speculative cores have written by DMA. No element may be written
+// The elements of arrays that speculative cores have written by DMA. No element may be claimed
 // twice, so the order of the cores cannot matter.
 #ifndef SMALTI_INTERP_MACHINE_WRITE_CLAIMS_H_
 #define SMALTI_INTERP_MACHINE_WRITE_CLAIMS_H_
@@ -11,7 +11,6 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "interp/memory/buffer.h"
-#include "interp/memory/place.h"
 #include "interp/memory/runs.h"
 
 namespace smalti::interp {
@@ -25,8 +24,10 @@ class WriteClaims {
   bool empty() const { return arrays_.empty(); }
   bool Covers(const BufferSpec& spec) const { return arrays_.contains(&spec); }
 
-  // Whether the place, of an array that is covered, may be written. For any thread.
-  bool Claim(const Place& place);
+  // These are for an array that is covered, and for any thread.
+  bool HasContents(const BufferSpec& spec) const { return !arrays_.at(&spec).pattern.empty(); }
+  // Whether the region may be written.
+  bool Claim(const BufferSpec& spec, const Region& region);
 
   // Marks what has been written as defined.
   void Commit();

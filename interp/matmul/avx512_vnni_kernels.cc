@@ -35,7 +35,8 @@ struct VnniProduct {
   }
 };
 
-constexpr Arithmetic kBytes = MakeMixedByteArithmetic<VnniProduct>();
+constexpr Arithmetic kBytes = MakeMixedByteArithmetic<VnniProduct, 8>();
+constexpr Arithmetic kNibbles = MakeMixedByteArithmetic<VnniProduct, 4>();
 
 }  // namespace
 }  // namespace smalti::interp::matmul::HWY_NAMESPACE
@@ -43,10 +44,11 @@ HWY_AFTER_NAMESPACE();
 
 namespace smalti::interp::matmul {
 
-const Arithmetic* Avx512VnniArithmetic() {
+const Arithmetic* Avx512VnniArithmetic(int rhs_bits) {
   const bool runs =
       (hwy::SupportedTargets() & HWY_AVX3) != 0 && __builtin_cpu_supports("avx512vnni");
-  return runs ? &HWY_NAMESPACE::kBytes : nullptr;
+  if (!runs) return nullptr;
+  return rhs_bits == 4 ? &HWY_NAMESPACE::kNibbles : &HWY_NAMESPACE::kBytes;
 }
 
 }  // namespace smalti::interp::matmul
@@ -55,7 +57,7 @@ const Arithmetic* Avx512VnniArithmetic() {
 
 namespace smalti::interp::matmul {
 
-const Arithmetic* Avx512VnniArithmetic() { return nullptr; }
+const Arithmetic* Avx512VnniArithmetic(int /*rhs_bits*/) { return nullptr; }
 
 }  // namespace smalti::interp::matmul
 

@@ -17,15 +17,19 @@
 HWY_BEFORE_NAMESPACE();
 namespace smalti::interp::matmul::HWY_NAMESPACE {
 
-// Four bytes in each word, the earliest in the lowest bits. With `kUnsigned`, 128 is added to each.
-template <typename Source, bool kUnsigned>
+// Four bytes in each word, the earliest in the lowest bits. Integers of `kUnsignedBits` are made
+// unsigned, by adding half their range.
+template <typename Source, int kUnsignedBits = 0>
 struct QuadReader {
   using Element = typename Source::Element;
   static constexpr int64_t kElementsPerWord = 4;
-  static constexpr bool kHoldsWords = sizeof(Element) == 1 && !kUnsigned;
+  static constexpr bool kHoldsWords = sizeof(Element) == 1 && kUnsignedBits == 0;
 
   static HWY_INLINE Words Offset(Words words) {
-    return kUnsigned ? hn::Xor(words, hn::Set(WordTag(), 0x80808080)) : words;
+    if constexpr (kUnsignedBits == 0) return words;
+    constexpr uint32_t kRange = 1U << kUnsignedBits;
+    return hn::And(hn::Xor(words, hn::Set(WordTag(), kRange / 2 * 0x01010101)),
+                   hn::Set(WordTag(), (kRange - 1) * 0x01010101));
   }
   static HWY_INLINE Words Along(const std::byte* p) {
     uint8_t bytes[4 * kLanes];
@@ -44,11 +48,11 @@ struct QuadReader {
 
 template <typename Product>
 constexpr Arithmetic MakeSignedByteArithmetic() {
-  return MakeArithmetic<Product, QuadReader<WordSource, false>, QuadReader<Int8Source, false>>();
+  return MakeArithmetic<Product, QuadReader<WordSource>, QuadReader<Int8Source>>();
 }
 
-// The right operand is 128 too large, so each sum is too large by 128 times its row of the left.
-template <typename Product>
+// The right operand is `kOffset` too large, so each sum is by that times its row of the left.
+template <typename Product, int kOffset>
 void MultiplyAndRemoveOffset(const Strip& strip) {
   Multiply<Product, PanelReader>(strip);
   const int64_t depth = 4 * strip.words;
@@ -58,17 +62,18 @@ void MultiplyAndRemoveOffset(const Strip& strip) {
     int32_t sum = 0;
     for (int64_t i = 0; i < depth; ++i) sum += lhs[i];
     Lane* out = strip.out + row * strip.out_row_stride;
-    for (int64_t i = 0; i < columns; ++i) out[i] -= static_cast<Lane>(128 * sum);
+    for (int64_t i = 0; i < columns; ++i) out[i] -= static_cast<Lane>(kOffset * sum);
   }
 }
 
 // For a Product that takes the bytes of its right operand as unsigned.
-template <typename Product>
+template <typename Product, int kRhsBits>
 constexpr Arithmetic MakeMixedByteArithmetic() {
   Arithmetic arithmetic = MakeSignedByteArithmetic<Product>();
-  arithmetic.multiply = MultiplyAndRemoveOffset<Product>;
-  arithmetic.wide.pack_rhs = PackRhs<QuadReader<WordSource, true>>;
-  arithmetic.narrow.pack_rhs = PackRhs<QuadReader<Int8Source, true>>;
+  arithmetic.multiply = MultiplyAndRemoveOffset<Product, 1 << (kRhsBits - 1)>;
+  arithmetic.has_nibble_rhs = kRhsBits == 4;
+  arithmetic.wide.pack_rhs = PackRhs<QuadReader<WordSource, kRhsBits>>;
+  arithmetic.narrow.pack_rhs = PackRhs<QuadReader<Int8Source, kRhsBits>>;
   return arithmetic;
 }
 

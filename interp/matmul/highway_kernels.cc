@@ -85,14 +85,54 @@ struct DotProduct {
   }
 };
 
-Arithmetic ByteArithmetic() {
-#ifdef __linux__  // Every Mac has the instruction.
-  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) == 0) return kInt16;
+bool HasDotProduct() {
+#ifdef __linux__
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#else
+  return true;  // Every Mac has the instruction.
 #endif
-  return MakeSignedByteArithmetic<DotProduct>();
+}
+
+Arithmetic ByteArithmetic() {
+  return HasDotProduct() ? MakeSignedByteArithmetic<DotProduct>() : kInt16;
+}
+
+Arithmetic NibbleArithmetic() {
+  return HasDotProduct() ? MakeMixedByteArithmetic<DotProduct, 4>() : kInt16;
+}
+#elif HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+// Each lane has two sums of 16 bits. Products of two whole bytes would saturate them at once.
+struct NibbleProduct {
+  using Sum = uint32_t;
+  using Halves = hn::Repartition<int16_t, WordTag>;
+  static constexpr bool kIsFloat = false;
+  static constexpr int64_t kElementsPerWord = 4;
+  static constexpr int64_t kMostWords = 32767 / (2 * 15 * 128);
+
+  static HWY_INLINE Words Add(Words sum, Words lhs, Words rhs) {
+#if HWY_TARGET == HWY_AVX2
+    const hn::Vec<Halves> pairs{_mm256_maddubs_epi16(rhs.raw, lhs.raw)};
+#else
+    const hn::Vec<Halves> pairs{_mm512_maddubs_epi16(rhs.raw, lhs.raw)};
+#endif
+    return hn::BitCast(WordTag(), hn::Add(hn::BitCast(Halves(), sum), pairs));
+  }
+
+  static HWY_INLINE Words Total(Words sum) {
+    return Int16Product::Add(hn::Zero(WordTag()), sum, hn::Set(WordTag(), 0x00010001));
+  }
+};
+
+Arithmetic ByteArithmetic() { return kInt16; }
+
+Arithmetic NibbleArithmetic() {
+  Arithmetic arithmetic = MakeMixedByteArithmetic<NibbleProduct, 4>();
+  arithmetic.most_run_words = NibbleProduct::kMostWords;
+  return arithmetic;
 }
 #else
 Arithmetic ByteArithmetic() { return kInt16; }
+Arithmetic NibbleArithmetic() { return kInt16; }
 #endif
 
 void Split(Part part, Lane* lanes, int64_t count) {
@@ -119,7 +159,8 @@ const Kernels* TargetKernels() {
       .bf16 = MakeArithmetic<FloatProduct, LaneReader<RoundingSource>, LaneReader<Bf16Source>>(),
       .i32 = MakeArithmetic<Int32Product, WordReader, LaneReader<Int8Source>>(),
       .i16 = kInt16,
-      .i8 = ByteArithmetic()};
+      .i8 = ByteArithmetic(),
+      .i4 = NibbleArithmetic()};
   return &kKernels;
 }
 

@@ -8,6 +8,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 
 #include "interp/base/element_type.h"
 #include "interp/matmul/matmul.h"
@@ -118,6 +119,9 @@ struct Arithmetic {
   MultiplyKernel multiply;
   SourceKernels wide;    // f32 or i32. Types with no kernels of their own are widened to this.
   SourceKernels narrow;  // bf16 or i8.
+  bool has_nibble_rhs = false;  // Then `narrow` packs a right operand of i4.
+  // So many words can be summed before the lanes of an integer kernel's sums would overflow.
+  int64_t most_run_words = std::numeric_limits<int64_t>::max();
 };
 
 // The parts of an f32 in a bf16x3 product. An infinity or NaN is all in kHigh; in the other parts
@@ -135,13 +139,14 @@ struct Kernels {
   Arithmetic i32;
   Arithmetic i16;  // For integers of up to 16 bits.
   Arithmetic i8;   // Likewise for 8.
+  Arithmetic i4;   // For those, times a right operand of up to 4.
 };
 
 // For Highway's best target.
 const Kernels& HighwayKernels();
 // These are null if this CPU lacks the instructions.
 const Arithmetic* Avx512Bf16Arithmetic();
-const Arithmetic* Avx512VnniArithmetic();
+const Arithmetic* Avx512VnniArithmetic(int rhs_bits);
 // What Matmul uses.
 const Kernels& BestKernels();
 

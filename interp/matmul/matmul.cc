@@ -53,7 +53,7 @@ bool IsSplit(const MatmulProblem& p) {
 const Arithmetic& ArithmeticFor(const Kernels& kernels, const MatmulProblem& p) {
   if (HasFloat(p)) return p.precision == MatmulPrecision::kF32 ? kernels.f32 : kernels.bf16;
   const int bits = std::max(BitsOf(p.lhs.type), BitsOf(p.rhs.type));
-  if (bits <= 8) return kernels.i8;
+  if (bits <= 8) return BitsOf(p.rhs.type) <= 4 ? kernels.i4 : kernels.i8;
   return bits <= 16 ? kernels.i16 : kernels.i32;
 }
 
@@ -98,7 +98,8 @@ class BlockedProduct {
       strip_.words = WordsOf(arithmetic_, depth_) * (split ? kLhsParts.size() : 1);
       // Integer sums are the same in any order.
       const bool one_run = split || !HasFloat(problem_);
-      strip_.run_words = one_run ? strip_.words : WordsOf(arithmetic_, kRunDepth);
+      strip_.run_words = one_run ? std::min(strip_.words, arithmetic_.most_run_words)
+                                 : WordsOf(arithmetic_, kRunDepth);
       strip_.accumulate = problem_.accumulate || first_depth_ > 0;
       packed_row_ = -1;
       MultiplyPacked(MultiplyUnpacked());
@@ -258,9 +259,10 @@ void MultiplyByVector(const Kernels& kernels, const MatmulProblem& p) {
 const Kernels& BestKernels() {
   static const Kernels kBest = [] {
     Kernels kernels = HighwayKernels();
-    if (const Arithmetic* bytes = Avx512VnniArithmetic()) {
+    if (const Arithmetic* bytes = Avx512VnniArithmetic(8)) {
       kernels.name = "AVX3_VNNI";
       kernels.i8 = *bytes;
+      kernels.i4 = *Avx512VnniArithmetic(4);
     }
     // Every CPU that has this has VNNI too.
     if (const Arithmetic* bf16 = Avx512Bf16Arithmetic()) {

@@ -60,7 +60,9 @@ Operand::Operand(const Kernels& kernels, const Arithmetic& arithmetic, Side side
     : kernels_(kernels), arithmetic_(arithmetic), side_(side), whole_(whole), parts_(parts) {
   if (parts.front() != Part::kWhole || (whole.line_stride != 1 && whole.depth_stride != 1)) return;
   if (whole.type == arithmetic.wide.type) direct_ = &arithmetic.wide;
-  if (whole.type == arithmetic.narrow.type) direct_ = &arithmetic.narrow;
+  const bool takes_nibbles = side == Side::kRhs && arithmetic.has_nibble_rhs;
+  if (whole.type == (takes_nibbles ? ElementType::kI4 : arithmetic.narrow.type))
+    direct_ = &arithmetic.narrow;
 }
 
 void Operand::Pack(const Block& block, Lane* out, int64_t stride) const {

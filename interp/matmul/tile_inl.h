@@ -1,7 +1,8 @@
 // The micro-kernel: a tile of sums that stays in registers for one run along k.
 //
 // A Product has Sum (a lane's type), kIsFloat, kElementsPerWord and Add(sum, lhs, rhs), which adds
-// the products of two vectors of words to `sum`.
+// the products of two vectors of words to `sum`. If its sums have another form, Total(sum) gives
+// the usual one.
 #if defined(SMALTI_INTERP_MATMUL_TILE_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef SMALTI_INTERP_MATMUL_TILE_INL_H_
 #undef SMALTI_INTERP_MATMUL_TILE_INL_H_
@@ -154,6 +155,7 @@ class Tile {
     SMALTI_UNROLL for (int row = 0; row < kRows; ++row, out += row_stride) {
       SMALTI_UNROLL for (int i = 0; i < kVectors; ++i) {
         auto sum = sums_[row * kVectors + i];
+        if constexpr (requires { Product::Total(sum); }) sum = Product::Total(sum);
         if (kAdd) sum = hn::Add(hn::BitCast(SumTag(), hn::LoadU(d, out + i * kLanes)), sum);
         hn::StoreU(hn::BitCast(d, sum), d, out + i * kLanes);
       }

@@ -188,22 +188,24 @@ Taint PoisonTainted(ElementType type, std::byte* data, const Taint* taints, int6
   return highest;
 }
 
+void FillWithPoison(Buffer& buffer, int64_t offset, int64_t count, int threads) {
+  const int bytes = buffer.element_bytes();
+  for (int64_t i = offset; i < offset + std::min<int64_t>(count, kPoisonPeriod); ++i)
+    WriteWord(bytes, buffer.data, i, PoisonAt(buffer.spec->type, i));
+  RepeatStart(buffer.data + offset * bytes, int64_t{kPoisonPeriod} * bytes, count * bytes, threads);
+}
+
 void PoisonTainted(Buffer& buffer) {
   if (buffer.shadow.AllDefined()) return;
   NotePoison();
   const ElementType type = buffer.spec->type;
-  const Period period = PeriodOf(type);
-  WithWord(StoredBytes(type), [&]<typename Word>(Word) {
-    buffer.shadow.ForEachUndefined([&](int64_t offset, int64_t count, Taint taint) {
-      if (IsGuess(taint)) return;
-      auto* words = reinterpret_cast<Word*>(buffer.data);
-      const bool is_whole = (taint & NibblesOf(type)) == NibblesOf(type);
-      const int64_t first_period = is_whole ? std::min<int64_t>(count, kPoisonPeriod) : count;
-      for (int64_t i = offset; i < offset + first_period; ++i)
-        words[i] = static_cast<Word>(Poisoned(type, words[i], taint, period[i % kPoisonPeriod]));
-      for (int64_t done = first_period; done < count; done *= 2)
-        std::copy_n(words + offset, std::min(done, count - done), words + offset + done);
-    });
+  const int bytes = buffer.element_bytes();
+  buffer.shadow.ForEachUndefined([&](int64_t offset, int64_t count, Taint taint) {
+    if (IsGuess(taint)) return;
+    if ((taint & NibblesOf(type)) == NibblesOf(type))
+      return FillWithPoison(buffer, offset, count, 1);
+    for (int64_t i = offset; i < offset + count; ++i)
+      WriteWord(bytes, buffer.data, i, Poisoned(type, ReadWord(bytes, buffer.data, i), taint, 0));
   });
 }
 

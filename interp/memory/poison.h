@@ -60,6 +60,8 @@ void NotePoison();
 // Gives `guess()` to the buffer's elements that hold poison.
 void TaintPoison(Buffer& buffer, int threads, absl::FunctionRef<Taint()> guess);
 
+void FillWithPoison(Buffer& buffer, int64_t offset, int64_t count, int threads);
+
 // Overwrites the wholly undefined elements, so that results never depend on stale memory. In the
 // others it zeroes the undefined nibbles. Guesses keep their bits. Returns the highest taint.
 Taint PoisonTainted(ElementType type, std::byte* data, const Taint* taints, int64_t count);

@@ -70,6 +70,22 @@ bool Shadow::TryFillGroups(int64_t index, int64_t begin, int64_t count, Taint ta
   return true;
 }
 
+void Shadow::TryGrouping(Page& page, int64_t length) {
+  if (!page.mixed || length % kGroupSize != 0 || page.tainted % kGroupSize != 0) return;
+  Page grouped;
+  for (int64_t group = 0; group < length / kGroupSize; ++group) {
+    const auto taint = UniformTaint(page.mixed.data<Taint>() + group * kGroupSize, kGroupSize);
+    if (taint == 0) {
+      grouped.defined_groups |= uint64_t{1} << group;
+    } else if (taint && (grouped.uniform == 0 || grouped.uniform == *taint)) {
+      grouped.uniform = *taint;
+    } else {
+      return;
+    }
+  }
+  page = grouped;
+}
+
 void Shadow::SetUniform(int64_t index, Taint taint) {
   Page& page = pages_[index];
   tainted_pages_ += (taint != 0 ? 1 : 0) - (page.is_defined() ? 0 : 1);
@@ -141,6 +157,8 @@ void Shadow::Fill(int64_t offset, int64_t count, Taint taint) {
     if (TryFillGroups(index, begin, length, taint)) return;
     Edit(index, begin, length, taint != 0 ? length : 0,
          [&](Taint* taints) { std::fill_n(taints, length, taint); });
+    // The slots of a pipeline's window take turns, and soon have one origin.
+    if (length >= kPageSize / 8) TryGrouping(pages_[index], PageLength(index));
   });
 }
 

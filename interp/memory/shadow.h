@@ -68,6 +68,7 @@ class Shadow {
   void Edit(int64_t index, int64_t begin, int64_t count, int64_t tainted, Change change);
   int64_t PageLength(int64_t index) const { return std::min(kPageSize, size_ - index * kPageSize); }
   bool TryFillGroups(int64_t index, int64_t begin, int64_t count, Taint taint);
+  static void TryGrouping(Page& page, int64_t length);
   void SetUniform(int64_t index, Taint taint);
 
   int64_t size_ = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "interp/memory/storage.h"
 #include "interp/simd/kernels.h"
 #include "interp/threads/thread_pool.h"
 
@@ -89,6 +90,20 @@ std::optional<Dims> ReshapedStrides(const Dims& shape, const Dims& strides, cons
     stride *= new_shape[axis];
   }
   return result;
+}
+
+void RepeatStart(std::byte* data, int64_t length, int64_t bytes, int threads) {
+  // The copies double only up to this, so that their source stays in the first-level cache.
+  constexpr int64_t kMostRead = 4096;
+  for (; length < std::min(bytes, kMostRead); length *= 2)
+    std::memcpy(data + length, data, std::min(length, bytes - length));
+  if (length >= bytes) return;
+  const int64_t share = RoundUp(kHugePageBytes, length);
+  ParallelFor(threads, CeilDiv(bytes, share), [&](int64_t i) {
+    const int64_t end = std::min(bytes, (i + 1) * share);
+    for (int64_t at = std::max(i * share, length); at < end; at += length)
+      std::memcpy(data + at, data, std::min(length, end - at));
+  });
 }
 
 void CopyStrided(int element_bytes, const Dims& shape, void* to, const Dims& to_strides,

@@ -101,6 +101,9 @@ inline void WriteWord(int bytes, std::byte* data, int64_t offset, uint32_t bits)
   });
 }
 
+// Fills `bytes` with the `length` that they start with.
+void RepeatStart(std::byte* data, int64_t length, int64_t bytes, int threads = 1);
+
 // If the arrays overlap, the overlap holds old or new elements, and `threads` must be 1.
 void CopyStrided(int element_bytes, const Dims& shape, void* to, const Dims& to_strides,
                  const void* from, const Dims& from_strides, int threads = 1);

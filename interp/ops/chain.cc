@@ -41,8 +41,9 @@ struct Port {
 
 // What a register holds in the current strip. It lies in the register's home, or in an array.
 struct Value {
-  LaneRows rows;
+  const Lane* lanes;
   const Lane* dense;  // The same as adjacent lanes, or null until something needs those.
+  int64_t row_stride;
   bool is_broadcast;  // It has one lane in each row.
 };
 
@@ -63,7 +64,8 @@ class Evaluation {
     if (tainted) taints_ = std::make_unique<StripTaints>(core, chain.registers);
     for (const auto& [reg, slot] : chain.uniforms) {
       const ScalarValue& scalar = core.scalar(slot);
-      values_[reg] = {.rows = {&scalar.bits, 0}, .dense = nullptr, .is_broadcast = true};
+      values_[reg] = {
+          .lanes = &scalar.bits, .dense = nullptr, .row_stride = 0, .is_broadcast = true};
       if (tainted) taints_->SetUniform(reg, scalar.taint);
     }
   }
@@ -152,8 +154,9 @@ class Evaluation {
   }
 
   void Set(Chain::Register reg, const Lane* lanes, int64_t row_stride, bool is_broadcast = false) {
-    values_[reg] = {.rows = {lanes, row_stride},
+    values_[reg] = {.lanes = lanes,
                     .dense = !is_broadcast && AreAdjacent(row_stride) ? lanes : nullptr,
+                    .row_stride = row_stride,
                     .is_broadcast = is_broadcast};
   }
 
@@ -163,7 +166,8 @@ class Evaluation {
   }
 
   const Lane* Gathered(const Value& value, Lane* home) const {
-    const auto [lanes, stride] = value.rows;
+    const Lane* lanes = value.lanes;
+    const int64_t stride = value.row_stride;
     if (value.is_broadcast && stride == 0) {
       FillLanes(home, *lanes, most_lanes_);  // A uniform serves every strip.
       return home;
@@ -216,7 +220,7 @@ class Evaluation {
   void Compute(const Step& step) {
     if (step.forwards) {
       const auto [a, b, c] = step.operands;
-      values_[step.reg] = values_[*values_[a].rows.lanes != 0 ? b : c];
+      values_[step.reg] = values_[*values_[a].lanes != 0 ? b : c];
       return;
     }
     Lane* out = Home(step.reg);
@@ -238,14 +242,15 @@ class Evaluation {
   }
 
   void Apply(const Step& step, Lane* out, int64_t out_stride) {
-    std::array<LaneRows, 3> in;
+    RowOperands in;
     unsigned broadcast = 0;
     bool is_one_row = AreAdjacent(out_stride);
     for (int i = 0; i < step.arity; ++i) {
       const Value& value = values_[step.operands[i]];
-      in[i] = value.rows;
+      in.lanes[i] = value.lanes;
+      in.row_strides[i] = value.row_stride;
       broadcast |= (value.is_broadcast ? 1U : 0U) << i;
-      is_one_row &= rows_ == 1 || value.rows.row_stride == (value.is_broadcast ? 0 : columns_);
+      is_one_row &= rows_ == 1 || value.row_stride == (value.is_broadcast ? 0 : columns_);
     }
     const RowKernel by_rows = (*step.row_kernels)[broadcast];
     if (by_rows != nullptr && (broadcast != 0 || !is_one_row)) {
@@ -259,12 +264,12 @@ class Evaluation {
       return kernel(out, a, b, c, count());
     }
     for (int i = 0; i < step.arity; ++i) {
-      if ((broadcast >> i & 1) != 0) in[i] = {Dense(step.operands[i]), columns_};
+      if ((broadcast >> i & 1) == 0) continue;
+      in.lanes[i] = Dense(step.operands[i]);
+      in.row_strides[i] = columns_;
     }
-    for (int64_t row = 0; row < rows_; ++row) {
-      const auto at = [&](int i) { return in[i].lanes + row * in[i].row_stride; };
-      kernel(out + row * out_stride, at(0), at(1), at(2), columns_);
-    }
+    for (int64_t row = 0; row < rows_; ++row)
+      kernel(out + row * out_stride, in.Row(0, row), in.Row(1, row), in.Row(2, row), columns_);
   }
 
   void Write(const Step& step) {
@@ -275,8 +280,7 @@ class Evaluation {
                         columns_, rows_, columns_);
     }
     const Value& value = values_[step.reg];
-    if (port.bytes == sizeof(Lane) && reinterpret_cast<const Lane*>(data) == value.rows.lanes)
-      return;
+    if (port.bytes == sizeof(Lane) && reinterpret_cast<const Lane*>(data) == value.lanes) return;
     const Lane* lanes = Dense(step.reg);
     const NarrowKernel narrow = numerics_ == Numerics::kExact ? step.exact_narrow : step.narrow;
     if (AreAdjacent(port.row_stride)) return narrow(data, lanes, count());

@@ -82,12 +82,17 @@ void Send(Core& core, Message message) {
   core.device_state().outbox.push_back(std::move(message));
 }
 
-int64_t AmountFor(SemaphoreRef semaphore, const Ref& moved) {
-  constexpr int64_t kBeyondAnyBuffer = int64_t{1} << 50;
-  int64_t bits = BitsOf(moved.type);
-  for (int axis = 0; axis < moved.rank; ++axis) {
-    if (__builtin_mul_overflow(bits, moved.axes[axis].size, &bits)) bits = kBeyondAnyBuffer;
+constexpr int64_t kBeyondAnyBuffer = int64_t{1} << 50;
+
+int64_t BitsIn(const Ref& ref) {
+  int64_t bits = BitsOf(ref.type);
+  for (int axis = 0; axis < ref.rank; ++axis) {
+    if (__builtin_mul_overflow(bits, ref.axes[axis].size, &bits)) bits = kBeyondAnyBuffer;
   }
+  return bits;
+}
+
+int64_t AmountFor(SemaphoreRef semaphore, int64_t bits) {
   // Kernels for real TPUs count on a copy of nothing not to signal.
   if (!semaphore.buffer->spec->counts_bytes) return bits > 0 ? 1 : 0;
   return (std::min(bits, kBeyondAnyBuffer) + 7) / 8;
@@ -205,7 +210,7 @@ SemaphoreRef SemaphoreAt(Core& core, Slot slot) {
 }
 
 void CountMoved(Core& core, SemaphoreRef semaphore, const Ref& moved) {
-  if (semaphore) Add(core, semaphore, AmountFor(semaphore, moved));
+  if (semaphore) Add(core, semaphore, AmountFor(semaphore, BitsIn(moved)));
 }
 
 Place Reachable(Core& core, const Ref& ref, const Dims& shape, AccessKind kind) {
@@ -240,8 +245,8 @@ std::pair<Place, Place> CommonPart(const Ref& source, const Ref& target, Dims sh
 }
 
 WriteKind WriteKindOfCopy(const Core& core, const Place& to, const Place& from) {
-  const bool may_matter = core.program().is_sparse() && !core.speculative() &&
-                          to.buffer->is_watched() && to.buffer->spec->space != Space::kVmem;
+  const bool may_matter = core.program().is_sparse() && to.buffer->spec->space != Space::kVmem &&
+                          core.ContentsMatter(*to.buffer);
   return may_matter && HoldSame(to, from) ? WriteKind::kRepeats : WriteKind::kPlain;
 }
 
@@ -280,7 +285,7 @@ void DmaStart::Run(Core& core) const {
     }
     CountMoved(core, arrived, to);
   } else if (arrived) {
-    Message message = MessageTo(core, *target_core, arrived, AmountFor(arrived, to));
+    Message message = MessageTo(core, *target_core, arrived, AmountFor(arrived, BitsIn(to)));
     if (moves_data && !core.ignores_waits()) {
       if (!to.buffer->spec->shape_only) AttachPayload(core, ends, message);
       Dma dma = ends.AsDma(sent, arrived);
@@ -295,7 +300,8 @@ void DmaStart::Run(Core& core) const {
 void DmaWait::Run(Core& core) const {
   const Ref& moved = core.ref(sized_by);
   core.RequireDefined(moved.size_taint, Decision::kSemaphoreCount);
-  if (const SemaphoreRef at = SemaphoreAt(core, semaphore)) Take(core, at, AmountFor(at, moved));
+  if (const SemaphoreRef at = SemaphoreAt(core, semaphore))
+    Take(core, at, AmountFor(at, bits ? *bits : BitsIn(moved)));
 }
 
 void Signal::Run(Core& core) const {

@@ -44,6 +44,7 @@ struct DmaStart {
 struct DmaWait {
   Slot semaphore;
   Slot sized_by;
+  std::optional<int64_t> bits;  // In place of that ref's.
   void Run(Core& core) const;
 };
 

@@ -17,6 +17,11 @@ void Expand(KernelOp kernel);
 bool SinkBroadcasts(KernelOp kernel);
 bool BypassOps(KernelOp kernel);
 
+// On a wait for a DMA whose views BypassOps has dropped.
+inline constexpr llvm::StringLiteral kAwaitedBitsAttrName = "smalti.awaited_bits";
+void EmitDmaWait(Builder& builder, mlir::Operation* wait, mlir::Value semaphore,
+                 mlir::Value awaited);
+
 // The grid, arrays, windows and scratch, and the code of the index maps.
 void PlanDeclarations(Builder& builder, KernelOp kernel);
 // A buffer that is not an operand's. Returns its index among the program's locals.

@@ -169,8 +169,7 @@ void Emit(Builder& builder, DmaStartOp op) {
 }
 
 void Emit(Builder& builder, DmaWaitOp op) {
-  builder.EmitOp(
-      ops::DmaWait{builder.Use(op.getAwaitedSemaphore()), builder.Use(op.getAwaitedRef())});
+  EmitDmaWait(builder, op, op.getAwaitedSemaphore(), op.getAwaitedRef());
 }
 
 void Emit(Builder& builder, SemaphoreSignalOp op) {
@@ -199,6 +198,13 @@ void Emit(Builder& builder, PrintRefOp op) {
 }
 
 }  // namespace
+
+void EmitDmaWait(Builder& builder, mlir::Operation* wait, mlir::Value semaphore,
+                 mlir::Value awaited) {
+  const auto bits = wait->getAttrOfType<mlir::IntegerAttr>(kAwaitedBitsAttrName);
+  builder.EmitOp(ops::DmaWait{builder.Use(semaphore), builder.Use(awaited),
+                              bits ? std::optional(bits.getInt()) : std::nullopt});
+}
 
 ops::Address PlanLoad(Builder& builder, LoadOp load) {
   return AddressOf(builder, load, load.getType());

@@ -63,7 +63,11 @@ Planned Plan(std::string_view source, std::string_view name, const PlanOptions& 
   // The timing model counts the ops that a TPU runs.
   if (builder.fuses() && options.figures == nullptr) {
     const bool has_bypassed = BypassOps(kernel);
-    if (SinkBroadcasts(kernel) || has_bypassed) optimize(kernel);
+    if (SinkBroadcasts(kernel)) {
+      optimize(kernel);
+    } else if (has_bypassed) {
+      tidy(kernel);
+    }
     RerollLoops(kernel);
     VectorizeLoops(kernel);
   }

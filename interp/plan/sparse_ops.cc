@@ -45,8 +45,7 @@ void Emit(Builder& builder, IndirectDmaStartOp op) {
 }
 
 void Emit(Builder& builder, IndirectDmaWaitOp op) {
-  builder.EmitOp(ops::DmaWait{builder.Use(op.getSemaphore()),
-                              builder.Use(op.isGather() ? op.getTarget() : op.getSource())});
+  EmitDmaWait(builder, op, op.getSemaphore(), op.isGather() ? op.getTarget() : op.getSource());
 }
 
 LaneOp LaneOpFor(ScanKind kind, bool is_float) {

@@ -103,6 +103,7 @@ DeviceCall::DeviceCall(const Program& program, std::span<const void* const> oper
   std::ranges::sort(by_priority_, {}, [&](const Core* core) {
     return RankOf(options.seed, core->index(), static_cast<int32_t>(cores_.size()));
   });
+  if (program.steps_in_order) device_state_.FillUnfilled();
   // The cores begin together, so the first fetches of all happen before the body of each.
   for (Core& core : cores_) {
     const GridPartition& partition = call_.partitions()[core.index()];
@@ -115,8 +116,12 @@ DeviceCall::DeviceCall(const Program& program, std::span<const void* const> oper
   device_state_.entry = cores_[0].epoch();
   for (Core& core : cores_) core.clock.Tick(core.epoch().agent);
   if (state() != State::kHalted) speculation_ = TrySpeculation();
+  if (!program.steps_in_order) device_state_.FillUnfilled();
   if (!speculation_.has_finished) return;
-  for (Core& core : cores_) core.SkipSteps();
+  for (Core& core : cores_) {
+    core.SkipSteps();
+    core.log().Append(std::move(speculation_.accepted[core.index()]));
+  }
 }
 
 Speculation DeviceCall::TrySpeculation() {

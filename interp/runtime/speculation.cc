@@ -67,7 +67,8 @@ bool AddClaimedArrays(DeviceState& device, WriteClaims& claims) {
   for (int i = 0; i < std::ssize(call.program().arrays); ++i) {
     const ArrayPlan& plan = call.program().arrays[i];
     if (plan.is_result_without_window()) {
-      claims.Add(device.array(i), plan.operand || call.options().compat.zeroed);
+      claims.Add(device.array(i),
+                 plan.operand ? !call.IsUnfilled(plan) : call.options().compat.zeroed);
     } else if (plan.operand && !device.array(i).shadow.AllDefined()) {
       return false;
     }
@@ -114,6 +115,7 @@ Speculation TryRunSpeculatively(DeviceState& device, absl::FunctionRef<void(Core
   std::atomic<int> next_part = 0;
   std::mutex mutex;
   Speculation outcome;
+  outcome.accepted.resize(call.partitions().size());
   const auto run_parts = [&] {
     DeviceState device_state(call, {}, /*known_defined=*/true);
     device_state.claims = &claims;
@@ -123,6 +125,9 @@ Speculation TryRunSpeculatively(DeviceState& device, absl::FunctionRef<void(Core
     for (int part = next_part++; part < count && !abandon; part = next_part++) {
       core.Start(*parts[part].partition, parts[part].begin, parts[part].end);
       const Core::State state = core.Resume();
+      if (core.runs_whole_subcore())
+        outcome.accepted[parts[part].partition - call.partitions().data()] =
+            core.log().TakeEntries();
       if (state == Core::State::kDone && std::ranges::none_of(claimed, HasHadUndefinedData))
         continue;
       abandon = true;
@@ -145,7 +150,7 @@ Speculation TryRunSpeculatively(DeviceState& device, absl::FunctionRef<void(Core
     claims.Undo();
     call.Restart();
     const bool is_interrupted = call.options().interrupt != nullptr && *call.options().interrupt;
-    return is_interrupted ? outcome : Speculation();
+    return is_interrupted ? std::move(outcome) : Speculation();
   }
   claims.Commit();
   parts_run_split += count;

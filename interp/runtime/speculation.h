@@ -20,6 +20,7 @@ namespace smalti::interp {
 struct Speculation {
   bool has_finished = false;  // If not, the call is ready to be run in order.
   std::vector<int64_t> block_counts{};
+  std::vector<FindingLog::Entries> accepted{};   // For each core.
   std::optional<ProgramPoint> interrupted_at{};  // The earliest that a thread was at.
 };
 

@@ -17,14 +17,18 @@ namespace smalti::interp {
 using LaneKernel = void (*)(Lane* out, const Lane* a, const Lane* b, const Lane* c, int64_t count);
 LaneKernel KernelFor(LaneOp op);
 
-struct LaneRows {
-  const Lane* lanes = nullptr;
-  int64_t row_stride = 0;
+struct RowOperands {
+  std::array<const Lane*, 3> lanes{};
+  std::array<int64_t, 3> row_strides{};
+
+  const Lane* Row(int operand, int64_t row) const {
+    return lanes[operand] + row * row_strides[operand];
+  }
 };
 
 // Likewise, for rows that need not be adjacent.
-using RowKernel = void (*)(Lane* out, int64_t out_stride, const std::array<LaneRows, 3>& in,
-                           int64_t rows, int64_t columns);
+using RowKernel = void (*)(Lane* out, int64_t out_stride, const RowOperands& in, int64_t rows,
+                           int64_t columns);
 // Indexed by a bit for each operand that is broadcast, and so has only one lane in each row. Null
 // for the rarer ops, and where all operands are broadcast.
 using RowKernels = std::array<RowKernel, 8>;

@@ -38,14 +38,16 @@ HWY_INLINE FloatVec Polynomial(FloatVec x, float first, Floats... rest) {
 }
 
 // Both keep a NaN. So do x86's minimum and maximum, if it is their second operand.
-HWY_INLINE FloatVec AtMost(FloatVec x, float limit) {
-  if constexpr (HWY_ARCH_X86 && !kPortable) return Min(Splat(limit), x);
-  return IfThenElse(Gt(x, Splat(limit)), Splat(limit), x);
+HWY_INLINE FloatVec AtMost(FloatVec x, FloatVec limit) {
+  if constexpr (HWY_ARCH_X86 && !kPortable) return Min(limit, x);
+  return IfThenElse(Gt(x, limit), limit, x);
 }
-HWY_INLINE FloatVec AtLeast(FloatVec x, float limit) {
-  if constexpr (HWY_ARCH_X86 && !kPortable) return Max(Splat(limit), x);
-  return IfThenElse(Lt(x, Splat(limit)), Splat(limit), x);
+HWY_INLINE FloatVec AtLeast(FloatVec x, FloatVec limit) {
+  if constexpr (HWY_ARCH_X86 && !kPortable) return Max(limit, x);
+  return IfThenElse(Lt(x, limit), limit, x);
 }
+HWY_INLINE FloatVec AtMost(FloatVec x, float limit) { return AtMost(x, Splat(limit)); }
+HWY_INLINE FloatVec AtLeast(FloatVec x, float limit) { return AtLeast(x, Splat(limit)); }
 
 // The nearest integer to a number below 2^22, in both forms.
 struct Integer {

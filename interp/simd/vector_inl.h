@@ -10,7 +10,6 @@
 #endif
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
 
 #include "hwy/highway.h"
@@ -117,16 +116,18 @@ void Map(Lane* out, const Lane* a, const Lane* b, const Lane* c, int64_t count) 
 
 // A RowKernel.
 template <VectorFunction function, int arity, unsigned broadcast>
-void MapRows(Lane* out, int64_t out_stride, const std::array<LaneRows, 3>& operands, int64_t rows,
-             int64_t columns) {
+void MapRows(Lane* out, int64_t out_stride, const RowOperands& in, int64_t rows, int64_t columns) {
   constexpr int kUnroll = kPortable ? 1 : 4;
-  std::array<LaneRows, 3> in;
-  std::copy_n(operands.begin(), arity, in.begin());
+  const Lane* lanes[arity];
+  int64_t strides[arity];
+  for (int k = 0; k < arity; ++k) {
+    lanes[k] = in.lanes[k];
+    strides[k] = in.row_strides[k];
+  }
   for (int64_t row = 0; row < rows; ++row, out += out_stride) {
     LaneVec splats[arity];
-    const Lane* lanes[arity];
     for (int k = 0; k < arity; ++k) {
-      lanes[k] = in[k].lanes + row * in[k].row_stride;
+      if (row > 0) lanes[k] += strides[k];
       splats[k] = SplatLane((broadcast >> k & 1) != 0 ? *lanes[k] : 0);
     }
     const auto apply = [&](auto load) HWY_ATTR {

@@ -4,9 +4,8 @@
 #include <cstdint>
 #include <cstring>
 
-#include "interp/base/dims.h"
 #include "interp/memory/storage.h"
-#include "interp/threads/thread_pool.h"
+#include "interp/memory/strided.h"
 #include "python/native/ffi/handlers.h"
 #include "python/native/process/run_settings.h"
 #include "xla/ffi/api/ffi.h"
@@ -16,29 +15,18 @@ namespace {
 
 namespace ffi = xla::ffi;
 
-void Repeat(std::byte* out, int64_t bytes, const void* period, int64_t length) {
-  // The copies double only up to this, so that their source stays in the first-level cache.
-  constexpr int64_t kMostRead = 4096;
-  std::memcpy(out, period, std::min(length, bytes));
-  for (int64_t done = length, step = 0; done < bytes; done += step) {
-    if (step < kMostRead) step = done;
-    std::memcpy(out + done, out, std::min(step, bytes - done));
-  }
-}
-
-// The result's bytes repeat those of `period`.
+// The result's bytes repeat those of `period`. If it `is_deferred`, the kernel that takes it fills
+// what it leaves unwritten.
 ffi::Error HandleFill(ffi::AnyBuffer period, ffi::Result<ffi::AnyBuffer> result, int64_t threads,
-                      int64_t device_count) {
+                      int64_t device_count, bool is_deferred) {
   const auto length = static_cast<int64_t>(period.size_bytes());
   if (length == 0) return ffi::Error::InvalidArgument("a Smalti fill needs something to repeat");
   auto* out = static_cast<std::byte*>(result->untyped_data());
   const auto size = static_cast<int64_t>(result->size_bytes());
   interp::AskForHugePages(out, size);
-  const int64_t chunk = interp::RoundUp(interp::kHugePageBytes, length);
-  const auto fill_chunk = [&](int64_t i) {
-    Repeat(out + i * chunk, std::min(chunk, size - i * chunk), period.untyped_data(), length);
-  };
-  interp::ParallelFor(ThreadsFor(threads, device_count), interp::CeilDiv(size, chunk), fill_chunk);
+  if (is_deferred) return ffi::Error::Success();
+  std::memcpy(out, period.untyped_data(), std::min(length, size));
+  interp::RepeatStart(out, length, size, ThreadsFor(threads, device_count));
   return ffi::Error::Success();
 }
 
@@ -47,7 +35,8 @@ XLA_FFI_DEFINE_HANDLER(kFillHandler, HandleFill,
                            .Arg<ffi::AnyBuffer>()
                            .Ret<ffi::AnyBuffer>()
                            .Attr<int64_t>("threads")
-                           .Attr<int64_t>("device_count"));
+                           .Attr<int64_t>("device_count")
+                           .Attr<bool>("is_deferred"));
 
 }  // namespace
 

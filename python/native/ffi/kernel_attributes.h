@@ -42,6 +42,7 @@ struct KernelAttributes {
   bool in_baseline;   // Some of the kernel's findings are.
   bool counts_blocks;
   int64_t time_limit_ms;  // 0 for none.
+  Integers unfilled;      // See RunOptions.
 };
 
 }  // namespace smalti::python
@@ -62,6 +63,7 @@ XLA_FFI_REGISTER_STRUCT_ATTR_DECODING(
     StructMember<bool>("padded_bounds"), StructMember<bool>("races_warn"),
     StructMember<bool>("profiled"), StructMember<smalti::python::Integers>("schedule"),
     StructMember<bool>("keep_going"), StructMember<bool>("in_baseline"),
-    StructMember<bool>("counts_blocks"), StructMember<int64_t>("time_limit_ms"));
+    StructMember<bool>("counts_blocks"), StructMember<int64_t>("time_limit_ms"),
+    StructMember<smalti::python::Integers>("unfilled"));
 
 #endif  // SMALTI_PYTHON_NATIVE_FFI_KERNEL_ATTRIBUTES_H_

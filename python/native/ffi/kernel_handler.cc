@@ -234,6 +234,7 @@ interp::RunOptions OptionsOf(const KernelAttributes& attrs, int32_t place_in_mes
           .print = NotifyPrint,
           // A baseline is written by a run that goes on, and must meet the same findings.
           .runs_past_errors = attrs.keep_going || attrs.in_baseline,
+          .unfilled = {attrs.unfilled.begin(), attrs.unfilled.end()},
           .debugger = &TheDebugger(),
           .compat = {.cores = static_cast<int>(attrs.cores),
                      .zeroed = attrs.zeroed,

@@ -168,8 +168,7 @@ def _mark_calls_after_collectives(module: Any, emitted: Sequence[_EmittedKernel]
     digests = {kernel.digest for kernel in emitted if kernel.needs_pod}
 
     def needs_pod(call: Any) -> bool:
-        is_kernel = ir.StringAttr(call.attributes["call_target_name"]).value == TARGET
-        return is_kernel and stablehlo.ffi_text(call, "digest") in digests
+        return stablehlo.is_call_of(call, TARGET) and stablehlo.ffi_text(call, "digest") in digests
 
     for call in collectives.calls_after_collectives(module, needs_pod):
         stablehlo.set_ffi_attributes(call, {"follows_collective": True})
@@ -438,6 +437,7 @@ def emit_kernel(
         "in_baseline": baseline.has_kernel(options.baseline, name),
         "counts_blocks": options.coverage is not None,
         "time_limit_ms": 0 if options.break_at else math.ceil(1000 * (options.time_limit or 0)),
+        "unfilled": [],
         **dataclasses.asdict(settings),
     }
     results = stablehlo.ffi_call(

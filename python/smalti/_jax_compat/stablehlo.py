@@ -83,12 +83,24 @@ def _frontend_attributes(op: Any) -> dict[str, str]:
     return {each.name: ir.StringAttr(each.attr).value for each in frontend}
 
 
+def is_call_of(op: Any, target: str) -> bool:
+    """`op` may also be a block, which is what owns an argument."""
+    if isinstance(op, ir.Block) or op.operation.name != "stablehlo.custom_call":
+        return False
+    return bool(ir.StringAttr(op.attributes["call_target_name"]).value == target)
+
+
+def aliased_operands(call: Any) -> list[int]:
+    key = "output_operand_aliases"
+    aliases = call.attributes[key] if key in call.attributes else ()
+    return [hlo.OutputOperandAlias(alias).operand_index for alias in aliases]
+
+
 def calls_of(module: Any, target: str) -> list[Any]:
     calls = []
 
     def visit(op: Any) -> Any:
-        is_call = op.name == "stablehlo.custom_call"
-        if is_call and ir.StringAttr(op.attributes["call_target_name"]).value == target:
+        if is_call_of(op, target):
             calls.append(op)
         return ir.WalkResult.ADVANCE
 

@@ -28,9 +28,12 @@ struct ModelProduct {
   }
 };
 
-Arithmetic ModelArithmetic() { return MakeMixedByteArithmetic<ModelProduct>(); }
+Arithmetic ModelArithmetic(int rhs_bits) {
+  return rhs_bits == 4 ? MakeMixedByteArithmetic<ModelProduct, 4>()
+                       : MakeMixedByteArithmetic<ModelProduct, 8>();
+}
 #else
-Arithmetic ModelArithmetic() { return HighwayKernels().i8; }
+Arithmetic ModelArithmetic(int /*rhs_bits*/) { return HighwayKernels().i8; }
 #endif
 
 }  // namespace
@@ -46,7 +49,8 @@ const Kernels& ModelVnniKernels() {
   static const Kernels kKernels = [] {
     Kernels kernels = HighwayKernels();
     kernels.name = "a model of VNNI";
-    kernels.i8 = HWY_DYNAMIC_DISPATCH(ModelArithmetic)();
+    kernels.i8 = HWY_DYNAMIC_DISPATCH(ModelArithmetic)(8);
+    kernels.i4 = HWY_DYNAMIC_DISPATCH(ModelArithmetic)(4);
     return kernels;
   }();
   return kKernels;

@@ -159,5 +159,20 @@ TEST(Matmul, MultipliesIntegersByFloats) {
   EXPECT_EQ(std::bit_cast<float>(out[1]), 33.5);
 }
 
+TEST(MatmulNumerics, TheLargestProductsOfBytesAndNibblesDoNotOverflow) {
+  constexpr int64_t kDepth = 3000;
+  const std::vector<int8_t> lhs(2 * kDepth, -128);
+  for (const int8_t nibble : {int8_t{7}, int8_t{-8}}) {
+    const std::vector<int8_t> rhs(kDepth * 2, static_cast<int8_t>(nibble & 0xF));
+    for (const Kernels* path : AllPaths()) {
+      std::vector<Lane> out(4);
+      MatmulWith(*path, {2, 2, kDepth, RowMajor(lhs, ElementType::kI8, kDepth),
+                         RowMajor(rhs, ElementType::kI4, 2), out.data(), 2, false,
+                         MatmulPrecision::kBf16});
+      EXPECT_EQ(out, std::vector(4, static_cast<Lane>(kDepth * -128 * nibble))) << path->name;
+    }
+  }
+}
+
 }  // namespace
 }  // namespace smalti::interp::matmul

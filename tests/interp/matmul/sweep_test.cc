@@ -172,6 +172,7 @@ class MatmulSweep : public testing::Test {
           std::pair(kBf16, MatmulPrecision::kBf16), std::pair(kI8, MatmulPrecision::kBf16)}) {
       for (const Layout layout : {Layout::kRowWindow, Layout::kColumnWindow}) {
         Run({m, n, k, type, type, layout, layout, precision});
+        if (type == kI8) Run({m, n, k, kI8, kI4, layout, layout, precision});
       }
     }
   }

@@ -62,17 +62,17 @@ TEST(OutOfMemory, ReachesTheCallerFromAnyThreadAndLeavesTheWorkersUsable) {
 }
 
 // It allocates as its call is made, since it writes an operand; as it runs; and as its DMA lands in
-// part of an undefined buffer.
+// part of an undefined buffer, whose odd rows make it keep a taint for each element.
 constexpr const char* kSwap = R"(
 smalti.kernel @swap() {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
-  %x = smalti.input : tensor<8x128xi32> -> FAR
-  %o = smalti.output : tensor<8x128xi32> -> FAR
-  %room = smalti.scratch : !smalti.ref<64x128xi32, vmem>
+  %x = smalti.input : tensor<8x125xi32> -> FAR
+  %o = smalti.output : tensor<8x125xi32> -> FAR
+  %room = smalti.scratch : !smalti.ref<64x125xi32, vmem>
   %sent = smalti.scratch : SEMAPHORE
   %came = smalti.scratch : SEMAPHORE
-  %near = smalti.slice %room[%c0, %c0] : !smalti.ref<64x128xi32, vmem> -> NEAR
+  %near = smalti.slice %room[%c0, %c0] : !smalti.ref<64x125xi32, vmem> -> NEAR
   %me = smalti.device_id
   %other = arith.xori %me, %c1 : i32
   smalti.dma_start source(%x : FAR, %sent : SEMAPHORE) target(%near : NEAR, %came : SEMAPHORE) device %other
@@ -96,7 +96,7 @@ std::vector<Finding> Swap(const Program& program, int32_t hosts, Outputs& output
   }
   std::array<RunResult, 2> results;
   const auto run = [&](int32_t device) {
-    const std::vector<int32_t> x(8 * 128, device);
+    const std::vector<int32_t> x(8 * 125, device);
     const void* in = x.data();
     outputs[device].assign(x.size(), -1);
     void* out = outputs[device].data();
@@ -121,8 +121,8 @@ std::vector<Finding> Swap(const Program& program, int32_t hosts, Outputs& output
 
 TEST(OutOfMemory, OnThePodsThreadEndsEveryDevicesCallWithAFinding) {
   const Planned planned =
-      Plan(absl::StrReplaceAll(kSwap, {{"FAR", "!smalti.ref<8x128xi32, hbm>"},
-                                       {"NEAR", "!smalti.ref<8x128xi32, vmem>"},
+      Plan(absl::StrReplaceAll(kSwap, {{"FAR", "!smalti.ref<8x125xi32, hbm>"},
+                                       {"NEAR", "!smalti.ref<8x125xi32, vmem>"},
                                        {"SEMAPHORE", "!smalti.ref<dma_semaphore>"}}),
            "swap.mlir");
   ASSERT_EQ(planned.index(), 0) << Render(std::get<Finding>(planned), false);

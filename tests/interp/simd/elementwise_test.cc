@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -118,7 +117,7 @@ void ExpectScalarResultsByRows(LaneOp op, unsigned broadcast, int64_t columns) {
   const Operands all = OperandsFor(op, kRows * pitch - 2);
   const GuardedBytes a(all.a), b(all.b), c(all.c);
   // The second operand has one row for all.
-  const std::array<LaneRows, 3> in = {{{a.lanes(), pitch}, {b.lanes(), 0}, {c.lanes(), pitch}}};
+  const RowOperands in{{a.lanes(), b.lanes(), c.lanes()}, {pitch, 0, pitch}};
   constexpr Lane kUntouched = 12345;
   std::vector<Lane> out(kRows * (pitch + 1), kUntouched);
   RowKernelsFor(op)[broadcast](out.data(), pitch + 1, in, kRows, columns);
@@ -126,7 +125,7 @@ void ExpectScalarResultsByRows(LaneOp op, unsigned broadcast, int64_t columns) {
     const int64_t row = i / (pitch + 1);
     const int64_t column = i % (pitch + 1);
     const auto operand = [&](int k) {
-      return in[k].lanes[row * in[k].row_stride + ((broadcast >> k & 1) != 0 ? 0 : column)];
+      return in.Row(k, row)[(broadcast >> k & 1) != 0 ? 0 : column];
     };
     const Lane want =
         column < columns ? ScalarOf(op, operand(0), operand(1), operand(2)) : kUntouched;
@@ -142,6 +141,24 @@ TEST_P(ElementwiseTest, RowKernelsMatchTheScalarModel) {
       if (RowKernelsFor(op)[broadcast] == nullptr) continue;
       for (const int64_t columns : {1, 7, 8, 16, 33, 64, 150})
         ExpectScalarResultsByRows(op, broadcast, columns);
+    }
+  }
+}
+
+TEST_P(ElementwiseTest, ExtremesWithAScalarKeepNansAndTheSignOfZero) {
+  const std::vector<Lane> lanes = SpecialLanes();
+  std::vector<Lane> out(lanes.size());
+  for (const LaneOp op : {kMaximumF, kMinimumF}) {
+    for (const Lane& limit : lanes) {
+      for (const int side : {0, 1}) {
+        RowOperands in{{lanes.data(), lanes.data()}, {}};
+        in.lanes[side] = &limit;
+        RowKernelsFor(op)[1U << side](out.data(), 0, in, 1, std::ssize(out));
+        for (size_t i = 0; i < out.size(); ++i) {
+          ASSERT_TRUE(IsSameResult(op, out[i], ScalarOf(op, lanes[i], limit, 0)))
+              << std::hex << lanes[i] << " and " << limit << " give " << out[i];
+        }
+      }
     }
   }
 }

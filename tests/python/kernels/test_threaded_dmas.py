@@ -9,10 +9,10 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
 import smalti
-from kernel_support import HBM, I32, assert_same, like, sample
+from kernel_support import F32, HBM, I32, assert_same, like, sample
 from smalti import _native
 from smalti._session import session
-from sparse_support import SUBCORES, on_subcores, subcore
+from sparse_support import LANES, SUBCORES, on_subcores, subcore
 
 ROWS, COLUMNS = 32, 1024  # Of a block.
 BLOCK = pltpu.VMEM((ROWS, COLUMNS), I32)
@@ -32,6 +32,7 @@ def outcome(function, threads):
         except jax.errors.JaxRuntimeError:
             result = None
     findings = list(map(str, smalti.findings()))
+    findings += [each.finding.render(False) for each in _native.accepted()]
     session.forget()
     return result, findings, _native.parts_run_split() > before
 
@@ -51,10 +52,10 @@ def subcores_copy(target_of, *, fetches=lambda: True):
     return on_subcores(kernel, like(X.shape, I32), BLOCK)
 
 
-def with_aliased_output(kernel, steps, *scratch):
+def with_aliased_output(kernel, steps, *scratch, shape=X.shape):
     return pl.pallas_call(
         kernel,
-        like(X.shape, I32),
+        like(shape, I32),
         grid=(steps,),
         in_specs=[HBM, HBM],
         out_specs=HBM,
@@ -148,3 +149,62 @@ def test_an_abandoned_attempt_leaves_nothing_behind():
     call = with_aliased_output(kernel, SUBCORES, pltpu.SemaphoreType.REGULAR)
     result, _ = on_threads(lambda x: call(x, jnp.full_like(x, 7)), is_shared=False)
     assert_same(result, np.concatenate([X[:ROWS], np.full_like(X[ROWS:], 7)]))
+
+
+@pytest.mark.parametrize("is_accepted", [True, False])
+def test_subcores_whose_own_dmas_race(is_accepted):
+    def kernel(x_ref, o_ref, near, done):
+        pltpu.sync_copy(x_ref.at[block(subcore())], near)
+        first = pltpu.async_copy(near, o_ref.at[block(subcore())], done)
+
+        @pl.when(subcore() % 3 == 1)
+        def _():
+            near[0, :LANES] = jnp.full(LANES, subcore())
+            pltpu.async_copy(near, o_ref.at[block(subcore())], done).wait()
+
+        first.wait()
+
+    call = on_subcores(kernel, like(X.shape, I32), BLOCK, pltpu.SemaphoreType.DMA)
+    with smalti.options(accept=["race in *: meant"] if is_accepted else []):
+        result, findings = on_threads(call, is_shared=is_accepted)
+    assert "subcore 1 of" in findings
+    if is_accepted:
+        want = blocks_of(X).copy()
+        want[1::3, 0, :LANES] = np.arange(SUBCORES)[1::3, None]
+        assert_same(blocks_of(result), want)
+
+
+@pytest.mark.parametrize("target_of", [lambda i: i, lambda i: i // 2], ids=["once", "twice"])
+@pytest.mark.parametrize("dtype", [I32, F32])
+def test_a_large_empty_output_holds_its_pattern_where_nothing_writes(dtype, target_of):
+    shape = (2 * X.shape[0], COLUMNS)
+
+    def kernel(x_ref, _, o_ref):
+        step = pl.program_id(0)
+        pltpu.sync_copy(x_ref.at[block(step)], o_ref.at[block(2 * target_of(step))])
+
+    def call(x):
+        specs = {"in_specs": [HBM, HBM], "out_specs": HBM, "input_output_aliases": {1: 0}}
+        copy = pl.pallas_call(kernel, like(shape, dtype), grid=(SUBCORES,), **specs)
+        return copy(x.astype(dtype), lax.empty(shape, dtype)).view(I32)
+
+    assert "is_deferred = true" in jax.jit(call).lower(X).compile().as_text()
+    want = np.array(lax.empty(shape, dtype)).reshape(-1, ROWS, COLUMNS)
+    for step, rows in enumerate(blocks_of(X)):
+        want[2 * target_of(step)] = rows.astype(dtype)
+    result, findings = on_threads(call, is_shared=target_of(1) == 1)
+    assert_same(result, want.reshape(shape).view(np.int32))
+    assert not findings
+
+
+def test_what_a_kernel_reads_of_a_large_empty_output_is_undefined():
+    shape = (2 * X.shape[0], COLUMNS)
+
+    def kernel(x_ref, _, o_ref, near):
+        pltpu.sync_copy(o_ref.at[block(1)], near)
+        near[...] += 1
+        pltpu.sync_copy(near, o_ref.at[block(0)])
+
+    call = with_aliased_output(kernel, 2, shape=shape)
+    _, findings = on_threads(lambda x: call(x, lax.empty(shape, I32)), is_shared=False)
+    assert "where lax.empty or an earlier kernel left it undefined" in findings

@@ -184,6 +184,7 @@ def call_handler(tmp_path):
         }
         attributes |= dict.fromkeys(["zeroed", "stray_reads", "padded_bounds", "races_warn"], False)
         attributes |= {"accepted": "", "breakpoints": "", "cores": 0, "follows_collective": False}
+        attributes |= {"unfilled": []}
         attributes |= dict.fromkeys(["keep_going", "in_baseline", "counts_blocks"], False)
         attributes |= {
             "time_limit_ms": 0,
