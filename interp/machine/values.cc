@@ -91,6 +91,11 @@ std::vector<ScalarValue> ScalarsOf(const VectorValue& block) {
   const VectorValue dense = block.Densified();
   const ValueType& type = *block.type;
   std::vector<ScalarValue> scalars(type.count);
+  if (type.bytes() == sizeof(Lane) && dense.taints == nullptr) {
+    std::ranges::transform(std::span(reinterpret_cast<const Lane*>(dense.data), type.count),
+                           scalars.begin(), [](Lane bits) { return ScalarValue{.bits = bits}; });
+    return scalars;
+  }
   for (int64_t i = 0; i < type.count; ++i) {
     scalars[i].bits = WidenScalar(type.element, ReadWord(type.bytes(), dense.data, i));
     if (dense.taints != nullptr) scalars[i].taint = WidenedTaint(type.element, dense.taints[i]);
@@ -100,6 +105,10 @@ std::vector<ScalarValue> ScalarsOf(const VectorValue& block) {
 
 void Assemble(VectorValue& block, const ValueType& type, std::span<const ScalarValue> scalars) {
   block.Allocate(type, std::ranges::any_of(scalars, &ScalarValue::taint));
+  if (type.bytes() == sizeof(Lane) && block.taints == nullptr) {
+    std::ranges::transform(scalars, reinterpret_cast<Lane*>(block.data), &ScalarValue::bits);
+    return;
+  }
   for (int64_t i = 0; i < type.count; ++i) {
     WriteWord(type.bytes(), block.data, i, NarrowScalar(type.element, scalars[i].bits));
     if (block.taints != nullptr) block.taints[i] = NarrowedTaint(type.element, scalars[i].taint);

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "interp/base/dims.h"
 #include "interp/base/element_type.h"
 #include "interp/matmul/matmul.h"
 
@@ -30,8 +31,7 @@ constexpr int64_t DepthPerRound(int64_t elements_per_word) {
 }
 // The words in a line of `depth` elements.
 constexpr int64_t WordsOf(int64_t elements_per_word, int64_t depth) {
-  const int64_t round = DepthPerRound(elements_per_word);
-  return (depth + round - 1) / round * round / elements_per_word;
+  return RoundUp(depth, DepthPerRound(elements_per_word)) / elements_per_word;
 }
 
 // Part of an operand. Strides count elements.

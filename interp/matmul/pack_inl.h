@@ -140,7 +140,7 @@ HWY_INLINE int64_t WordCount(const Block& block) {
   return WordsOf(Reader::kElementsPerWord, block.depth);
 }
 
-HWY_INLINE int64_t VectorCount(int64_t words) { return (words + kLanes - 1) / kLanes; }
+HWY_INLINE int64_t VectorCount(int64_t words) { return CeilDiv(words, kLanes); }
 
 // Where word 0 of a group of kLanes columns goes.
 HWY_INLINE int64_t PanelOffset(int64_t stride, uint64_t group) {

@@ -32,7 +32,7 @@ inline int64_t PaddedSize(const BufferSpec& buffer, int axis, Tiling tiling) {
     const auto rows = static_cast<int64_t>(std::bit_ceil<uint64_t>(size));
     tile = std::max(std::min<int64_t>(rows, tiling.most_rows), least_rows);
   }
-  return (size + tile - 1) / tile * tile;
+  return RoundUp(size, tile);
 }
 
 }  // namespace smalti::interp

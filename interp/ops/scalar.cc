@@ -154,7 +154,7 @@ const Instruction* RepeatLoop(Core& core, const Instruction* instruction) {
   ScalarValue& counter = core.scalar(instruction->result);
   const int64_t next = int64_t{counter.AsInt()} + core.scalar(instruction->c).AsInt();
   if (next >= core.scalar(instruction->b).AsInt()) return instruction + 1;
-  counter.bits = static_cast<Lane>(next);
+  counter = {.bits = static_cast<Lane>(next)};
   return core.Continue(instruction, instruction + instruction->jump);
 }
 

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <numeric>
+#include <span>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "interp/machine/core.h"
-#include "interp/simd/kernels.h"
 #include "interp/simd/scalar.h"
 
 namespace smalti::interp::ops {
@@ -14,10 +14,6 @@ namespace smalti::interp::ops {
 namespace {
 
 using Scalars = std::vector<ScalarValue>;
-
-Scalars MaskOf(Core& core, std::optional<Slot> mask, int64_t count) {
-  return mask ? ScalarsOf(core.vector(*mask)) : Scalars(count, {.bits = scalar::kTrue});
-}
 
 // What an element adds to the doubt about those that depend on it.
 Taint DoubtOf(ScalarValue value, ScalarValue counts) {
@@ -30,29 +26,40 @@ Lane SortKey(ElementType type, Lane bits) {
   return (bits & kSign) != 0 ? ~bits : bits | kSign;
 }
 
+template <LaneOp op>
+void ScanRow(ElementType type, std::span<ScalarValue> values, const ScalarValue* counts) {
+  constexpr bool kSums = op == LaneOp::kAddF || op == LaneOp::kAddI;
+  std::optional<Lane> running;
+  Taint doubt = 0;
+  for (ScalarValue& value : values) {
+    const ScalarValue count = counts != nullptr ? *counts++ : ScalarValue{.bits = scalar::kTrue};
+    if ((value.taint | count.taint) != 0) doubt = Merged(doubt, DoubtOf(value, count));
+    if (count.bits != 0) {
+      running = running ? Scalar<op>(*running, value.bits, 0) : value.bits;
+      if (BitsOf(type) < 32) running = WidenScalar(type, NarrowScalar(type, *running));
+    }
+    if (running || kSums) value = {.bits = running.value_or(0)};
+    if (doubt != 0) value.taint = Merged(value.taint, doubt);
+  }
+}
+
+template <LaneOp... ops>
+void ScanRowWithOneOf(LaneOp op, ElementType type, std::span<ScalarValue> values,
+                      const ScalarValue* counts) {
+  ((op == ops ? ScanRow<ops>(type, values, counts) : void()), ...);
+}
+
 }  // namespace
 
 void Scan::Run(Core& core) const {
+  using enum LaneOp;
   const ValueType& type = *core.vector(source).type;
   Scalars values = ScalarsOf(core.vector(source));
-  const Scalars counts = MaskOf(core, mask, type.count);
-  const bool sums = op == LaneOp::kAddF || op == LaneOp::kAddI;
-  const LaneKernel combine = KernelFor(op);
-  std::optional<Lane> running;
-  Taint doubt = 0;
-  for (int64_t i = 0; i < type.count; ++i) {
-    if (i % type.shape.back() == 0) {
-      running.reset();
-      doubt = 0;
-    }
-    doubt = Merged(doubt, DoubtOf(values[i], counts[i]));
-    if (counts[i].bits != 0) {
-      Lane next = values[i].bits;
-      if (running) combine(&next, &*running, &next, &next, 1);
-      running = WidenScalar(type.element, NarrowScalar(type.element, next));
-    }
-    if (running || sums) values[i] = {.bits = running.value_or(0)};
-    values[i].taint = Merged(values[i].taint, doubt);
+  const Scalars counts = mask ? ScalarsOf(core.vector(*mask)) : Scalars();
+  for (int64_t first = 0; first < type.count; first += type.shape.back()) {
+    ScanRowWithOneOf<kAddF, kAddI, kMaximumF, kMinimumF, kMaxU, kMinU>(
+        op, type.element, std::span(values).subspan(first, type.shape.back()),
+        mask ? &counts[first] : nullptr);
   }
   Assemble(core.vector(result), type, values);
 }
@@ -89,7 +96,8 @@ void ScanCount::Run(Core& core) const {
 void Sort::Run(Core& core) const {
   const ValueType& type = *core.vector(keys).type;
   const Scalars key = ScalarsOf(core.vector(keys));
-  const Scalars counts = MaskOf(core, mask, type.count);
+  const Scalars counts =
+      mask ? ScalarsOf(core.vector(*mask)) : Scalars(type.count, {.bits = scalar::kTrue});
   std::vector<int64_t> order(type.count);
   std::iota(order.begin(), order.end(), 0);
   std::vector<Taint> doubts;  // Of each row.

@@ -39,6 +39,13 @@ Taint TaintOfStrays(Core& core, std::span<const int32_t> positions, const Taint*
   return 0;
 }
 
+bool AreInside(std::span<const int32_t> positions, int64_t size) {
+  uint32_t highest = 0;
+  for (const int32_t position : positions)
+    highest = std::max(highest, static_cast<uint32_t>(position));
+  return highest < size;
+}
+
 }  // namespace
 
 void Literal::Run(Core& core) const {
@@ -158,12 +165,21 @@ void Gather::Run(Core& core) const {
   const VectorValue lanes = picks.Widened();
   const std::span positions(reinterpret_cast<const int32_t*>(lanes.data), type->count);
   const int64_t size = from.type->shape[axis];
-  const Taint stray = TaintOfStrays(core, positions, picks.taints, axis, size);
+  const bool all_inside = AreInside(positions, size);
+  const Taint stray = all_inside ? 0 : TaintOfStrays(core, positions, picks.taints, axis, size);
   VectorValue& to = core.vector(result);
   to.Allocate(*type, from.taints != nullptr || picks.taints != nullptr || stray != 0);
   Dims strides = from.strides;
   const int64_t step = std::exchange(strides[axis], 0);
   const int bytes = type->bytes();
+  if (all_inside && to.taints == nullptr) {
+    return WithWord(bytes, [&]<typename Word>(Word) {
+      auto* __restrict out = reinterpret_cast<Word*>(to.data);
+      const auto* in = reinterpret_cast<const Word*>(from.data);
+      ForEachElement(type->shape, type->dense, strides,
+                     [=](int64_t i, int64_t base) { out[i] = in[base + positions[i] * step]; });
+    });
+  }
   ForEachElement(type->shape, type->dense, strides, [&](int64_t i, int64_t base) {
     const bool inside = IsInside(positions[i], size);
     const int64_t offset = base + (inside ? positions[i] : Modulo(positions[i], size)) * step;

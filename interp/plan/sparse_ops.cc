@@ -54,9 +54,15 @@ LaneOp LaneOpFor(ScanKind kind, bool is_float) {
   return is_float ? LaneOp::kMinimumF : LaneOp::kMinU;
 }
 
+// JAX gives these ops a mask even if it selects every lane.
+std::optional<Slot> UseUnlessFull(Builder& builder, mlir::Value mask) {
+  const bool is_full = mask && builder.UniformOf(mask) == builder.Constant(~Lane{0});
+  return is_full ? std::nullopt : builder.UseIfAny(mask);
+}
+
 void Emit(Builder& builder, ScanOp op) {
   builder.EmitOp(ops::Scan{LaneOpFor(op.getKind(), IsFloat(ElementTypeOf(op.getType()))),
-                           builder.Use(op.getSource()), builder.UseIfAny(op.getMask()),
+                           builder.Use(op.getSource()), UseUnlessFull(builder, op.getMask()),
                            builder.Define(op)});
 }
 
@@ -68,7 +74,7 @@ void Emit(Builder& builder, ScanCountOp op) {
 
 void Emit(Builder& builder, SortOp op) {
   builder.EmitOp(ops::Sort{builder.Use(op.getKeys()), builder.Use(op.getValues()),
-                           builder.UseIfAny(op.getMask()), op.getDescending(),
+                           UseUnlessFull(builder, op.getMask()), op.getDescending(),
                            builder.TypeOf(op.getCounted().getType()),
                            builder.Define(op.getCounted()), builder.Define(op.getSortedKeys()),
                            builder.Define(op.getSortedValues())});

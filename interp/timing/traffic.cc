@@ -19,7 +19,7 @@ class Marks {
   // Returns how many of the region's elements had been marked.
   int64_t Set(const Buffer& buffer, const Region& region, bool marked) {
     if (region.empty() || (words_.empty() && !marked)) return 0;
-    words_.resize((buffer.size + kBits - 1) / kBits);
+    words_.resize(CeilDiv(buffer.size, kBits));
     int64_t before = 0;
     ForEachRow(region.shape, region.strides, region.strides, [&](const RowPair& row) {
       const int64_t run = row.a_step == 1 ? row.count : 1;

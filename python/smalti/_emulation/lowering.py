@@ -62,6 +62,7 @@ class _KernelContext:
     definition: Frame | None
     has_semaphores: bool  # Among its operands or results.
     interpret: Any
+    follows_lines: bool  # For breakpoints or coverage.
     jax_accepted: bool = False  # From then on an exception is no `target-refusal`.
     dropped_callbacks: list[Frame | None] = dataclasses.field(default_factory=list)
 
@@ -207,12 +208,7 @@ def _leaves_marks() -> bool:
 
 def _needs_whole_stacks() -> bool:
     call = _call.get()
-    return (
-        call is not None
-        and not call.jax_accepted
-        and _leaves_marks()
-        and bool(current_options().break_at or current_options().coverage)
-    )
+    return call is not None and call.follows_lines and not call.jax_accepted
 
 
 def _note_dropped_callback(at: Frame | None) -> None:
@@ -262,11 +258,13 @@ def _lower_kernel(tpu_rule: Rule, cpu_rule: Rule, ctx: Any, *args: Any, **params
     if _is_left_to_jax(params):
         return cpu_rule(ctx, *args, **params)
     _register_cells()
+    options = current_options()
     call = _KernelContext(
         site=frames.call_site(),
         definition=refusals.definition(params),
         has_semaphores=any(map(lowering_rules.holds_semaphores, (*ctx.avals_in, *ctx.avals_out))),
         interpret=params.get("interpret"),
+        follows_lines=bool(options.break_at or options.coverage) and not options.compile,
     )
     token = _call.set(call)
     try:
