@@ -44,6 +44,8 @@ bool HasConflict(Core& core, const TestIndependence& test) {
     regions.push_back(FootprintOf(core, access.address));
   return std::ranges::any_of(test.may_conflict, [&](std::pair<size_t, size_t> pair) {
     const auto [a, b] = pair;
+    const auto buffer_of = [&](size_t i) { return core.ref(test.accesses[i].address.ref).buffer; };
+    if (buffer_of(a) != buffer_of(b)) return false;
     // Equal regions are cut among the iterations in the same way.
     const bool advance = test.accesses[a].advances && test.accesses[b].advances;
     return !(advance && regions[a] == regions[b]) && FindOverlap(regions[a], regions[b]);

@@ -98,8 +98,9 @@ bool IsPlainGather(const Core& core, const WholeSides& sides, std::span<const Sc
   const BufferSpec& table = *from.buffer->spec;
   const int64_t last = std::ssize(rows) - 1;
   return core.options().timing == nullptr && core.options().tape == nullptr && !table.shape_only &&
-         table.space == Space::kHbm && !table.written && from.buffer->shadow.AllDefined() &&
-         !to.repacked() && BitsOf(from.type) >= BitsOf(table.type) && sides.Have(0, last) &&
+         !to.buffer->spec->shape_only && !from.buffer->is_watched() && table.space == Space::kHbm &&
+         !table.written && from.buffer->shadow.AllDefined() && !to.repacked() &&
+         BitsOf(from.type) >= BitsOf(table.type) && sides.Have(0, last) &&
          !sides.Have(0, last + 1) && std::ranges::all_of(rows, [&](ScalarValue row) {
            return row.taint == 0 && row.AsInt() >= 0 && row.AsInt() < from.region.shape[0];
          });
@@ -109,6 +110,7 @@ void GatherAtOnce(Core& core, const WholeSides& sides, std::span<const ScalarVal
                   SemaphoreRef done, const Access* offsets) {
   const Place& from = sides.source();
   const Place& to = sides.target();
+  if (!core.Claim(to)) return;
   const auto gathered = std::make_shared<GatheredRows>();
   gathered->row = Footprint(WholeSides::Row(from, 0));
   const int64_t first = std::exchange(gathered->row.offset, 0);
@@ -173,7 +175,8 @@ void IndirectDma::Run(Core& core) const {
   const WholeSides sides(from, to);
   if (gathers && !adds && !skipped && !core.halted() && IsPlainGather(core, sides, rows)) {
     GatherAtOnce(core, sides, rows, done, offsets_are_ref ? &list : nullptr);
-    return CountMoved(core, done, near);
+    if (!core.halted()) CountMoved(core, done, near);
+    return;
   }
   absl::flat_hash_set<int32_t> written_rows;
   if (!gathers && !adds) written_rows.reserve(rows.size());

@@ -24,6 +24,18 @@ bool AdvanceTogether(const LoopAccess& a, const LoopAccess& b, uint32_t axes) {
 
 }  // namespace
 
+bool MayShareBuffer(mlir::Value a, mlir::Value b) {
+  const auto is_aliased = [](mlir::Value ref) {
+    auto output = rootOf(ref).getDefiningOp<OutputOp>();
+    return output && output.getAliases() && output.isArrayItself();
+  };
+  const auto is_input = [](mlir::Value ref) {
+    const mlir::Value root = rootOf(ref);
+    return root.getDefiningOp<WindowOpInterface>() && !root.getDefiningOp<OutputOp>();
+  };
+  return rootOf(a) == rootOf(b) || (is_aliased(a) && is_input(b)) || (is_aliased(b) && is_input(a));
+}
+
 std::optional<Slot> EmitIndependenceTest(Builder& builder, mlir::scf::IfOp branch) {
   const auto marked = branch->getAttrOfType<mlir::IntegerAttr>(kVectorizedAttrName);
   if (!marked) return std::nullopt;
@@ -32,15 +44,15 @@ std::optional<Slot> EmitIndependenceTest(Builder& builder, mlir::scf::IfOp branc
                              .by_columns = axes == 1,
                              .reduces = branch.getNumResults() > 0,
                              .result = builder.NewScalar()};
-  std::vector<mlir::Value> roots;
+  std::vector<mlir::Value> refs;
   const auto add = [&](mlir::Operation* op, mlir::Value ref, ops::Address address, bool writes) {
     const LoopAccess added{std::move(address), writes, op->hasAttr(kAdvancesAttrName)};
-    const mlir::Value root = rootOf(ref);
     for (const auto [i, earlier] : llvm::enumerate(test.accesses)) {
-      if (roots[i] == root && (earlier.writes || writes) && !AdvanceTogether(earlier, added, axes))
+      if ((earlier.writes || writes) && MayShareBuffer(refs[i], ref) &&
+          !AdvanceTogether(earlier, added, axes))
         test.may_conflict.emplace_back(i, test.accesses.size());
     }
-    roots.push_back(root);
+    refs.push_back(ref);
     test.accesses.push_back(added);
   };
   for (mlir::Operation& op : *branch.thenBlock()) {

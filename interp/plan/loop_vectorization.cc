@@ -9,7 +9,6 @@
 #include <optional>
 
 #include "dialect/dialect.h"
-#include "dialect/effects.h"
 #include "interp/plan/elementwise.h"
 #include "interp/plan/fusion.h"
 #include "interp/plan/vectorization.h"
@@ -251,14 +250,14 @@ class LoopVectorizer {
   // A gather or scatter may reach any element of its buffer.
   bool CanIndexAtOnce(mlir::Operation* op) const {
     if (!mlir::isa<IndexedLoadOp, IndexedStoreOp>(op)) return true;
-    const auto buffer_of = [](mlir::Operation* access) {
+    const auto ref_of = [](mlir::Operation* access) {
       return llvm::TypeSwitch<mlir::Operation*, mlir::Value>(access)
           .Case<LoadOp, StoreOp, IndexedLoadOp, IndexedStoreOp>(
-              [](auto typed) { return rootOf(typed.getRef()); })
+              [](auto typed) { return typed.getRef(); })
           .Default(nullptr);
     };
     return llvm::none_of(work_, [&](mlir::Operation* other) {
-      return other != op && buffer_of(other) == buffer_of(op) &&
+      return other != op && ref_of(other) && MayShareBuffer(ref_of(other), ref_of(op)) &&
              (mlir::isa<IndexedStoreOp>(op) || mlir::isa<StoreOp>(other));
     });
   }

@@ -19,6 +19,9 @@ inline constexpr llvm::StringLiteral kVectorizedAttrName = "smalti.vectorized";
 // On its loads and stores of which each iteration has its own part.
 inline constexpr llvm::StringLiteral kAdvancesAttrName = "smalti.advances";
 
+// Whether two refs may be views of one buffer, as those of aliased arrays are.
+bool MayShareBuffer(mlir::Value a, mlir::Value b);
+
 void RerollLoops(KernelOp kernel);
 // No pass may come after it, since its branches have a further condition: the next.
 void VectorizeLoops(KernelOp kernel);

@@ -58,8 +58,8 @@ smalti.kernel @loop() {
 %c40 = arith.constant 40 : i32
 %trips = arith.constant $1 : i32
 %size = arith.constant $2 : i32
-%x = smalti.input : tensor<48x320xi32> -> !ref
-%out = smalti.output : tensor<48x320xi32> -> !ref
+%x = smalti.input $4 : tensor<48x320xi32> -> !ref
+%out = smalti.output $5 : tensor<48x320xi32> -> !ref
 %scratch = smalti.scratch : !ref
 %all = smalti.load %x[%c0, %c0] : !ref -> vector<48x320xi32>
 smalti.store %all, %out[%c0, %c0] : vector<48x320xi32> -> !ref
@@ -75,7 +75,10 @@ class LoopGenerator {
 
   std::string Kernel() {
     const int trips = 2 + Below(6);
-    std::string text = Substitute(kLoopPrologue, rows(), trips, size_, Below(2));
+    const bool is_aliased = Below(4) == 0;  // Then two refs are one buffer.
+    std::string text =
+        Substitute(kLoopPrologue, rows(), trips, size_, Below(2), is_aliased ? "{resident}" : "",
+                   is_aliased ? "{resident, aliases = 0}" : "");
     const std::string body = Body();
     switch (kind_) {
       case LoopKind::kCounted:
