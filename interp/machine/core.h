@@ -244,7 +244,9 @@ template <typename Op>
 const Instruction* RunOp(Core& core, const Instruction* instruction) {
   core.set_site(instruction->site);
   static_cast<const Op*>(instruction->op)->Run(core);
-  return core.Continue(instruction, instruction + 1);
+  const Instruction* next = core.Continue(instruction, instruction + 1);
+  if (next == nullptr) return nullptr;
+  SMALTI_RUN_NEXT(core, next);
 }
 
 }  // namespace smalti::interp

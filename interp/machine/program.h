@@ -33,6 +33,14 @@ struct Instruction;
 // Returns the next instruction, or null if the code ends or the core has stopped.
 using Handler = const Instruction* (*)(Core&, const Instruction*);
 
+// Returns from a handler with what `next` leads to. A CPU predicts a jump of each handler's own
+// better than one call for them all.
+#if __has_cpp_attribute(clang::musttail)
+#define SMALTI_RUN_NEXT(core, next) [[clang::musttail]] return (next)->run(core, next)
+#else
+#define SMALTI_RUN_NEXT(core, next) return next
+#endif
+
 // Scalar and control instructions need only their slots; the others keep their details in `op`.
 struct Instruction {
   Handler run = nullptr;

@@ -61,7 +61,7 @@ const Instruction* RunScalar(Core& core, const Instruction* instruction) {
     return FinishUnusual(op, bits, core, instruction);
   }
   core.scalar(instruction->result) = {.bits = bits};
-  return instruction + 1;
+  SMALTI_RUN_NEXT(core, instruction + 1);
 }
 
 template <size_t... ops>
@@ -79,17 +79,17 @@ Handler ScalarHandler(LaneOp op) {
 
 const Instruction* MoveScalar(Core& core, const Instruction* instruction) {
   core.scalar(instruction->result) = core.scalar(instruction->a);
-  return instruction + 1;
+  SMALTI_RUN_NEXT(core, instruction + 1);
 }
 
 const Instruction* MoveVector(Core& core, const Instruction* instruction) {
   core.vector(instruction->result) = core.vector(instruction->a);
-  return instruction + 1;
+  SMALTI_RUN_NEXT(core, instruction + 1);
 }
 
 const Instruction* ReleaseVector(Core& core, const Instruction* instruction) {
   core.vector(instruction->a).Release();
-  return instruction + 1;
+  SMALTI_RUN_NEXT(core, instruction + 1);
 }
 
 const Instruction* GridSize(Core& core, const Instruction* instruction) {
@@ -129,7 +129,7 @@ const Instruction* JumpUnless(Core& core, const Instruction* instruction) {
   const ScalarValue condition = core.scalar(instruction->a);
   const Instruction* next = instruction + (condition.bits != 0 ? 1 : instruction->jump);
   if (condition.taint == 0) [[likely]] {
-    return next;
+    SMALTI_RUN_NEXT(core, next);
   }
   core.set_site(instruction->site);
   core.RequireDefined(condition.taint, Decision::kBranch);

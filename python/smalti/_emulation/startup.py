@@ -50,7 +50,7 @@ def after_interpreter_starts(action: Callable[[], object]) -> None:
 
 def emulate_tpus() -> None:
     """Turns JAX's CPU devices into TPUs. Call it once, after JAX has been imported."""
-    from smalti._emulation import identity, lowering, program_hbm
+    from smalti._emulation import deferred_fills, identity, lowering, program_hbm
     from smalti._emulation.xla_ops import (
         conversion,
         cost_analysis,
@@ -74,5 +74,6 @@ def emulate_tpus() -> None:
     tpu_only.install()
     cost_analysis.install()
     empty.install()
+    deferred_fills.install()
     current_options()  # Makes its JAX context now: that is not safe once JAX runs in threads.
     sys.modules["jax"].clear_caches()

@@ -92,8 +92,9 @@ def is_call_of(op: Any, target: str) -> bool:
 
 def aliased_operands(call: Any) -> list[int]:
     key = "output_operand_aliases"
-    aliases = call.attributes[key] if key in call.attributes else ()
-    return [hlo.OutputOperandAlias(alias).operand_index for alias in aliases]
+    if key not in call.attributes:
+        return []
+    return [hlo.OutputOperandAlias(alias).operand_index for alias in call.attributes[key]]
 
 
 def calls_of(module: Any, target: str) -> list[Any]:

@@ -9,7 +9,6 @@ import numpy as np
 
 from smalti import _native
 from smalti._base.options import current_options
-from smalti._emulation import lowering
 from smalti._jax_compat import compilation, execution, lowering_rules, stablehlo
 
 TARGET = "smalti_fill"
@@ -35,29 +34,6 @@ def install() -> None:
     lowering_rules.override_cpu_lowering(lowering_rules.EMPTY_PRIMITIVE, _lower_empty)
     execution.edit_before_nan_check(_without_pattern)
     execution.wrap_eager_empty(_run_empty)
-    compilation.edit_computations(_defer_fills)
-
-
-def _defer_fills(computation: compilation.Computation) -> compilation.Computation:
-    """A kernel mostly overwrites an empty array that it aliases. It fills the rest itself."""
-    if not any(each is TARGET for each in computation.attached):
-        return computation
-    module = stablehlo.copy_of(computation.module)
-    for kernel in stablehlo.calls_of(module, lowering.TARGET):
-        fills = {i: _own_fill(kernel.operands[i]) for i in stablehlo.aliased_operands(kernel)}
-        for fill in filter(None, fills.values()):
-            stablehlo.set_ffi_attributes(fill, {"is_deferred": True})
-        # The first operand is the logical device.
-        unfilled = [i - 1 for i, fill in fills.items() if fill]
-        stablehlo.set_ffi_attributes(kernel, {"unfilled": unfilled})
-    return computation._replace(module=module)
-
-
-def _own_fill(operand: Any) -> Any:
-    """The fill that only this operand uses, if a kernel would take every element for undefined."""
-    is_reserved = str(operand.type.element_type) in ("f32", "bf16", "f16", "i32", "ui32")
-    is_own = is_reserved and len(list(operand.uses)) == 1
-    return operand.owner if is_own and stablehlo.is_call_of(operand.owner, TARGET) else None
 
 
 def _needs_zeros(dtype: Any) -> bool:
@@ -98,7 +74,7 @@ def _lower_empty(cpu_rule: lowering_rules.Rule, ctx: Any, **params: Any) -> Any:
         "device_count": lowering_rules.device_count(ctx),
         "is_deferred": False,
     }
-    compilation.attach_to_computation(ctx, TARGET)
+    compilation.attach_to_computation(ctx, TARGET)  # Spares other modules a search for it.
     results = stablehlo.result_types(ctx)
     return stablehlo.ffi_call(TARGET, [stablehlo.constant(words)], results, attributes)
 
