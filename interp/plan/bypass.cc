@@ -38,7 +38,7 @@ bool Bypass(MatmulOp matmul) {
   return changed;
 }
 
-// A wait needs only the size of its refs, so the views that they are need not be made.
+// A wait needs only the size of its refs, so the slices that they are need not be made.
 bool BypassViews(mlir::Operation* wait, RefType awaited, mlir::OpOperand& source,
                  mlir::OpOperand& target) {
   int64_t bits = BitsOf(ElementTypeOf(awaited));
@@ -46,8 +46,11 @@ bool BypassViews(mlir::Operation* wait, RefType awaited, mlir::OpOperand& source
     if (size < 0 || __builtin_mul_overflow(bits, size, &bits)) return false;
   }
   wait->setAttr(kAwaitedBitsAttrName, mlir::Builder(wait).getI64IntegerAttr(bits));
-  source.set(rootOf(source.get()));
-  target.set(rootOf(target.get()));
+  // Other views stay: a buffer that is reinterpreted may have no other use.
+  for (mlir::OpOperand* ref : {&source, &target}) {
+    while (mlir::isa_and_present<SliceOp, SqueezeOp>(ref->get().getDefiningOp()))
+      ref->set(viewSourceOf(ref->get()));
+  }
   return true;
 }
 

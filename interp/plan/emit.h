@@ -17,7 +17,7 @@ void Expand(KernelOp kernel);
 bool SinkBroadcasts(KernelOp kernel);
 bool BypassOps(KernelOp kernel);
 
-// On a wait for a DMA whose views BypassOps has dropped.
+// On a wait for a DMA whose slices BypassOps has dropped.
 inline constexpr llvm::StringLiteral kAwaitedBitsAttrName = "smalti.awaited_bits";
 void EmitDmaWait(Builder& builder, mlir::Operation* wait, mlir::Value semaphore,
                  mlir::Value awaited);

@@ -184,12 +184,12 @@ def call_handler(tmp_path):
         }
         attributes |= dict.fromkeys(["zeroed", "stray_reads", "padded_bounds", "races_warn"], False)
         attributes |= {"accepted": "", "breakpoints": "", "cores": 0, "follows_collective": False}
-        attributes |= {"unfilled": []}
         attributes |= dict.fromkeys(["keep_going", "in_baseline", "counts_blocks"], False)
         attributes |= {
             "time_limit_ms": 0,
             "profiled": False,
             "schedule": np.zeros(0, int),
+            "unfilled": np.zeros(0, int),
         } | changes
         target = jax.ffi.ffi_call("tpu_custom_call_emulated", like(result))
         return np.asarray(target(np.uint32(0), *operands, **attributes))
