@@ -106,7 +106,7 @@ bool AccessHistory::Extend(Track& track, const PastAccess& past) {
 
 void AccessHistory::ForEachUnordered(
     const Access& access, const VectorClock& clock, int32_t own_agent,
-    absl::FunctionRef<void(const PastAccess&, const Overlap&)> visit) const {
+    absl::FunctionRef<void(const PastAccess&, const Hull&)> visit) const {
   const auto history = buffers_.find(access.buffer);
   if (history == buffers_.end()) return;
   const uint64_t near = history->second.agents.Near(access.region);
@@ -140,7 +140,7 @@ void AccessHistory::ForEachNear(const Track& track, int64_t first, int64_t last,
 }
 
 bool AccessHistory::IsRepetition(const Access& access, const VectorClock& clock,
-                                 const PastAccess& earlier, const Overlap& overlap) const {
+                                 const PastAccess& earlier, const Hull& overlap) const {
   const auto any_later_write = [&](bool repeats,
                                    absl::FunctionRef<bool(const PastAccess&)> matches) {
     const auto history = buffers_.find(access.buffer);

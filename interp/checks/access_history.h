@@ -34,11 +34,11 @@ class AccessHistory {
   // Those that overlap, where either writes, and that do not happen before `clock`. All of
   // `own_agent`'s do.
   void ForEachUnordered(const Access& access, const VectorClock& clock, int32_t own_agent,
-                        absl::FunctionRef<void(const PastAccess&, const Overlap&)> visit) const;
+                        absl::FunctionRef<void(const PastAccess&, const Hull&)> visit) const;
   // Whether two cores' unordered accesses give the same result in either order, because one repeats
   // what memory holds. `earlier` ran first.
   bool IsRepetition(const Access& access, const VectorClock& clock, const PastAccess& earlier,
-                    const Overlap& overlap) const;
+                    const Hull& overlap) const;
 
  private:
   using ByOffset = std::multimap<int64_t, PastAccess>;

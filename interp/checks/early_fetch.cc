@@ -65,7 +65,7 @@ class EarlyFetchCheck : public Check, public AccessObserver {
   }
 
   void Report(const WindowPlan& input, const Access& fetch, const Write& write,
-              const Overlap& overlap) {
+              const Hull& overlap) {
     const BufferSpec& array = *write.access.buffer->spec;
     auto& racy_data = core_.device_state().Common<RacyData>();
     const auto withheld = racy_data.Withhold(

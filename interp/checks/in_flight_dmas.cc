@@ -132,8 +132,8 @@ bool InFlightDmas::TryMerge(RegionIndex& index, const InFlightDma& added, const 
   return false;
 }
 
-void InFlightDmas::ForEachConflict(
-    const Access& access, absl::FunctionRef<void(const InFlightDma&, const Overlap&)> visit) {
+void InFlightDmas::ForEachConflict(const Access& access,
+                                   absl::FunctionRef<void(const InFlightDma&, const Hull&)> visit) {
   Buffer& buffer = *access.buffer;
   const Bounds bounds(access.region);
   const auto compare = [&](const RegionIndex& index) {

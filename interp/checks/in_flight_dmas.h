@@ -83,7 +83,7 @@ class InFlightDmas {
   // Unless it can be merged into one that `dma` repeats or continues.
   void Add(Buffer& buffer, InFlightDma&& in_flight, const Dma* dma);
   void ForEachConflict(const Access& access,
-                       absl::FunctionRef<void(const InFlightDma&, const Overlap&)> visit);
+                       absl::FunctionRef<void(const InFlightDma&, const Hull&)> visit);
   void ForEachOn(SemaphoreRef semaphore,
                  absl::FunctionRef<void(Buffer&, const InFlightDma&)> visit);
   void Remove(SemaphoreRef semaphore);

@@ -311,14 +311,15 @@ class RaceCheck : public Check, public AccessObserver {
   }
 
   void Compare(const TimedAccess& current) {
-    record_.dmas_in_flight.ForEachConflict(
-        current.access, [&](const InFlightDma& in_flight, const Overlap& overlap) {
-          if (!IsHarmless(current, in_flight, overlap)) Report(current, in_flight, overlap);
-        });
+    record_.dmas_in_flight.ForEachConflict(current.access,
+                                           [&](const InFlightDma& in_flight, const Hull& overlap) {
+                                             if (!IsHarmless(current, in_flight, overlap))
+                                               Report(current, in_flight, overlap);
+                                           });
     if (record_.shared.empty()) return;
     const int32_t agent = current.message != nullptr ? -1 : core_.epoch().agent;
     record_.history.ForEachUnordered(
-        current.access, current.clock, agent, [&](const PastAccess& past, const Overlap& overlap) {
+        current.access, current.clock, agent, [&](const PastAccess& past, const Hull& overlap) {
           if (!core_.program().is_sparse() ||
               !record_.history.IsRepetition(current.access, current.clock, past, overlap))
             Report(current, past, overlap);
@@ -326,7 +327,7 @@ class RaceCheck : public Check, public AccessObserver {
   }
 
   bool IsHarmless(const TimedAccess& current, const InFlightDma& in_flight,
-                  const Overlap& overlap) const {
+                  const Hull& overlap) const {
     if (in_flight.remote != nullptr && current.clock.Covers(in_flight.remote->completed))
       return true;
     if (in_flight.write_kind == WriteKind::kAdds && current.access.write_kind == WriteKind::kAdds)
@@ -445,7 +446,7 @@ class RaceCheck : public Check, public AccessObserver {
     return can_follow ? Verdict::kErrorIfUsed : Verdict::kError;
   }
 
-  void Report(const TimedAccess& current, const InFlightDma& in_flight, const Overlap& overlap) {
+  void Report(const TimedAccess& current, const InFlightDma& in_flight, const Hull& overlap) {
     const Access& access = current.access;
     const bool with_itself = IsDma(access) && in_flight.number == record_.dmas;
     const Verdict verdict = VerdictFor(NeedsOvertaking(current, in_flight),
@@ -473,7 +474,7 @@ class RaceCheck : public Check, public AccessObserver {
     }
   }
 
-  void Report(const TimedAccess& current, const PastAccess& past, const Overlap& overlap) {
+  void Report(const TimedAccess& current, const PastAccess& past, const Hull& overlap) {
     const Access& access = current.access;
     const auto is_by_block = [&](const Access& one) {
       return one.kind == AccessKind::kWriteBack && one.writes &&

@@ -106,7 +106,7 @@ void WordRace(Finding& finding, const Core& core, const Race& race) {
 }
 
 void WordUnordered(Finding& finding, const Core& core, const Access& access, ProgramPoint at,
-                   const Message* message, const PastAccess& past, const Overlap& overlap) {
+                   const Message* message, const PastAccess& past, const Hull& overlap) {
   const BufferSpec& buffer = *access.buffer->spec;
   const char* earlier = past.access.writes ? "write" : "read";
   finding.message =

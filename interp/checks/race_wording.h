@@ -22,14 +22,14 @@ struct Race {
   Access access;
   ProgramPoint at;
   InFlightDma in_flight;
-  Overlap overlap;
+  Hull overlap;
   bool with_itself;  // The access is the other side of the same DMA.
 };
 
 void WordRace(Finding& finding, const Core& core, const Race& race);
 // For an access and another core's that is over. `message` is that of a DMA that has arrived.
 void WordUnordered(Finding& finding, const Core& core, const Access& access, ProgramPoint at,
-                   const Message* message, const PastAccess& past, const Overlap& overlap);
+                   const Message* message, const PastAccess& past, const Hull& overlap);
 // For a DMA or signal that may come before its target has entered the kernel.
 void WordEarlyArrival(Finding& finding, const Core& core, const Message& message,
                       const BufferSpec& reached);

@@ -36,7 +36,7 @@ class Runs {
 };
 
 // A range that holds every offset of the region, modulo `modulus`.
-Overlap Residues(const Region& region, int64_t modulus) {
+Hull Residues(const Region& region, int64_t modulus) {
   const int64_t first = region.offset % modulus;
   int64_t last = first;
   for (int axis = 0; axis < region.shape.size(); ++axis) {
@@ -44,16 +44,13 @@ Overlap Residues(const Region& region, int64_t modulus) {
     if (stride != modulus)
       last += (region.shape[axis] - 1) * (stride < modulus ? stride : stride % modulus);
   }
-  return last < modulus ? Overlap{first, last} : Overlap{0, modulus - 1};
+  return last < modulus ? Hull{first, last} : Hull{0, modulus - 1};
 }
 
 // Tells tiles that lie side by side apart without walking their rows.
 bool ApartWithinRows(const Region& a, const Region& b) {
   return std::ranges::any_of(a.strides, [&](int64_t stride) {
-    if (stride <= 1) return false;
-    const Overlap in_a = Residues(a, stride);
-    const Overlap in_b = Residues(b, stride);
-    return in_a.last < in_b.first || in_b.last < in_a.first;
+    return stride > 1 && !Residues(a, stride).Meets(Residues(b, stride));
   });
 }
 
@@ -63,22 +60,21 @@ Bounds::Bounds(const Region& region) : offsets{region.offset, region.last()} {
   const int rank = region.shape.size();
   if (rank < 2 || offsets.last - offsets.first < Product(region.shape)) return;
   pitch = std::max<int64_t>(region.strides[rank - 2], 1);
-  const Overlap residues = Residues(region, pitch);
-  columns = {residues.first, residues.last};
+  columns = Residues(region, pitch);
 }
 
-std::optional<Overlap> FindOverlap(const Region& a, const Region& b) {
-  const Overlap common{std::max(a.offset, b.offset), std::min(a.last(), b.last())};
+std::optional<Hull> FindOverlap(const Region& a, const Region& b) {
+  const Hull common{std::max(a.offset, b.offset), std::min(a.last(), b.last())};
   if (common.last < common.first || a.empty() || b.empty()) return std::nullopt;
   if (a == b || (a.contiguous() && b.contiguous())) return common;
   if (ApartWithinRows(a, b) || ApartWithinRows(b, a)) return std::nullopt;
-  std::optional<Overlap> overlap;
+  std::optional<Hull> overlap;
   Runs in_a(a);
   Runs in_b(b);
   do {
     const int64_t begin = std::max(in_a.begin(), in_b.begin());
     const int64_t end = std::min(in_a.end(), in_b.end());
-    if (begin < end) overlap = Overlap{overlap ? overlap->first : begin, end - 1};
+    if (begin < end) overlap = Hull{overlap ? overlap->first : begin, end - 1};
   } while (in_a.end() <= in_b.end() ? in_a.Next() : in_b.Next());
   return overlap;
 }

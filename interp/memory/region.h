@@ -23,11 +23,6 @@ struct Region {
   bool operator==(const Region&) const = default;
 };
 
-struct Overlap {
-  int64_t first;
-  int64_t last;
-};
-
 // A range of offsets, which starts out empty.
 struct Hull {
   int64_t first = std::numeric_limits<int64_t>::max();
@@ -56,7 +51,7 @@ struct Bounds {
 };
 
 // The first and last elements that are in both regions. Exact.
-std::optional<Overlap> FindOverlap(const Region& a, const Region& b);
+std::optional<Hull> FindOverlap(const Region& a, const Region& b);
 
 }  // namespace smalti::interp
 

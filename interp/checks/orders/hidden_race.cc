@@ -29,7 +29,7 @@ const char* LabelOf(const TracedAccess& access) {
 void AddAccesses(Finding& finding, const HiddenRace& race) {
   const TracedAccess& earlier = *race.earlier.traced;
   const TracedAccess& later = *race.later.traced;
-  const Overlap overlap = *FindOverlap(race.earlier.region(), race.later.region());
+  const Hull overlap = *FindOverlap(race.earlier.region(), race.later.region());
   finding.message =
       absl::StrCat(Quoted(*later.buffer), " may be ", later.writes ? "overwritten" : "read",
                    " while it is still being ", earlier.writes ? "written" : "read");

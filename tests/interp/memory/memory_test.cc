@@ -54,7 +54,7 @@ TEST_F(MemoryTest, OverlapIsExactAcrossShapes) {
     const Region b = RandomBox(trial % 2 == 0 ? Dims{4, 6, 8} : Dims{16, 12});
     std::vector<int64_t> both;
     std::ranges::set_intersection(Offsets(a), Offsets(b), std::back_inserter(both));
-    const std::optional<Overlap> overlap = FindOverlap(a, b);
+    const std::optional<Hull> overlap = FindOverlap(a, b);
     ASSERT_EQ(overlap.has_value(), !both.empty());
     if (!overlap) continue;
     ++overlapping;
