@@ -14,9 +14,6 @@ namespace {
 
 const std::atomic<bool> kNever = false;
 
-// Kernels pad a batch of DMAs by repeating its last one.
-constexpr size_t kMostOwnClaims = 32;
-
 }  // namespace
 
 Core::Core(DeviceState& device_state, std::atomic<bool>* abandon)
@@ -77,21 +74,12 @@ bool Core::MustClaim(const Buffer& buffer) const {
 bool Core::Claim(const Place& place) {
   if (!MustClaim(*place.buffer)) return true;
   if (halted()) return false;
-  WriteClaims& claims = *device_state_.claims;
-  const Region region = Footprint(place);
-  const bool is_new = CoversWholeElements(place) && claims.Claim(*place.buffer->spec, region);
-  claimed_has_contents_ = !is_new || claims.HasContents(*place.buffer->spec);
-  if (is_new) {
-    own_claims_.resize(std::min(own_claims_.size() + 1, kMostOwnClaims));
-    own_claims_[claims_made_++ % kMostOwnClaims] = {place.buffer, region};
-  } else if (std::ranges::count(own_claims_, std::pair(place.buffer, region)) == 0) {
-    Halt();
-  }
+  if (!own_claims_.Claim(*device_state_.claims, place)) Halt();
   return !halted();
 }
 
 bool Core::ContentsMatter(const Buffer& claimed) const {
-  return MustClaim(claimed) ? claimed_has_contents_ : claimed.is_watched();
+  return MustClaim(claimed) ? own_claims_.last_has_contents() : claimed.is_watched();
 }
 
 void Core::MakePadding(const Place& place) {
@@ -148,8 +136,7 @@ void Core::Start(const GridPartition& partition, int64_t begin, int64_t end) {
   next_step_ = begin;
   end_step_ = end;
   resume_at_ = nullptr;
-  own_claims_.clear();
-  claims_made_ = 0;
+  own_claims_ = {};
   runs_whole_subcore_ = program_.is_sparse() && begin == 0 && end == partition.steps;
   if (runs_whole_subcore_) id_.core = partition.core.number();
   if (now_.core >= 0) now_.core = static_cast<int16_t>(id_.core);

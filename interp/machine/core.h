@@ -225,10 +225,7 @@ class Core {
   std::vector<Buffer*> locals_;  // The first subcore of a SparseCore has the shared ones.
   std::deque<Window> windows_;
   bool prefetched_ = false;
-  // The latest of this part, which it may write again.
-  std::vector<std::pair<Buffer*, Region>> own_claims_;
-  size_t claims_made_ = 0;
-  bool claimed_has_contents_ = false;
+  OwnClaims own_claims_;
 
   Breakpoints breakpoints_;
   FindingLog log_;

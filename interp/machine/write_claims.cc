@@ -122,4 +122,15 @@ void WriteClaims::Undo() {
   }
 }
 
+bool OwnClaims::Claim(WriteClaims& claims, const Place& place) {
+  const BufferSpec& spec = *place.buffer->spec;
+  const Region region = Footprint(place);
+  const bool is_new = CoversWholeElements(place) && claims.Claim(spec, region);
+  last_has_contents_ = !is_new || claims.HasContents(spec);
+  if (!is_new) return std::ranges::count(latest_, std::pair(place.buffer, region)) > 0;
+  latest_.resize(std::min(latest_.size() + 1, kMost));
+  latest_[made_++ % kMost] = {place.buffer, region};
+  return true;
+}
+
 }  // namespace smalti::interp

@@ -6,11 +6,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "interp/memory/buffer.h"
+#include "interp/memory/place.h"
 #include "interp/memory/runs.h"
 
 namespace smalti::interp {
@@ -57,6 +59,23 @@ class WriteClaims {
   static void ForEachPiece(const Array& array, DenseRun run, Visit visit);
 
   absl::flat_hash_map<const BufferSpec*, Array> arrays_;
+};
+
+// The latest claims of one part of the grid, which it may write again.
+class OwnClaims {
+ public:
+  // Whether the place may be written.
+  bool Claim(WriteClaims& claims, const Place& place);
+  // Whether anything had written the place that was claimed last.
+  bool last_has_contents() const { return last_has_contents_; }
+
+ private:
+  // Kernels pad a batch of DMAs by repeating its last one.
+  static constexpr size_t kMost = 32;
+
+  std::vector<std::pair<Buffer*, Region>> latest_;
+  size_t made_ = 0;
+  bool last_has_contents_ = false;
 };
 
 }  // namespace smalti::interp

@@ -103,6 +103,7 @@ DeviceCall::DeviceCall(const Program& program, std::span<const void* const> oper
   std::ranges::sort(by_priority_, {}, [&](const Core* core) {
     return RankOf(options.seed, core->index(), static_cast<int32_t>(cores_.size()));
   });
+  // If threads may share the call, the fill comes after them, and covers only what they leave.
   if (program.steps_in_order) device_state_.FillUnfilled();
   // The cores begin together, so the first fetches of all happen before the body of each.
   for (Core& core : cores_) {
