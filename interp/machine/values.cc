@@ -87,19 +87,24 @@ void VectorValue::DropTaintsIfDefined() {
   own_taints = {};
 }
 
-std::vector<ScalarValue> ScalarsOf(const VectorValue& block) {
-  const VectorValue dense = block.Densified();
+// Not by Widened, whose copies add a tenth to a loop of scans on 16 lanes.
+Scalars ScalarsOf(const VectorValue& block) {
+  if (!block.dense()) return ScalarsOf(block.Densified());
   const ValueType& type = *block.type;
-  std::vector<ScalarValue> scalars(type.count);
-  if (type.bytes() == sizeof(Lane) && dense.taints == nullptr) {
-    std::ranges::transform(std::span(reinterpret_cast<const Lane*>(dense.data), type.count),
+  Scalars scalars(type.count);
+  if (type.bytes() == sizeof(Lane)) {
+    std::ranges::transform(std::span(reinterpret_cast<const Lane*>(block.data), type.count),
                            scalars.begin(), [](Lane bits) { return ScalarValue{.bits = bits}; });
-    return scalars;
+  } else if (type.element == ElementType::kI1) {
+    std::ranges::transform(std::span(block.data, type.count), scalars.begin(), [](std::byte bit) {
+      return ScalarValue{.bits = WidenScalar(ElementType::kI1, static_cast<uint32_t>(bit))};
+    });
+  } else {
+    for (int64_t i = 0; i < type.count; ++i)
+      scalars[i].bits = WidenScalar(type.element, ReadWord(type.bytes(), block.data, i));
   }
-  for (int64_t i = 0; i < type.count; ++i) {
-    scalars[i].bits = WidenScalar(type.element, ReadWord(type.bytes(), dense.data, i));
-    if (dense.taints != nullptr) scalars[i].taint = WidenedTaint(type.element, dense.taints[i]);
-  }
+  for (int64_t i = 0; block.taints != nullptr && i < type.count; ++i)
+    scalars[i].taint = WidenedTaint(type.element, block.taints[i]);
   return scalars;
 }
 

@@ -4,8 +4,8 @@
 
 #include <cstdint>
 #include <span>
-#include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "interp/base/dims.h"
 #include "interp/base/element_type.h"
 #include "interp/memory/buffer.h"
@@ -70,7 +70,8 @@ struct VectorValue : Elements {
 };
 
 // For ops that go element by element: a vector in lane form and row-major order, and back.
-std::vector<ScalarValue> ScalarsOf(const VectorValue& block);
+using Scalars = absl::InlinedVector<ScalarValue, 16>;  // A SparseCore's lanes.
+Scalars ScalarsOf(const VectorValue& block);
 void Assemble(VectorValue& block, const ValueType& type, std::span<const ScalarValue> scalars);
 // Rounded to `type`.
 ScalarValue Sum(ElementType type, ScalarValue a, ScalarValue b);

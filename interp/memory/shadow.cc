@@ -111,8 +111,7 @@ std::optional<Taint> Shadow::Uniform(int64_t offset, int64_t count) const {
   return std::all_of(first, last + 1, like_first) ? std::optional(first->uniform) : std::nullopt;
 }
 
-bool Shadow::Defined(int64_t offset, int64_t count) const {
-  if (AllDefined()) return true;
+bool Shadow::ArePagesDefined(int64_t offset, int64_t count) const {
   bool defined = true;
   ForEachPage(offset, count, [&](int64_t index, int64_t begin, int64_t length, int64_t) {
     const Page& page = pages_[index];
@@ -147,8 +146,7 @@ void Shadow::Write(int64_t offset, int64_t count, const Taint* in) {
   });
 }
 
-void Shadow::Fill(int64_t offset, int64_t count, Taint taint) {
-  if (taint == 0 && AllDefined()) return;
+void Shadow::FillPages(int64_t offset, int64_t count, Taint taint) {
   if (pages_.empty()) pages_.resize(CeilDiv(size_, kPageSize));
   ForEachPage(offset, count, [&](int64_t index, int64_t begin, int64_t length, int64_t) {
     const Page& page = pages_[index];

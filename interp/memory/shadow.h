@@ -28,11 +28,15 @@ class Shadow {
   }
   // The one taint, or 0, of every page that a range touches; if they have one. Quick.
   std::optional<Taint> Uniform(int64_t offset, int64_t count) const;
-  bool Defined(int64_t offset, int64_t count) const;
+  bool Defined(int64_t offset, int64_t count) const {
+    return AllDefined() || ArePagesDefined(offset, count);
+  }
 
   void Read(int64_t offset, int64_t count, Taint* out) const;
   void Write(int64_t offset, int64_t count, const Taint* in);
-  void Fill(int64_t offset, int64_t count, Taint taint);
+  void Fill(int64_t offset, int64_t count, Taint taint) {
+    if (taint != 0 || !AllDefined()) FillPages(offset, count, taint);
+  }
   // `source` is another shadow.
   void Copy(int64_t offset, int64_t count, const Shadow& source, int64_t source_offset);
 
@@ -67,6 +71,8 @@ class Shadow {
   template <typename Change>
   void Edit(int64_t index, int64_t begin, int64_t count, int64_t tainted, Change change);
   int64_t PageLength(int64_t index) const { return std::min(kPageSize, size_ - index * kPageSize); }
+  bool ArePagesDefined(int64_t offset, int64_t count) const;
+  void FillPages(int64_t offset, int64_t count, Taint taint);
   bool TryFillGroups(int64_t index, int64_t begin, int64_t count, Taint taint);
   static void TryGrouping(Page& page, int64_t length);
   void SetUniform(int64_t index, Taint taint);

@@ -104,15 +104,14 @@ std::byte* BeginPlainStore(Core& core, const Address& address, int64_t count,
   const Ref& ref = core.ref(address.ref);
   Buffer& buffer = *ref.buffer;
   if (buffer.lent) core.PrepareWrite({&buffer, ref.type, {*offset, {count}, {1}}}, spent);
-  if (!buffer.shadow.AllDefined()) buffer.shadow.Fill(*offset, count, 0);
+  buffer.shadow.Fill(*offset, count, 0);
   return buffer.data + *offset * StoredBytes(ref.type);
 }
 
 bool TryPlainLoad(Core& core, const Address& address, const ValueType& type, VectorValue& vec) {
   const std::optional<int64_t> offset = PlainOffset(core, address, /*writes=*/false);
   Buffer& buffer = *core.ref(address.ref).buffer;
-  if (!offset || (!buffer.shadow.AllDefined() && !buffer.shadow.Defined(*offset, type.count)))
-    return false;
+  if (!offset || !buffer.shadow.Defined(*offset, type.count)) return false;
   std::byte* data = buffer.data + *offset * type.bytes();
   if (type.count <= kMostElementsCopied) {
     vec.Allocate(type, /*tainted=*/false);

@@ -16,12 +16,11 @@ namespace {
 template <typename Visit>
 void ForEachSelected(Core& core, const Addresses& addresses, int64_t count, Visit visit) {
   const Ref& ref = core.ref(addresses.ref);
-  std::vector<std::vector<ScalarValue>> indices;
+  std::vector<Scalars> indices;
   indices.reserve(addresses.indices.size());
   for (const Slot slot : addresses.indices) indices.push_back(ScalarsOf(core.vector(slot)));
-  const std::vector<ScalarValue> mask = addresses.mask
-                                            ? ScalarsOf(core.vector(*addresses.mask))
-                                            : std::vector<ScalarValue>(count, {.bits = 1});
+  const Scalars mask =
+      addresses.mask ? ScalarsOf(core.vector(*addresses.mask)) : Scalars(count, {.bits = 1});
   const Dims one = Dims::Filled(ref.rank, 1);
   for (int64_t i = 0; i < count && !core.halted(); ++i) {
     if (mask[i].bits == 0 && mask[i].taint == 0) continue;
@@ -151,7 +150,7 @@ void IndexedLoad::Run(Core& core) const {
   const Taint left_out =
       addresses.mask ? core.origins().TaintFor(OriginKind::kMaskedOff, buffer) : 0;
   if (TryPlainLoad(core, *this, left_out)) return;
-  std::vector<ScalarValue> loaded(type->count, {.taint = left_out});
+  Scalars loaded(type->count, {.taint = left_out});
   ForEachSelected(core, addresses, type->count,
                   [&](int64_t i, const Target& target, ScalarValue choice) {
                     if (choice.bits != 0 && WithoutGuess(choice.taint) == 0)
@@ -163,7 +162,7 @@ void IndexedLoad::Run(Core& core) const {
 
 void IndexedStore::Run(Core& core) const {
   if (TryPlainStore(core, *this)) return;
-  std::vector<ScalarValue> values = ScalarsOf(core.vector(value));
+  Scalars values = ScalarsOf(core.vector(value));
   ForEachSelected(core, addresses, std::ssize(values),
                   [&](int64_t i, const Target& target, ScalarValue choice) {
                     if (choice.bits == 0 && IsGuess(choice.taint)) {

@@ -16,7 +16,7 @@ namespace smalti::interp::ops {
 
 namespace {
 
-std::vector<ScalarValue> ScalarsAt(const Place& place) {
+Scalars ScalarsAt(const Place& place) {
   const ValueType type(place.type, place.region.shape);
   VectorValue vec;
   vec.Allocate(type, !IsDefined(place));
@@ -25,7 +25,7 @@ std::vector<ScalarValue> ScalarsAt(const Place& place) {
 }
 
 void AddTo(const Place& to, const Place& from) {
-  std::vector<ScalarValue> sums = ScalarsAt(to);
+  Scalars sums = ScalarsAt(to);
   std::ranges::transform(sums, ScalarsAt(from), sums.begin(),
                          [&](ScalarValue a, ScalarValue b) { return Sum(to.type, a, b); });
   const ValueType type(to.type, to.region.shape);
@@ -156,7 +156,7 @@ void IndirectDma::Run(Core& core) const {
   if (skipped) core.RequireDefined(core.scalar(*skipped).taint, Decision::kAddress);
   const SemaphoreRef done = SemaphoreAt(core, semaphore);
 
-  std::vector<ScalarValue> rows;
+  Scalars rows;
   Access list;
   if (to.buffer->spec->shape_only) {
     rows.resize(near.axes[0].size);  // One row takes as long as any other.

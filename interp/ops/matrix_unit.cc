@@ -22,8 +22,7 @@ std::optional<int64_t> FirstRow(const Core& core, std::optional<int64_t> accumul
 }
 
 // Removes them. Those that the unit lacks are zero.
-std::vector<ScalarValue> TakeRows(Core& core, int unit, std::optional<int64_t> first,
-                                  const ValueType& type) {
+Scalars TakeRows(Core& core, int unit, std::optional<int64_t> first, const ValueType& type) {
   MatrixUnit& state = core.StateOf<MatrixUnits>()[unit];
   if (!first && std::ssize(state.queue) < type.shape[0]) {
     Misuse(core, unit,
@@ -31,7 +30,7 @@ std::vector<ScalarValue> TakeRows(Core& core, int unit, std::optional<int64_t> f
                         type.shape[0]));
     state.queue.resize(type.shape[0]);
   }
-  std::vector<ScalarValue> scalars;
+  Scalars scalars;
   for (int64_t i = 0; i < type.shape[0]; ++i) {
     MatrixUnit::Row row;
     if (!first) {
@@ -91,7 +90,7 @@ void MxuMultiply::Run(Core& core) const {
       .Run(core);
   if (core.stop_requested()) return;
   const std::optional<int64_t> first_row = FirstRow(core, accumulator);
-  const std::vector<ScalarValue> product = ScalarsOf(core.vector(sums));
+  const Scalars product = ScalarsOf(core.vector(sums));
   for (int64_t i = 0; i < type.shape[0]; ++i) {
     MatrixUnit::Row& row =
         first_row ? state.accumulators[*first_row + i] : state.queue.emplace_back();

@@ -5,6 +5,7 @@
 
 #include "interp/machine/core.h"
 #include "interp/memory/strided.h"
+#include "interp/simd/scalar.h"
 
 namespace smalti::interp::ops {
 
@@ -53,7 +54,7 @@ void FollowNonFinite(Core& core, LaneOp op, const TaintedLanes& in, const Lane* 
 void FollowNonFinite(Core& core, VectorValue& result, std::span<const Terms> terms) {
   const ValueType& type = *result.type;
   if (!IsFloat(type.element)) return;
-  std::vector<ScalarValue> scalars = ScalarsOf(result);
+  Scalars scalars = ScalarsOf(result);
   if (std::ranges::all_of(scalars, [](ScalarValue each) {
         return each.taint == 0 && ClassOf(each.bits) == FloatClass::kFinite;
       }))
@@ -62,7 +63,7 @@ void FollowNonFinite(Core& core, VectorValue& result, std::span<const Terms> ter
   for (const auto& [operand, strides, result_strides] : terms) {
     if (!IsFloat(operand.type->element)) continue;
     const Dims& shape = operand.type->shape;
-    const std::vector<ScalarValue> elements = ScalarsOf(operand);
+    const Scalars elements = ScalarsOf(operand);
     std::vector<FloatClass> lines(Reach(shape, strides) + 1);
     ForEachElement(shape, strides, operand.type->dense, [&](int64_t line, int64_t i) {
       lines[line] = std::max(lines[line], ClassOf(elements[i].bits));

@@ -13,8 +13,6 @@ namespace smalti::interp::ops {
 
 namespace {
 
-using Scalars = std::vector<ScalarValue>;
-
 // What an element adds to the doubt about those that depend on it.
 Taint DoubtOf(ScalarValue value, ScalarValue counts) {
   return Smeared(counts.bits != 0 ? Merged(value.taint, counts.taint) : counts.taint);

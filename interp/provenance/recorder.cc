@@ -133,12 +133,11 @@ class Recorder : public Observer, public AccessObserver {
 
   TapeNode Accessing(const ops::Addresses& addresses) {
     const Ref& ref = core_.ref(addresses.ref);
-    std::vector<std::vector<ScalarValue>> indices;
+    std::vector<Scalars> indices;
     indices.reserve(addresses.indices.size());
     for (const Slot slot : addresses.indices) indices.push_back(ScalarsOf(core_.vector(slot)));
-    const std::vector<ScalarValue> mask =
-        addresses.mask ? ScalarsOf(core_.vector(*addresses.mask))
-                       : std::vector<ScalarValue>(indices.at(0).size(), {.bits = 1});
+    const Scalars mask = addresses.mask ? ScalarsOf(core_.vector(*addresses.mask))
+                                        : Scalars(indices.at(0).size(), {.bits = 1});
     TapeNode node = Accessing(*ref.buffer, {});
     for (size_t i = 0; i < mask.size(); ++i) {
       Dims index;
