@@ -32,8 +32,10 @@ double Rate(int operations, Loop loop) {
 
 double MeasurePeak(std::string_view path, interp::ElementType type) {
   if (!IsFloat(type)) {
-    if (path.starts_with("AVX3_"))
+    if (path.starts_with("AVX3") && __builtin_cpu_supports("avx512vnni"))
       return Rate(128, SMALTI_LOOP("vpdpbusd %%zmm14,%%zmm15,%%zmm\\i"));
+    if (path == "AVX2" && __builtin_cpu_supports("avxvnni"))
+      return Rate(64, SMALTI_LOOP("%{vex%} vpdpbusd %%ymm14,%%ymm15,%%ymm\\i"));
     // Without VNNI, only products of 16 bits never saturate.
     if (path == "AVX3") {
       return Rate(

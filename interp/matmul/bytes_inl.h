@@ -35,7 +35,9 @@ struct QuadReader {
     uint8_t bytes[4 * kLanes];
     for (int i = 0; i < 4 * kLanes; ++i)
       bytes[i] = static_cast<uint8_t>(reinterpret_cast<const Element*>(p)[i]);
-    return Offset(hn::BitCast(WordTag(), hn::LoadU(hn::Repartition<uint8_t, WordTag>(), bytes)));
+    Lane words[kLanes];
+    std::memcpy(words, bytes, sizeof(words));
+    return Offset(hn::LoadU(WordTag(), words));
   }
   static HWY_INLINE Words Across(const std::byte* p, int64_t row_bytes) {
     const auto row = [&](int i) HWY_ATTR {

@@ -123,9 +123,32 @@ struct NibbleProduct {
   }
 };
 
-Arithmetic ByteArithmetic() { return kInt16; }
+struct VnniProduct {
+  using Sum = uint32_t;
+  static constexpr bool kIsFloat = false;
+  static constexpr int64_t kElementsPerWord = 4;
+  // In assembly, as Highway 1.0 has no target with this instruction. It takes `rhs` as unsigned.
+  static HWY_INLINE Words Add(Words sum, Words lhs, Words rhs) {
+#if HWY_TARGET == HWY_AVX2
+    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(rhs.raw), "x"(lhs.raw));
+#else
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(rhs.raw), "v"(lhs.raw));
+#endif
+    return sum;
+  }
+};
+
+bool HasVnni() {
+  return HWY_TARGET == HWY_AVX2 ? __builtin_cpu_supports("avxvnni")
+                                : __builtin_cpu_supports("avx512vnni");
+}
+
+Arithmetic ByteArithmetic() {
+  return HasVnni() ? MakeMixedByteArithmetic<VnniProduct, 8>() : kInt16;
+}
 
 Arithmetic NibbleArithmetic() {
+  if (HasVnni()) return MakeMixedByteArithmetic<VnniProduct, 4>();
   Arithmetic arithmetic = MakeMixedByteArithmetic<NibbleProduct, 4>();
   arithmetic.most_run_words = NibbleProduct::kMostWords;
   return arithmetic;

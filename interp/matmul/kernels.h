@@ -22,6 +22,11 @@ inline constexpr int kTileRows = 6;
 inline constexpr int64_t kMaxLanes = 16;
 inline constexpr int64_t kMaxPanelColumns = 64;
 
+// A strip of this many fills two of AMX's registers.
+inline constexpr int64_t kTallRows = 32;
+// A strip's words, unless it is of bf16x3.
+inline constexpr int64_t kBlockWords = 256;
+
 // So many products along k are summed from zero: see Matmul.
 inline constexpr int64_t kRunDepth = 128;
 
@@ -119,7 +124,8 @@ struct Arithmetic {
   MultiplyKernel multiply;
   SourceKernels wide;    // f32 or i32. Types with no kernels of their own are widened to this.
   SourceKernels narrow;  // bf16 or i8.
-  bool has_nibble_rhs = false;  // Then `narrow` packs a right operand of i4.
+  MultiplyKernel multiply_tall = nullptr;  // As `multiply`, for up to kTallRows.
+  bool has_nibble_rhs = false;             // Then `narrow` packs a right operand of i4.
   // So many words can be summed before the lanes of an integer kernel's sums would overflow.
   int64_t most_run_words = std::numeric_limits<int64_t>::max();
 };
@@ -146,7 +152,7 @@ struct Kernels {
 const Kernels& HighwayKernels();
 // These are null if this CPU lacks the instructions.
 const Arithmetic* Avx512Bf16Arithmetic();
-const Arithmetic* Avx512VnniArithmetic(int rhs_bits);
+MultiplyKernel AmxKernel(int rhs_bits);  // For operands that are packed for AVX-512 VNNI.
 // What Matmul uses.
 const Kernels& BestKernels();
 

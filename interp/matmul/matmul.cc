@@ -11,13 +11,13 @@
 #include "interp/base/dims.h"
 #include "interp/matmul/kernels.h"
 #include "interp/matmul/operand.h"
+#include "interp/matmul/zero_runs.h"
 #include "interp/simd/float_mode.h"
 
 namespace smalti::interp {
 namespace matmul {
 namespace {
 
-constexpr int64_t kBlockWords = 256;               // Along k.
 constexpr int64_t kMaxBlockWords = 3 * kRunDepth;  // A block of bf16x3 is one run.
 constexpr int64_t kRhsWords = 64 * 1024;           // Half of a small L2.
 constexpr int64_t kSkinnyRhsWords = 4 * 1024;  // Half of L1, for a block that is used only twice.
@@ -163,7 +163,14 @@ class BlockedProduct {
       const int64_t columns = std::min(step, problem_.n - column);
       rhs_.Pack(rhs_.whole().Slice(column, columns, first_depth_, depth_), workspace_.rhs.data(),
                 panel_stride);
-      MultiplyAllRows(arithmetic_.multiply, column, columns);
+      if (arithmetic_.multiply_tall != nullptr && problem_.m > kSkinnyRows) {
+        MultiplyTallStrips(column, columns);
+      } else if (HasFloat(problem_)) {
+        ZeroRunSkipper skipper(arithmetic_);
+        MultiplyAllRows([&](const Strip& strip) { skipper.Multiply(strip); }, column, columns);
+      } else {
+        MultiplyAllRows(arithmetic_.multiply, column, columns);
+      }
     }
   }
 
@@ -173,7 +180,8 @@ class BlockedProduct {
     return std::clamp(budget / strip_.words / panel * panel, panel, kMaxBlockColumns);
   }
 
-  void MultiplyAllRows(MultiplyKernel multiply, int64_t column, int64_t columns) {
+  template <typename Multiply>
+  void MultiplyAllRows(Multiply multiply, int64_t column, int64_t columns) {
     const bool by_columns = lhs_.whole().depth_stride != 1;
     const int64_t step = by_columns ? kTransposedRows : kSkinnyRows;
     strip_.columns = columns;
@@ -190,6 +198,16 @@ class BlockedProduct {
         if (!by_columns) strip_.upcoming = UpcomingRows(row + done + step);
         multiply(strip_);
       }
+    }
+  }
+
+  void MultiplyTallStrips(int64_t column, int64_t columns) {
+    strip_.columns = columns;
+    for (int64_t row = 0; row < problem_.m; row += kTallRows) {
+      strip_.rows = std::min(kTallRows, problem_.m - row);
+      PrepareLhs(row, strip_.rows);
+      strip_.out = problem_.out + row * problem_.out_row_stride + column;
+      arithmetic_.multiply_tall(strip_);
     }
   }
 
@@ -259,15 +277,13 @@ void MultiplyByVector(const Kernels& kernels, const MatmulProblem& p) {
 const Kernels& BestKernels() {
   static const Kernels kBest = [] {
     Kernels kernels = HighwayKernels();
-    if (const Arithmetic* bytes = Avx512VnniArithmetic(8)) {
-      kernels.name = "AVX3_VNNI";
-      kernels.i8 = *bytes;
-      kernels.i4 = *Avx512VnniArithmetic(4);
-    }
-    // Every CPU that has this has VNNI too.
     if (const Arithmetic* bf16 = Avx512Bf16Arithmetic()) {
       kernels.name = "AVX3_BF16";
       kernels.bf16 = *bf16;
+    }
+    if (kernels.i8.elements_per_word == 4 && kernels.i8.panel_columns == kMaxPanelColumns) {
+      kernels.i8.multiply_tall = AmxKernel(8);
+      kernels.i4.multiply_tall = AmxKernel(4);
     }
     return kernels;
   }();

@@ -13,6 +13,7 @@ namespace {
 
 // Operands with no kernels of their own are widened in pieces of 16 KiB, which stay in L1.
 constexpr int64_t kPieceSide = kMaxPanelColumns;
+constexpr int64_t kRowsPrefetched = 8;
 
 template <size_t kBytes>
 void Gather(std::byte* out, const std::byte* in, int64_t stride, int64_t count) {
@@ -34,6 +35,9 @@ Block Widen(const Block& piece, ElementType lane_type, Lane* out) {
   const WidenKernel widen = WidenKernelFor(piece.type);
   for (int64_t row = 0; row < rows; ++row) {
     const std::byte* in = piece.data + row * row_stride * bytes;
+    // The CPU's own prefetcher does not follow a walk down the columns of a wide array.
+    __builtin_prefetch(in + kRowsPrefetched * row_stride * bytes);
+    __builtin_prefetch(in + kPieceSide * bytes, 0, 2);
     alignas(Lane) std::array<std::byte, kPieceSide * sizeof(Lane)> gathered;
     if (stride != 1) {
       gather(gathered.data(), in, stride, count);

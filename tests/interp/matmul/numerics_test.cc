@@ -125,6 +125,21 @@ TEST_P(MatmulNumerics, ANanTouchesOnlyItsRowOrColumn) {
   }
 }
 
+TEST_P(MatmulNumerics, ZerosTimesOneInfinityAreNanInItsColumn) {
+  constexpr int64_t kM = 18;
+  constexpr int64_t kN = 600;
+  constexpr int64_t kK = 300;
+  for (const auto& [depth, column] : {std::pair(5, 0), {127, 63}, {255, 300}, {299, 599}}) {
+    Floats rhs(kK * kN, 1);
+    rhs[depth * kN + column] = kInf;
+    for (const MatmulPrecision precision : {kBf16, kBf16x3, kF32}) {
+      const Floats out = Product(Floats(kM * kK), rhs, kK, precision);
+      for (int64_t i = 0; i < kM * kN; ++i)
+        ASSERT_TRUE(i % kN == column ? std::isnan(out[i]) : out[i] == 0) << i;
+    }
+  }
+}
+
 TEST_P(MatmulNumerics, OnlyF32FollowsTheThreadsSubnormalMode) {
   const Floats largest_subnormal = {0x1.fffffcp-127F};
   for (const MatmulPrecision precision : {kBf16, kBf16x3}) {

@@ -13,6 +13,7 @@ namespace smalti::interp::matmul {
 
 // Only in the tests.
 const Kernels& ModelVnniKernels();
+const Kernels& ModelAmxKernels();
 
 inline const std::vector<const Kernels*>& AllPaths() {
   static const auto kPaths = [] {

@@ -51,6 +51,7 @@ struct Case {
   MatmulPrecision precision = MatmulPrecision::kBf16;
   Values values = Values::kOrdinary;
   bool accumulate = false;
+  bool has_zero_runs = false;  // In the left operand.
 };
 
 std::string Describe(const Case& c) {
@@ -108,6 +109,21 @@ class Matrix {
     }
     view_ = {.data = data, .type = type, .row_stride = row_stride, .column_stride = column_stride};
   }
+  // Most runs of k become zeros of either sign, in a dozen rows at a time, but for a few elements.
+  void ClearRuns(int64_t rows, int64_t columns, std::mt19937& random) {
+    const int bytes = StoredBytes(view_.type);
+    const uint32_t kept = random();
+    for (int64_t i = 0; i < rows * columns; ++i) {
+      const int64_t row = i / columns;
+      const int64_t k = i % columns;
+      if ((kept >> (row / 12 * 5 + k / kRunDepth) % 16 * 2 & 3) == 0 || random() % 4000 == 0)
+        continue;
+      const uint32_t zero = NarrowScalar(view_.type, random() & 0x80000000);
+      const int64_t offset = row * view_.row_stride + k * view_.column_stride;
+      std::memcpy(const_cast<std::byte*>(view_.data) + offset * bytes, &zero, bytes);
+    }
+  }
+
   ~Matrix() { munmap(pages_, size_); }
   Matrix(const Matrix&) = delete;
   Matrix& operator=(const Matrix&) = delete;
@@ -123,7 +139,8 @@ class Matrix {
 bool IsNanLane(Lane lane) { return (lane & 0x7fffffff) > 0x7f800000; }
 
 void Check(const Case& c, std::mt19937& random) {
-  const Matrix lhs(c.m, c.k, c.lhs_type, c.lhs_layout, c.values, random);
+  Matrix lhs(c.m, c.k, c.lhs_type, c.lhs_layout, c.values, random);
+  if (c.has_zero_runs) lhs.ClearRuns(c.m, c.k, random);
   const Matrix rhs(c.k, c.n, c.rhs_type, c.rhs_layout, c.values, random);
   // The lanes around and between the rows are compared too.
   constexpr int64_t kGuard = 67;
@@ -145,7 +162,7 @@ void Check(const Case& c, std::mt19937& random) {
   ModelMatmul(problem);
   const bool floats = IsFloat(c.lhs_type) || IsFloat(c.rhs_type);
   std::vector<const Kernels*> paths = AllPaths();
-  if (!floats) paths.push_back(&ModelVnniKernels());
+  if (!floats) paths.insert(paths.end(), {&ModelVnniKernels(), &ModelAmxKernels()});
   for (const Kernels* path : paths) {
     std::vector<Lane> actual = initial;
     problem.out = actual.data() + kGuard;
@@ -239,6 +256,7 @@ TEST_F(MatmulSweep, SeveralBlocks) {
     Run({100, 200, 131, kF32, kF32, layout, layout, MatmulPrecision::kBf16x3});
     Run({100, 1030, 3, kF16, kI4, layout, layout});
     Run({13, 270, 300, kI32, kI16, layout, layout});
+    Run({70, 290, 1090, kI8, kI8, layout, layout});
   }
 }
 
@@ -270,6 +288,22 @@ TEST_F(MatmulSweep, SpecialValuesInBothFloatingPointModes) {
     const auto values = static_cast<Values>(1 + i % 3);
     Run({1 + Below(14), 1 + Below(70), 1 + Below(i % 10 == 0 ? 140 : 6), Below(2) ? kF32 : kBf16,
          Below(2) ? kF32 : kBf16, AnyLayout(), AnyLayout(), kPrecisions[Below(3)], values});
+  }
+}
+
+TEST_F(MatmulSweep, RunsOfZeros) {
+  for (int i = 0; i < 48; ++i) {
+    const FloatMode mode(/*flush_subnormals=*/Below(2) == 0);
+    Run({.m = 13 + Below(24),
+         .n = i % 12 == 0 ? 300 : 1 + Below(70),
+         .k = 1 + Below(600),
+         .lhs_type = Below(2) ? kF32 : kBf16,
+         .rhs_type = Below(2) ? kF32 : kBf16,
+         .lhs_layout = static_cast<Layout>(Below(4)),
+         .rhs_layout = static_cast<Layout>(Below(4)),
+         .precision = kPrecisions[i % 3],
+         .values = static_cast<Values>(i % 4),
+         .has_zero_runs = true});
   }
 }
 
