@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "interp/machine/core.h"
+#include "interp/memory/poison.h"
 #include "interp/memory/strided.h"
 #include "interp/ops/non_finite.h"
 #include "interp/ops/vector_taint.h"
@@ -87,19 +88,68 @@ Terms TermsOf(const VectorValue& factor, const ContractionAxes& axes, int first_
   return terms;
 }
 
-void SpreadFactorTaints(const Terms& terms, VectorValue& result) {
-  const auto& [factor, strides, in_result] = terms;
-  if (factor.taints == nullptr) return;
-  const Dims& shape = factor.type->shape;
-  const int64_t count = Reach(shape, strides) + 1;
-  const Storage lines(count * sizeof(Taint));
-  std::fill_n(lines.data<Taint>(), count, 0);
-  SpreadTaints(shape, lines.data<Taint>(), strides, factor.taints, factor.strides);
-  SpreadTaints(result.type->shape, result.taints, result.strides, lines.data<Taint>(), in_result);
+// The worst taint in each row of a left factor, or each column of a right one.
+class LineTaints {
+ public:
+  explicit LineTaints(const Terms& terms) : terms_(terms) {
+    const auto& [factor, strides, in_result] = terms;
+    if (factor.taints == nullptr) return;
+    const Dims& shape = factor.type->shape;
+    count_ = Reach(shape, strides) + 1;
+    lines_ = Storage(count_ * sizeof(Taint));
+    std::fill_n(lines_.data<Taint>(), count_, 0);
+    SpreadTaints(shape, lines_.data<Taint>(), strides, factor.taints, factor.strides);
+  }
+
+  // How many at the end are known to be undefined, as a block's padding is.
+  int64_t UndefinedAtEnd(const ContractionAxes& axes) const {
+    if (!axes.batch.empty() || axes.free.size() != 1) return 0;
+    int64_t end = count_;
+    while (end > 0 && WithoutGuess(lines_.data<Taint>()[end - 1]) != 0) --end;
+    return count_ - end;
+  }
+
+  void SpreadTo(VectorValue& result) const {
+    if (!lines_) return;
+    SpreadTaints(result.type->shape, result.taints, result.strides, lines_.data<Taint>(),
+                 terms_.result_strides);
+  }
+
+ private:
+  const Terms& terms_;
+  int64_t count_ = 0;
+  Storage lines_;
+};
+
+Factor FactorOf(const VectorValue& vec, const ContractionAxes& axes, int64_t skipped_lines) {
+  return {vec.data, vec.type->element, vec.type->shape, vec.strides, axes, skipped_lines};
 }
 
-Factor FactorOf(const VectorValue& vec, const ContractionAxes& axes) {
-  return {vec.data, vec.type->element, vec.type->shape, vec.strides, axes};
+// Leaves the result's taints to the caller. Skipped rows and columns get the undefined pattern.
+void Multiply(Core& core, const Contraction& op, int64_t skipped_rows, int64_t skipped_columns) {
+  VectorValue& vec = core.vector(op.result);
+  const int64_t count = op.type->count;
+  const Storage sums =
+      op.type->bytes() == sizeof(Lane) ? vec.own_data : Storage(count * sizeof(Lane));
+  if (op.accumulator)
+    std::copy_n(core.vector(*op.accumulator).Widened().data, count * sizeof(Lane), sums.data());
+  const bool exact = core.options().numerics == Numerics::kExact;
+  Contract(FactorOf(core.vector(op.lhs), op.lhs_axes, skipped_rows),
+           FactorOf(core.vector(op.rhs), op.rhs_axes, skipped_columns),
+           exact ? MatmulPrecision::kF32 : op.tpu_precision, op.accumulator.has_value(),
+           core.threads(), sums.data<Lane>(), [&] { return core.stop_requested(); });
+  if (core.stop_requested()) return;
+  if (skipped_rows > 0 || skipped_columns > 0) {
+    const VectorValue& right = core.vector(op.rhs);
+    const int64_t columns = Product(Pick(right.type->shape, op.rhs_axes.free));
+    const Lane poison =
+        PoisonBits(IsFloat(op.type->element) ? ElementType::kF32 : ElementType::kI32);
+    Lane* const end = sums.data<Lane>() + count - skipped_rows * columns;
+    for (Lane* row = sums.data<Lane>(); row != end; row += columns)
+      std::fill_n(row + columns - skipped_columns, skipped_columns, poison);
+    std::fill_n(end, skipped_rows * columns, poison);
+  }
+  if (sums.data() != vec.data) NarrowInto(vec, sums.data<Lane>());
 }
 
 }  // namespace
@@ -108,8 +158,8 @@ void Contract(const Factor& lhs, const Factor& rhs, MatmulPrecision precision, b
               int threads, Lane* out, absl::FunctionRef<bool()> should_stop) {
   const Matrices left(lhs);
   const Matrices right(rhs);
-  const int64_t m = left.free;
-  const int64_t n = right.free;
+  const int64_t m = left.free - lhs.skipped_lines;
+  const int64_t n = right.free - rhs.skipped_lines;
   const int64_t batches = left.count();
   if (batches * m * n == 0) return;
   const double work = static_cast<double>(batches * m * n) * static_cast<double>(left.depth);
@@ -122,8 +172,8 @@ void Contract(const Factor& lhs, const Factor& rhs, MatmulPrecision precision, b
             .k = left.depth,
             .lhs = left.At(batch, row),
             .rhs = transposed,
-            .out = out + (batch * m + row) * n + column,
-            .out_row_stride = n,
+            .out = out + (batch * left.free + row) * right.free + column,
+            .out_row_stride = right.free,
             .accumulate = accumulate,
             .precision = precision});
   };
@@ -156,25 +206,22 @@ void Contraction::Run(Core& core) const {
   VectorValue& vec = core.vector(result);
   vec.Allocate(*type, left.taints != nullptr || right.taints != nullptr ||
                           (start != nullptr && start->taints != nullptr));
-  const Storage sums =
-      type->bytes() == sizeof(Lane) ? vec.own_data : Storage(type->count * sizeof(Lane));
-  if (start != nullptr) {
-    std::copy_n(start->Widened().data, type->count * sizeof(Lane), sums.data());
-  }
-  const bool exact = core.options().numerics == Numerics::kExact;
-  Contract(FactorOf(left, lhs_axes), FactorOf(right, rhs_axes),
-           exact ? MatmulPrecision::kF32 : tpu_precision, start != nullptr, core.threads(),
-           sums.data<Lane>(), [&] { return core.stop_requested(); });
-  if (core.stop_requested()) return;
-  if (sums.data() != vec.data) NarrowInto(vec, sums.data<Lane>());
+  if (vec.taints == nullptr && !core.tracks_nans()) return Multiply(core, *this, 0, 0);
 
-  if (vec.taints == nullptr && !core.tracks_nans()) return;
   const int rank = type->shape.size();
   std::vector terms = {TermsOf(left, lhs_axes, lhs_axes.batch.size(), rank),
                        TermsOf(right, rhs_axes, rank - rhs_axes.free.size(), rank)};
+  const LineTaints rows(terms[0]);
+  const LineTaints columns(terms[1]);
+  // The check for NaNs marks values that are real.
+  const bool skips = !core.tracks_nans();
+  Multiply(core, *this, skips ? rows.UndefinedAtEnd(lhs_axes) : 0,
+           skips ? columns.UndefinedAtEnd(rhs_axes) : 0);
+  if (core.stop_requested()) return;
   if (vec.taints != nullptr) {
     std::fill_n(vec.taints, type->count, 0);
-    for (const Terms& factor : terms) SpreadFactorTaints(factor, vec);
+    rows.SpreadTo(vec);
+    columns.SpreadTo(vec);
     if (start != nullptr && start->taints != nullptr) {
       SpreadTaints(type->shape, vec.taints, vec.strides, start->taints, start->strides);
     }

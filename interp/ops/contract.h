@@ -24,6 +24,7 @@ struct Factor {
   const Dims& shape;
   const Dims& strides;
   const ContractionAxes& axes;
+  int64_t skipped_lines = 0;  // The last along the free axes, whose results are left unwritten.
 };
 
 // `out` is dense: the batch axes, the free axes of `lhs`, then those of `rhs`. It is left

@@ -194,3 +194,11 @@ def test_a_large_empty_array_is_undefined_on_each_device():
     )
     assert np.isnan(jax.jit(each)()).all()
     assert {finding.kind for finding in smalti.findings()} == {"uninitialized"}
+
+
+def test_a_matmul_computes_with_last_rows_that_only_look_undefined():
+    a = np.concatenate([sample((32, 128), jnp.int8), lax.empty((32, 128), jnp.int8)])
+    b = sample((128, 128), jnp.int8, 1)
+    product = in_kernel(lambda a, b: jnp.dot(a, b, preferred_element_type=I32), a, b)
+    assert_array_equal(product, a.astype(np.int32) @ b)
+    assert [finding.kind for finding in smalti.findings()] == ["uninitialized"]

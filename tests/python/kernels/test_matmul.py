@@ -95,3 +95,22 @@ def test_integers_with_a_float_result(emulate):
     with emulate("7x"):
         got = in_kernel(lambda a, b: lax.dot(a, b, preferred_element_type=jnp.float32), a, b)
     assert_same(got, (a.astype(int) @ b.astype(int)).astype(np.float32))
+
+
+@pytest.mark.parametrize("dtype", [F32, BF16, jnp.int8])
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(("rows", "columns"), [(100, 256), (128, 130), (1, 1), (37, 255)])
+def test_padding_in_the_last_rows_and_columns_leaves_the_rest(rows, columns, threads, dtype):
+    wide = I32 if dtype == jnp.int8 else F32
+
+    def kernel(a_ref, b_ref, o_ref):
+        o_ref[...] = jnp.dot(a_ref[...], b_ref[...], preferred_element_type=wide)
+
+    def block(*shape):
+        return pl.BlockSpec(shape, lambda _: (0, 0))
+
+    a, b = sample((rows, 256), I32) % 9 - 4, sample((256, columns), I32, 1) % 9 - 4
+    specs = {"in_specs": [block(128, 256), block(256, 256)], "out_specs": block(128, 256)}
+    call = pl.pallas_call(kernel, like((rows, columns), wide), grid=(1,), **specs)
+    with smalti.options(threads=threads):
+        assert_same(call(a.astype(dtype), b.astype(dtype)), (a @ b).astype(wide))
