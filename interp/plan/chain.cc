@@ -161,7 +161,9 @@ class ChainWriter : public LaneWriter {
       Chain::Step& previous = chain_.steps.back();
       if (previous.action == Chain::Action::kCompute && previous.reg == reg) previous.port = output;
     }
-    const NarrowKernel narrow = NarrowKernelFor(chain_.outputs[output].type->element);
+    const ElementType type = chain_.outputs[output].type->element;
+    const bool is_rounded = type == ElementType::kBf16 && !output_roundings_[output];
+    const NarrowKernel narrow = is_rounded ? HighHalvesKernel() : NarrowKernelFor(type);
     chain_.steps.push_back({.action = Chain::Action::kWrite,
                             .reg = reg,
                             .port = output,

@@ -79,6 +79,11 @@ void RoundToBf16Array(std::byte* stored, const Lane* in, int64_t count) {
     StoreElement<uint16_t>(stored, i, scalar::EncodeBf16(scalar::Canonical(in[i])));
 }
 
+// A plain loop, which the compiler vectorises for each target.
+void KeepHighHalves(std::byte* __restrict stored, const Lane* __restrict in, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) StoreElement<uint16_t>(stored, i, in[i] >> 16);
+}
+
 template <class Types>
 struct Kernels;
 template <size_t... types>
@@ -90,6 +95,7 @@ using AllKernels = Kernels<std::make_index_sequence<kElementTraits.size()>>;
 
 WidenKernel FindWiden(ElementType type) { return AllKernels::kWiden[static_cast<size_t>(type)]; }
 NarrowKernel FindNarrow(ElementType type) { return AllKernels::kNarrow[static_cast<size_t>(type)]; }
+NarrowKernel FindHighHalves() { return &KeepHighHalves; }
 NarrowKernel FindTpuBf16() { return &RoundToBf16Array<kPortable>; }
 
 }  // namespace
@@ -102,9 +108,11 @@ namespace smalti::interp {
 HWY_EXPORT(FindWiden);
 HWY_EXPORT(FindNarrow);
 HWY_EXPORT(FindTpuBf16);
+HWY_EXPORT(FindHighHalves);
 
 WidenKernel WidenKernelFor(ElementType type) { return HWY_DYNAMIC_DISPATCH(FindWiden)(type); }
 NarrowKernel NarrowKernelFor(ElementType type) { return HWY_DYNAMIC_DISPATCH(FindNarrow)(type); }
+NarrowKernel HighHalvesKernel() { return HWY_DYNAMIC_DISPATCH(FindHighHalves)(); }
 NarrowKernel TpuBf16Kernel() { return HWY_DYNAMIC_DISPATCH(FindTpuBf16)(); }
 
 }  // namespace smalti::interp

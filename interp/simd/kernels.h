@@ -42,6 +42,8 @@ WidenKernel WidenKernelFor(ElementType type);
 NarrowKernel NarrowKernelFor(ElementType type);
 // kTpuRoundToBf16 and narrowing to bf16, in one pass.
 NarrowKernel TpuBf16Kernel();
+// Narrowing to bf16, for lanes that it holds exactly.
+NarrowKernel HighHalvesKernel();
 
 void FillLanes(Lane* out, Lane value, int64_t count);
 

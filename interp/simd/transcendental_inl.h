@@ -93,7 +93,7 @@ HWY_INLINE FloatVec SubtractLn2Times(FloatVec x, Integer n) {
 
 // e^x or 2^x, in place. Each step is taken for all the vectors before the next, since a CPU does
 // not look far enough ahead to overlap such long chains itself.
-template <LaneOp op, int count>
+template <LaneOp op, int count, bool are_results_normal = false>
 HWY_INLINE void ExponentialsInRange(FloatVec* x) {
   constexpr bool kNatural = op == LaneOp::kExp;
   // For |r| <= ln(2) / 2, and for |r| <= 1 / 2.
@@ -113,12 +113,23 @@ HWY_INLINE void ExponentialsInRange(FloatVec* x) {
   for (int power = kFactors.size() - 2; power >= 0; --power) {
     for (int k = 0; k < count; ++k) sums[k] = Fma(sums[k], x[k], Splat(kFactors[power]));
   }
-  for (int k = 0; k < count; ++k) x[k] = Scale(sums[k], n[k]);
+  for (int k = 0; k < count; ++k) {
+    x[k] = are_results_normal
+               ? AsFloats(AsLanes(sums[k]) + hn::ShiftLeft<scalar::kMantissaBits>(n[k].bits))
+               : Scale(sums[k], n[k]);
+  }
 }
 
 // Beyond these limits, the result is zero or infinite.
 template <LaneOp op, int count>
 HWY_INLINE void Exponentials(FloatVec* x) {
+  // Limits and Scale are a third of the work, without AVX-512.
+  if constexpr (count > 1 && HWY_TARGET != HWY_AVX3) {
+    IntVec largest = SplatInt(0);
+    for (int k = 0; k < count; ++k) largest = Max(largest, AsInts(Abs(x[k])));
+    if (AllTrue(IntTag(), Lt(largest, AsInts(Splat(op == LaneOp::kExp ? 86 : 124)))))
+      return ExponentialsInRange<op, count, true>(x);
+  }
   for (int k = 0; k < count; ++k)
     x[k] = op == LaneOp::kExp ? AtMost(AtLeast(x[k], -105), 89) : AtMost(AtLeast(x[k], -152), 129);
   ExponentialsInRange<op, count>(x);

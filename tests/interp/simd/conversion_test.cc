@@ -67,6 +67,15 @@ TEST_P(ConversionTest, NarrowsToBf16AsATpu) {
   }
 }
 
+TEST_P(ConversionTest, HighHalvesUndoTheWideningOfEveryBf16) {
+  constexpr int64_t kCount = (1 << 16) + 5;
+  std::vector<Lane> lanes(kCount);
+  for (int64_t i = 0; i < kCount; ++i) lanes[i] = WidenScalar(ElementType::kBf16, i & 0xffff);
+  const GuardedBytes stored(2 * kCount);
+  HighHalvesKernel()(stored.bytes(), lanes.data(), kCount);
+  for (int64_t i = 0; i < kCount; ++i) ASSERT_EQ(stored.Get(2, i), i & 0xffff);
+}
+
 TEST_P(ConversionTest, EveryCountStaysInsideItsArrays) {
   const std::vector<Lane> lanes = RandomLanes(100, 2);
   for (const ElementType type : AllTypes()) {

@@ -100,6 +100,19 @@ TEST_P(TranscendentalTest, GivesTheBitsOfTheBestInstructionSet) {
 
 Lane Of(LaneOp op, float x) { return RunKernel(op, {AsLane(x)})[0]; }
 
+// Exponentials take a shorter way where all the neighbours are moderate.
+TEST_P(TranscendentalTest, NoExponentialDependsOnItsNeighbours) {
+  const std::vector<Lane> arguments = Arguments();
+  for (const LaneOp op : {kExp, kExp2}) {
+    for (size_t i = 0; i < arguments.size(); i += 3) {
+      std::vector<Lane> in(128);
+      in[i % in.size()] = arguments[i];
+      ASSERT_TRUE(IsSameResult(op, RunKernel(op, in)[i % in.size()], Of(op, AsFloat(arguments[i]))))
+          << AsFloat(arguments[i]);
+    }
+  }
+}
+
 TEST_P(TranscendentalTest, PowersOfTwoAreExact) {
   for (int n = flushes() ? -126 : -149; n <= 127; ++n) {
     const float power = std::ldexp(1.0F, n);
