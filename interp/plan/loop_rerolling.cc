@@ -72,6 +72,7 @@ bool IsShortAccess(mlir::Operation* op) {
 class Pattern {
  public:
   Pattern(Accesses accesses, size_t period) : accesses_(accesses), period_(period) {
+    if (!MayStoreSideBySide()) return;
     for (size_t i = 0; i < period; ++i) {
       if (!AddOp(accesses[i], accesses[period + i], 0)) return;
     }
@@ -164,6 +165,13 @@ class Pattern {
     return AddOp(a, b, depth);
   }
 
+  // Turns most periods down before anything is matched.
+  bool MayStoreSideBySide() const {
+    auto first = mlir::dyn_cast<StoreOp>(accesses_[period_ - 1]);
+    auto second = mlir::dyn_cast<StoreOp>(accesses_[2 * period_ - 1]);
+    return first && second && first.getRef() == second.getRef() && AreAlike(first, second);
+  }
+
   // No other loop would be vectorized.
   bool StoresSideBySide() const {
     const auto stride_of = [&](size_t node) {
@@ -185,7 +193,7 @@ class Pattern {
       }
       return advancing == 1;
     };
-    return mlir::isa<StoreOp>(accesses_[period_ - 1]) && llvm::all_of(access_nodes_, adjoins);
+    return llvm::all_of(access_nodes_, adjoins);
   }
 
   // Adds a later copy's ops to the nodes, if it fits them all.

@@ -404,8 +404,8 @@ void VectorizeLoops(KernelOp kernel) {
     const auto upper = mlir::getConstantIntValue(loop.getUpperBound());
     const int64_t step = mlir::getConstantIntValue(loop.getStep()).value_or(0);
     if (step <= 0 || step > kLongestStep || !loop.getInductionVar().getType().isInteger(32)) return;
-    const auto trips =
-        lower && upper ? std::optional((*upper - *lower + step - 1) / step) : std::nullopt;
+    const auto trips = lower && upper ? std::optional(llvm::divideCeilSigned(*upper - *lower, step))
+                                      : std::nullopt;
     if (trips && *trips < 2) return;
     for (size_t inner_axes = 0; inner_axes + 1 < kMaxRank; ++inner_axes) {
       if (LoopVectorizer vectorizer(loop, step, inner_axes); vectorizer.Analyze())
