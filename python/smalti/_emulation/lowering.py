@@ -72,6 +72,7 @@ class _EmittedKernel:
     digest: str
     options: Options
     needs_pod: bool
+    has_aliases: bool
     too_large: _native.CustomCall | None  # Set if it may not fit in HBM: see hbm.may_not_fit.
 
 
@@ -137,6 +138,11 @@ def _prepare_kernels(computation: compilation.Computation) -> compilation.Comput
     computation = _assign_devices(computation)
     _mark_calls_after_collectives(computation.module, emitted)
     return computation
+
+
+def has_aliasing_kernel(computation: compilation.Computation) -> bool:
+    attached = computation.attached
+    return any(isinstance(each, _EmittedKernel) and each.has_aliases for each in attached)
 
 
 def _check_hbm(module: Any, emitted: Sequence[_EmittedKernel]) -> None:
@@ -405,7 +411,8 @@ def emit_kernel(
     if options.has_check("memory-limit"):
         types = [*(operand.type for operand in operands), *result_types]
         too_large = hbm.may_not_fit(ctx, types, source, origin, options.chip)
-    compilation.attach_to_computation(ctx, _EmittedKernel(digest, options, needs_pod, too_large))
+    emitted = _EmittedKernel(digest, options, needs_pod, bool(aliases), too_large)
+    compilation.attach_to_computation(ctx, emitted)
 
     devices = lowering_rules.device_count(ctx)
     async_dispatch.expect_kernel(has_peers=devices > 1)

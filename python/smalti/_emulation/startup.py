@@ -50,7 +50,7 @@ def after_interpreter_starts(action: Callable[[], object]) -> None:
 
 def emulate_tpus() -> None:
     """Turns JAX's CPU devices into TPUs. Call it once, after JAX has been imported."""
-    from smalti._emulation import deferred_fills, identity, lowering, program_hbm
+    from smalti._emulation import aliased_arguments, deferred_fills, identity, lowering, program_hbm
     from smalti._emulation.xla_ops import (
         conversion,
         cost_analysis,
@@ -75,5 +75,6 @@ def emulate_tpus() -> None:
     cost_analysis.install()
     empty.install()
     deferred_fills.install()
+    aliased_arguments.install()
     current_options()  # Makes its JAX context now: that is not safe once JAX runs in threads.
     sys.modules["jax"].clear_caches()

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 from jax.experimental.layout import Layout
 
-from smalti._jax_compat import frames, names
+from smalti._jax_compat import frames, names, stablehlo
 from smalti._jax_compat.frames import Frame
 
 _Settings = TypeVar("_Settings")
-_DONATION_ATTRIBUTES = ("tf.aliasing_output", "jax.buffer_donor")
 
 
 class Shard(NamedTuple):
@@ -71,16 +70,8 @@ class Program:
         )
 
     def _donations(self) -> list[bool]:
-        """The module lacks the donations that JAX cannot use, and has those of refs."""
-        functions = self._lowered.stablehlo().body.operations
-        main = next(op for op in functions if op.attributes["sym_name"].value == "main")
         count = len(self._given["global_in_avals"])
-        if "arg_attrs" not in main.attributes:
-            return [False] * count
-        donated = [
-            any(key in attributes for key in _DONATION_ATTRIBUTES)
-            for attributes in main.attributes["arg_attrs"]
-        ]
+        donated = stablehlo.donations(self._lowered.stablehlo())
         return donated[len(donated) - count :]  # Tokens come first.
 
 

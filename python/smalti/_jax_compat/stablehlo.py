@@ -2,12 +2,14 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from smalti._base.tpu_call import TpuCall
 from smalti._jax_compat import names
 from smalti._jax_compat.lowering_rules import Rule
+
+_ALIASES = "output_operand_aliases"
 
 FfiValue = str | bool | int | Sequence[int]
 ir = names.mlir_bindings.ir
@@ -91,10 +93,31 @@ def is_call_of(op: Any, target: str) -> bool:
 
 
 def aliased_operands(call: Any) -> list[int]:
-    key = "output_operand_aliases"
-    if key not in call.attributes:
+    if _ALIASES not in call.attributes:
         return []
-    return [hlo.OutputOperandAlias(alias).operand_index for alias in call.attributes[key]]
+    return [hlo.OutputOperandAlias(alias).operand_index for alias in call.attributes[_ALIASES]]
+
+
+def drop_aliases(call: Any, operands: Collection[int]) -> None:
+    if not operands:
+        return
+    with call.context:
+        aliases = call.attributes[_ALIASES]
+        kept = [a for a in aliases if hlo.OutputOperandAlias(a).operand_index not in operands]
+        call.attributes[_ALIASES] = ir.ArrayAttr.get(kept)
+
+
+def is_donated(argument: Any) -> bool:
+    """A module lacks the donations that JAX cannot use, and has those of refs."""
+    function = argument.owner.owner.operation.attributes
+    own = function["arg_attrs"][argument.arg_number] if "arg_attrs" in function else ()
+    return "tf.aliasing_output" in own or "jax.buffer_donor" in own
+
+
+def donations(module: Any) -> list[bool]:
+    """Of each of the module's own arguments."""
+    main = ir.SymbolTable(module.operation)["main"]
+    return [is_donated(argument) for argument in main.regions[0].blocks[0].arguments]
 
 
 def calls_of(module: Any, target: str) -> list[Any]:

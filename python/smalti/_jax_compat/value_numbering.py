@@ -18,7 +18,8 @@ _CALLEES = {"func.call": "callee", "stablehlo.composite": "decomposition"}
 def numbered_calls(module: Any, target: str) -> list[tuple[Any, list[int]]]:
     """Each call of a handler, once for each way to reach it, with a number for each operand.
 
-    Operands have the same number if they are one value, or if XLA may merge them.
+    Operands have the same number if they are one value, or if XLA may merge them. The module's own
+    arguments have the numbers from 0.
     """
     numbering = _Numbering(module, target)
     numbering.visit(numbering.functions["main"].regions[0], [])

@@ -202,13 +202,10 @@ class _Editor:
 
     def _name_of(self, source: Any) -> str:
         """Empty for an argument that is donated."""
-        if not isinstance(source, ir.BlockArgument):
+        if not isinstance(source, ir.BlockArgument) or stablehlo.is_donated(source):
             return ""
-        function = source.owner.owner.operation.attributes
-        own = str(function["arg_attrs"][source.arg_number]) if "arg_attrs" in function else ""
-        is_donated = "tf.aliasing_output" in own or "jax.buffer_donor" in own
         name = re.search(r'loc\("(.*?)"', str(source.location))
-        return "" if is_donated else f"`{name[1]}`" if name else "an argument"
+        return f"`{name[1]}`" if name else "an argument"
 
     def _visit(self, op: Any, num_shards: int) -> Role | None:
         is_call = op.name == "stablehlo.custom_call"
