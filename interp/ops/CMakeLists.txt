@@ -3,6 +3,7 @@ add_library(smalti_ops STATIC
   chain.cc
   contract.cc
   debug.cc
+  fused_chain.cc
   independence.cc
   indexed.cc
   indirect_dma.cc

@@ -1,12 +1,15 @@
 #include "interp/ops/chain.h"
 
 #include <algorithm>
+#include <bit>
 #include <memory>
 #include <span>
 
 #include "absl/container/inlined_vector.h"
 #include "interp/machine/core.h"
 #include "interp/memory/strided.h"
+#include "interp/ops/chain_port.h"
+#include "interp/ops/fused_chain.h"
 #include "interp/ops/strip_taints.h"
 #include "interp/simd/rough.h"
 #include "interp/simd/scalar.h"
@@ -23,21 +26,6 @@ constexpr int64_t kLanesPerLine = 64 / sizeof(Lane);
 
 // Shorter rows are gathered, so that a kernel is called once for them all.
 constexpr int64_t kLeastColumnsPerCall = 64;
-
-// An input or output, seen as rows of columns.
-struct Port {
-  const Elements* elements;
-  ElementType type;
-  int bytes;
-  int64_t row_stride;
-  int64_t column_stride;
-  int64_t offset;  // Of the current strip.
-
-  std::byte* data() const { return elements->data + offset * bytes; }
-  Taint* taints() const {
-    return elements->taints != nullptr ? elements->taints + offset : nullptr;
-  }
-};
 
 // What a register holds in the current strip. It lies in the register's home, or in an array.
 struct Value {
@@ -72,12 +60,14 @@ class Evaluation {
 
   // The inputs in order, then the outputs. An output that is broadcast along the last axis takes
   // the reduction of each row.
-  void SetPort(size_t index, const Elements& elements, ElementType type) {
+  void SetPort(size_t index, const Elements& elements, const ValueType& type) {
+    const bool repeats = index < chain_.inputs.size() && type.count != chain_.lanes;
     ports_[index] = {.elements = &elements,
-                     .type = type,
-                     .bytes = StoredBytes(type),
+                     .type = type.element,
+                     .bytes = type.bytes(),
                      .row_stride = 0,
                      .column_stride = 1,
+                     .column_mask = repeats ? type.shape.back() - 1 : -1,
                      .offset = 0};
   }
 
@@ -86,8 +76,9 @@ class Evaluation {
     const auto is_dense = [&](const Port& port) {
       return IsDense(chain_.shape, port.elements->strides);
     };
-    if (chain_.lanes > kStripLanes || !std::ranges::all_of(ports_, is_dense))
+    if (chain_.lanes > MostLanes(chain_.lanes) || !std::ranges::all_of(ports_, is_dense))
       return RunStrips(part, parts);
+    if (CanFuse(chain_.lanes)) fused_.emplace(core_, chain_, ports_, chain_.lanes);
     most_lanes_ = chain_.lanes;
     if (part == 0) RunStrip(1, chain_.lanes);
   }
@@ -100,6 +91,11 @@ class Evaluation {
   Port& Output(int index) { return ports_[chain_.inputs.size() + index]; }
   bool AreAdjacent(int64_t row_stride) const { return rows_ == 1 || row_stride == columns_; }
 
+  bool CanFuse(int64_t columns) const { return !taints_ && CanRunFused(core_, chain_, columns); }
+  int64_t MostLanes(int64_t columns) const {
+    return CanFuse(columns) ? kFusedStripLanes : kStripLanes;
+  }
+
   void RunStrips(int64_t part, int64_t parts) {
     absl::InlinedVector<Dims, 8> strides;
     for (const Port& port : ports_) strides.push_back(port.elements->strides);
@@ -111,30 +107,33 @@ class Evaluation {
       ports_[i].column_stride = strides[i].pop_back();
       ports_[i].row_stride = strides[i].pop_back();
     }
-    const int64_t most_rows = rows == 1 ? 1 : std::clamp<int64_t>(kStripLanes / columns, 1, rows);
-    most_lanes_ = most_rows * std::min(columns, kStripLanes);
-    if (strips.empty() && rows == most_rows && columns <= kStripLanes) {
+    if (CanFuse(columns)) fused_.emplace(core_, chain_, ports_, columns);
+    const int64_t strip_lanes = MostLanes(columns);
+    const int64_t most_rows = rows == 1 ? 1 : std::clamp<int64_t>(strip_lanes / columns, 1, rows);
+    most_lanes_ = most_rows * std::min(columns, strip_lanes);
+    if (strips.empty() && rows == most_rows && columns <= strip_lanes) {
       if (part == 0) RunStrip(rows, columns);
       return;
     }
     strips.push_back(CeilDiv(rows, most_rows));
-    strips.push_back(CeilDiv(columns, kStripLanes));
+    strips.push_back(CeilDiv(columns, strip_lanes));
     for (size_t i = 0; i < ports_.size(); ++i) {
       strides[i].push_back(most_rows * ports_[i].row_stride);
-      strides[i].push_back(kStripLanes * ports_[i].column_stride);
+      strides[i].push_back(strip_lanes * ports_[i].column_stride);
     }
     const int64_t first = Product(strips) * part / parts;
     Dims index = IndexAt(first, strips);
     for (int64_t left = Product(strips) * (part + 1) / parts - first; left > 0; --left) {
       for (size_t i = 0; i < ports_.size(); ++i) ports_[i].offset = OffsetOf(index, strides[i]);
       RunStrip(std::min(most_rows, rows - index[index.size() - 2] * most_rows),
-               std::min(kStripLanes, columns - index.back() * kStripLanes));
+               std::min(strip_lanes, columns - index.back() * strip_lanes));
       if (core_.halted() || core_.stop_requested()) return;
       Advance(index, strips);
     }
   }
 
   void RunStrip(int64_t rows, int64_t columns) {
+    if (fused_) return fused_->RunStrip(rows, columns);
     rows_ = rows;
     columns_ = columns;
     if (taints_) taints_->SetShape(rows, columns);
@@ -275,9 +274,9 @@ class Evaluation {
   void Write(const Step& step) {
     const Port& port = Output(step.port);
     std::byte* data = port.data();
-    if (port.column_stride == 0 && chain_.reduction) {
-      return ReduceRows(chain_.reduction->reduce.op, reinterpret_cast<Lane*>(data), Dense(step.reg),
-                        columns_, rows_, columns_);
+    if (const int64_t reduction = chain_.ReductionOf(step.port); reduction >= 0 && !taints_) {
+      return ReduceRows(chain_.reductions[reduction].reduce.op, reinterpret_cast<Lane*>(data),
+                        Dense(step.reg), columns_, rows_, columns_);
     }
     const Value& value = values_[step.reg];
     if (port.bytes == sizeof(Lane) && reinterpret_cast<const Lane*>(data) == value.lanes) return;
@@ -296,6 +295,7 @@ class Evaluation {
   Value* values_;
   std::span<Port> ports_;
   std::unique_ptr<StripTaints> taints_;
+  std::optional<FusedEvaluation> fused_;
   int64_t most_lanes_ = 0;  // Of any strip.
   int64_t rows_ = 0;
   int64_t columns_ = 0;
@@ -309,19 +309,23 @@ bool ReadsByRows(const VectorValue& vec) {
   return true;
 }
 
-// `memory`, if there is any, takes the last output.
-void Evaluate(Core& core, const Chain& chain, bool tainted, const std::optional<Elements>& memory,
-              ElementType last_type) {
+// Where an output goes, instead of to its slot.
+struct Destination {
+  Elements elements;
+  const ValueType* type;
+};
+
+// `last` has those of the last outputs.
+void Evaluate(Core& core, const Chain& chain, bool tainted, std::span<const Destination> last) {
   const auto run = [&](int64_t part, int64_t parts) {
     Evaluation evaluation(core, chain, tainted);
     size_t port = 0;
     for (const Slot slot : chain.inputs)
-      evaluation.SetPort(port++, core.vector(slot), core.vector(slot).type->element);
-    for (const Chain::Output& output : chain.outputs) {
-      memory && &output == &chain.outputs.back()
-          ? evaluation.SetPort(port++, *memory, last_type)
-          : evaluation.SetPort(port++, core.vector(output.slot), output.type->element);
-    }
+      evaluation.SetPort(port++, core.vector(slot), *core.vector(slot).type);
+    for (const Chain::Output& output :
+         std::span(chain.outputs).first(chain.outputs.size() - last.size()))
+      evaluation.SetPort(port++, core.vector(output.slot), *output.type);
+    for (const auto& [elements, type] : last) evaluation.SetPort(port++, elements, *type);
     evaluation.Run(part, parts);
   };
   const int64_t parts = std::min<int64_t>(
@@ -331,44 +335,61 @@ void Evaluate(Core& core, const Chain& chain, bool tainted, const std::optional<
   ParallelFor(core.threads(), parts, [&](int64_t part) { run(part, parts); });
 }
 
+bool IsTainted(Core& core, const Chain& chain) {
+  return core.tracks_nans() ||
+         std::ranges::any_of(chain.inputs,
+                             [&](Slot slot) { return core.vector(slot).taints != nullptr; }) ||
+         std::ranges::any_of(chain.uniforms,
+                             [&](Chain::Uniform u) { return core.scalar(u.scalar).taint != 0; });
+}
+
+// A dense vector's rows are shorter than the chain's, so strips keep them apart.
+bool CanReadRepeatedly(Core& core, const Chain& chain, const VectorValue& once) {
+  const int64_t period = once.type->shape.back();
+  return once.dense() && std::has_single_bit(static_cast<uint64_t>(period)) &&
+         chain.shape.back() <= kFusedStripLanes && CanRunFused(core, chain, period);
+}
+
 }  // namespace
 
 void Chain::Run(Core& core) const {
-  const bool tainted =
-      core.tracks_nans() ||
-      std::ranges::any_of(inputs, [&](Slot slot) { return core.vector(slot).taints != nullptr; }) ||
-      std::ranges::any_of(uniforms, [&](Uniform u) { return core.scalar(u.scalar).taint != 0; });
-  std::optional<Elements> memory;
-  ElementType last_type = outputs.empty() ? ElementType::kI32 : outputs.back().type->element;
+  for (const Concatenate& repeat : repeats)
+    core.vector(repeat.result) = core.vector(repeat.sources[0]);
+  const bool tainted = IsTainted(core, *this);
+  for (const Concatenate& repeat : repeats) {
+    if (tainted || !CanReadRepeatedly(core, *this, core.vector(repeat.result))) repeat.Run(core);
+  }
+  absl::InlinedVector<Destination, 2> last;
   if (sink && !tainted) {
     core.set_site(sink->site);
-    memory = sink->store.TakeOver(core, *outputs.back().type, sink->spent);
-  } else if (reduction && !tainted) {
-    VectorValue& rows = core.vector(reduction->reduce.source);
-    rows.Allocate(*reduction->rows_type, /*tainted=*/false);
-    last_type = rows.type->element;
-    memory = rows;
-    memory->strides.back() = 0;
+    if (const auto memory = sink->store.TakeOver(core, *outputs.back().type, sink->spent))
+      last.push_back({*memory, outputs.back().type});
+  } else if (!tainted) {
+    for (const Reduction& reduction : reductions) {
+      VectorValue& rows = core.vector(reduction.reduce.source);
+      rows.Allocate(*reduction.rows_type, /*tainted=*/false);
+      last.push_back({rows, rows.type});
+      last.back().elements.strides.back() = 0;
+    }
   }
   for (const Slot slot : inputs) {
     VectorValue& input = core.vector(slot);
     if (!ReadsByRows(input)) input = input.Densified();
   }
-  for (const Output& output : outputs) {
-    if (!memory || &output != &outputs.back())
-      core.vector(output.slot).Allocate(*output.type, tainted);
-  }
-  Evaluate(core, *this, tainted, memory, last_type);
+  for (const Output& output : std::span(outputs).first(outputs.size() - last.size()))
+    core.vector(output.slot).Allocate(*output.type, tainted);
+  Evaluate(core, *this, tainted, last);
   if (core.halted() || core.stop_requested()) return;
   if (tainted) {
     for (const Output& output : outputs) core.vector(output.slot).DropTaintsIfDefined();
   }
-  if (sink && !memory) {
+  if (sink && last.empty()) {
     core.set_site(sink->site);
     sink->store.Run(core);
-  } else if (reduction) {
-    core.set_site(reduction->site);
-    reduction->reduce.Run(core);
+  }
+  for (const Reduction& reduction : reductions) {
+    core.set_site(reduction.site);
+    reduction.reduce.Run(core);
   }
 }
 

@@ -11,6 +11,8 @@
 #include "interp/machine/program.h"
 #include "interp/ops/access.h"
 #include "interp/ops/reduce.h"
+#include "interp/ops/shape.h"
+#include "interp/simd/fused.h"
 #include "interp/simd/kernels.h"
 
 namespace smalti::interp::ops {
@@ -50,6 +52,21 @@ struct Chain {
     Slot scalar;
   };
 
+  // Where a fused step finds an operand, or stores the accumulator.
+  struct Source {
+    // kRows are those of a reduction. An operand that the step lacks counts as a spill.
+    enum Kind : uint8_t { kSpill, kUniform, kPort, kRows } kind = kSpill;
+    // A register, a scalar's slot, a place among the inputs and then the outputs, or a reduction.
+    uint32_t index = 0;
+  };
+
+  struct FusedStep {
+    using Opcodes = std::array<FusedOpcode, 4>;  // By a bit for each operand that is broadcast.
+    Opcodes opcodes;
+    Opcodes exact_opcodes;
+    std::array<Source, 2> operands{};
+  };
+
   struct Output {
     Slot slot;
     const ValueType* type;
@@ -62,7 +79,7 @@ struct Chain {
     std::vector<Slot> spent;  // Inputs that nothing reads afterwards.
   };
 
-  // A reduction of the last output, which nothing else uses, along axes that include the last.
+  // A reduction of an output that nothing else uses, along axes that include the last.
   // Each row fits in a strip, and is reduced there unless something is undefined.
   struct Reduction {
     Reduce reduce;
@@ -75,11 +92,18 @@ struct Chain {
   std::vector<Slot> inputs;
   std::vector<Uniform> uniforms;
   std::vector<Step> steps;
+  std::vector<FusedStep> fused;  // The same steps, if they can run in one pass.
   std::vector<Output> outputs;
   std::optional<Sink> sink;
-  std::optional<Reduction> reduction;
+  std::vector<Reduction> reductions;  // Of the last outputs, if there is no sink.
+  // Inputs that are one vector several times side by side. A fused pass needs no copy of them.
+  std::vector<Concatenate> repeats;
   Register registers = 0;
 
+  // Negative for an output that is not reduced.
+  int64_t ReductionOf(int output) const {
+    return output + std::ssize(reductions) - std::ssize(outputs);
+  }
   void Run(Core& core) const;
 };
 

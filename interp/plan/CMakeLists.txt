@@ -21,6 +21,7 @@ add_library(smalti_plan STATIC
   plan.cc
   polling.cc
   refusals.cc
+  reordering.cc
   scalar_ops.cc
   sparse_ops.cc
   vector_ops.cc

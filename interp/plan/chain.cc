@@ -3,8 +3,10 @@
 
 #include <algorithm>
 
+#include "interp/ops/fused_chain.h"
 #include "interp/plan/elementwise.h"
 #include "interp/plan/emit.h"
+#include "llvm/ADT/SmallVectorExtras.h"
 
 namespace smalti::interp {
 
@@ -35,7 +37,7 @@ class ChainWriter : public LaneWriter {
     }
   }
 
-  // A stored or reduced output is the last, and is written after every other step.
+  // Stored or reduced outputs are the last, and are written after every other step.
   enum class Use : uint8_t { kKept, kStored, kReduced };
 
   void AddOutput(mlir::Value value, Slot slot, Use use) {
@@ -47,7 +49,7 @@ class ChainWriter : public LaneWriter {
     output_roundings_.push_back(id != given ? std::optional(nodes_[given].site) : std::nullopt);
     nodes_[id].is_output = true;
     if (use != Use::kKept) {
-      last_output_ = {id, index};
+      last_outputs_.emplace_back(id, index);
     } else {
       nodes_[id].outputs.push_back(index);
     }
@@ -60,15 +62,21 @@ class ChainWriter : public LaneWriter {
     return input_values_[nodes_[id->second].input] == value ? std::optional(slot) : std::nullopt;
   }
 
-  Chain Finish(const Dims& shape) {
+  Chain Finish(const Dims& shape, std::vector<Chain::Reduction> reductions) {
+    chain_.reductions = std::move(reductions);
     chain_.shape = shape;
     chain_.lanes = Product(shape);
     MarkUses();
     for (Id id = 0; id < nodes_.size(); ++id) {
       if (nodes_[id].kept()) AddSteps(id);
     }
-    if (last_output_) AddWrite(last_output_->first, last_output_->second);
+    for (const auto& [id, output] : last_outputs_) AddWrite(id, output);
     builder_.AddWork(chain_.lanes * std::ssize(chain_.steps));
+    if (builder_.fuses()) {
+      chain_.fused = ops::Fuse(chain_, llvm::map_to_vector(input_values_, [](mlir::Value value) {
+                                 return ElementTypeOf(value.getType());
+                               }));
+    }
     return std::move(chain_);
   }
 
@@ -104,7 +112,17 @@ class ChainWriter : public LaneWriter {
   Id IdOf(mlir::Value value) {
     if (const auto known = ids_.find(value); known != ids_.end()) return known->second;
     if (const std::optional<Slot> scalar = builder_.UniformOf(value)) return Uniform(*scalar);
-    chain_.inputs.push_back(builder_.Use(value));
+    if (const mlir::Value repeated = SkipFusedOp(value); repeated != value) {
+      const ValueType* type = builder_.TypeOf(value.getType());
+      chain_.repeats.push_back(
+          {.sources = std::vector(value.getDefiningOp()->getNumOperands(), builder_.Use(repeated)),
+           .axis = type->shape.size() - 1,
+           .type = type,
+           .result = builder_.NewTemporary()});
+      chain_.inputs.push_back(chain_.repeats.back().result);
+    } else {
+      chain_.inputs.push_back(builder_.Use(value));
+    }
     input_values_.push_back(value);
     return ids_[value] =
                Add({.kind = Node::kInput, .input = static_cast<int>(chain_.inputs.size()) - 1});
@@ -118,7 +136,7 @@ class ChainWriter : public LaneWriter {
   }
 
   void MarkUses() {
-    if (last_output_) ++nodes_[last_output_->first].uses;
+    for (const auto& [id, output] : last_outputs_) ++nodes_[id].uses;
     for (const Node& node : llvm::reverse(nodes_)) {
       if (!node.kept()) continue;
       for (const Id operand : node.operands) ++nodes_[operand].uses;
@@ -198,7 +216,7 @@ class ChainWriter : public LaneWriter {
   llvm::DenseMap<mlir::Value, Id> ids_;
   llvm::DenseMap<Slot, Id> uniforms_;
   llvm::SmallVector<Chain::Register> free_;
-  std::optional<std::pair<Id, int>> last_output_;
+  llvm::SmallVector<std::pair<Id, int>, 1> last_outputs_;
 };
 
 }  // namespace
@@ -223,22 +241,22 @@ void EmitChain(Builder& builder, const FusedBlock& fused, const FusionGroup& gro
     }
   }
   const Dims& shape = builder.TypeOf(group.chain[0]->getResult(0).getType())->shape;
-  std::optional<Chain::Reduction> reduction;
-  if (group.op != nullptr && !sink) {
-    const mlir::Value source = group.op->getOperand(0);
+  std::vector<Chain::Reduction> reductions;
+  for (mlir::Operation* op : group.reductions) {
+    const mlir::Value source = op->getOperand(0);
     const bool is_float = IsFloat(ElementTypeOf(source.getType()));
     Dims rows = shape;
     rows.back() = 1;
-    reduction = {
-        .reduce = PlanReduce(builder, group.op),
-        .rows_type = builder.TypeOf(is_float ? ElementType::kF32 : ElementType::kI32, rows),
-        .site = builder.SiteOf(group.op->getLoc())};
-    reduction->reduce.source = builder.NewTemporary();
-    writer.AddOutput(source, reduction->reduce.source, ChainWriter::Use::kReduced);
+    ops::Reduce reduce = PlanReduce(builder, op);
+    reduce.source = builder.NewTemporary();
+    writer.AddOutput(source, reduce.source, ChainWriter::Use::kReduced);
+    reductions.push_back(
+        {.reduce = reduce,
+         .rows_type = builder.TypeOf(is_float ? ElementType::kF32 : ElementType::kI32, rows),
+         .site = builder.SiteOf(op->getLoc())});
   }
-  Chain chain = writer.Finish(shape);
+  Chain chain = writer.Finish(shape, std::move(reductions));
   chain.sink = std::move(sink);
-  chain.reduction = reduction;
   builder.EmitOp(std::move(chain));
 }
 

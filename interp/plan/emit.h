@@ -15,7 +15,10 @@ namespace smalti::interp {
 void Expand(KernelOp kernel);
 // These return whether they have left ops that nothing uses.
 bool SinkBroadcasts(KernelOp kernel);
+bool SinkTransposes(KernelOp kernel);
 bool BypassOps(KernelOp kernel);
+// Only changes the order of ops.
+void ExtendChains(KernelOp kernel);
 
 // On a wait for a DMA whose slices BypassOps has dropped.
 inline constexpr llvm::StringLiteral kAwaitedBitsAttrName = "smalti.awaited_bits";

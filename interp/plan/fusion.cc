@@ -11,12 +11,14 @@
 #include "interp/plan/elementwise.h"
 #include "interp/plan/refusals.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/Matchers.h"
 
 namespace smalti::interp {
 
 namespace {
 
 constexpr int kPending = -1;
+constexpr llvm::StringLiteral kRepeatsAttrName = "smalti.repeats";
 
 llvm::ArrayRef<int64_t> ShapeOf(mlir::Value value) {
   return mlir::cast<mlir::VectorType>(value.getType()).getShape();
@@ -29,13 +31,26 @@ bool DiffersInUnitAxes(mlir::Value a, mlir::Value b) {
   return llvm::equal(long_axes(a), long_axes(b));
 }
 
-bool ReducesStrips(mlir::vector::MultiDimReductionOp op) {
-  const llvm::ArrayRef<int64_t> shape = ShapeOf(op.getSource());
-  return IsVector(op) && op.isReducedDim(std::ssize(shape) - 1) && shape.back() > 1 &&
+}  // namespace
+
+bool ReducesStrips(mlir::Operation* op) {
+  auto reduction = mlir::dyn_cast_if_present<mlir::vector::MultiDimReductionOp>(op);
+  if (!reduction) return false;
+  const llvm::ArrayRef<int64_t> shape = ShapeOf(reduction.getSource());
+  return IsVector(reduction) && reduction.isReducedDim(std::ssize(shape) - 1) && shape.back() > 1 &&
          shape.back() <= ops::kStripLanes;
 }
 
-}  // namespace
+void MarkRepeats(mlir::Operation* kernel) {
+  kernel->walk([](ConcatenateOp op) {
+    if (!op->hasOneUse() || !llvm::all_equal(op.getSources()) ||
+        static_cast<size_t>(op.getAxis()) + 1 != ShapeOf(op).size())
+      return;
+    mlir::Operation* user = *op->user_begin();
+    if (IsElementwise(user) && !mlir::isa<BitcastOp>(user))
+      op->setAttr(kRepeatsAttrName, mlir::UnitAttr::get(op.getContext()));
+  });
+}
 
 bool IsIgnoredHint(mlir::Operation* op) {
   return op->hasTrait<Hint>() && !mlir::isa<PipelineStepOp>(op) && !SegmentEndedBy(op) &&
@@ -47,6 +62,7 @@ bool IsFusedIntoUser(mlir::Operation* op) {
   mlir::Operation* user = *op->user_begin();
   if (user->getBlock() != op->getBlock()) return false;
   if (mlir::isa<SliceOp>(op)) return mlir::isa<SqueezeOp>(user);
+  if (mlir::isa<ConcatenateOp>(op)) return op->hasAttr(kRepeatsAttrName);
   auto store = mlir::dyn_cast<StoreOp>(user);
   return store && store.getValue() == op->getResult(0) &&
          mlir::isa<mlir::vector::ShapeCastOp>(op) &&
@@ -78,6 +94,9 @@ void FusedBlock::Add(mlir::Operation* op) {
   const bool chains = IsElementwise(op) && IsVector(op->getResult(0)) &&
                       (!mlir::isa<BitcastOp>(op) || IsPending(op->getOperand(0)));
   if (chains) {
+    for (const mlir::Value operand : op->getOperands()) {
+      if (const mlir::Value repeated = SkipFusedOp(operand); repeated != operand) Flush(repeated);
+    }
     auto chain = llvm::find_if(pending_, [&](const auto& ops) {
       return ShapeOf(ops[0]->getResult(0)) == ShapeOf(op->getResult(0));
     });
@@ -90,10 +109,12 @@ void FusedBlock::Add(mlir::Operation* op) {
     const mlir::Value stored = SkipFusedOp(store.getValue());
     if (IsPending(stored) && stored.hasOneUse()) return Flush(stored, op);
   }
-  if (auto reduction = mlir::dyn_cast<mlir::vector::MultiDimReductionOp>(op);
-      reduction && ReducesStrips(reduction) && IsPending(reduction.getSource())) {
-    Flush(reduction.getAcc());
-    return Flush(reduction.getSource(), op);
+  if (ReducesPending(op)) {
+    const mlir::Value source = op->getOperand(0);
+    reductions_.push_back(op);
+    mlir::Operation* next = op->getNextNode();
+    if (ReducesPending(next) && ShapeOf(next->getOperand(0)) == ShapeOf(source)) return;
+    return Flush(source);
   }
   // A chain that is delayed past a write would force the loads that feed it to copy their elements.
   if (op->getNumRegions() > 0 || op->hasTrait<mlir::OpTrait::IsTerminator>() ||
@@ -106,8 +127,15 @@ void FusedBlock::Add(mlir::Operation* op) {
 void FusedBlock::Append(FusionGroup group) {
   const int position = static_cast<int>(groups_.size());
   for (mlir::Operation* op : group.chain) positions_[op] = position;
+  for (mlir::Operation* op : group.reductions) positions_[op] = position;
   if (group.op != nullptr) positions_[group.op] = position;
   groups_.push_back(std::move(group));
+}
+
+// A reduction that starts from a constant needs nothing but the chain.
+bool FusedBlock::ReducesPending(mlir::Operation* op) const {
+  return ReducesStrips(op) && IsPending(op->getOperand(0)) &&
+         mlir::matchPattern(op->getOperand(1), mlir::m_Constant());
 }
 
 bool FusedBlock::IsPending(mlir::Value value) const {
@@ -115,13 +143,16 @@ bool FusedBlock::IsPending(mlir::Value value) const {
   return position != positions_.end() && position->second == kPending;
 }
 
-void FusedBlock::Flush(mlir::Value value, mlir::Operation* user) {
+void FusedBlock::Flush(mlir::Value value, mlir::Operation* store) {
   if (!IsPending(value)) return;
   const auto found = llvm::find_if(
       pending_, [&](const auto& ops) { return ShapeOf(ops[0]->getResult(0)) == ShapeOf(value); });
-  FusionGroup group{.chain = std::move(*found), .op = user, .last_used = {}};
+  FusionGroup group{.chain = std::move(*found),
+                    .op = store,
+                    .reductions = std::exchange(reductions_, {}),
+                    .last_used = {}};
   pending_.erase(found);
-  if (mlir::isa_and_present<StoreOp>(user)) FlushAll();
+  if (store != nullptr) FlushAll();
   Append(std::move(group));
 }
 

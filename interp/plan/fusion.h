@@ -14,8 +14,10 @@ namespace smalti::interp {
 
 struct FusionGroup {
   std::vector<mlir::Operation*> chain;  // Elementwise ops of one shape.
-  // Without a chain, the op. With one, null or the store or reduction of one of its results.
+  // Without a chain, the op. With one, null or the store of one of its results.
   mlir::Operation* op = nullptr;
+  llvm::SmallVector<mlir::Operation*, 1>
+      reductions{};                             // Of the chain's results, if it has no store.
   llvm::SmallVector<mlir::Value, 2> last_used;  // Values of this block that are dead afterwards.
 };
 
@@ -32,21 +34,28 @@ class FusedBlock {
   void Add(mlir::Operation* op);
   void Append(FusionGroup group);
   // Appends the pending chain that `value` is a result of, if there is one.
-  void Flush(mlir::Value value, mlir::Operation* user = nullptr);
+  void Flush(mlir::Value value, mlir::Operation* store = nullptr);
   void FlushAll();
+  bool ReducesPending(mlir::Operation* op) const;
   bool IsPending(mlir::Value value) const;
   int LastUse(mlir::Value value) const;
 
   mlir::Block& block_;
   std::vector<FusionGroup> groups_;
   std::vector<std::vector<mlir::Operation*>> pending_;
+  llvm::SmallVector<mlir::Operation*, 1> reductions_;  // Of the next chain to be appended.
   llvm::DenseMap<mlir::Operation*, int> positions_;
 };
 
+// Whether it is a reduction that a chain can do for each of its strips.
+bool ReducesStrips(mlir::Operation* op);
+// Finds each vector that is concatenated with itself, along the last axis, for one op of a chain.
+void MarkRepeats(mlir::Operation* kernel);
 // Whether the op is a hint that becomes no instruction.
 bool IsIgnoredHint(mlir::Operation* op);
-// Whether the instruction of the op's one user does its work too: a slice that is squeezed, or a
-// reshape before a store that only adds or drops axes of size 1.
+// Whether the instruction of the op's one user does its work too: a slice that is squeezed, a
+// reshape before a store that only adds or drops axes of size 1, or one that MarkRepeats has
+// marked.
 bool IsFusedIntoUser(mlir::Operation* op);
 // If such an op defines `value`, its operand. Otherwise `value`.
 mlir::Value SkipFusedOp(mlir::Value value);

@@ -63,13 +63,16 @@ Planned Plan(std::string_view source, std::string_view name, const PlanOptions& 
   // The timing model counts the ops that a TPU runs.
   if (builder.fuses() && options.figures == nullptr) {
     const bool has_bypassed = BypassOps(kernel);
-    if (SinkBroadcasts(kernel)) {
+    const bool has_sunk = SinkTransposes(kernel);
+    if (SinkBroadcasts(kernel) || has_sunk) {
       optimize(kernel);
     } else if (has_bypassed) {
       tidy(kernel);
     }
     RerollLoops(kernel);
+    ExtendChains(kernel);
     VectorizeLoops(kernel);
+    MarkRepeats(kernel);
   }
 
   builder.At(kernel);

@@ -6,6 +6,6 @@ target_compile_definitions(smalti_highway INTERFACE
   "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_NEON|HWY_NEON*2|HWY_EMU128|HWY_SCALAR))")
 
 add_library(smalti_simd STATIC
-  conversion.cc elementwise.cc find_pattern.cc float_mode.cc reduce.cc repack.cc rough.cc
-  transpose.cc)
+  conversion.cc elementwise.cc find_pattern.cc float_mode.cc fused.cc reduce.cc repack.cc
+  rough.cc transpose.cc)
 target_link_libraries(smalti_simd PRIVATE smalti_highway)

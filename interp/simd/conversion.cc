@@ -21,19 +21,6 @@ namespace smalti::interp::HWY_NAMESPACE {
 namespace {
 
 template <ElementType type>
-using Stored = hwy::UnsignedFromSize<StoredBytes(type)>;
-
-template <ElementType type>
-HWY_INLINE LaneVec LoadWidened(const std::byte* stored, int64_t index) {
-  const auto elements = LoadElements(hn::Rebind<Stored<type>, LaneTag>(), stored, index);
-  if constexpr (type == ElementType::kI8 || type == ElementType::kI16) {
-    return AsLanes(PromoteTo(IntTag(), AsInts(elements)));
-  } else {
-    return Widen<type>(PromoteTo(LaneTag(), elements));
-  }
-}
-
-template <ElementType type>
 void WidenArray(Lane* out, const std::byte* stored, int64_t count) {
   int64_t i = 0;
   if constexpr (StoredBytes(type) == sizeof(Lane)) {
@@ -54,26 +41,21 @@ void NarrowArray(std::byte* stored, const Lane* in, int64_t count) {
     if (count > 0) std::memmove(stored, in, count * sizeof(Lane));
     return;
   } else if constexpr (!kPortable) {
-    const hn::Rebind<Stored<type>, LaneTag> tag;
     HWY_UNROLL(4)
-    for (; i + kLanes <= count; i += kLanes) {
-      StoreElements(stored, i, TruncateTo(tag, Narrow<type>(LoadU(LaneTag(), in + i))));
-    }
+    for (; i + kLanes <= count; i += kLanes)
+      StoreNarrowed<type>(stored, i, Narrow<type>(LoadU(LaneTag(), in + i)));
   }
   for (; i < count; ++i) StoreElement<Stored<type>>(stored, i, NarrowScalar(type, in[i]));
 }
 
 // A template, so that the portable fallback does not compile the vector loop.
-template <bool is_portable>
+template <ElementType type = ElementType::kBf16>
 void RoundToBf16Array(std::byte* stored, const Lane* in, int64_t count) {
   int64_t i = 0;
-  if constexpr (!is_portable) {
-    const hn::Rebind<std::conditional_t<is_portable, Lane, uint16_t>, LaneTag> tag;
+  if constexpr (!kPortable) {
     HWY_UNROLL(4)
-    for (; i + kLanes <= count; i += kLanes) {
-      const LaneVec rounded = RoundCanonicalHighHalves(LoadU(LaneTag(), in + i));
-      StoreElements(stored, i, TruncateTo(tag, hn::ShiftRight<16>(rounded)));
-    }
+    for (; i + kLanes <= count; i += kLanes)
+      StoreNarrowed<type>(stored, i, EncodeBf16AsTpu(LoadU(LaneTag(), in + i)));
   }
   for (; i < count; ++i)
     StoreElement<uint16_t>(stored, i, scalar::EncodeBf16(scalar::Canonical(in[i])));
@@ -96,7 +78,7 @@ using AllKernels = Kernels<std::make_index_sequence<kElementTraits.size()>>;
 WidenKernel FindWiden(ElementType type) { return AllKernels::kWiden[static_cast<size_t>(type)]; }
 NarrowKernel FindNarrow(ElementType type) { return AllKernels::kNarrow[static_cast<size_t>(type)]; }
 NarrowKernel FindHighHalves() { return &KeepHighHalves; }
-NarrowKernel FindTpuBf16() { return &RoundToBf16Array<kPortable>; }
+NarrowKernel FindTpuBf16() { return &RoundToBf16Array<>; }
 
 }  // namespace
 }  // namespace smalti::interp::HWY_NAMESPACE

@@ -128,18 +128,9 @@ constexpr bool HasRowKernels(LaneOp op) {
 }
 
 template <LaneOp op, int limit>
-HWY_INLINE LaneVec Clamp(LaneVec a, LaneVec b, LaneVec /*c*/) {
-  const FloatVec x = AsFloats(limit == 0 ? b : a);
-  const FloatVec bound = AsFloats(limit == 0 ? a : b);
-  return AsLanes(op == kMaximumF ? AtLeast(x, bound) : AtMost(x, bound));
-}
-
-// Against one number that is neither a NaN nor a zero, an extreme is one instruction, not eight.
-template <LaneOp op, int limit>
 void MapExtreme(Lane* out, int64_t out_stride, const RowOperands& in, int64_t rows,
                 int64_t columns) {
-  const bool is_ordinary = HWY_ARCH_X86 && !kPortable && in.row_strides[limit] == 0 &&
-                           std::abs(scalar::AsFloat(*in.lanes[limit])) > 0;
+  const bool is_ordinary = in.row_strides[limit] == 0 && IsOrdinaryLimit(*in.lanes[limit]);
   (is_ordinary ? MapRows<Clamp<op, limit>, 2, 1U << limit>
                : MapRows<Exact<op, LaneVec>, 2, 1U << limit>)(out, out_stride, in, rows, columns);
 }

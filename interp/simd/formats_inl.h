@@ -9,6 +9,7 @@
 
 #include "interp/base/element_type.h"
 #include "interp/simd/scalar_formats.h"
+#include "interp/simd/stored_inl.h"
 #include "interp/simd/vector_inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -39,6 +40,10 @@ HWY_INLINE LaneVec Canonical(LaneVec v) {
 
 // As RoundHighHalves. The one NaN has an empty low half, so rounding leaves it alone.
 HWY_INLINE LaneVec RoundCanonicalHighHalves(LaneVec v) { return AddRoundingBias<16>(Canonical(v)); }
+
+HWY_INLINE LaneVec EncodeBf16AsTpu(LaneVec v) {
+  return hn::ShiftRight<16>(RoundCanonicalHighHalves(v));
+}
 
 template <scalar::FloatFormat format>
 HWY_INLINE LaneVec Decode(LaneVec stored) {
@@ -144,6 +149,32 @@ HWY_INLINE LaneVec Narrow(LaneVec v) {
     return EncodePowerOfTwo(v);
   } else {
     return Encode<scalar::FormatOf(type)>(v);
+  }
+}
+
+template <ElementType type>
+using Stored = hwy::UnsignedFromSize<StoredBytes(type)>;
+
+// This and the next are not for the portable fallback.
+template <ElementType type>
+HWY_INLINE LaneVec LoadWidened(const std::byte* stored, int64_t index) {
+  const auto elements = LoadElements(hn::Rebind<Stored<type>, LaneTag>(), stored, index);
+  if constexpr (StoredBytes(type) == sizeof(Lane)) {
+    return elements;
+  } else if constexpr (type == ElementType::kI8 || type == ElementType::kI16) {
+    return AsLanes(PromoteTo(IntTag(), AsInts(elements)));
+  } else {
+    return Widen<type>(PromoteTo(LaneTag(), elements));
+  }
+}
+
+// `narrowed` is as Narrow gives it.
+template <ElementType type>
+HWY_INLINE void StoreNarrowed(std::byte* stored, int64_t index, LaneVec narrowed) {
+  if constexpr (StoredBytes(type) == sizeof(Lane)) {
+    StoreElements(stored, index, narrowed);
+  } else {
+    StoreElements(stored, index, TruncateTo(hn::Rebind<Stored<type>, LaneTag>(), narrowed));
   }
 }
 

@@ -49,6 +49,19 @@ HWY_INLINE FloatVec AtLeast(FloatVec x, FloatVec limit) {
 HWY_INLINE FloatVec AtMost(FloatVec x, float limit) { return AtMost(x, Splat(limit)); }
 HWY_INLINE FloatVec AtLeast(FloatVec x, float limit) { return AtLeast(x, Splat(limit)); }
 
+// Against a number that is neither a NaN nor a zero, x86's extreme is one instruction, not eight.
+HWY_INLINE bool IsOrdinaryLimit(Lane limit) {
+  return HWY_ARCH_X86 && !kPortable && std::abs(scalar::AsFloat(limit)) > 0;
+}
+
+// kMaximumF or kMinimumF, where operand `limit` is such a number.
+template <LaneOp op, int limit>
+HWY_INLINE LaneVec Clamp(LaneVec a, LaneVec b, LaneVec /*c*/) {
+  const FloatVec x = AsFloats(limit == 0 ? b : a);
+  const FloatVec bound = AsFloats(limit == 0 ? a : b);
+  return AsLanes(op == LaneOp::kMaximumF ? AtLeast(x, bound) : AtMost(x, bound));
+}
+
 // The nearest integer to a number below 2^22, in both forms.
 struct Integer {
   FloatVec value;
