@@ -33,6 +33,7 @@ nanobind_add_module(_native ${keep_symbols} NB_SUPPRESS_WARNINGS NOMINSIZE
   native/ffi/math_handler.cc
   native/ffi/notes.cc
   native/process/activity.cc
+  native/process/allocator.cc
   native/process/coverage_store.cc
   native/process/debugger.cc
   native/process/finding_store.cc

@@ -11,10 +11,6 @@
 #include <cstdio>
 #include <cstdlib>
 
-#ifdef __GLIBC__
-#include <malloc.h>
-#endif
-
 #include "interp/matmul/kernels.h"
 #include "interp/memory/poison.h"
 #include "interp/pod/idle_detector.h"
@@ -30,6 +26,7 @@
 #include "python/native/binding/tracing.h"
 #include "python/native/ffi/handlers.h"
 #include "python/native/process/activity.h"
+#include "python/native/process/allocator.h"
 #include "python/native/process/debugger.h"
 #include "python/native/process/job.h"
 #include "python/native/process/listener.h"
@@ -112,17 +109,6 @@ void FailAtExit() {
     std::fflush(nullptr);
     std::_Exit(1);
   });
-}
-
-// XLA allocates each call's results anew. Left to itself, glibc often hands their pages back to the
-// system in between, and faulting them in again can take as long as the kernel.
-void KeepFreedMemory() {
-#ifdef __GLIBC__
-  // The two thresholds are the highest that glibc would choose by itself.
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, 64 << 20);
-  mallopt(M_TOP_PAD, 64 << 20);
-#endif
 }
 
 void BindKernels(nb::module_& m) {

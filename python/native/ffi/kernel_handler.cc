@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "interp/base/stable_hash.h"
@@ -21,6 +22,7 @@
 #include "python/native/ffi/handlers.h"
 #include "python/native/ffi/kernel_attributes.h"
 #include "python/native/process/activity.h"
+#include "python/native/process/allocator.h"
 #include "python/native/process/coverage_store.h"
 #include "python/native/process/debugger.h"
 #include "python/native/process/finding_store.h"
@@ -258,6 +260,7 @@ bool MayStopIn(std::string_view source, std::string_view origin,
 ffi::Error HandleKernel(ffi::RunId run, int32_t device_id, ffi::BufferR0<ffi::U32> place_in_mesh,
                         ffi::RemainingArgs operands, ffi::RemainingRets results,
                         KernelAttributes attrs) {
+  const absl::Cleanup fill_cache = FillThreadCache;
   const RunningKernel running(run.run_id, std::chrono::milliseconds(attrs.time_limit_ms));
   const int32_t device = NumberOfDevice(device_id);
   Call call{.execution = run.run_id,

@@ -1,0 +1,33 @@
+#include "python/native/process/allocator.h"
+
+#include <array>
+#include <cstdlib>
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
+namespace smalti::python {
+
+void KeepFreedMemory() {
+#ifdef __GLIBC__
+  // The two thresholds are the highest that glibc would choose by itself.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 64 << 20);
+  mallopt(M_TOP_PAD, 64 << 20);
+  mallopt(M_MXFAST, 0);  // Fast bins would hold on to the slivers too.
+#endif
+}
+
+void FillThreadCache() {
+  constexpr size_t kBlocksOfEachSize = 7;
+  constexpr size_t kLargestSliver = 128;
+  for (size_t bytes = 16; bytes <= kLargestSliver; bytes += 16) {
+    // Volatile, or the compiler would drop each pair of calls.
+    std::array<void* volatile, kBlocksOfEachSize> blocks;
+    for (auto& block : blocks) block = std::malloc(bytes);
+    for (void* block : blocks) std::free(block);
+  }
+}
+
+}  // namespace smalti::python
