@@ -87,6 +87,7 @@ void PackTaints(const Place& place, RowPart row, RowTaints& taints, int64_t own,
   }
   if (!uniform) return;
   const Taint word = *words;
+  if (row.wide_step == 1) return static_cast<void>(std::fill_n(words, count, word));
   for (int64_t i = 1; i < count; ++i) words[i * row.wide_step] = word;
 }
 

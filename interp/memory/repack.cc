@@ -1,5 +1,7 @@
 #include "interp/memory/repack.h"
 
+#include <algorithm>
+
 #include "interp/memory/strided.h"
 #include "interp/simd/kernels.h"
 
@@ -81,9 +83,15 @@ void InsertPart(const RowPart& row, Taint* wide, const Taint* narrow) {
   const bool starts_nibble = row.part * BitsOf(row.narrow) % 4 == 0;
   const unsigned others = NibblesOf(row.wide) & (starts_nibble ? ~(nibbles << shift) : ~0U);
   const unsigned kept = row.is_fresh ? 0 : others;
-  ForEachPair(row, wide, narrow, [=](Taint& to, Taint from) {
+  const auto insert = [=](Taint& to, Taint from) {
     to = Merged(WithNibbles(to, to & kept), WithNibbles(from, (from & nibbles) << shift));
-  });
+  };
+  const bool is_uniform = row.count > 1 && row.wide_step == 1 && row.narrow_step == 1 &&
+                          UniformTaint(narrow, row.count) &&
+                          (row.is_fresh || UniformTaint(wide, row.count));
+  if (!is_uniform) return ForEachPair(row, wide, narrow, insert);
+  insert(*wide, *narrow);
+  std::fill_n(wide, row.count, Taint{*wide});
 }
 
 }  // namespace smalti::interp

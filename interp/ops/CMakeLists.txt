@@ -17,6 +17,7 @@ add_library(smalti_ops STATIC
   shape.cc
   strip_taints.cc
   sync.cc
+  uniform_taints.cc
   vector_taint.cc
   view.cc)
 compile_in_batches(smalti_ops 10)

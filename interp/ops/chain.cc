@@ -11,6 +11,7 @@
 #include "interp/ops/chain_port.h"
 #include "interp/ops/fused_chain.h"
 #include "interp/ops/strip_taints.h"
+#include "interp/ops/uniform_taints.h"
 #include "interp/simd/rough.h"
 #include "interp/simd/scalar.h"
 #include "interp/threads/thread_pool.h"
@@ -50,6 +51,8 @@ class Evaluation {
     values_ = reinterpret_cast<Value*>(memory_.data<Lane>() + lanes);
     ports_ = {reinterpret_cast<Port*>(values_ + chain.registers), ports};
     if (tainted) taints_ = std::make_unique<StripTaints>(core, chain.registers);
+    if (tainted && chain.tries_uniform_taints && !core.tracks_nans())
+      uniform_taints_ = std::make_unique<UniformTaints>(core, chain, ports_);
     for (const auto& [reg, slot] : chain.uniforms) {
       const ScalarValue& scalar = core.scalar(slot);
       values_[reg] = {
@@ -89,11 +92,14 @@ class Evaluation {
   int64_t count() const { return rows_ * columns_; }
   Lane* Home(size_t reg) const { return memory_.data<Lane>() + reg * home_stride_; }
   Port& Output(int index) { return ports_[chain_.inputs.size() + index]; }
+  bool IsReduced(int output) const {
+    return chain_.ReductionOf(output) >= 0 && !core_.tracks_nans();
+  }
   bool AreAdjacent(int64_t row_stride) const { return rows_ == 1 || row_stride == columns_; }
 
-  bool CanFuse(int64_t columns) const { return !taints_ && CanRunFused(core_, chain_, columns); }
+  bool CanFuse(int64_t columns) const { return CanRunFused(core_, chain_, columns); }
   int64_t MostLanes(int64_t columns) const {
-    return CanFuse(columns) ? kFusedStripLanes : kStripLanes;
+    return !taints_ && CanFuse(columns) ? kFusedStripLanes : kStripLanes;
   }
 
   void RunStrips(int64_t part, int64_t parts) {
@@ -133,10 +139,13 @@ class Evaluation {
   }
 
   void RunStrip(int64_t rows, int64_t columns) {
-    if (fused_) return fused_->RunStrip(rows, columns);
+    const bool has_uniform_taints = uniform_taints_ && uniform_taints_->Follow(rows, columns);
+    if (has_uniform_taints && uniform_taints_->Write()) return;
+    StripTaints* taints = has_uniform_taints ? nullptr : taints_.get();
+    if (fused_ && taints == nullptr) return fused_->RunStrip(rows, columns);
     rows_ = rows;
     columns_ = columns;
-    if (taints_) taints_->SetShape(rows, columns);
+    if (taints != nullptr) taints->SetShape(rows, columns);
     for (const Step& step : chain_.steps) {
       switch (step.action) {
         case Chain::Action::kRead:
@@ -148,7 +157,7 @@ class Evaluation {
         case Chain::Action::kWrite:
           Write(step);
       }
-      if (taints_) FollowTaints(step, *taints_);
+      if (taints != nullptr) FollowTaints(step, *taints);
     }
   }
 
@@ -187,8 +196,9 @@ class Evaluation {
 
   [[gnu::noinline]] void FollowTaints(const Step& step, StripTaints& taints) {
     if (step.action == Chain::Action::kRead) {
-      const Port& port = ports_[step.port];
-      taints.Read(step.reg, port.type, port.taints(), port.row_stride, port.column_stride);
+      taints.Read(step.reg, ports_[step.port]);
+    } else if (step.action == Chain::Action::kWrite && IsReduced(step.port)) {
+      taints.Reduce(step.reg, chain_.outputs[step.port].type->element, Output(step.port).taints());
     } else if (step.action == Chain::Action::kWrite) {
       const Port& port = Output(step.port);
       taints.Write(step, port.type, Dense(step.reg), port.taints());
@@ -274,9 +284,9 @@ class Evaluation {
   void Write(const Step& step) {
     const Port& port = Output(step.port);
     std::byte* data = port.data();
-    if (const int64_t reduction = chain_.ReductionOf(step.port); reduction >= 0 && !taints_) {
-      return ReduceRows(chain_.reductions[reduction].reduce.op, reinterpret_cast<Lane*>(data),
-                        Dense(step.reg), columns_, rows_, columns_);
+    if (IsReduced(step.port)) {
+      return ReduceRows(chain_.reductions[chain_.ReductionOf(step.port)].reduce.op,
+                        reinterpret_cast<Lane*>(data), Dense(step.reg), columns_, rows_, columns_);
     }
     const Value& value = values_[step.reg];
     if (port.bytes == sizeof(Lane) && reinterpret_cast<const Lane*>(data) == value.lanes) return;
@@ -295,6 +305,7 @@ class Evaluation {
   Value* values_;
   std::span<Port> ports_;
   std::unique_ptr<StripTaints> taints_;
+  std::unique_ptr<UniformTaints> uniform_taints_;
   std::optional<FusedEvaluation> fused_;
   int64_t most_lanes_ = 0;  // Of any strip.
   int64_t rows_ = 0;
@@ -364,10 +375,10 @@ void Chain::Run(Core& core) const {
     core.set_site(sink->site);
     if (const auto memory = sink->store.TakeOver(core, *outputs.back().type, sink->spent))
       last.push_back({*memory, outputs.back().type});
-  } else if (!tainted) {
+  } else if (!core.tracks_nans()) {
     for (const Reduction& reduction : reductions) {
       VectorValue& rows = core.vector(reduction.reduce.source);
-      rows.Allocate(*reduction.rows_type, /*tainted=*/false);
+      rows.Allocate(*reduction.rows_type, tainted);
       last.push_back({rows, rows.type});
       last.back().elements.strides.back() = 0;
     }

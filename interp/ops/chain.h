@@ -80,7 +80,7 @@ struct Chain {
   };
 
   // A reduction of an output that nothing else uses, along axes that include the last.
-  // Each row fits in a strip, and is reduced there unless something is undefined.
+  // Each row fits in a strip, and is reduced there unless the check for NaNs is on.
   struct Reduction {
     Reduce reduce;
     const ValueType* rows_type;  // One lane for each row.
@@ -99,6 +99,7 @@ struct Chain {
   // Inputs that are one vector several times side by side. A fused pass needs no copy of them.
   std::vector<Concatenate> repeats;
   Register registers = 0;
+  bool tries_uniform_taints = false;
 
   // Negative for an output that is not reduced.
   int64_t ReductionOf(int output) const {

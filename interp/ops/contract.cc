@@ -109,6 +109,12 @@ class LineTaints {
     return count_ - end;
   }
 
+  void AssignTo(VectorValue& result) const {
+    if (!lines_) return static_cast<void>(std::fill_n(result.taints, result.type->count, 0));
+    CopyStrided(sizeof(Taint), result.type->shape, result.taints, result.strides,
+                lines_.data<Taint>(), terms_.result_strides);
+  }
+
   void SpreadTo(VectorValue& result) const {
     if (!lines_) return;
     SpreadTaints(result.type->shape, result.taints, result.strides, lines_.data<Taint>(),
@@ -219,9 +225,8 @@ void Contraction::Run(Core& core) const {
            skips ? columns.UndefinedAtEnd(rhs_axes) : 0);
   if (core.stop_requested()) return;
   if (vec.taints != nullptr) {
-    std::fill_n(vec.taints, type->count, 0);
+    columns.AssignTo(vec);
     rows.SpreadTo(vec);
-    columns.SpreadTo(vec);
     if (start != nullptr && start->taints != nullptr) {
       SpreadTaints(type->shape, vec.taints, vec.strides, start->taints, start->strides);
     }

@@ -104,6 +104,9 @@ class Fuser {
     for (size_t i = 0; i < operands.size(); ++i) {
       if (i != position) fused.operands[i > position ? i - 1 : i] = InMemory(operands[i]);
     }
+    const bool takes_type = step.op == LaneOp::kEncodeFloat || step.op == LaneOp::kDecodeFloat;
+    if (takes_type && (position != 0 || fused.operands[0].kind != Source::kUniform))
+      fused.opcodes = {};
     Define(step.reg, fused);
   }
 
@@ -147,7 +150,7 @@ std::vector<Chain::FusedStep> Fuse(const Chain& chain, std::span<const ElementTy
 
 bool CanRunFused(const Core& core, const Chain& chain, int64_t columns) {
   return !chain.fused.empty() && core.options().numerics != Numerics::kRough &&
-         columns % BestFusedKernels().lanes == 0;
+         !core.tracks_nans() && columns % BestFusedKernels().lanes == 0;
 }
 
 FusedEvaluation::FusedEvaluation(Core& core, const Chain& chain, std::span<const Port> ports,

@@ -19,7 +19,7 @@ inline constexpr int64_t kFusedStripLanes = 4 * kStripLanes;
 // Empty if a step has no fused kernel, or if separate passes are as quick.
 std::vector<Chain::FusedStep> Fuse(const Chain& chain, std::span<const ElementType> input_types);
 
-// For strips with rows of this length, if nothing is undefined.
+// For strips with rows of this length, whose taints need no following.
 bool CanRunFused(const Core& core, const Chain& chain, int64_t columns);
 
 // Follows no taints.

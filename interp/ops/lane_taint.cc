@@ -43,6 +43,17 @@ void FollowShift(const TaintedLanes& in, Taint* out, int64_t count) {
   });
 }
 
+void FollowSelect(const TaintedLanes& in, Taint* __restrict out, int64_t count) {
+  const auto [of_condition, if_true, if_false] = in.taints;
+  const Lane* condition = in.values[0];
+  for (int64_t i = 0; i < count; ++i) {
+    const Taint mask = condition[i] != 0 ? 0xFFFF : 0;
+    out[i] = (if_true[i] & mask) | (if_false[i] & ~mask);
+  }
+  if (!AnyTaint(of_condition, count)) return;
+  for (int64_t i = 0; i < count; ++i) out[i] = Picked(of_condition[i], out[i]);
+}
+
 }  // namespace
 
 bool TaintDependsOnValue(LaneOp op, int operand, bool other_is_defined) {
@@ -69,13 +80,7 @@ void PropagateTaints(LaneOp op, const TaintedLanes& in, Taint* __restrict out, i
   const auto [a, b, c] = in.taints;
   switch (op) {
     case LaneOp::kSelect:
-      for (int64_t i = 0; i < count; ++i) {
-        const Taint if_true = b[i];
-        const Taint if_false = c[i];
-        const Taint taken = in.values[0][i] != 0 ? if_true : if_false;
-        out[i] = Picked(a[i], taken);
-      }
-      return;
+      return FollowSelect(in, out, count);
     case LaneOp::kAnd:
       return FollowBits(in, out, count, [](Lane x, Lane y, Lane in_x, Lane in_y) {
         return (in_x | in_y) & (x | in_x) & (y | in_y);

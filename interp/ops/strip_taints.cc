@@ -24,20 +24,15 @@ bool AreAllEqual(const T* values, int64_t count) {
 StripTaints::StripTaints(Core& core, Chain::Register registers)
     : core_(core), homes_(registers * kStripLanes * sizeof(Taint)), registers_(registers) {}
 
-void StripTaints::Read(Chain::Register reg, ElementType type, const Taint* from, int64_t row_stride,
-                       int64_t column_stride) {
-  if (from == nullptr) return SetUniform(reg, 0);
-  bool is_uniform = true;
-  for (int64_t row = 0; row < rows_ && is_uniform; ++row) {
-    const Taint* first = from + row * row_stride;
-    is_uniform = *first == *from && (column_stride == 0 || AreAllEqual(first, columns_));
-  }
-  if (is_uniform) return SetUniform(reg, WidenedTaint(type, *from));
+void StripTaints::Read(Chain::Register reg, const Port& input) {
+  if (const std::optional<Taint> taint = input.TaintOfStrip(rows_, columns_))
+    return SetUniform(reg, *taint);
+  const ElementType type = input.type;
   Taint* home = Home(reg);
   for (int64_t row = 0; row < rows_; ++row) {
-    const Taint* first = from + row * row_stride;
+    const Taint* first = input.taints() + row * input.row_stride;
     Taint* to = home + row * columns_;
-    column_stride == 0 ? std::fill_n(to, columns_, *first) : std::copy_n(first, columns_, to);
+    input.column_stride == 0 ? std::fill_n(to, columns_, *first) : std::copy_n(first, columns_, to);
   }
   if (BitsOf(type) < 32) {
     std::transform(home, home + count(), home, [=](Taint t) { return WidenedTaint(type, t); });
@@ -101,6 +96,18 @@ void StripTaints::Compute(const Chain::Step& step, const Operands& operands, con
   }
   registers_[step.reg] =
       AreAllEqual(home, count()) ? Register{.uniform = *home} : Register{.lanes = home};
+}
+
+void StripTaints::Reduce(Chain::Register reg, ElementType type, Taint* to) {
+  const Taint* lanes = LanesOf(reg);
+  for (int64_t row = 0; row < rows_; ++row, lanes += columns_) {
+    Taint highest = 0;
+    if (AnyTaint(lanes, columns_)) {
+      for (int64_t i = 0; i < columns_; ++i)
+        highest = std::max(highest, NarrowedTaint(type, lanes[i]));
+    }
+    to[row] = Smeared(highest);
+  }
 }
 
 void StripTaints::Write(const Chain::Step& step, ElementType type, const Lane* lanes, Taint* to) {

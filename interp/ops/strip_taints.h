@@ -9,6 +9,7 @@
 #include "absl/container/inlined_vector.h"
 #include "interp/memory/storage.h"
 #include "interp/ops/chain.h"
+#include "interp/ops/chain_port.h"
 #include "interp/ops/lane_taint.h"
 
 namespace smalti::interp::ops {
@@ -25,14 +26,14 @@ class StripTaints {
   }
   void SetUniform(Chain::Register reg, Taint taint) { registers_[reg] = {.uniform = taint}; }
 
-  // `from` is in stored form, or null. Its columns are dense or broadcast.
-  void Read(Chain::Register reg, ElementType type, const Taint* from, int64_t row_stride,
-            int64_t column_stride);
+  void Read(Chain::Register reg, const Port& input);
   // Whether the operands are all defined, which settles the step without their lanes.
   bool TryDefined(const Chain::Step& step);
   void Compute(const Chain::Step& step, const Operands& operands, const Lane* result);
   // `to` is dense.
   void Write(const Chain::Step& step, ElementType type, const Lane* lanes, Taint* to);
+  // One for each row.
+  void Reduce(Chain::Register reg, ElementType type, Taint* to);
 
  private:
   struct Register {

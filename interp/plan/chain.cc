@@ -73,6 +73,7 @@ class ChainWriter : public LaneWriter {
     for (const auto& [id, output] : last_outputs_) AddWrite(id, output);
     builder_.AddWork(chain_.lanes * std::ssize(chain_.steps));
     if (builder_.fuses()) {
+      chain_.tries_uniform_taints = true;
       chain_.fused = ops::Fuse(chain_, llvm::map_to_vector(input_values_, [](mlir::Value value) {
                                  return ElementTypeOf(value.getType());
                                }));

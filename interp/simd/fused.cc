@@ -90,6 +90,27 @@ HWY_NOINLINE void CallTranscendental(Accumulator& held) {
   ApplyTranscendental<op>(held);
 }
 
+template <LaneOp op>
+HWY_NOINLINE void CallRecode(Accumulator& held, Lane type) {
+  Lane types[kVectors * kLanes];
+  std::ranges::fill(types, type);
+  auto* lanes = reinterpret_cast<Lane*>(held.data());
+  KernelFor(op)(lanes, lanes, types, types, std::ssize(types));
+}
+
+template <LaneOp op>
+HWY_INLINE void Recode(Accumulator& held, const Addresses& at) {
+  constexpr ElementType kCommonest = ElementType::kBf16;
+  const Lane type = LoadElement<Lane>(at[0].row, 0);
+  if (type == static_cast<Lane>(kCommonest)) {
+    for (LaneVec& v : held) v = op == kEncodeFloat ? Narrow<kCommonest>(v) : Widen<kCommonest>(v);
+    return;
+  }
+  Accumulator copy = held;
+  CallRecode<op>(copy, type);
+  held = copy;
+}
+
 template <LaneOp op, int position, unsigned broadcast>
 HWY_INLINE void Apply(Accumulator& held, const Addresses& at) {
   if constexpr (HWY_TARGET == HWY_AVX3 && (op == kExp || op == kExp2)) {
@@ -152,7 +173,10 @@ constexpr Table kTable = [] {
                kIsFinite, kEqF, kLtF, kLeF>();
   table.AddOps<kAddI, kSubI, kMulI, kMinS, kMaxS, kAnd, kOr, kXor, kShl, kShrS, kShrU, kEqI, kNeI,
                kLtS, kLeS, kLtU, kSelect, kSignExtend>();
-  table.AddOps<kFloatToS, kSToFloat, kRoundToBf16, kTpuFloatToS, kTpuRoundToBf16>();
+  table.AddOps<kFloatToS, kSToFloat, kRoundToBf16, kBeforeNarrowing, kTpuFloatToS,
+               kTpuBeforeNarrowing, kTpuRoundToBf16>();
+  table.kernels.ops[static_cast<size_t>(kEncodeFloat)][0].fill(table.Add(Recode<kEncodeFloat>));
+  table.kernels.ops[static_cast<size_t>(kDecodeFloat)][0].fill(table.Add(Recode<kDecodeFloat>));
   return table;
 }();
 

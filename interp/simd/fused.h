@@ -41,7 +41,7 @@ struct FusedKernels {
   FusedOpcode tpu_bf16_store = 0;     // As TpuBf16Kernel.
   FusedOpcode high_halves_store = 0;  // As HighHalvesKernel.
   // By the op, then the operand that the accumulator is, then a bit for each of the step's operands
-  // that is one lane for all. Those operands are lanes.
+  // that is one lane for all. Those operands are lanes. A type must be one for all, in any form.
   std::array<std::array<std::array<FusedOpcode, 4>, 3>, static_cast<size_t>(LaneOp::kCount)> ops{};
 
   // `columns` is a positive multiple of `lanes`.

@@ -11,8 +11,9 @@ namespace smalti::python {
 
 void KeepFreedMemory() {
 #ifdef __GLIBC__
-  // The two thresholds are the highest that glibc would choose by itself.
+  // An arena's heap has 64 MiB. An older glibc takes at most half of that, and ignores more.
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_MMAP_THRESHOLD, 63 << 20);
   mallopt(M_TRIM_THRESHOLD, 64 << 20);
   mallopt(M_TOP_PAD, 64 << 20);
   mallopt(M_MXFAST, 0);  // Fast bins would hold on to the slivers too.

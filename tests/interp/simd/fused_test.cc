@@ -47,6 +47,9 @@ std::vector<Lane> OperandFor(LaneOp op, int index) {
       lanes[i] = specials[(i % kColumns / 2 * (index + 1) + row / 2) % specials.size()];
   }
   for (Lane& lane : lanes) lane = op == LaneOp::kSelect && index == 0 ? 0 - (lane & 1) : lane;
+  const bool takes_type = op == LaneOp::kEncodeFloat || op == LaneOp::kDecodeFloat;
+  for (int64_t row = 0; takes_type && index == 1 && row < kRows; ++row)
+    lanes[row * kColumns] = row % kElementTraits.size();
   return lanes;
 }
 
@@ -85,6 +88,10 @@ TEST_P(FusedTest, EveryFormOfEveryOpMatchesTheScalarModel) {
     if (BestFusedKernels().ops[i][0][0] == 0) continue;
     ++ops;
     const auto op = static_cast<LaneOp>(i);
+    if (op == LaneOp::kEncodeFloat || op == LaneOp::kDecodeFloat) {
+      ExpectScalarResults(op, 0, 1);
+      continue;
+    }
     for (int position = 0; position < ArityOf(op); ++position) {
       for (unsigned broadcast = 0; broadcast < 1U << (ArityOf(op) - 1); ++broadcast)
         ExpectScalarResults(op, position, broadcast);
