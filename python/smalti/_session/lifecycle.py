@@ -414,6 +414,8 @@ class Session:
         if os.getpid() != self._pid:
             return
         try:
+            if _was_interrupted():
+                _native.stop_kernels()  # Each says where it was, and the summary comes last.
             if self._reports_at_exit or self.is_child or not self.is_enabled:
                 self._report_once()
         finally:
