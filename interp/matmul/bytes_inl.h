@@ -53,19 +53,31 @@ constexpr Arithmetic MakeSignedByteArithmetic() {
   return MakeArithmetic<Product, QuadReader<WordSource>, QuadReader<Int8Source>>();
 }
 
+// They are signed, and the instruction that sums bytes takes unsigned ones.
+HWY_INLINE Lane SumOfBytes(const std::byte* bytes, int64_t count) {
+  int64_t i = 0;
+  Lane sum = 0;
+#if HWY_TARGET != HWY_SCALAR
+  const hn::Repartition<uint8_t, WordTag> d;
+  auto sums = hn::Zero(hn::Repartition<uint64_t, WordTag>());
+  for (; i + 4 * kLanes <= count; i += 4 * kLanes)
+    sums =
+        hn::Add(sums, hn::SumsOf8(hn::Xor(hn::LoadU(d, reinterpret_cast<const uint8_t*>(bytes + i)),
+                                          hn::Set(d, 0x80))));
+  sum = hn::GetLane(hn::SumOfLanes(WordTag(), hn::BitCast(WordTag(), sums))) - 0x80 * i;
+#endif
+  for (; i < count; ++i) sum += static_cast<int8_t>(bytes[i]);
+  return sum;
+}
+
 // The right operand is `kOffset` too large, so each sum is by that times its row of the left.
 template <typename Product, int kOffset>
 void MultiplyAndRemoveOffset(const Strip& strip) {
-  Multiply<Product, PanelReader>(strip);
+  Strip offset = strip;
   const int64_t depth = 4 * strip.words;
-  const int64_t columns = strip.columns;
-  for (int64_t row = 0; row < strip.rows; ++row) {
-    const auto* lhs = reinterpret_cast<const int8_t*>(strip.lhs + row * strip.lhs_row_bytes);
-    int32_t sum = 0;
-    for (int64_t i = 0; i < depth; ++i) sum += lhs[i];
-    Lane* out = strip.out + row * strip.out_row_stride;
-    for (int64_t i = 0; i < columns; ++i) out[i] -= static_cast<Lane>(kOffset * sum);
-  }
+  for (int64_t row = 0; row < strip.rows; ++row)
+    offset.excess[row] = kOffset * SumOfBytes(strip.lhs + row * strip.lhs_row_bytes, depth);
+  Multiply<Product, PanelReader>(offset);
 }
 
 // For a Product that takes the bytes of its right operand as unsigned.

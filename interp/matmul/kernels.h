@@ -6,6 +6,7 @@
 #ifndef SMALTI_INTERP_MATMUL_KERNELS_H_
 #define SMALTI_INTERP_MATMUL_KERNELS_H_
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -91,6 +92,7 @@ struct Strip {
   int64_t run_words;  // So many are summed from zero, then added to `out`.
   bool accumulate;
   Upcoming upcoming;
+  std::array<Lane, kTileRows> excess;  // An integer kernel takes this from each sum of a row.
 };
 using MultiplyKernel = void (*)(const Strip& strip);
 

@@ -71,6 +71,7 @@ class Tile {
         lhs += kWordsPerRound * sizeof(Lane);
         rhs += kWordsPerRound * rhs_word_bytes;
       } while (lhs != end);
+      if constexpr (!Product::kIsFloat) tile.Finish(strip, done == 0);
       if (strip.accumulate || done > 0) {
         tile.template Store<true>(out, out_row_stride);
       } else {
@@ -149,13 +150,24 @@ class Tile {
     }
   }
 
+  HWY_INLINE void Finish(const Strip& strip, bool is_first_run) {
+    SMALTI_UNROLL for (int row = 0; row < kRows; ++row) {
+      const auto excess =
+          hn::BitCast(SumTag(), hn::Set(WordTag(), is_first_run ? strip.excess[row] : 0));
+      SMALTI_UNROLL for (int i = 0; i < kVectors; ++i) {
+        auto& sum = sums_[row * kVectors + i];
+        if constexpr (requires { Product::Total(sum); }) sum = Product::Total(sum);
+        sum = hn::Sub(sum, excess);
+      }
+    }
+  }
+
   template <bool kAdd>
   HWY_INLINE void Store(Lane* out, int64_t row_stride) const {
     const WordTag d;
     SMALTI_UNROLL for (int row = 0; row < kRows; ++row, out += row_stride) {
       SMALTI_UNROLL for (int i = 0; i < kVectors; ++i) {
         auto sum = sums_[row * kVectors + i];
-        if constexpr (requires { Product::Total(sum); }) sum = Product::Total(sum);
         if (kAdd) sum = hn::Add(hn::BitCast(SumTag(), hn::LoadU(d, out + i * kLanes)), sum);
         hn::StoreU(hn::BitCast(d, sum), d, out + i * kLanes);
       }
