@@ -9,6 +9,7 @@
 #include "interp/memory/runs.h"
 #include "interp/memory/storage.h"
 #include "interp/memory/strided.h"
+#include "interp/threads/thread_pool.h"
 
 namespace smalti::interp {
 
@@ -222,8 +223,9 @@ const std::byte* DefinedBytes(const Place& place) {
 
 }  // namespace
 
-void CopyElements(int element_bytes, const Dims& shape, const Elements& to, const Elements& from) {
-  CopyStrided(element_bytes, shape, to.data, to.strides, from.data, from.strides);
+void CopyElements(int element_bytes, const Dims& shape, const Elements& to, const Elements& from,
+                  int threads) {
+  CopyStrided(element_bytes, shape, to.data, to.strides, from.data, from.strides, threads);
   if (to.taints == nullptr) return;
   if (from.taints != nullptr) {
     return CopyStrided(sizeof(Taint), shape, to.taints, to.strides, from.taints, from.strides);
@@ -301,12 +303,23 @@ void SetTaint(const Place& place, Taint taint) {
              [&](int64_t offset, int64_t count) { shadow.Fill(offset, count, taint); });
 }
 
-void Read(const Place& place, const Elements& to) {
+void Read(const Place& place, const Elements& to, int threads) {
   const Region& region = place.region;
   if (region.empty()) return;
+  const int bytes = StoredBytes(place.type);
+  if (const int64_t all = Product(region.shape) * bytes; SharesFor(threads, all) > 1) {
+    const auto* longer = std::ranges::find_if(region.shape, [](int64_t size) { return size > 1; });
+    const auto axis = static_cast<int>(longer - region.shape.begin());
+    return ShareRange(threads, *longer, all, [&](int64_t first, int64_t end) {
+      Place share = place;
+      share.region.offset += first * region.strides[axis];
+      share.region.shape[axis] = end - first;
+      Read(share, to.At(first * to.strides[axis], bytes));
+    });
+  }
   if (place.repacked()) return ReadRepacked(place, to);
   const Elements from = Memory(place);
-  CopyStrided(StoredBytes(place.type), region.shape, to.data, to.strides, from.data, from.strides);
+  CopyStrided(bytes, region.shape, to.data, to.strides, from.data, from.strides);
   if (to.taints == nullptr) return;
   const Shadow& shadow = place.buffer->shadow;
   ForEachRow(region.shape, region.strides, to.strides, [&](const RowPair& row) {
@@ -350,7 +363,7 @@ bool Copy(const Place& to, const Place& from, int threads) {
     return true;
   }
   if (are_apart && !to.repacked() && defined) {
-    Read(from, Memory(to));
+    Read(from, Memory(to), threads);
     SetTaint(to, 0);
     return true;
   }

@@ -27,7 +27,8 @@ struct Elements {
 };
 
 // If `to` has no taints, `from` must have none either.
-void CopyElements(int element_bytes, const Dims& shape, const Elements& to, const Elements& from);
+void CopyElements(int element_bytes, const Dims& shape, const Elements& to, const Elements& from,
+                  int threads = 1);
 
 struct Place {
   Buffer* buffer = nullptr;
@@ -56,7 +57,7 @@ Taint FirstTaint(const Place& place);
 void SetTaint(const Place& place, Taint taint);
 
 // Read fills in taints if `to` has room for them. Undefined elements hold arbitrary bits.
-void Read(const Place& place, const Elements& to);
+void Read(const Place& place, const Elements& to, int threads = 1);
 // With several `threads`, `from` must not overlap the place.
 void Write(const Place& place, const Elements& from, int threads = 1);
 

@@ -11,9 +11,6 @@ namespace smalti::interp {
 
 namespace {
 
-// Several times as long as it takes to hand work to a waiting thread.
-constexpr int64_t kLeastBytesPerThread = 1 << 17;
-
 template <typename Word>
 void CopyRows(const Dims& shape, Word* to, const Dims& to_strides, const Word* from,
               const Dims& from_strides) {
@@ -110,17 +107,16 @@ void CopyStrided(int element_bytes, const Dims& shape, void* to, const Dims& to_
                  const void* from, const Dims& from_strides, int threads) {
   const int64_t bytes = Product(shape) * element_bytes;
   if (bytes == 0) return;
-  const int64_t parts = std::min<int64_t>(threads, bytes / kLeastBytesPerThread);
-  if (parts <= 1 && IsDense(shape, to_strides) && IsDense(shape, from_strides))
+  const bool is_shared = SharesFor(threads, bytes) > 1;
+  if (!is_shared && IsDense(shape, to_strides) && IsDense(shape, from_strides))
     return static_cast<void>(std::memmove(to, from, bytes));
   Dims sizes = shape;
   std::array<Dims, 2> strides = {to_strides, from_strides};
   Collapse(sizes, strides, 1);
-  if (parts > 1) {
-    return ParallelFor(threads, parts, [&](int64_t part) {
-      const int64_t first = sizes[0] * part / parts;
+  if (is_shared) {
+    return ShareRange(threads, sizes[0], bytes, [&](int64_t first, int64_t end) {
       Dims share = sizes;
-      share[0] = sizes[0] * (part + 1) / parts - first;
+      share[0] = end - first;
       CopyStrided(element_bytes, share,
                   static_cast<std::byte*>(to) + first * strides[0][0] * element_bytes, strides[0],
                   static_cast<const std::byte*>(from) + first * strides[1][0] * element_bytes,

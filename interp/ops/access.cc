@@ -43,7 +43,7 @@ void ReadUndefined(Core& core, const Target& target, const Elements& to, int64_t
                 is_stray ? origins.TaintForStray(buffer, core.now(), *target.overrun)
                          : origins.TaintFor(OriginKind::kPadding, buffer));
   }
-  Read(place, From(to, target.skipped, StoredBytes(place.type)));
+  Read(place, From(to, target.skipped, StoredBytes(place.type)), core.threads());
   const Taint worst = PoisonTainted(place.type, to.data, to.taints, count);
   if (worst != 0) origins.NoteRead(worst, buffer, core.now());
 }
@@ -370,7 +370,7 @@ void Load::Run(Core& core) const {
   }
   vec.Allocate(*type, !defined);
   const Elements to{vec.data, vec.taints, DenseStrides(address.shape)};
-  if (defined) return Read(place, to);
+  if (defined) return Read(place, to, core.threads());
   ReadUndefined(core, target, to, type->count);
   vec.DropTaintsIfDefined();
 }

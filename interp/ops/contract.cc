@@ -186,8 +186,9 @@ void Contract(const Factor& lhs, const Factor& rhs, MatmulPrecision precision, b
   if (batches == 1 && work <= kLeastWorkPerThread) return multiply(0, 0, m, 0, n);
   threads = static_cast<int>(std::clamp<double>(work / kLeastWorkPerThread, 1, threads));
 
-  // No element's sum depends on how the result is cut. Each piece of rows packs all of `rhs`.
-  const bool cut_rows = n < threads * kCutGranule;
+  // No element's sum depends on how the result is cut. Each piece of rows packs all of `rhs`, but
+  // stays in the cache of the thread that the ops around it give those rows to.
+  const bool cut_rows = n < threads * kCutGranule || (m >= threads * kCutGranule && m >= n);
   const int64_t length = cut_rows ? m : n;
   // One column costs little to pack again, and smaller pieces even out threads of unequal speed.
   const int64_t most_shares = n == 1 && threads > 1 ? 8 * threads : threads;

@@ -5,9 +5,12 @@
 #include <cmath>
 
 #include "interp/machine/core.h"
+#include "interp/memory/strided.h"
 #include "interp/ops/non_finite.h"
 #include "interp/ops/vector_taint.h"
 #include "interp/simd/kernels.h"
+#include "interp/simd/scalar.h"
+#include "interp/threads/thread_pool.h"
 
 namespace smalti::interp::ops {
 
@@ -23,14 +26,39 @@ struct Around {
   int64_t outer;
 };
 
-void ReduceAxis(LaneOp op, const Around& at, Lane* out, const Lane* in) {
-  if (at.inner == 1) return ReduceRows(op, out, in, at.size, at.outer, at.size);
-  const LaneKernel combine = KernelFor(op);
-  for (int64_t i = 0; i < at.outer; ++i, out += at.inner) {
-    std::copy_n(in, at.inner, out);
-    in += at.inner;
-    for (int64_t j = 1; j < at.size; ++j, in += at.inner) combine(out, out, in, in, at.inner);
+void ReduceAxis(LaneOp op, const Around& at, Lane* out, const Lane* in, int threads) {
+  const int64_t bytes = at.outer * at.size * at.inner * int64_t{sizeof(Lane)};
+  if (at.inner == 1) {
+    return ShareRange(threads, at.outer, bytes, [&](int64_t first, int64_t end) {
+      ReduceRows(op, out + first, in + first * at.size, at.size, end - first, at.size);
+    });
   }
+  // A piece of the result stays in the first-level cache until it is complete.
+  constexpr int64_t kPieceLanes = 2048;
+  const int64_t pieces = CeilDiv(at.inner, kPieceLanes);
+  const LaneKernel combine = KernelFor(op);
+  ShareRange(threads, at.outer * pieces, bytes, [&](int64_t first, int64_t end) {
+    for (int64_t i = first; i < end; ++i) {
+      const int64_t column = i % pieces * kPieceLanes;
+      const int64_t count = std::min(kPieceLanes, at.inner - column);
+      const Lane* terms = in + i / pieces * at.size * at.inner + column;
+      Lane* total = out + i / pieces * at.inner + column;
+      if (at.size == 1) std::copy_n(terms, count, total);
+      for (int64_t j = 1; j < at.size; ++j)
+        combine(total, j == 1 ? terms : total, terms + j * at.inner, terms, count);
+    }
+  });
+}
+
+void CombineWithStart(LaneOp op, const VectorValue& start, Lane* out, const Lane* totals) {
+  const ValueType& type = *start.type;
+  const RowKernel from_one = RowKernelsFor(op)[1];
+  if (from_one != nullptr && Reach(type.shape, start.strides) == 0) {
+    const Lane first = WidenScalar(type.element, ReadWord(type.bytes(), start.data, 0));
+    return from_one(out, 0, {.lanes = {&first, totals, totals}}, 1, type.count);
+  }
+  KernelFor(op)(out, reinterpret_cast<const Lane*>(start.Widened().data), totals, totals,
+                type.count);
 }
 
 // How many consecutive elements along an axis share a register.
@@ -74,19 +102,18 @@ void Reduce::Run(Core& core) const {
   for (int i = axes.size() - 1; i >= 0; --i) {
     const Around at(shape, static_cast<int>(axes[i]));
     Storage reduced(at.outer * at.inner * sizeof(Lane));
-    ReduceAxis(op, at, reduced.data<Lane>(), lanes);
+    ReduceAxis(op, at, reduced.data<Lane>(), lanes, core.threads());
     shape[static_cast<int>(axes[i])] = 1;
     partial = std::move(reduced);
     lanes = partial.data<Lane>();
   }
   const ValueType& type = *start.type;
-  const Storage total(type.count * sizeof(Lane));
-  KernelFor(op)(total.data<Lane>(), reinterpret_cast<const Lane*>(start.Widened().data), lanes,
-                lanes, type.count);
-
   VectorValue& vec = core.vector(result);
   vec.Allocate(type, from.taints != nullptr || start.taints != nullptr);
-  NarrowInto(vec, total.data<Lane>());
+  const Storage total =
+      type.bytes() == sizeof(Lane) ? vec.own_data : Storage(type.count * sizeof(Lane));
+  CombineWithStart(op, start, total.data<Lane>(), lanes);
+  if (total.data() != vec.data) NarrowInto(vec, total.data<Lane>());
   if (vec.taints != nullptr) {
     std::fill_n(vec.taints, type.count, 0);
     ReduceTaints(from, axes, vec);

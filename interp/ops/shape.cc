@@ -6,6 +6,7 @@
 #include "interp/memory/repack.h"
 #include "interp/memory/strided.h"
 #include "interp/simd/scalar.h"
+#include "interp/threads/thread_pool.h"
 
 namespace smalti::interp::ops {
 
@@ -101,7 +102,7 @@ void Concatenate::Run(Core& core) const {
   for (Slot slot : sources) {
     const VectorValue& part = core.vector(slot);
     CopyElements(type->bytes(), part.type->shape,
-                 vec.At(position * vec.strides[axis], type->bytes()), part);
+                 vec.At(position * vec.strides[axis], type->bytes()), part, core.threads());
     position += part.type->shape[axis];
   }
 }
@@ -114,23 +115,28 @@ void Repack::Run(Core& core) const {
   const VectorValue& wide = packs ? to : from;
   const VectorValue& narrow = packs ? from : to;
   const int64_t columns = type->shape.back();
-  RowPart row{.wide = wide.type->element,
-              .narrow = narrow.type->element,
-              .part = 0,
-              .count = columns,
-              .wide_step = 1,
-              .narrow_step = 1};
-  for (int64_t at = 0; at < wide.type->count; at += columns) {
-    const Elements words = wide.At(at, wide.type->bytes());
-    const Elements parts = narrow.At(at * row.parts(), narrow.type->bytes());
-    packs ? InsertParts(row, words.data, parts.data, columns)
-          : ExtractParts(row, words.data, parts.data, columns);
-    for (row.part = 0; to.taints != nullptr && row.part < row.parts(); ++row.part) {
-      row.is_fresh = row.part == 0;
-      Taint* part = parts.taints + row.part * columns;
-      packs ? InsertPart(row, words.taints, part) : ExtractPart(row, words.taints, part);
+  const auto repack = [&](int64_t first_row, int64_t end_row) {
+    RowPart row{.wide = wide.type->element,
+                .narrow = narrow.type->element,
+                .part = 0,
+                .count = columns,
+                .wide_step = 1,
+                .narrow_step = 1};
+    for (int64_t at = first_row * columns; at < end_row * columns; at += columns) {
+      const Elements words = wide.At(at, wide.type->bytes());
+      const Elements parts = narrow.At(at * row.parts(), narrow.type->bytes());
+      packs ? InsertParts(row, words.data, parts.data, columns)
+            : ExtractParts(row, words.data, parts.data, columns);
+      for (row.part = 0; to.taints != nullptr && row.part < row.parts(); ++row.part) {
+        row.is_fresh = row.part == 0;
+        Taint* part = parts.taints + row.part * columns;
+        packs ? InsertPart(row, words.taints, part) : ExtractPart(row, words.taints, part);
+      }
     }
-  }
+  };
+  if (columns > 0)
+    ShareRange(core.threads(), wide.type->count / columns,
+               narrow.type->count * narrow.type->bytes(), repack);
 }
 
 void Rotate::Run(Core& core) const {

@@ -119,4 +119,11 @@ void ParallelFor(int threads, int64_t count, absl::FunctionRef<void(int64_t)> ta
   });
 }
 
+void ShareRange(int threads, int64_t count, int64_t bytes,
+                absl::FunctionRef<void(int64_t, int64_t)> task) {
+  const int64_t shares = std::min(SharesFor(threads, bytes), count);
+  ParallelFor(threads, shares,
+              [&](int64_t i) { task(count * i / shares, count * (i + 1) / shares); });
+}
+
 }  // namespace smalti::interp

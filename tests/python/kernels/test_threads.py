@@ -128,3 +128,21 @@ def test_a_long_chain_with_broadcasts_and_a_row_sum(shape):
     x = sample(shape, I32)
     arrays = x, sample((1, shape[-1]), I32, seed=1), x[..., :1] + 7
     assert_same(in_kernel(function, *arrays), function(*arrays))
+
+
+@pytest.mark.parametrize("axes", [(0,), (1,), (2,), (0, 2)])
+def test_a_large_reduction_is_shared(axes):
+    x = (sample((9, 24, 2176), I32) % 100).astype(F32)
+    assert_same(in_kernel(lambda x: x.sum(axes), x), x.sum(axes))
+
+
+def test_large_repacks_and_concatenations_are_shared():
+    def kernel(x_ref, viewed_ref, cast_ref, joined_ref):
+        viewed_ref[...] = x_ref.bitcast(I32)[pl.ds(1, 392, 2), :]
+        cast_ref[...] = pltpu.bitcast(x_ref[...], I32)
+        joined_ref[...] = jnp.concatenate([x_ref[:, 128:], x_ref[...]], axis=1)
+
+    x = sample((1568, 512), jnp.int16)
+    words = np.stack([x[0::2], x[1::2]], -1).view(np.int32)[..., 0]
+    want = words[1::2], words, np.concatenate([x[:, 128:], x], axis=1)
+    assert_same(pl.pallas_call(kernel, want)(x), want)
