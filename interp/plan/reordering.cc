@@ -48,7 +48,9 @@ bool CollectOperands(mlir::Operation* op, mlir::Operation* first, OpSet& moved, 
     const bool may_move =
         IsElementwise(from) ||
         mlir::isa<vector::BroadcastOp, vector::ShapeCastOp, vector::ExtractStridedSliceOp>(from);
-    if (!may_move || budget == 0 || !CollectOperands(from, first, moved, --budget)) return false;
+    if (!may_move || budget == 0) return false;
+    --budget;
+    if (!CollectOperands(from, first, moved, budget)) return false;
   }
   moved.insert(op);
   return true;
@@ -64,12 +66,12 @@ void ExtendChain(vector::MultiDimReductionOp last) {
       chain.insert(op);
   };
   add(last.getSource().getDefiningOp());
-  for (size_t i = 0; i < chain.size(); ++i) {
-    for (const mlir::Value operand : chain[i]->getOperands()) add(operand.getDefiningOp());
+  for (size_t visited = 0; visited < chain.size();) {  // It grows, here and below.
+    for (const mlir::Value operand : chain[visited++]->getOperands()) add(operand.getDefiningOp());
   }
   mlir::Operation* first = last;
-  for (size_t i = 0; i < chain.size(); ++i) {
-    for (mlir::Operation* user : chain[i]->getUsers()) {
+  for (size_t visited = 0; visited < chain.size();) {
+    for (mlir::Operation* user : chain[visited++]->getUsers()) {
       const bool reduces = ReducesStrips(user);
       if (user->getBlock() != last->getBlock() || !last->isBeforeInBlock(user) ||
           !(reduces || IsElementwise(user)))

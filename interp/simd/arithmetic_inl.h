@@ -31,14 +31,38 @@ HWY_INLINE auto AreOrdered(V x, V y) {
   return And(Eq(x, x), Eq(y, y));
 }
 
+// The first NaN stays as it is, as in Clamp.
+template <class V>
+HWY_INLINE V UnlessNan(V x, V y, V result) {
+  return IfThenElse(Eq(x, x), IfThenElse(Eq(y, y), result, y), x);
+}
+
+// Of two NaNs, x86 keeps the first. A compiler would swap the operands as it likes, and so give a
+// fused chain other bits than its passes.
+template <LaneOp op, class V>
+HWY_INLINE V InOrder(V x, V y) {
+#if HWY_TARGET == HWY_AVX3
+  if constexpr (op == kAddF) asm("vaddps %2, %1, %0" : "=v"(x.raw) : "v"(x.raw), "v"(y.raw));
+  if constexpr (op == kMulF) asm("vmulps %2, %1, %0" : "=v"(x.raw) : "v"(x.raw), "v"(y.raw));
+#elif HWY_TARGET == HWY_AVX2
+  // So would the assembler, for a shorter encoding.
+  if constexpr (op == kAddF)
+    asm("%{vex3%} vaddps %2, %1, %0" : "=x"(x.raw) : "x"(x.raw), "x"(y.raw));
+  if constexpr (op == kMulF)
+    asm("%{vex3%} vmulps %2, %1, %0" : "=x"(x.raw) : "x"(x.raw), "x"(y.raw));
+#else
+  x = op == kAddF ? x + y : x * y;
+#endif
+  return x;
+}
+
 template <LaneOp op, class V>
 HWY_INLINE V FloatArithmetic(V x, V y) {
-  if constexpr (op == kAddF) return x + y;
+  if constexpr (op == kAddF || op == kMulF) return InOrder<op>(x, y);
   if constexpr (op == kSubF) return x - y;
-  if constexpr (op == kMulF) return x * y;
   if constexpr (op == kDivF) return x / y;
-  if constexpr (op == kMaximumF) return IfThenElse(AreOrdered(x, y), Larger(x, y), x + y);
-  if constexpr (op == kMinimumF) return IfThenElse(AreOrdered(x, y), Smaller(x, y), x + y);
+  if constexpr (op == kMaximumF) return UnlessNan(x, y, Larger(x, y));
+  if constexpr (op == kMinimumF) return UnlessNan(x, y, Smaller(x, y));
   if constexpr (op == kFloor) return Floor(x);
   if constexpr (op == kCeil) return Ceil(x);
   // Adding a full half would round the float just below one half up.

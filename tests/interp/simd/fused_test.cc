@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "gtest/gtest.h"
+#include "interp/simd/kernels.h"
 #include "interp/simd/scalar.h"
 #include "tests/interp/simd/support.h"
 
@@ -79,6 +80,12 @@ void ExpectScalarResults(LaneOp op, int position, unsigned broadcast) {
     ASSERT_TRUE(IsSameResult(op, out.lanes()[i], expected))
         << "op " << static_cast<int>(op) << ", position " << position << ", broadcast " << broadcast
         << std::hex << ": " << operand(0) << ", " << operand(1) << " gives " << out.lanes()[i];
+    // Even a NaN's payload is a pass's, or threads could change a result.
+    const Lane a = operand(0), b = operand(1), c = operand(2);
+    Lane of_pass = 0;
+    KernelFor(op)(&of_pass, &a, &b, &c, 1);
+    ASSERT_EQ(out.lanes()[i], of_pass)
+        << "op " << static_cast<int>(op) << std::hex << ": " << a << ", " << b;
   }
 }
 

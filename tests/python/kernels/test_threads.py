@@ -138,11 +138,11 @@ def test_a_large_reduction_is_shared(axes):
 
 def test_large_repacks_and_concatenations_are_shared():
     def kernel(x_ref, viewed_ref, cast_ref, joined_ref):
-        viewed_ref[...] = x_ref.bitcast(I32)[pl.ds(1, 392, 2), :]
+        viewed_ref[...] = x_ref.bitcast(I32)[pl.ds(1, 1568, 2), :]
         cast_ref[...] = pltpu.bitcast(x_ref[...], I32)
-        joined_ref[...] = jnp.concatenate([x_ref[:, 128:], x_ref[...]], axis=1)
+        joined_ref[...] = jnp.concatenate([x_ref[...] + 1, x_ref[...]], axis=1)
 
-    x = sample((1568, 512), jnp.int16)
+    x = sample((6272, 128), jnp.int16)
     words = np.stack([x[0::2], x[1::2]], -1).view(np.int32)[..., 0]
-    want = words[1::2], words, np.concatenate([x[:, 128:], x], axis=1)
+    want = words[1::2], words, np.concatenate([x + 1, x], axis=1)
     assert_same(pl.pallas_call(kernel, want)(x), want)
