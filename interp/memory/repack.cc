@@ -12,8 +12,12 @@ namespace {
 template <typename Wide, typename Narrow, typename Move>
 void ForEachPair(const RowPart& row, Wide* __restrict wide, Narrow* __restrict narrow, Move move) {
   const int64_t count = row.count;
-  if (row.wide_step == 1 && row.narrow_step == 1) {  // A loop that the compiler vectorises.
+  if (row.wide_step == 1 && row.narrow_step == 1) {  // Loops that the compiler vectorises.
     for (int64_t i = 0; i < count; ++i) move(wide[i], narrow[i]);
+  } else if (row.wide_step == 0 && row.narrow_step == 1) {
+    for (int64_t i = 0; i < count; ++i) move(*wide, narrow[i]);
+  } else if (row.wide_step == 1 && row.narrow_step == 0) {
+    for (int64_t i = 0; i < count; ++i) move(wide[i], *narrow);
   } else {
     for (int64_t i = 0; i < count; ++i) move(wide[i * row.wide_step], narrow[i * row.narrow_step]);
   }
@@ -46,13 +50,12 @@ void InsertParts(RowPart row, std::byte* wide, const std::byte* narrow, int64_t 
 }
 
 void ExtractParts(RowPart row, const std::byte* wide, std::byte* narrow, int64_t row_stride) {
-  if (HasSimdKernel(row))
-    return SplitWords(BitsOf(row.narrow), narrow, row_stride, wide, row.count);
   for (row.part = 0; row.part < row.parts(); ++row.part)
     ExtractPart(row, wide, narrow + row.part * row_stride * StoredBytes(row.narrow));
 }
 
 void ExtractPart(const RowPart& row, const std::byte* wide, std::byte* narrow) {
+  if (HasSimdKernel(row)) return ExtractRow(BitsOf(row.narrow), row.part, narrow, wide, row.count);
   WithWords(row, [&]<typename Wide, typename Narrow>(Wide, Narrow, int shift, uint32_t mask) {
     ForEachPair(row, reinterpret_cast<const Wide*>(wide), reinterpret_cast<Narrow*>(narrow),
                 [=](Wide from, Narrow& to) { to = static_cast<Narrow>(from >> shift & mask); });

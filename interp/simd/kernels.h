@@ -59,8 +59,7 @@ void Transpose(int element_bytes, std::byte* out, int64_t out_stride, const std:
 // Between `count` 32-bit words and the 32 / `bits` rows that they pack, the first in the lowest
 // bits. `bits` is 4, 8 or 16. The arrays do not overlap.
 void JoinRows(int bits, std::byte* words, const std::byte* rows, int64_t row_stride, int64_t count);
-void SplitWords(int bits, std::byte* rows, int64_t row_stride, const std::byte* words,
-                int64_t count);
+void ExtractRow(int bits, int part, std::byte* row, const std::byte* words, int64_t count);
 
 // The index of the first element, of 2 or 4 bytes, whose bits within `mask` are `pattern`; or
 // `count`.

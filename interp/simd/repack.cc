@@ -32,24 +32,21 @@ void JoinAll(std::byte* __restrict words, const std::byte* __restrict rows, int6
 }
 
 template <int bits>
-void SplitAll(std::byte* __restrict rows, int64_t row_stride, const std::byte* __restrict words,
-              int64_t count) {
-  for (int part = 0; part < 32 / bits; ++part) {
-    for (int64_t i = 0; i < count; ++i) {
-      StoreElement<Part<bits>>(rows, part * row_stride + i,
-                               LoadElement<Lane>(words, i) >> part * bits & ((1U << bits) - 1));
-    }
-  }
+void ExtractAll(std::byte* __restrict row, const std::byte* __restrict words, int part,
+                int64_t count) {
+  for (int64_t i = 0; i < count; ++i)
+    StoreElement<Part<bits>>(row, i,
+                             LoadElement<Lane>(words, i) >> part * bits & ((1U << bits) - 1));
 }
 
 void Join(int bits, std::byte* words, const std::byte* rows, int64_t row_stride, int64_t count) {
   (bits == 16 ? JoinAll<16> : bits == 8 ? JoinAll<8> : JoinAll<4>)(words, rows, row_stride, count);
 }
 
-void Split(int bits, std::byte* rows, int64_t row_stride, const std::byte* words, int64_t count) {
-  (bits == 16  ? SplitAll<16>
-   : bits == 8 ? SplitAll<8>
-               : SplitAll<4>)(rows, row_stride, words, count);
+void Extract(int bits, int part, std::byte* row, const std::byte* words, int64_t count) {
+  (bits == 16  ? ExtractAll<16>
+   : bits == 8 ? ExtractAll<8>
+               : ExtractAll<4>)(row, words, part, count);
 }
 
 }  // namespace
@@ -60,16 +57,15 @@ HWY_AFTER_NAMESPACE();
 namespace smalti::interp {
 
 HWY_EXPORT(Join);
-HWY_EXPORT(Split);
+HWY_EXPORT(Extract);
 
 void JoinRows(int bits, std::byte* words, const std::byte* rows, int64_t row_stride,
               int64_t count) {
   HWY_DYNAMIC_DISPATCH(Join)(bits, words, rows, row_stride, count);
 }
 
-void SplitWords(int bits, std::byte* rows, int64_t row_stride, const std::byte* words,
-                int64_t count) {
-  HWY_DYNAMIC_DISPATCH(Split)(bits, rows, row_stride, words, count);
+void ExtractRow(int bits, int part, std::byte* row, const std::byte* words, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(Extract)(bits, part, row, words, count);
 }
 
 }  // namespace smalti::interp

@@ -98,7 +98,8 @@ TEST_P(MovementTest, JoinsRowsIntoWordsAndSplitsThemAgain) {
       const GuardedBytes again(size * bytes);
       const uint32_t untouched = again.Get(bytes, 0);
       JoinRows(bits, words.bytes(), rows.bytes(), stride, count);
-      SplitWords(bits, again.bytes(), stride, words.bytes(), count);
+      for (int part = 0; part < 32 / bits; ++part)
+        ExtractRow(bits, part, again.bytes() + part * stride * bytes, words.bytes(), count);
       for (int64_t i = 0; i < size; ++i) {
         const bool is_gap = i % stride >= count;
         ASSERT_EQ(again.Get(bytes, i), is_gap ? untouched : rows.Get(bytes, i));
