@@ -1,8 +1,8 @@
 // The micro-kernel: a tile of sums that stays in registers for one run along k.
 //
 // A Product has Sum (a lane's type), kIsFloat, kElementsPerWord and Add(sum, lhs, rhs), which adds
-// the products of two vectors of words to `sum`. If its sums have another form, Total(sum) gives
-// the usual one.
+// the products of two vectors of words to `sum`. If its integer sums have another form,
+// Total(sum) gives the usual one.
 #if defined(SMALTI_INTERP_MATMUL_TILE_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef SMALTI_INTERP_MATMUL_TILE_INL_H_
 #undef SMALTI_INTERP_MATMUL_TILE_INL_H_

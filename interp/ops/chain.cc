@@ -139,8 +139,7 @@ class Evaluation {
   }
 
   void RunStrip(int64_t rows, int64_t columns) {
-    const bool has_uniform_taints = uniform_taints_ && uniform_taints_->Follow(rows, columns);
-    if (has_uniform_taints && uniform_taints_->Write()) return;
+    const bool has_uniform_taints = uniform_taints_ && uniform_taints_->TryFollow(rows, columns);
     StripTaints* taints = has_uniform_taints ? nullptr : taints_.get();
     if (fused_ && taints == nullptr) return fused_->RunStrip(rows, columns);
     rows_ = rows;

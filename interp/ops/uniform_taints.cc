@@ -4,7 +4,6 @@
 #include <array>
 
 #include "interp/machine/core.h"
-#include "interp/memory/poison.h"
 #include "interp/memory/strided.h"
 #include "interp/ops/lane_taint.h"
 #include "interp/simd/scalar.h"
@@ -17,7 +16,7 @@ UniformTaints::UniformTaints(Core& core, const Chain& chain, std::span<const Por
     registers_[reg] = {.taint = core.scalar(slot).taint, .scalar = core.scalar(slot).bits};
 }
 
-bool UniformTaints::Follow(int64_t rows, int64_t columns) {
+bool UniformTaints::TryFollow(int64_t rows, int64_t columns) {
   rows_ = rows;
   columns_ = columns;
   for (const Chain::Step& step : chain_.steps) {
@@ -34,6 +33,7 @@ bool UniformTaints::Follow(int64_t rows, int64_t columns) {
       return false;
     }
   }
+  Write();
   return true;
 }
 
@@ -73,24 +73,11 @@ std::optional<Taint> UniformTaints::Compute(const Chain::Step& step) const {
   return taint;
 }
 
-bool UniformTaints::Write() const {
+void UniformTaints::Write() const {
   const std::span ports = ports_.last(outputs_.size());
-  const auto count_of = [&](const Port& port) {
-    return port.column_stride == 0 ? rows_ : rows_ * columns_;
-  };
-  bool is_undefined = true;
-  for (size_t i = 0; i < ports.size(); ++i) {
-    std::fill_n(ports[i].taints(), count_of(ports[i]), outputs_[i]);
-    const Taint nibbles = NibblesOf(ports[i].type);
-    is_undefined = is_undefined && (WithoutGuess(outputs_[i]) & nibbles) == nibbles;
-  }
-  if (!is_undefined) return false;
-  for (const Port& port : ports) {
-    WithWord(port.bytes, [&]<typename Word>(Word) {
-      std::fill_n(reinterpret_cast<Word*>(port.data()), count_of(port), PoisonBits(port.type));
-    });
-  }
-  return true;
+  for (size_t i = 0; i < ports.size(); ++i)
+    std::fill_n(ports[i].taints(), ports[i].column_stride == 0 ? rows_ : rows_ * columns_,
+                outputs_[i]);
 }
 
 }  // namespace smalti::interp::ops

@@ -18,11 +18,9 @@ class UniformTaints {
   // The ports are the inputs, then the outputs.
   UniformTaints(Core& core, const Chain& chain, std::span<const Port> ports);
 
-  // For the ports' current strip. False if an output's taints may differ.
-  bool Follow(int64_t rows, int64_t columns);
-  // After that, writes them. If every output is known to be undefined, this also writes the
-  // elements, and returns true.
-  bool Write() const;
+  // Writes the taints of the ports' current strip, unless an output's may differ within it. Even
+  // undefined lanes must still be computed: a clamp makes them safe as indices.
+  bool TryFollow(int64_t rows, int64_t columns);
 
  private:
   struct Register {
@@ -33,6 +31,7 @@ class UniformTaints {
 
   std::optional<Lane> ValueOf(const Register& reg) const;
   std::optional<Taint> Compute(const Chain::Step& step) const;
+  void Write() const;
 
   const Chain& chain_;
   std::span<const Port> ports_;

@@ -76,7 +76,7 @@ mlir::Value SkipFusedOp(mlir::Value value) {
 FusedBlock::FusedBlock(mlir::Block& block, bool fuse) : block_(block) {
   for (mlir::Operation& op : block) {
     if (!IsRematerialized(&op) && !IsFusedIntoUser(&op) && !IsIgnoredHint(&op) &&
-        !mlir::isa<DeclarationOpInterface>(op)) {
+        !mlir::isa<DeclarationOpInterface>(op) && !positions_.contains(&op)) {
       Add(&op);
       if (!fuse) FlushAll();
     }
@@ -110,11 +110,12 @@ void FusedBlock::Add(mlir::Operation* op) {
     if (IsPending(stored) && stored.hasOneUse()) return Flush(stored, op);
   }
   if (ReducesPending(op)) {
-    const mlir::Value source = op->getOperand(0);
-    reductions_.push_back(op);
-    mlir::Operation* next = op->getNextNode();
-    if (ReducesPending(next) && ShapeOf(next->getOperand(0)) == ShapeOf(source)) return;
-    return Flush(source);
+    FusionGroup group = TakePending(op->getOperand(0));
+    for (mlir::Operation* next = op;
+         ReducesPending(next) && ShapeOf(next->getOperand(0)) == ShapeOf(op->getOperand(0));
+         next = next->getNextNode())
+      group.reductions.push_back(next);
+    return Append(std::move(group));
   }
   // A chain that is delayed past a write would force the loads that feed it to copy their elements.
   if (op->getNumRegions() > 0 || op->hasTrait<mlir::OpTrait::IsTerminator>() ||
@@ -143,15 +144,18 @@ bool FusedBlock::IsPending(mlir::Value value) const {
   return position != positions_.end() && position->second == kPending;
 }
 
-void FusedBlock::Flush(mlir::Value value, mlir::Operation* store) {
-  if (!IsPending(value)) return;
+FusionGroup FusedBlock::TakePending(mlir::Value value) {
   const auto found = llvm::find_if(
       pending_, [&](const auto& ops) { return ShapeOf(ops[0]->getResult(0)) == ShapeOf(value); });
-  FusionGroup group{.chain = std::move(*found),
-                    .op = store,
-                    .reductions = std::exchange(reductions_, {}),
-                    .last_used = {}};
+  FusionGroup group{.chain = std::move(*found), .op = nullptr, .last_used = {}};
   pending_.erase(found);
+  return group;
+}
+
+void FusedBlock::Flush(mlir::Value value, mlir::Operation* store) {
+  if (!IsPending(value)) return;
+  FusionGroup group = TakePending(value);
+  group.op = store;
   if (store != nullptr) FlushAll();
   Append(std::move(group));
 }

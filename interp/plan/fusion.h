@@ -33,6 +33,7 @@ class FusedBlock {
  private:
   void Add(mlir::Operation* op);
   void Append(FusionGroup group);
+  FusionGroup TakePending(mlir::Value value);
   // Appends the pending chain that `value` is a result of, if there is one.
   void Flush(mlir::Value value, mlir::Operation* store = nullptr);
   void FlushAll();
@@ -43,7 +44,6 @@ class FusedBlock {
   mlir::Block& block_;
   std::vector<FusionGroup> groups_;
   std::vector<std::vector<mlir::Operation*>> pending_;
-  llvm::SmallVector<mlir::Operation*, 1> reductions_;  // Of the next chain to be appended.
   llvm::DenseMap<mlir::Operation*, int> positions_;
 };
 

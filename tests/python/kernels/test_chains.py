@@ -11,9 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
 
 import smalti
-from kernel_support import BF16, F32, I32, assert_same, in_kernel, like, sample
+from kernel_support import BF16, F32, I32, TILE, assert_same, in_kernel, like, sample
 
 
 def small(shape, dtype, seed):
@@ -93,3 +94,12 @@ def test_padding_stays_in_its_rows_through_repeats_and_reductions():
     )
     centered = (x - np.tile(x[:, :128] + 1, 2)) * 2
     assert_same(call(x), (centered.sum(1) + (centered * centered).max(1))[:, None])
+
+
+def test_a_clamp_keeps_an_undefined_index_inside():
+    def kernel(x_ref, o_ref, unwritten):
+        o_ref[...] = x_ref[jnp.clip(unwritten[...], 0, 3).max()]
+
+    call = pl.pallas_call(kernel, like(), scratch_shapes=[pltpu.VMEM(TILE, I32)])
+    with smalti.options(checks="out-of-bounds"):
+        assert_same(call(np.ones((4, *TILE), np.float32)), np.ones(TILE, np.float32))
