@@ -16,8 +16,8 @@ struct FusionGroup {
   std::vector<mlir::Operation*> chain;  // Elementwise ops of one shape.
   // Without a chain, the op. With one, null or the store of one of its results.
   mlir::Operation* op = nullptr;
-  llvm::SmallVector<mlir::Operation*, 1>
-      reductions{};                             // Of the chain's results, if it has no store.
+  // Of the chain's results, if it has no store.
+  llvm::SmallVector<mlir::Operation*, 1> reductions{};
   llvm::SmallVector<mlir::Value, 2> last_used;  // Values of this block that are dead afterwards.
 };
 

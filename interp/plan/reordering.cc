@@ -12,7 +12,7 @@ namespace vector = mlir::vector;
 
 // Smaller vectors stay in the first-level cache.
 constexpr int64_t kLeastElementsMoved = 4096;
-// Keeps planning linear.
+// Bounds the search from each reduction.
 constexpr size_t kMostOpsVisited = 32;
 
 using OpSet = llvm::SmallSetVector<mlir::Operation*, 8>;

@@ -26,10 +26,6 @@ template <class V>
 HWY_INLINE V Smaller(V x, V y) {
   return Or(Min(x, y), Min(y, x));
 }
-template <class V>
-HWY_INLINE auto AreOrdered(V x, V y) {
-  return And(Eq(x, x), Eq(y, y));
-}
 
 // The first NaN stays as it is, as in Clamp.
 template <class V>

@@ -119,6 +119,11 @@ HWY_INLINE Lane ReduceRow(const Lane* row, int64_t columns, const Lane* end) {
   return FoldVectors<Exactly<op>>(running);
 }
 
+template <class V>
+HWY_INLINE auto AreOrdered(V x, V y) {
+  return And(Eq(x, x), Eq(y, y));
+}
+
 // Every softmax takes a maximum. Order cannot matter to one, so vectors may overlap; and a sum on
 // the side, in otherwise idle units, shows whether there was a NaN. Needs `columns` >=
 // kRunningLanes.

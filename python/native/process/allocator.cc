@@ -21,6 +21,7 @@ void KeepFreedMemory() {
 }
 
 void FillThreadCache() {
+#ifdef __GLIBC__
   constexpr size_t kBlocksOfEachSize = 7;
   constexpr size_t kLargestSliver = 128;
   for (size_t bytes = 16; bytes <= kLargestSliver; bytes += 16) {
@@ -29,6 +30,7 @@ void FillThreadCache() {
     for (auto& block : blocks) block = std::malloc(bytes);
     for (void* block : blocks) std::free(block);
   }
+#endif
 }
 
 }  // namespace smalti::python
